@@ -1,0 +1,1 @@
+"""The TextGenService resource as pydantic models, from which its CRD is generated."""
