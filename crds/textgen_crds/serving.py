@@ -1,0 +1,149 @@
+"""The sections of the spec that say how requests are answered: generation, guided, limits and warmup."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from textgen_crds.base import Model
+
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$", max_length=63)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class PresetConstraint(Model):
+    """What every finished reply must satisfy. Set exactly one field."""
+
+    choice: list[str] | None = Field(None, min_length=1)
+    """The reply is one of these strings."""
+    regex: Text | None = None
+    """The whole reply matches this regular expression."""
+    json_schema: Text | None = None
+    """The reply is JSON that satisfies this JSON Schema. Write it as a string: the API server sorts an object's keys."""
+    grammar: Text | None = None
+    """The reply belongs to this Lark or GBNF grammar."""
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if sum(form is not None for form in (self.choice, self.regex, self.json_schema, self.grammar)) != 1:
+            raise ValueError("set exactly one of choice, regex, jsonSchema and grammar")
+        return self
+
+
+class GenerationFields(Model):
+    """Values for the requests that do not set them."""
+
+    system_prompt: Text | None = None
+    """The system message of a conversation that has none."""
+    constraint: PresetConstraint | None = None
+    """What every finished reply must satisfy. Set exactly one field."""
+    temperature: float | None = Field(None, ge=0, le=2)
+    """Randomness of sampling; 0 is greedy."""
+    top_p: float | None = Field(None, gt=0, le=1)
+    """Sample among the likeliest tokens that together have this probability."""
+    top_k: int | None = Field(None, ge=-1)
+    """Sample among this many likeliest tokens; 0 or -1 means all."""
+    min_p: float | None = Field(None, ge=0, le=1)
+    """Leave out tokens less likely than this fraction of the likeliest."""
+    do_sample: bool | None = None
+    """false is greedy, whatever the temperature."""
+    seed: int | None = Field(None, ge=-(2**63), le=2**63 - 1)
+    """Seed for sampling."""
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    """Above 0, discourages tokens that the reply already holds."""
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    """Above 0, discourages tokens by how often the reply holds them."""
+    repetition_penalty: float | None = Field(None, gt=0, le=2)
+    """Above 1, discourages tokens that the conversation already holds."""
+    max_tokens: int | None = Field(None, ge=1)
+    """The most tokens in a reply."""
+    max_completion_tokens: int | None = Field(None, ge=1)
+    """Another name for maxTokens."""
+    max_new_tokens: int | None = Field(None, ge=1)
+    """Another name for maxTokens."""
+    max_length: int | None = Field(None, ge=1)
+    """The most tokens in prompt and reply together."""
+    stop: list[Text] | None = Field(None, max_length=64)
+    """Strings that end the reply."""
+    enable_thinking: bool | None = None
+    """Whether a reasoning model thinks before it answers."""
+    truncation: Literal["auto", "disabled"] | None = None
+    """auto drops the oldest turns of a conversation that does not fit the context."""
+    stop_on_loop: bool | None = None
+    """End a reply that keeps repeating itself."""
+
+    @model_validator(mode="after")
+    def _one_token_limit(self) -> Self:
+        if len({self.max_tokens, self.max_completion_tokens, self.max_new_tokens} - {None}) > 1:
+            raise ValueError("maxTokens, maxCompletionTokens and maxNewTokens name one limit: set only one of them")
+        return self
+
+
+class Preset(GenerationFields):
+    """Generation fields under a name, for one use of the model."""
+
+    name: Name
+    """Chosen by the body field preset, the header X-TextGen-Preset, or the model name <model>@<preset>."""
+
+
+class Generation(Model):
+    """Generation settings. A request wins over its preset, and a preset over the defaults. Applied without a restart."""
+
+    defaults: GenerationFields = GenerationFields()
+    """Values for every request that does not set them."""
+    presets: list[Preset] = Field([], max_length=64)
+    """Named settings for different uses of the model."""
+
+    @model_validator(mode="after")
+    def _unique_names(self) -> Self:
+        names = [preset.name for preset in self.presets]
+        if doubled := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"two presets are named {doubled[0]}")
+        return self
+
+
+class Guided(Model):
+    """What happens when a reply fails the check against its constraint. Applied without a restart."""
+
+    max_attempts: int = Field(3, ge=1, le=10)
+    """Attempts at each choice, the first included."""
+    retry_temperature: float = Field(0.3, ge=0, le=2)
+    """The lowest temperature of a retry, so that it can differ from a greedy first attempt."""
+
+
+class Limits(Model):
+    """Limits of each replica. Applied without a restart."""
+
+    max_concurrency: int = Field(256, ge=1, le=65536)
+    """Requests that the engine works on at once."""
+    max_queue: int = Field(512, ge=0, le=65536)
+    """Requests that wait for a place. Further ones get a 429."""
+    queue_timeout_seconds: int = Field(30, ge=1, le=86400)
+    """How long a request waits for a place before it gets a 429."""
+    request_timeout_seconds: int = Field(570, ge=1, le=86400)
+    """The deadline of a request, waiting and all attempts included."""
+    max_body_bytes: int = Field(16 * 2**20, ge=1024, le=2**30)
+    """The largest request body."""
+
+
+class Probe(Model):
+    """A prompt that the model must answer, greedily, before it gets traffic."""
+
+    name: Name
+    """Names the probe in status."""
+    prompt: Text
+    """Sent as one user message."""
+    preset: Name | None = None
+    """The preset to send it with."""
+    expect_regex: Text | None = None
+    """A Python regular expression that must be found somewhere in the reply."""
+
+
+class Warmup(Model):
+    """What a pod generates before it turns ready. A change replaces the pods."""
+
+    builtin: bool = True
+    """Run plain, streamed and batched requests, each kind of constraint and each preset. If false, one plain request."""
+    probes: list[Probe] = Field([], max_length=32)
+    """Your own checks of the model."""
+    timeout_seconds: int = Field(600, ge=1, le=86400)
+    """How long warmup may take once the engine answers."""

@@ -1,0 +1,92 @@
+"""What the operator and a pod's runtime tell each other.
+
+A pod outlives operator upgrades, so the two ends may be different releases. Each format therefore has a version, and
+configuration is written without the fields that were never set: an older runtime meets a newer field only when a user
+asked for it, and then says that it cannot honour it.
+"""
+
+import hashlib
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from textgen_crds.base import Model
+from textgen_crds.serving import Generation, Guided, Limits, Warmup
+
+API_PORT = 8000
+ADMIN_PORT = 9090
+
+# How long a stopping runtime still takes requests, while the cluster takes it out of the Service.
+LINGER_SECONDS = 5
+
+
+class _Config(Model):
+    version: Literal[1] = 1
+
+    def dump(self) -> str:
+        return self.model_copy(update={"version": self.version}).model_dump_json(exclude_unset=True, exclude_none=True)
+
+
+class ServerConfig(_Config):
+    """Settings that are tied to one engine process, and so live in the pod template."""
+
+    engine: str
+    engine_url: str
+    served_name: str
+    model_id: str
+    """The model's public name, such as org/name. SGLang's client picks its chat template by it."""
+    weights_dir: str | None = None
+    """Where the tokenizer's files are, if the front can see them."""
+    tool_parser: bool | None = None
+    """Whether the engine was given a tool-call parser; unknown for an engine that we did not start."""
+    reasoning_parser: bool | None = None
+    warmup: Warmup = Warmup()
+    drain_seconds: int = 570
+
+
+class LiveConfig(_Config):
+    """Settings that reach a running pod."""
+
+    generation: Generation = Generation()
+    guided: Guided = Guided()
+    limits: Limits = Limits()
+
+
+def digest(dumped: str) -> str:
+    """Names one text of a live config, so that the operator can tell which one a pod has read."""
+    return hashlib.sha256(dumped.encode()).hexdigest()[:16]
+
+
+class State(StrEnum):
+    STARTING = "Starting"
+    WARMING = "Warming"
+    READY = "Ready"
+    FAILED = "Failed"
+    DRAINING = "Draining"
+
+
+class Problem(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    reason: str
+    """ConfigRejected, ProbeFailed, WarmupFailed, WarmupTimedOut, WrongEngine or EngineHung."""
+    message: str
+
+
+class RuntimeStatus(Model):
+    """The body of /status."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    version: Literal[1] = 1
+    state: State
+    problem: Problem | None = None
+    """Why the state is Failed."""
+    config_digest: str | None = None
+    """The live config in use."""
+    rejected_digest: str | None = None
+    """A newer live config that could not be used."""
+    rejection: str | None = None
+    in_flight: int = 0
+    queued: int = 0

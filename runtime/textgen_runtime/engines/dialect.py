@@ -1,0 +1,23 @@
+"""How to talk to an engine.
+
+Every engine speaks OpenAI's chat and completions routes, and they differ only at the edges. Those edges are data here,
+so that the front has no branch on an engine's name.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from textgen_runtime.constraints.types import Capabilities, Lowered
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    name: str
+    """As in the spec, and as the engine's /v1/models gives it in `owned_by`."""
+    capabilities: Capabilities
+    constraint_fields: Callable[[Lowered], Mapping[str, object]]
+    """The request fields under which the engine enforces a lowered constraint."""
+    health_path: str
+    """A route that answers at once, and with a 5xx when the engine is dead."""
+    progress_metrics: tuple[str, ...]
+    """Counters that grow while the engine works, even on a reply that it has not begun to send."""
