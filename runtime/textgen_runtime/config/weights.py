@@ -1,0 +1,187 @@
+"""What the operator and the weights steps say to each other.
+
+The operator calls no hub and reads no Secret. It hands a `ModelRequest` to a step in a pod, and reads a `Report` from the
+container's termination message. The two sides may be of different releases, since an upgrade restarts no model, so each
+message has a version and readers skip fields that they do not know.
+"""
+
+import hashlib
+import re
+from enum import StrEnum
+from pathlib import PurePosixPath
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+EXIT_PASSING = 1
+EXIT_PERMANENT = 3
+PROGRESS_PATH = "/progress"
+REPORT_LIMIT = 4096  # The kubelet cuts a longer termination message, which would break its JSON.
+
+_STEP = ("python", "-m", "textgen_runtime.weights")
+
+
+class _Value(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True, serialize_by_alias=True)
+
+
+class WeightsFormat(StrEnum):
+    """The layout in which an engine reads a model."""
+
+    HUGGINGFACE = "huggingface"
+
+
+class ModelRequest(_Value):
+    """A model as the user names it. Credentials are not here: each source's client reads its own variables."""
+
+    version: Literal[1] = 1
+    uri: str
+    revision: str | None = None
+    endpoint: str | None = None
+    trust_remote_code: bool = False
+    format: WeightsFormat = WeightsFormat.HUGGINGFACE
+
+
+class Dimensions(_Value):
+    """The numbers that size the KV cache; `None` where config.json does not tell."""
+
+    layers: int | None = None
+    hidden_size: int | None = None
+    attention_heads: int | None = None
+    kv_heads: int | None = None
+    head_size: int | None = None
+    kv_lora_rank: int | None = None
+    rope_head_size: int | None = None
+    sliding_window: int | None = None
+    vocab_size: int | None = None
+
+
+class Quantization(_Value):
+    method: str = Field(max_length=128)
+    bits: int | None = None
+
+
+class Inspection(_Value):
+    """What can be known of a model without downloading its weights."""
+
+    version: Literal[1] = 1
+    revision: str = Field(max_length=128)
+    """A commit, or a digest of the listing where the source has no commits."""
+    total_bytes: int
+    """Of all the files that the engine needs."""
+    weight_bytes: int
+    architecture: str | None = Field(default=None, max_length=128)
+    model_type: str | None = Field(default=None, max_length=128)
+    dtype: str | None = Field(default=None, max_length=128)
+    context_length: int | None = None
+    dimensions: Dimensions = Dimensions()
+    quantization: Quantization | None = None
+    has_chat_template: bool = False
+
+
+class Reason(StrEnum):
+    """Why a step failed, in the form that conditions and Events use."""
+
+    INVALID_SOURCE = "InvalidSource"
+    MODEL_NOT_FOUND = "ModelNotFound"
+    REVISION_NOT_FOUND = "RevisionNotFound"
+    MODEL_GATED = "ModelGated"
+    BAD_CREDENTIALS = "BadCredentials"
+    UNTRUSTED_CERTIFICATE = "UntrustedCertificate"
+    UNUSABLE_MODEL = "UnusableModel"
+    VOLUME_FULL = "VolumeFull"
+    STORE_NOT_WRITABLE = "StoreNotWritable"
+    HUB_UNREACHABLE = "HubUnreachable"
+    DOWNLOAD_STALLED = "DownloadStalled"
+    CORRUPT_DOWNLOAD = "CorruptDownload"
+    INTERNAL_ERROR = "InternalError"
+
+
+_PASSING = {Reason.HUB_UNREACHABLE, Reason.DOWNLOAD_STALLED, Reason.CORRUPT_DOWNLOAD, Reason.INTERNAL_ERROR}
+
+
+class Failure(_Value):
+    reason: str
+    """A `Reason`, or one that a newer release knows."""
+    message: str
+    """Names the model, the cause and the remedy, and holds no secret."""
+    permanent: bool
+    """Trying again cannot help until somebody changes something."""
+
+    @classmethod
+    def of(cls, reason: Reason, message: str) -> Self:
+        return cls(reason=reason.value, message=message, permanent=reason not in _PASSING)
+
+
+class Report(_Value):
+    """A step's termination message: an inspection if it succeeded, else a failure."""
+
+    version: Literal[1] = 1
+    inspection: Inspection | None = None
+    failure: Failure | None = None
+
+    def encode(self) -> bytes:
+        """At most `REPORT_LIMIT` bytes. A long message loses its middle, since the remedy comes last."""
+        encoded = self.model_dump_json(exclude_none=True).encode()
+        if len(encoded) <= REPORT_LIMIT or self.failure is None:
+            return encoded
+        message = self.failure.message
+        keep = min(len(message) * 2 // 5, REPORT_LIMIT // 2)
+        shorter = self.failure.model_copy(update={"message": f"{message[:keep]}…{message[-keep:]}"})
+        return type(self)(failure=shorter).encode()
+
+    @classmethod
+    def decode(cls, message: str | bytes) -> Self | None:
+        """`None` for what is no report, such as the message of a container that was killed."""
+        try:
+            report = cls.model_validate_json(message)
+        except ValidationError:
+            return None
+        return report if report.inspection or report.failure else None
+
+
+class Stage(StrEnum):
+    WAITING = "Waiting"  # for the source's listing, or for another process that fetches the same model
+    VERIFYING = "Verifying"
+    DOWNLOADING = "Downloading"
+
+
+class Progress(_Value):
+    """What the fetch step answers at `PROGRESS_PATH` while it runs."""
+
+    version: Literal[1] = 1
+    stage: Stage = Stage.WAITING
+    done_bytes: int = 0
+    total_bytes: int = 0
+
+    @property
+    def percent(self) -> int:
+        return self.done_bytes * 100 // self.total_bytes if self.total_bytes else 0
+
+
+def store_folder(request: ModelRequest, revision: str) -> PurePosixPath:
+    """A model's folder, relative to the store's root, given the revision that inspection resolved.
+
+    The digest is the key, and the rest is for people. A mirror has the same files, so the endpoint is no part of it;
+    `trust_remote_code` adds files, so it is.
+    """
+    uri = request.uri.rstrip("/")
+    key = "\0".join([uri, revision, request.format, "code" if request.trust_remote_code else ""])
+    label = re.sub(r"[^A-Za-z0-9_.]+", "-", uri)[:96].strip("-.")
+    return PurePosixPath(f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
+
+
+def inspect_command(request: ModelRequest) -> list[str]:
+    return [*_STEP, "inspect", f"--request={_argument(request)}"]
+
+
+def fetch_command(request: ModelRequest, revision: str, store: str, progress_port: int) -> list[str]:
+    """Fills `store_folder(request, revision)` under `store`."""
+    options = [f"--revision={revision}", f"--store={store}", f"--progress-port={progress_port}"]
+    return [*_STEP, "fetch", f"--request={_argument(request)}", *options]
+
+
+def _argument(request: ModelRequest) -> str:
+    # The kubelet expands $(NAME) in a command, which would let a URI quote a Secret.
+    return request.model_dump_json(exclude_none=True).replace("$", r"\u0024")
