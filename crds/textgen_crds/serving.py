@@ -18,7 +18,7 @@ class PresetConstraint(Model):
     regex: Text | None = None
     """The whole reply matches this regular expression."""
     json_schema: Text | None = None
-    """The reply is JSON that satisfies this JSON Schema. Write it as a string: the API server sorts an object's keys."""
+    """The reply is JSON that satisfies this JSON Schema. A string, because the API server sorts keys."""
     grammar: Text | None = None
     """The reply belongs to this Lark or GBNF grammar."""
 
@@ -86,7 +86,7 @@ class Preset(GenerationFields):
 
 
 class Generation(Model):
-    """Generation settings. A request wins over its preset, and a preset over the defaults. Applied without a restart."""
+    """A request wins over its preset, and a preset over the defaults. Applied without a restart."""
 
     defaults: GenerationFields = GenerationFields()
     """Values for every request that does not set them."""
@@ -142,7 +142,7 @@ class Warmup(Model):
     """What a pod generates before it turns ready. A change replaces the pods."""
 
     builtin: bool = True
-    """Run plain, streamed and batched requests, each kind of constraint and each preset. If false, one plain request."""
+    """Run plain, streamed and batched requests, each kind of constraint and each preset. If false, one request."""
     probes: list[Probe] = Field([], max_length=32)
     """Your own checks of the model."""
     timeout_seconds: int = Field(600, ge=1, le=86400)
