@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Protocol
 
 
 class Kind(StrEnum):
@@ -10,6 +10,13 @@ class Kind(StrEnum):
     REGEX = "regex"
     SCHEMA = "schema"
     GRAMMAR = "grammar"
+    ARGUMENTS = "arguments"  # this and the next are built by tools.py
+    CALLS = "calls"
+
+    @property
+    def is_json(self) -> bool:
+        """Whether an answer of this kind is one JSON value, inside which stop strings do not apply."""
+        return self in (Kind.SCHEMA, Kind.ARGUMENTS, Kind.CALLS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +41,16 @@ class Lowered:
 
     form: Literal["json_schema", "gbnf"]
     text: str
+
+
+class Parsed(Protocol):
+    """A constraint that has been read and found usable."""
+
+    def lower(self, capabilities: Capabilities) -> Lowered:
+        """The form to decode under. It may be looser or tighter than the original: `check` has the last word."""
+
+    def check(self, answer: str) -> str | None:
+        """None if the answer satisfies the original, else a short complaint that names what failed."""
 
 
 class ConstraintError(ValueError):

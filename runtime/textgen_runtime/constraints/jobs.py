@@ -1,0 +1,39 @@
+"""What runs in the pool's workers. As a program, this is their fork server."""
+
+from contextlib import suppress
+
+from textgen_runtime.constraints.lru import Lru
+from textgen_runtime.constraints.parse import parse, parser
+from textgen_runtime.constraints.types import Capabilities, Constraint, Kind, Lowered, Parsed
+
+# In characters of source, which stand in for memory: a parsed constraint is some tens of times larger.
+_parsed: Lru[Constraint, Parsed] = Lru(capacity=512 << 10)
+_ENTRY = 2 << 10
+
+
+def lower(constraint: Constraint, capabilities: Capabilities) -> Lowered:
+    return _parse(constraint).lower(capabilities)
+
+
+def check(constraint: Constraint, answer: str) -> str | None:
+    return _parse(constraint).check(answer)
+
+
+def _parse(constraint: Constraint) -> Parsed:
+    parsed = _parsed.get(constraint)
+    if parsed is None:
+        parsed = parse(constraint)
+        _parsed.add(constraint, parsed, len(constraint.text) + _ENTRY)
+    return parsed
+
+
+def _import_parsers() -> None:
+    for kind in Kind:
+        with suppress(ImportError, AttributeError):
+            parser(kind)
+
+
+if __name__ == "__main__":
+    from textgen_runtime.constraints.pool.child import serve
+
+    serve(preload=_import_parsers)

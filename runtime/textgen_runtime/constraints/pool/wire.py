@@ -1,0 +1,32 @@
+"""What the server, the fork server and the workers say to each other.
+
+All three run the same installed code and share only private socket pairs, so the format has no version, and
+pickle is safe.
+"""
+
+import pickle
+import struct
+from enum import Enum, auto
+from typing import NamedTuple
+
+# To the fork server: a worker's number. With a socket attached it means "fork", without one "kill".
+ORDER = struct.Struct("!Q")
+# Between the server and a worker: the length of the pickle that follows.
+HEADER = struct.Struct("!I")
+
+
+class Outcome(Enum):
+    RETURNED = auto()
+    REFUSED = auto()  # the value is a ConstraintError's message
+    BROKE = auto()  # the value says how, and holds none of the caller's text
+
+
+class Reply(NamedTuple):
+    outcome: Outcome
+    value: object
+    bloated: bool  # the worker has grown, and should not be kept
+
+
+def frame(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return HEADER.pack(len(body)) + body

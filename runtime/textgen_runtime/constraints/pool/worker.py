@@ -1,0 +1,108 @@
+"""The server's handles on the fork server and on its workers."""
+
+import asyncio
+import itertools
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
+
+from textgen_runtime.constraints.pool.wire import HEADER, ORDER, Reply
+
+
+class JobFailed(Exception):
+    """A job gave no verdict. The message continues a sentence whose subject is the job: "took longer than 10 s"."""
+
+
+class Worker(asyncio.Protocol):
+    """One child process, with at most one job."""
+
+    def __init__(self, kill: Callable[[], None]) -> None:
+        self.alive = True
+        self._kill = kill
+        self._transport: asyncio.Transport | None = None
+        self._received = bytearray()
+        self._reply: asyncio.Future[Reply | None] | None = None
+
+    def submit(self, job: bytes) -> asyncio.Future[Reply | None]:
+        """The future's result is None if the process dies first."""
+        self._reply = asyncio.get_running_loop().create_future()
+        if self.alive and self._transport:
+            self._transport.write(job)
+        else:
+            self._resolve(None)
+        return self._reply
+
+    def kill(self) -> None:
+        if self.alive:
+            self.alive = False
+            self._kill()
+            if self._transport:
+                self._transport.abort()
+        self._resolve(None)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        received = self._received
+        received += data
+        if len(received) >= HEADER.size and len(received) == HEADER.size + HEADER.unpack_from(received)[0]:
+            self._resolve(pickle.loads(received[HEADER.size :]))
+            received.clear()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        self.kill()  # so that it is reaped
+
+    def _resolve(self, reply: Reply | None) -> None:
+        if self._reply and not self._reply.done():
+            self._reply.set_result(reply)
+
+
+class ForkServer:
+    """Runs `python -m module`, which calls `child.serve`; again, if it has died."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._numbers = itertools.count()
+        self._launch()
+
+    async def fork(self) -> Worker:
+        if self._process.poll() is not None:
+            self._orders.close()
+            self._launch()
+        order = ORDER.pack(next(self._numbers))
+        worker = Worker(kill=lambda: self._send(order))
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):  # an order that is lost looks like a worker that died
+            socket.send_fds(self._orders, [order], [theirs.fileno()])
+        try:
+            await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=ours)
+        except BaseException:
+            worker.kill()
+            raise
+        return worker
+
+    async def close(self) -> None:
+        self._orders.close()
+        await asyncio.to_thread(self._process.wait)
+
+    def _launch(self) -> None:
+        self._orders, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", self._module],
+                stdin=theirs,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RAYON_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C starts a drain, and draining requests still need their checks
+            )
+        self._orders.setblocking(False)
+
+    def _send(self, order: bytes) -> None:
+        with suppress(OSError):
+            self._orders.send(order)

@@ -1,0 +1,80 @@
+"""The front's door to constraints: cached, bounded in time and memory, and never blocking the event loop.
+
+Both calls fail closed. A constraint that cannot be prepared is refused, and an answer that cannot be checked is not
+passed.
+"""
+
+import asyncio
+import logging
+import sys
+from functools import partial
+
+from textgen_runtime.constraints import jobs
+from textgen_runtime.constraints.lru import Lru
+from textgen_runtime.constraints.pool import JobFailed, Pool
+from textgen_runtime.constraints.types import Capabilities, Constraint, ConstraintError, Lowered
+
+log = logging.getLogger(__name__)
+
+DEADLINE_SECONDS = 10.0
+_START_SECONDS = 60.0
+_CACHE_BYTES = 16 << 20
+_ENTRY_BYTES = 400
+
+
+class Constraints:
+    def __init__(self, capabilities: Capabilities, *, deadline: float = DEADLINE_SECONDS) -> None:
+        self._capabilities = capabilities
+        self._deadline = deadline
+        self._cache: Lru[Constraint, Lowered | str] = Lru(_CACHE_BYTES)  # a string is the reason for a refusal
+        self._lowering: dict[Constraint, asyncio.Task[Lowered | str]] = {}
+        self._pool: Pool | None = None
+
+    async def start(self) -> None:
+        """Returns once a worker has answered, so that no request pays for the imports."""
+        self._pool = Pool(jobs.__name__)
+        await self._pool.run(bool, _START_SECONDS)
+
+    async def close(self) -> None:
+        if self._pool:
+            await self._pool.close()
+        await asyncio.gather(*self._lowering.values(), return_exceptions=True)
+
+    async def lower(self, constraint: Constraint) -> Lowered:
+        """The form that the engine decodes under. Raises ConstraintError."""
+        result = self._cache.get(constraint)
+        if result is None:
+            task = self._lowering.get(constraint)
+            if task is None:
+                task = self._lowering[constraint] = asyncio.create_task(self._lower(constraint))
+            result = await asyncio.shield(task)  # one caller who leaves must not fail the others
+        if isinstance(result, str):
+            raise ConstraintError(result)
+        return result
+
+    async def check(self, constraint: Constraint, answer: str) -> str | None:
+        """None if the answer satisfies the constraint, else a short complaint, fit for the caller and the model."""
+        assert self._pool, "start() comes first"
+        try:
+            return await self._pool.run(partial(jobs.check, constraint, answer), self._deadline)
+        except ConstraintError as error:
+            return f"the answer could not be checked: {error}"
+        except JobFailed as failure:
+            log.warning("checking an answer against a %s constraint %s", constraint.kind, failure)
+            return f"the answer could not be checked: the check {failure}"
+
+    async def _lower(self, constraint: Constraint) -> Lowered | str:
+        assert self._pool, "start() comes first"
+        result: Lowered | str
+        try:
+            result = await self._pool.run(partial(jobs.lower, constraint, self._capabilities), self._deadline)
+        except ConstraintError as error:
+            result = str(error)
+        except JobFailed as failure:  # not cached: the cause may be a busy machine
+            log.warning("preparing a %s constraint %s", constraint.kind, failure)
+            return f"preparing this constraint {failure}: make it smaller or simpler"
+        finally:
+            del self._lowering[constraint]
+        text = result if isinstance(result, str) else result.text
+        self._cache.add(constraint, result, sys.getsizeof(constraint.text) + sys.getsizeof(text) + _ENTRY_BYTES)
+        return result

@@ -1,0 +1,134 @@
+"""The pool, with real processes. A slow job reads a FIFO, so it ends when the test says and not after a time."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import uvloop
+
+from textgen_runtime.constraints import jobs
+from textgen_runtime.constraints.pool import JobFailed, Lane, Pool
+
+LANES = (Lane(seats=2, stay=0.02), Lane(seats=2, stay=None))
+
+
+@pytest.fixture
+async def pool():
+    pool = Pool(jobs.__name__, LANES, linger=0.05)
+    yield pool
+    await pool.close()
+
+
+@pytest.fixture
+def stuck(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    return (tmp_path / "fifo").read_text
+
+
+def running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def workers_of(fork_server):
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if stat.read_text().rpartition(")")[2].split()[1] == str(fork_server):
+                found.append(int(stat.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():  # noqa: ASYNC110 (another process's state has no event to wait on)
+            await asyncio.sleep(0.01)
+
+
+async def test_a_quick_job_overtakes_more_stuck_jobs_than_there_are_seats(pool, stuck):
+    fork_server = await pool.run(os.getppid, 30)
+    slow = [asyncio.create_task(pool.run(stuck, 100)) for _ in range(12)]
+    await asyncio.sleep(0)
+
+    # On a loaded machine even this job can outstay its lane and join the slow ones, so it is sent until one is quick.
+    quick = []
+    async with asyncio.timeout(30):
+        while not any(task.done() for task in quick):
+            quick.append(asyncio.create_task(pool.run(partial(pow, 2, 5), 100)))
+            await asyncio.wait(quick, timeout=0.5, return_when=asyncio.FIRST_COMPLETED)
+
+    assert {task.result() for task in quick if task.done()} == {32}
+    assert not any(task.done() for task in slow)
+    await until(lambda: len(workers_of(fork_server)) <= 4)
+    for task in slow + quick:
+        task.cancel()
+    await until(lambda: len(workers_of(fork_server)) <= 1)
+
+
+async def test_slow_jobs_that_had_to_wait_still_finish(pool):
+    job = partial(subprocess.check_output, ["sh", "-c", "sleep 0.1; echo done"])
+    assert await asyncio.gather(*(pool.run(job, 60) for _ in range(6))) == [b"done\n"] * 6
+
+
+async def test_a_job_past_its_deadline_is_killed(pool, stuck):
+    worker = await pool.run(os.getpid, 30)
+    with pytest.raises(JobFailed, match=r"took longer than 0\.1 s"):
+        await pool.run(stuck, 0.1)
+    await until(lambda: not running(worker))
+
+
+@pytest.mark.parametrize(
+    ("job", "reason"),
+    [
+        (os.abort, "crashed"),
+        (partial(bytearray, 600 << 20), "more than 512 MiB"),
+        (partial(int, "a secret"), r"internal error \(ValueError in \w+, line \d+\)$"),
+    ],
+)
+async def test_a_job_that_breaks_fails_alone(pool, job, reason):
+    with pytest.raises(JobFailed, match=reason):
+        await pool.run(job, 30)
+    assert await pool.run(partial(pow, 2, 5), 30) == 32
+
+
+async def test_large_jobs_and_results_arrive_whole(pool):
+    assert await pool.run(("é" * 3_000_000).upper, 30) == "É" * 3_000_000
+
+
+async def test_a_killed_fork_server_and_worker_are_replaced(pool):
+    fork_server, worker = await pool.run(os.getppid, 30), await pool.run(os.getpid, 30)
+    os.kill(fork_server, signal.SIGKILL)
+    os.kill(worker, signal.SIGKILL)
+    await until(lambda: not running(fork_server))
+    assert await pool.run(os.getppid, 30) != fork_server
+
+
+async def test_one_worker_is_left_after_a_burst(pool):
+    (fork_server,) = set(await asyncio.gather(*(pool.run(os.getppid, 30) for _ in range(50))))
+    await until(lambda: len(workers_of(fork_server)) == 1)
+
+
+def test_a_busy_worker_dies_with_a_killed_server():
+    script = f"""
+import asyncio, os, signal, uvloop
+from textgen_runtime.constraints.pool import Pool
+async def main():
+    pool = Pool({jobs.__name__!r})
+    print(await pool.run(os.getppid, 30), await pool.run(os.getpid, 30), flush=True)
+    job = asyncio.create_task(pool.run(signal.pause, 100))
+    await asyncio.sleep(0)
+    os.kill(os.getpid(), signal.SIGKILL)
+uvloop.run(main())
+"""
+    pids = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True).stdout.split()
+    assert len(pids) == 2
+    uvloop.run(until(lambda: not any(map(running, pids))))
