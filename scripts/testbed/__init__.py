@@ -1,0 +1,1 @@
+"""What the tests and the demo run on: real CPU engines, a small model and a one-node cluster."""
