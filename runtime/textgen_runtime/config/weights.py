@@ -1,8 +1,8 @@
 """What the operator and the weights steps say to each other.
 
-The operator calls no hub and reads no Secret. It hands a `ModelRequest` to a step in a pod, and reads a `Report` from the
-container's termination message. The two sides may be of different releases, since an upgrade restarts no model, so each
-message has a version and readers skip fields that they do not know.
+The operator calls no hub and reads no Secret. It hands a `ModelRequest` to a step in a pod, and reads a `Report` from
+the container's termination message. The two sides may be of different releases, since an upgrade restarts no model, so
+each message has a version and readers skip fields that they do not know.
 """
 
 import hashlib

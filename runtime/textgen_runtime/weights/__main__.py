@@ -1,0 +1,90 @@
+"""The steps as a pod runs them. Private: `config.weights` writes these command lines and reads the reports."""
+
+import argparse
+import logging
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from textgen_runtime.config.weights import (
+    EXIT_PASSING,
+    EXIT_PERMANENT,
+    Failure,
+    Inspection,
+    ModelRequest,
+    Progress,
+    Reason,
+    Report,
+)
+from textgen_runtime.weights import WeightsError, fetch, inspect
+from textgen_runtime.weights.errors import redact
+from textgen_runtime.weights.progress_server import serve_progress
+
+log = logging.getLogger("textgen_runtime.weights")
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    # Process 1 ignores a signal that it has no handler for, and the pod's deletion would wait out its grace period.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    report = _report(arguments)
+    try:
+        arguments.report.write_bytes(report.encode())
+    except OSError as error:
+        log.warning("Cannot write the report to %s: %s", arguments.report, error.strerror)
+    if report.failure:
+        log.error("%s: %s", report.failure.reason, report.failure.message)
+        return EXIT_PERMANENT if report.failure.permanent else EXIT_PASSING
+    log.info("%s", report.encode().decode())
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> Report:
+    subject = "the request"
+    try:
+        request = ModelRequest.model_validate_json(arguments.request)
+        subject = request.uri
+        return Report(inspection=inspect(request) if arguments.step == "inspect" else _fetch(request, arguments))
+    except WeightsError as error:
+        return Report(failure=error.failure)
+    except Exception as error:
+        log.error("%s", redact(traceback.format_exc()))
+        message = f"{subject}: unexpected {type(error).__name__}: see this container's log, and report it as a bug"
+        return Report(failure=Failure.of(Reason.INTERNAL_ERROR, redact(message)))
+
+
+def _fetch(request: ModelRequest, arguments: argparse.Namespace) -> Inspection:
+    publish = serve_progress(arguments.progress_host, arguments.progress_port) if arguments.progress_port else None
+    logged = None
+
+    def listener(progress: Progress) -> None:
+        nonlocal logged
+        if publish:
+            publish(progress)
+        if (mark := (progress.stage, progress.percent // 10)) != logged:
+            logged = mark
+            log.info("%s: %d%% of %d bytes", progress.stage, progress.percent, progress.total_bytes)
+
+    return fetch(request, arguments.store, revision=arguments.revision, listener=listener).inspection
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--request", required=True, help="a ModelRequest, as JSON")
+    common.add_argument("--report", type=Path, default=Path("/dev/termination-log"))
+    parser = argparse.ArgumentParser(prog="python -m textgen_runtime.weights")
+    steps = parser.add_subparsers(dest="step", required=True)
+    steps.add_parser("inspect", parents=[common])
+    fetching = steps.add_parser("fetch", parents=[common])
+    fetching.add_argument("--revision", required=True, help="as inspection resolved it")
+    fetching.add_argument("--store", type=Path, required=True)
+    fetching.add_argument("--progress-port", type=int)
+    fetching.add_argument("--progress-host", default="")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

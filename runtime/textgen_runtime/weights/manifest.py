@@ -1,0 +1,71 @@
+"""The record that makes a folder a stored model: its files, their hashes, and how they looked when last checked."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from textgen_runtime.config.weights import Inspection
+from textgen_runtime.weights.files import ModelFile
+
+MANIFEST = ".textgen-manifest.json"
+
+
+class Stamp(BaseModel):
+    """Changes with any write to a file. A program can put the modification time back, but not the change time."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self | None:
+        try:
+            stat = path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return cls(size=stat.st_size, modified_ns=stat.st_mtime_ns, changed_ns=stat.st_ctime_ns)
+
+
+class _Record(BaseModel):
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        """`None` if it is absent, damaged or of another version: all that it says can be learned again."""
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValidationError):
+            return None
+
+    def save(self, path: Path) -> None:
+        draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            with draft.open("w", encoding="utf-8") as stream:
+                stream.write(self.model_dump_json(indent=1))
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.chmod(0o644)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+class Manifest(_Record):
+    version: Literal[1] = 1
+    uri: str
+    inspection: Inspection
+    files: list[ModelFile]
+    stamps: dict[str, Stamp | None]
+
+    def changed(self, folder: Path) -> list[ModelFile]:
+        """The files that may be damaged. Reads none of them."""
+        stamps = ((file, Stamp.of(folder / file.path)) for file in self.files)
+        return [file for file, stamp in stamps if stamp is None or stamp != self.stamps.get(file.path)]
+
+
+class Ref(_Record):
+    """What a branch or tag meant when it was last fetched."""
+
+    version: Literal[1] = 1
+    revision: str

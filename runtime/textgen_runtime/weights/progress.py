@@ -1,0 +1,27 @@
+"""Adds up what several threads have done, and tells a listener a few times a second."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from textgen_runtime.config.weights import Progress, Stage
+
+Listener = Callable[[Progress], None]
+
+_INTERVAL = 0.1
+
+
+class Meter:
+    def __init__(self, listener: Listener, stage: Stage, total: int) -> None:
+        self._listener, self._stage, self._total = listener, stage, total
+        self._lock = threading.Lock()
+        self._done = 0
+        self._due = 0.0
+
+    def add(self, size: int) -> None:
+        """`size` is negative when bytes are thrown away."""
+        with self._lock:
+            self._done += size
+            if (now := time.monotonic()) >= self._due or self._done == self._total:
+                self._due = now + _INTERVAL
+                self._listener(Progress(stage=self._stage, done_bytes=self._done, total_bytes=self._total))

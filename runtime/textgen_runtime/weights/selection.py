@@ -1,0 +1,81 @@
+"""Which of a repository's files an engine needs.
+
+Repositories often hold the same weights several times over, so this names what to take, and everything else stays.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from textgen_runtime.config.weights import Reason
+from textgen_runtime.weights.errors import WeightsError
+from textgen_runtime.weights.files import ModelFile
+
+
+@dataclass(frozen=True)
+class _Layout:
+    index: str
+    single: str
+    loose: str
+    """Matches weights that have neither the usual name nor an index, as quantizers write them."""
+
+
+_LAYOUTS = (  # best first
+    _Layout("model.safetensors.index.json", "model.safetensors", r"(?!adapter_|consolidated)[^/]+\.safetensors"),
+    _Layout("pytorch_model.bin.index.json", "pytorch_model.bin", r"pytorch_model-\d+-of-\d+\.bin"),
+    _Layout("consolidated.safetensors.index.json", "consolidated.safetensors", r"consolidated[^/]*\.safetensors"),
+)
+_SETTINGS = re.compile(
+    r"[^./][^/]*\.(json|txt|jinja|model|tiktoken)|tokenizer\.model\.\w+|additional_chat_templates/[^/]+\.jinja"
+)
+_NOT_SETTINGS = re.compile(r".*\.index\.json|trainer_state\.json|.*_results\.json")
+_CODE = re.compile(r"[^.].*\.py")
+_UNUSABLE = {
+    r"adapter_model\.\w+": "it is a LoRA adapter: merge it into its base model first",
+    r".*\.gguf": "its weights are GGUF: use the model that they were made from, or an AWQ or GPTQ copy",
+    r".*\.(onnx|h5|msgpack|pth?|ckpt)": "its weights are in another format: use a copy in safetensors",
+    r".*/config\.json": "its model is in a subfolder: name that folder, or a repository with the model at its top",
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    weights: list[ModelFile]
+    others: list[ModelFile]
+
+
+def select(
+    listing: Mapping[str, ModelFile], shards_of: Callable[[ModelFile], set[str]], *, with_code: bool
+) -> Selection:
+    """`shards_of` reads an index, and gives the names of the files that it refers to."""
+    if not listing:
+        raise WeightsError(Reason.UNUSABLE_MODEL, "it holds no files: check model.uri and model.revision")
+    found = _weights(listing, shards_of)
+    if "config.json" not in listing:
+        raise WeightsError(Reason.UNUSABLE_MODEL, "it has no config.json: use a copy in the Transformers layout")
+    others = [
+        file
+        for name, file in listing.items()
+        if (_SETTINGS.fullmatch(name) and not _NOT_SETTINGS.fullmatch(name)) or (with_code and _CODE.fullmatch(name))
+    ]
+    return Selection(found.weights, found.others + others)
+
+
+def _weights(listing: Mapping[str, ModelFile], shards_of: Callable[[ModelFile], set[str]]) -> Selection:
+    for layout in _LAYOUTS:
+        suffix = "." + layout.single.rpartition(".")[2]
+        shards = shards_of(listing[layout.index]) if layout.index in listing else set()
+        missing = sorted(name for name in shards if name not in listing or not name.endswith(suffix))
+        if shards and not missing:
+            return Selection([listing[name] for name in sorted(shards)], [listing[layout.index]])
+        if layout.single in listing:  # Quantized copies often keep their original's index.
+            return Selection([listing[layout.single]], [])
+        loose = [file for name, file in listing.items() if re.fullmatch(layout.loose, name)]
+        if missing and loose:
+            message = f"{layout.index} names {missing[0]!r}, which is not among its weights: use a complete copy"
+            raise WeightsError(Reason.UNUSABLE_MODEL, message)
+        if loose:
+            return Selection(loose, [])
+    hints = (hint for pattern, hint in _UNUSABLE.items() if any(re.fullmatch(pattern, name) for name in listing))
+    hint = next(hints, "check model.uri and model.revision")
+    raise WeightsError(Reason.UNUSABLE_MODEL, f"it has no *.safetensors or pytorch_model.bin; {hint}")

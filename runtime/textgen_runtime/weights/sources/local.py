@@ -1,0 +1,59 @@
+"""`file:///path`: a folder that is used in place, and never written to."""
+
+import hashlib
+import os
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+from textgen_runtime.config.weights import ModelRequest, Reason
+from textgen_runtime.weights.errors import WeightsError
+from textgen_runtime.weights.files import ModelFile
+
+
+class LocalFolder:
+    def __init__(self, request: ModelRequest) -> None:
+        self.folder = Path(unquote(request.uri.removeprefix("file://")))
+        if not self.folder.is_absolute():
+            raise WeightsError(Reason.INVALID_SOURCE, f"the path is relative: write {self.folder.resolve().as_uri()}")
+        for field, value in (("revision", request.revision), ("endpoint", request.endpoint)):
+            if value is not None:
+                raise WeightsError(Reason.INVALID_SOURCE, f"a folder has no {field}: remove model.{field}")
+
+    def resolve(self) -> str:
+        stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in self._listing()]
+        return hashlib.sha256(repr(stamps).encode()).hexdigest()[:40]
+
+    def files(self, revision: str) -> list[ModelFile]:
+        return [ModelFile(path=name, size=stat.st_size) for name, stat in self._listing()]
+
+    def read(self, revision: str, file: ModelFile, offset: int = 0) -> Generator[bytes, None, None]:
+        with _explained(), (self.folder / file.path).open("rb") as stream:
+            stream.seek(offset)
+            while chunk := stream.read(2**20):
+                yield chunk
+
+    def _listing(self) -> list[tuple[str, os.stat_result]]:
+        # One level down is enough for chat templates, and a mistyped path such as /home is not walked.
+        with _explained():
+            paths = [*self.folder.iterdir(), *self.folder.glob("[!.]*/*")]
+            return [(str(path.relative_to(self.folder)), path.stat()) for path in sorted(paths) if _is_file(path)]
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except PermissionError:
+        return False
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        message = "there is no such folder: name the folder that holds config.json"
+        raise WeightsError(Reason.MODEL_NOT_FOUND, message) from None
+    except (OSError, ValueError) as error:
+        raise WeightsError(Reason.UNUSABLE_MODEL, f"{error}: make the folder readable by user {os.getuid()}") from None

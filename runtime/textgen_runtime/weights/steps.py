@@ -1,0 +1,73 @@
+"""The two steps, as the pods and the command line both run them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from textgen_runtime.config.weights import Inspection, ModelRequest, Reason
+from textgen_runtime.weights.errors import WeightsError
+from textgen_runtime.weights.inspection import examine
+from textgen_runtime.weights.progress import Listener
+from textgen_runtime.weights.retry import with_backoff
+from textgen_runtime.weights.sources import Source, open_source
+from textgen_runtime.weights.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Fetched(NamedTuple):
+    inspection: Inspection
+    folder: Path
+
+
+def inspect(request: ModelRequest) -> Inspection:
+    """Resolves the revision and describes the model. Downloads no weights and writes nothing."""
+    with _about(request):
+        source = open_source(request)
+        return examine(source, request, with_backoff(source.resolve)).inspection
+
+
+def fetch(
+    request: ModelRequest, root: Path, *, revision: str | None = None, listener: Listener = lambda _: None
+) -> Fetched:
+    """Makes the model ready to load, in the store under `root` unless its source can be used in place.
+
+    Given the `revision` that inspection resolved, a stored model costs no request. Without it the source is asked what
+    the requested revision means now; if it does not answer, the one fetched last is used.
+    """
+    store = Store(root)
+    with _about(request):
+        if revision and (inspection := store.intact(request, revision)):
+            return Fetched(inspection, store.folder(request, revision))
+        source = open_source(request)
+        if source.folder:
+            return Fetched(examine(source, request, source.resolve()).inspection, source.folder)
+        resolved = revision or _resolve(source, store.remembered(request))
+        inspection = store.intact(request, resolved) or store.fill(source, request, resolved, listener)
+        if not revision:
+            store.remember(request, resolved)
+        return Fetched(inspection, store.folder(request, resolved))
+
+
+def _resolve(source: Source, remembered: str | None) -> str:
+    if remembered is None:
+        return with_backoff(source.resolve)
+    try:
+        return source.resolve()
+    except WeightsError as error:
+        # A hotel's login page shows as a bad certificate, and is as good as no network.
+        if error.reason not in (Reason.HUB_UNREACHABLE, Reason.UNTRUSTED_CERTIFICATE):
+            raise
+        log.warning("Using the stored revision %s, without looking for a newer one: %s", remembered[:12], error)
+        return remembered
+
+
+@contextmanager
+def _about(request: ModelRequest) -> Iterator[None]:
+    """Puts the model's name before every message."""
+    try:
+        yield
+    except WeightsError as error:
+        raise WeightsError(error.reason, f"{request.uri}: {error}") from None

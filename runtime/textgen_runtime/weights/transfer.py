@@ -1,0 +1,117 @@
+"""Copies files from a source into a folder: several at once, hashed on the way, and from where the last try stopped.
+
+A partial file is its own record of progress, so there is no moment at which a kill leaves a wrong one. What is already
+there is hashed again, never trusted.
+"""
+
+import os
+import queue
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import BinaryIO
+
+from textgen_runtime.weights.files import Checksum, ModelFile
+from textgen_runtime.weights.progress import Meter
+from textgen_runtime.weights.retry import with_backoff
+from textgen_runtime.weights.sources import Source
+
+_THREADS = 8
+_BLOCK = 2**20
+_WRITEBACK = 16 * 2**20
+
+
+def transfer(source: Source, revision: str, files: Sequence[ModelFile], folder: Path, meter: Meter) -> None:
+    """Returns when all the files are whole and on disk, or raises the first error at once."""
+    waiting: queue.SimpleQueue[ModelFile] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+    stop = threading.Event()
+
+    def work() -> None:
+        while not stop.is_set():
+            try:
+                file = waiting.get_nowait()
+            except queue.Empty:
+                return
+            try:
+                _Download(source, revision, file, meter, stop).into(folder / file.path)
+                outcomes.put(None)
+            except Exception as error:
+                outcomes.put(error)
+
+    for file in sorted(files, key=lambda file: -file.size):
+        waiting.put(file)
+    try:
+        # Not an executor, which would make Ctrl-C and the first error wait for every stalled read.
+        for _ in range(min(_THREADS, len(files))):
+            threading.Thread(target=work, daemon=True).start()
+        for _ in files:
+            if error := outcomes.get():
+                raise error
+    finally:
+        stop.set()
+
+
+def checksum_of(file: ModelFile, stream: BinaryIO, meter: Meter) -> Checksum:
+    checksum = Checksum(file)
+    while block := stream.read(_BLOCK):
+        checksum.update(block)
+        meter.add(len(block))
+    return checksum
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class _Download:
+    def __init__(self, source: Source, revision: str, file: ModelFile, meter: Meter, stop: threading.Event) -> None:
+        self._source, self._revision, self._file, self._meter, self._stop = source, revision, file, meter, stop
+
+    def into(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        # Not opened to append: where a file system ignores locks, two writers then put the same bytes in one place.
+        with path.open("r+b") as stream:
+            # The second pass is for a start that a power cut left wrong, or a fault on the way.
+            for _ in range(2):
+                if self._complete(stream):
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                    return
+                self._meter.add(-stream.tell())
+                stream.seek(0)
+                stream.truncate()
+        raise self._file.arrived_damaged()
+
+    def _complete(self, stream: BinaryIO) -> bool:
+        checksum = checksum_of(self._file, stream, self._meter)
+        with_backoff(lambda: self._continue(stream, checksum), position=stream.tell)
+        return checksum.matches()
+
+    def _continue(self, stream: BinaryIO, checksum: Checksum) -> None:
+        if self._stop.is_set():
+            raise _StoppedError
+        if checksum.size >= self._file.size:
+            return
+        flushed = checksum.size
+        with closing(self._source.read(self._revision, self._file, checksum.size)) as chunks:
+            for chunk in chunks:
+                if self._stop.is_set():
+                    raise _StoppedError
+                checksum.update(chunk)
+                if checksum.size > self._file.size:
+                    return
+                stream.write(chunk)
+                self._meter.add(len(chunk))
+                if checksum.size - flushed >= _WRITEBACK:
+                    _start_writeback(stream, flushed, checksum.size - flushed)
+                    flushed = checksum.size
+
+
+def _start_writeback(stream: BinaryIO, offset: int, size: int) -> None:
+    """Unwritten pages count against a container's memory limit, and would all be left for the final fsync."""
+    if sys.platform == "linux":
+        os.posix_fadvise(stream.fileno(), offset, size, os.POSIX_FADV_DONTNEED)
