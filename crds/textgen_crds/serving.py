@@ -1,17 +1,29 @@
 """The sections of the spec that say how requests are answered: generation, guided, limits and warmup."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from textgen_crds.base import Model
+from textgen_crds.base import KEYED_BY_NAME, Model, cel, require_unique_names
 
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$", max_length=63)]
 Text = Annotated[str, Field(min_length=1)]
 
+_ONE_CONSTRAINT = "set exactly one of choice, regex, jsonSchema and grammar"
+_ONE_LIMIT = "maxTokens, maxCompletionTokens and maxNewTokens name one limit: set only one of them"
+
 
 class PresetConstraint(Model):
     """What every finished reply must satisfy. Set exactly one field."""
+
+    model_config = cel(
+        {
+            "[has(self.choice), has(self.regex), has(self.jsonSchema), has(self.grammar)].exists_one(given, given)": (
+                _ONE_CONSTRAINT
+            )
+        }
+    )
 
     choice: list[str] | None = Field(None, min_length=1)
     """The reply is one of these strings."""
@@ -25,12 +37,19 @@ class PresetConstraint(Model):
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
         if sum(form is not None for form in (self.choice, self.regex, self.json_schema, self.grammar)) != 1:
-            raise ValueError("set exactly one of choice, regex, jsonSchema and grammar")
+            raise ValueError(_ONE_CONSTRAINT)
         return self
 
 
 class GenerationFields(Model):
     """Values for the requests that do not set them."""
+
+    model_config = cel(
+        {
+            "[has(self.maxTokens), has(self.maxCompletionTokens), has(self.maxNewTokens)]"
+            ".filter(given, given).size() < 2": _ONE_LIMIT
+        }
+    )
 
     system_prompt: Text | None = None
     """The system message of a conversation that has none."""
@@ -73,8 +92,8 @@ class GenerationFields(Model):
 
     @model_validator(mode="after")
     def _one_token_limit(self) -> Self:
-        if len({self.max_tokens, self.max_completion_tokens, self.max_new_tokens} - {None}) > 1:
-            raise ValueError("maxTokens, maxCompletionTokens and maxNewTokens name one limit: set only one of them")
+        if sum(limit is not None for limit in (self.max_tokens, self.max_completion_tokens, self.max_new_tokens)) > 1:
+            raise ValueError(_ONE_LIMIT)
         return self
 
 
@@ -86,19 +105,14 @@ class Preset(GenerationFields):
 
 
 class Generation(Model):
-    """A request wins over its preset, and a preset over the defaults. Applied without a restart."""
+    """A request wins over its preset, a preset over the defaults. Applied without a restart."""
 
     defaults: GenerationFields = GenerationFields()
     """Values for every request that does not set them."""
-    presets: list[Preset] = Field([], max_length=64)
+    presets: list[Preset] = Field([], max_length=64, json_schema_extra=KEYED_BY_NAME)
     """Named settings for different uses of the model."""
 
-    @model_validator(mode="after")
-    def _unique_names(self) -> Self:
-        names = [preset.name for preset in self.presets]
-        if doubled := sorted({name for name in names if names.count(name) > 1}):
-            raise ValueError(f"two presets are named {doubled[0]}")
-        return self
+    _unique = field_validator("presets")(require_unique_names)
 
 
 class Guided(Model):
@@ -137,13 +151,24 @@ class Probe(Model):
     expect_regex: Text | None = None
     """A Python regular expression that must be found somewhere in the reply."""
 
+    @field_validator("expect_regex")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        return pattern
+
 
 class Warmup(Model):
     """What a pod generates before it turns ready. A change replaces the pods."""
 
     builtin: bool = True
     """Run plain, streamed and batched requests, each kind of constraint and each preset. If false, one request."""
-    probes: list[Probe] = Field([], max_length=32)
+    probes: list[Probe] = Field([], max_length=32, json_schema_extra=KEYED_BY_NAME)
     """Your own checks of the model."""
     timeout_seconds: int = Field(600, ge=1, le=86400)
     """How long warmup may take once the engine answers."""
+
+    _unique = field_validator("probes")(require_unique_names)

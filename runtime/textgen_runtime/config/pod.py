@@ -90,3 +90,5 @@ class RuntimeStatus(Model):
     rejection: str | None = None
     in_flight: int = 0
     queued: int = 0
+    unknown_keys: int = 0
+    """Requests so far whose API key was not known. When it grows, the operator has the kubelet read the Secret again."""

@@ -1,9 +1,13 @@
-"""SGLang."""
+"""SGLang: how to talk to it, and how to start it."""
+
+import math
 
 import msgspec
 
 from textgen_runtime.constraints.types import XGRAMMAR, Lowered
 from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.engines.families import Family
+from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
@@ -20,4 +24,59 @@ DIALECT = Dialect(
     constraint_fields=_constraint_fields,
     health_path="/ready",  # /health generates a token, which takes a second
     progress_metrics=("sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:prompt_tokens_total"),
+)
+
+
+def _arguments(settings: Settings, place: Place) -> list[str]:
+    # Free whitespace lets a model pad JSON for ever. Before 1.0 it cannot be bounded, only forbidden.
+    can_bound_whitespace = settings.version is not None and settings.version >= Version(1, 0)
+    options = {
+        "--model-path": place.weights,
+        "--host": LOOPBACK,
+        "--port": place.port,
+        "--served-model-name": settings.served_name,
+        "--grammar-backend": "xgrammar",
+        "--constrained-json-max-whitespace-cnt": 8 if can_bound_whitespace else None,
+        "--constrained-json-disable-any-whitespace": not can_bound_whitespace,
+        "--enable-metrics": True,
+        "--log-level-http": "warning",
+        "--chat-template": place.chat_template,
+        "--trust-remote-code": settings.trust_remote_code,
+        "--dtype": settings.dtype,
+        "--quantization": settings.quantization,
+        "--context-length": settings.max_model_len,
+        "--mem-fraction-static": settings.memory_fraction,
+        "--disable-decode-cuda-graph": settings.enforce_eager,
+        "--disable-prefill-cuda-graph": settings.enforce_eager,
+        "--cpu-offload-gb": math.ceil(settings.cpu_offload_gib) if settings.cpu_offload_gib else None,
+        "--tp-size": settings.tensor_parallelism,
+        "--pp-size": settings.pipeline_parallelism,
+        "--tool-call-parser": settings.parsers.tool,
+        "--reasoning-parser": settings.parsers.reasoning,
+    }
+    return ["-m", "sglang.launch_server", *flags(options)]
+
+
+LAUNCHER = Launcher(
+    name="sglang",
+    oldest=Version(0, 5, 14),
+    arguments=_arguments,
+    # Without SGLANG_HOST_IP it finds its own address by opening a socket toward a public one.
+    env={"SGLANG_HOST_IP": LOOPBACK},
+    reserved_flags={
+        **RESERVED_FLAGS,
+        "--model-path": RESERVED_FLAGS["--model"],
+        "--grammar-backend": "constraints are lowered for xgrammar",
+    },
+    parsers={
+        Family.QWEN: Parsers("qwen"),
+        Family.QWEN3_HYBRID: Parsers("qwen", "qwen3"),
+        Family.QWEN3_THINKING: Parsers("qwen", "qwen3-thinking"),
+        Family.QWEN3_CODER: Parsers("qwen3_coder"),
+        Family.R1_DISTILL: Parsers(reasoning="deepseek-r1"),
+        Family.LLAMA3: Parsers("llama3"),
+        Family.MISTRAL: Parsers("mistral"),
+        Family.GLM45: Parsers("glm", "glm45"),
+        Family.GPT_OSS: Parsers("gpt-oss", "gpt-oss"),
+    },
 )

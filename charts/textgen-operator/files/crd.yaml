@@ -1,0 +1,971 @@
+# Generated from crds/textgen_crds by `python -m textgen_crds.generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: textgenservices.textgen.dev
+spec:
+  group: textgen.dev
+  scope: Namespaced
+  names:
+    kind: TextGenService
+    plural: textgenservices
+    singular: textgenservice
+    shortNames:
+    - tgs
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Ready
+      type: integer
+      jsonPath: .status.readyReplicas
+    - name: Model
+      type: string
+      jsonPath: .spec.model.uri
+    - name: Accelerator
+      type: string
+      jsonPath: .spec.accelerator.type
+      priority: 1
+    - name: Image
+      type: string
+      jsonPath: .status.resolved.engineImage
+      priority: 1
+    - name: URL
+      type: string
+      jsonPath: .status.url
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+    schema:
+      openAPIV3Schema:
+        description: A text-generation model served behind an OpenAI-compatible API.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                maxLength: 40
+          spec:
+            properties:
+              model:
+                properties:
+                  uri:
+                    description: 'Where the model is: hf://org/name. The textgen command also takes file:///path.'
+                    maxLength: 1024
+                    type: string
+                  revision:
+                    maxLength: 128
+                    pattern: ^[^\s]+$
+                    type: string
+                    description: A branch, tag or commit; main if unset. It is resolved once, so that every pod serves the
+                      same commit.
+                  servedName:
+                    maxLength: 128
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_./:]*$
+                    type: string
+                    description: The model's name in the API; the resource's name if unset.
+                  endpoint:
+                    maxLength: 1024
+                    pattern: ^https?://[^\s/@]+(/[^\s]*)?$
+                    type: string
+                    description: The URL of a hub mirror, without credentials; the chart's hub.endpoint, or else the public
+                      hub, if unset.
+                  credentialsSecretRef:
+                    properties:
+                      name:
+                        description: The name of a Secret in the service's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Secret whose keys become variables of the download, such as HF_TOKEN. The engine never
+                      sees it.
+                  env:
+                    description: Variables of the download, such as HTTPS_PROXY.
+                    items:
+                      properties:
+                        name:
+                          description: The variable's name.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
+                          type: string
+                        value:
+                          type: string
+                          description: Its value. As in any pod, $(NAME) stands for an earlier variable.
+                        valueFrom:
+                          properties:
+                            secretKeyRef:
+                              properties:
+                                name:
+                                  description: The object's name, in the service's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key whose value is used.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                optional:
+                                  type: boolean
+                                  description: Whether the object or the key may be missing.
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: A key of a Secret.
+                            configMapKeyRef:
+                              properties:
+                                name:
+                                  description: The object's name, in the service's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key whose value is used.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                optional:
+                                  type: boolean
+                                  description: Whether the object or the key may be missing.
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: A key of a ConfigMap.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretKeyRef and configMapKeyRef
+                            rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                          description: Where its value comes from.
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set value or valueFrom, not both
+                        rule: '!has(self.value) || !has(self.valueFrom)'
+                    maxItems: 128
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  chatTemplate:
+                    maxLength: 65536
+                    minLength: 1
+                    type: string
+                    description: A Jinja chat template to use in place of the model's own.
+                  trustRemoteCode:
+                    description: 'Download and run the Python code that comes with the model. Default: false.'
+                    type: boolean
+                required:
+                - uri
+                type: object
+                x-kubernetes-validations:
+                - message: uri must look like hf://org/name; file:// works only with the textgen command
+                  rule: self.uri.matches('^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?$')
+                description: Which model, and how to reach it.
+              accelerator:
+                properties:
+                  type:
+                    description: The kind of device.
+                    enum:
+                    - nvidia
+                    - amd
+                    - ascend
+                    - cpu
+                    type: string
+                  count:
+                    description: 'Devices for each replica, all on one node. Default: 1.'
+                    maximum: 16
+                    minimum: 1
+                    type: integer
+                  arch:
+                    enum:
+                    - gfx942
+                    - gfx950
+                    - 910b
+                    - a3
+                    - 310p
+                    type: string
+                    description: Picks the image's variant; gfx942 for amd and 910b for ascend if unset.
+                  resourceName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                    description: The resource that the device plugin offers, such as nvidia.com/mig-3g.40gb; the vendor's
+                      usual one if unset.
+                required:
+                - type
+                type: object
+                x-kubernetes-validations:
+                - message: arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for ascend, and unset otherwise
+                  rule: '!has(self.arch) || self.type == ''amd'' && self.arch in [''gfx942'', ''gfx950''] || self.type ==
+                    ''ascend'' && self.arch in [''910b'', ''a3'', ''310p'']'
+                - message: 'count and resourceName do not apply to type cpu: ask for cores in engine.resources'
+                  rule: self.type != 'cpu' || !has(self.resourceName) && (!has(self.count) || self.count == 1)
+                description: The devices of each replica.
+              engine:
+                properties:
+                  name:
+                    description: 'The inference engine. Default: vllm.'
+                    enum:
+                    - vllm
+                    - sglang
+                    type: string
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                    type: string
+                    description: The engine's image; the chart's, or else the vendor's for this accelerator, if unset.
+                  version:
+                    maxLength: 32
+                    pattern: ^v?[0-9]+\.[0-9]+(\.[0-9]+)?$
+                    type: string
+                    description: The engine's version, which decides its flags; read from the image's tag if unset.
+                  dtype:
+                    enum:
+                    - auto
+                    - float16
+                    - bfloat16
+                    - float32
+                    type: string
+                    description: The type of weights and activations; the checkpoint's if unset.
+                  quantization:
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                    description: A quantization method in the engine's spelling, such as awq or fp8; the checkpoint's if unset.
+                  maxModelLen:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: The most tokens in prompt and reply together; the model's context length if unset.
+                  memoryFraction:
+                    exclusiveMinimum: true
+                    maximum: 1
+                    type: number
+                    description: 'The share of each device''s memory: for everything in vLLM, for weights and KV cache only
+                      in SGLang.'
+                    minimum: 0
+                  enforceEager:
+                    description: 'Capture no graphs: a faster start and less memory, for slower decoding. Default: false.'
+                    type: boolean
+                  cpuOffload:
+                    pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: How much of each device's weights stays in host memory. SGLang rounds it up to whole GiB.
+                  parallelism:
+                    properties:
+                      tensor:
+                        maximum: 16
+                        minimum: 1
+                        type: integer
+                        description: Devices that share each layer; accelerator.count divided by pipeline if unset.
+                      pipeline:
+                        description: 'Stages into which the layers are cut. Default: 1.'
+                        maximum: 16
+                        minimum: 1
+                        type: integer
+                    type: object
+                    description: How the model is spread over the devices. tensor times pipeline must equal accelerator.count.
+                  toolParser:
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                    description: The engine's parser of tool calls, or none; chosen by the model's family if unset.
+                  reasoningParser:
+                    maxLength: 63
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                    description: The engine's parser of reasoning, or none; chosen by the model's family if unset.
+                  resources:
+                    properties:
+                      requests:
+                        description: What the scheduler reserves, by resource name.
+                        type: object
+                        additionalProperties:
+                          pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      limits:
+                        description: What the container may use at most, by resource name.
+                        type: object
+                        additionalProperties:
+                          pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                    type: object
+                    description: CPU and memory of the engine. What is not named here is requested by the model's size, with
+                      no limit.
+                  env:
+                    description: Variables of the engine. They win over the chart's and the built-in ones.
+                    items:
+                      properties:
+                        name:
+                          description: The variable's name.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
+                          type: string
+                        value:
+                          type: string
+                          description: Its value. As in any pod, $(NAME) stands for an earlier variable.
+                        valueFrom:
+                          properties:
+                            secretKeyRef:
+                              properties:
+                                name:
+                                  description: The object's name, in the service's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key whose value is used.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                optional:
+                                  type: boolean
+                                  description: Whether the object or the key may be missing.
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: A key of a Secret.
+                            configMapKeyRef:
+                              properties:
+                                name:
+                                  description: The object's name, in the service's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                                key:
+                                  description: The key whose value is used.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                optional:
+                                  type: boolean
+                                  description: Whether the object or the key may be missing.
+                              required:
+                              - name
+                              - key
+                              type: object
+                              description: A key of a ConfigMap.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretKeyRef and configMapKeyRef
+                            rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                          description: Where its value comes from.
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set value or valueFrom, not both
+                        rule: '!has(self.value) || !has(self.valueFrom)'
+                    maxItems: 128
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  extraArgs:
+                    description: Further arguments of the engine, put last. They may not set its host, port, model or grammar
+                      back end.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: extraArgs may not set the host, the port, the model or the grammar back end
+                  rule: '!has(self.extraArgs) || self.extraArgs.all(arg, !arg.matches(''^--(host|port|model|model.path|grammar.backend|structured.outputs.config)([=.
+                    ]|$)''))'
+                description: The inference engine and its settings. A change replaces the pods.
+              runtime:
+                properties:
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                    type: string
+                    description: The image of the front and of the download; the operator's own if unset.
+                  resources:
+                    properties:
+                      requests:
+                        description: What the scheduler reserves, by resource name.
+                        type: object
+                        additionalProperties:
+                          pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      limits:
+                        description: What the container may use at most, by resource name.
+                        type: object
+                        additionalProperties:
+                          pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                    type: object
+                    description: CPU and memory of the front.
+                type: object
+                description: The container in front of the engine. A change replaces the pods.
+              replicas:
+                description: 'How many pods serve. kubectl scale and autoscalers set it; the operator never does. Default:
+                  1.'
+                maximum: 1000
+                minimum: 0
+                type: integer
+                default: 1
+              generation:
+                description: A request wins over its preset, a preset over the defaults. Applied without a restart.
+                properties:
+                  defaults:
+                    description: Values for every request that does not set them.
+                    properties:
+                      systemPrompt:
+                        minLength: 1
+                        type: string
+                        description: The system message of a conversation that has none.
+                      constraint:
+                        description: What every finished reply must satisfy. Set exactly one field.
+                        properties:
+                          choice:
+                            items:
+                              type: string
+                            minItems: 1
+                            type: array
+                            description: The reply is one of these strings.
+                          regex:
+                            minLength: 1
+                            type: string
+                            description: The whole reply matches this regular expression.
+                          jsonSchema:
+                            minLength: 1
+                            type: string
+                            description: The reply is JSON that satisfies this JSON Schema. A string, because the API server
+                              sorts keys.
+                          grammar:
+                            minLength: 1
+                            type: string
+                            description: The reply belongs to this Lark or GBNF grammar.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of choice, regex, jsonSchema and grammar
+                          rule: '[has(self.choice), has(self.regex), has(self.jsonSchema), has(self.grammar)].exists_one(given,
+                            given)'
+                      temperature:
+                        maximum: 2
+                        minimum: 0
+                        type: number
+                        description: Randomness of sampling; 0 is greedy.
+                      topP:
+                        exclusiveMinimum: true
+                        maximum: 1
+                        type: number
+                        description: Sample among the likeliest tokens that together have this probability.
+                        minimum: 0
+                      topK:
+                        minimum: -1
+                        type: integer
+                        description: Sample among this many likeliest tokens; 0 or -1 means all.
+                      minP:
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                        description: Leave out tokens less likely than this fraction of the likeliest.
+                      doSample:
+                        type: boolean
+                        description: false is greedy, whatever the temperature.
+                      seed:
+                        type: integer
+                        description: Seed for sampling.
+                      presencePenalty:
+                        maximum: 2
+                        minimum: -2
+                        type: number
+                        description: Above 0, discourages tokens that the reply already holds.
+                      frequencyPenalty:
+                        maximum: 2
+                        minimum: -2
+                        type: number
+                        description: Above 0, discourages tokens by how often the reply holds them.
+                      repetitionPenalty:
+                        exclusiveMinimum: true
+                        maximum: 2
+                        type: number
+                        description: Above 1, discourages tokens that the conversation already holds.
+                        minimum: 0
+                      maxTokens:
+                        minimum: 1
+                        type: integer
+                        description: The most tokens in a reply.
+                      maxCompletionTokens:
+                        minimum: 1
+                        type: integer
+                        description: Another name for maxTokens.
+                      maxNewTokens:
+                        minimum: 1
+                        type: integer
+                        description: Another name for maxTokens.
+                      maxLength:
+                        minimum: 1
+                        type: integer
+                        description: The most tokens in prompt and reply together.
+                      stop:
+                        items:
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                        description: Strings that end the reply.
+                      enableThinking:
+                        type: boolean
+                        description: Whether a reasoning model thinks before it answers.
+                      truncation:
+                        enum:
+                        - auto
+                        - disabled
+                        type: string
+                        description: auto drops the oldest turns of a conversation that does not fit the context.
+                      stopOnLoop:
+                        type: boolean
+                        description: End a reply that keeps repeating itself.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'maxTokens, maxCompletionTokens and maxNewTokens name one limit: set only one of them'
+                      rule: '[has(self.maxTokens), has(self.maxCompletionTokens), has(self.maxNewTokens)].filter(given, given).size()
+                        < 2'
+                  presets:
+                    description: Named settings for different uses of the model.
+                    items:
+                      description: Generation fields under a name, for one use of the model.
+                      properties:
+                        systemPrompt:
+                          minLength: 1
+                          type: string
+                          description: The system message of a conversation that has none.
+                        constraint:
+                          description: What every finished reply must satisfy. Set exactly one field.
+                          properties:
+                            choice:
+                              items:
+                                type: string
+                              minItems: 1
+                              type: array
+                              description: The reply is one of these strings.
+                            regex:
+                              minLength: 1
+                              type: string
+                              description: The whole reply matches this regular expression.
+                            jsonSchema:
+                              minLength: 1
+                              type: string
+                              description: The reply is JSON that satisfies this JSON Schema. A string, because the API server
+                                sorts keys.
+                            grammar:
+                              minLength: 1
+                              type: string
+                              description: The reply belongs to this Lark or GBNF grammar.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of choice, regex, jsonSchema and grammar
+                            rule: '[has(self.choice), has(self.regex), has(self.jsonSchema), has(self.grammar)].exists_one(given,
+                              given)'
+                        temperature:
+                          maximum: 2
+                          minimum: 0
+                          type: number
+                          description: Randomness of sampling; 0 is greedy.
+                        topP:
+                          exclusiveMinimum: true
+                          maximum: 1
+                          type: number
+                          description: Sample among the likeliest tokens that together have this probability.
+                          minimum: 0
+                        topK:
+                          minimum: -1
+                          type: integer
+                          description: Sample among this many likeliest tokens; 0 or -1 means all.
+                        minP:
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                          description: Leave out tokens less likely than this fraction of the likeliest.
+                        doSample:
+                          type: boolean
+                          description: false is greedy, whatever the temperature.
+                        seed:
+                          type: integer
+                          description: Seed for sampling.
+                        presencePenalty:
+                          maximum: 2
+                          minimum: -2
+                          type: number
+                          description: Above 0, discourages tokens that the reply already holds.
+                        frequencyPenalty:
+                          maximum: 2
+                          minimum: -2
+                          type: number
+                          description: Above 0, discourages tokens by how often the reply holds them.
+                        repetitionPenalty:
+                          exclusiveMinimum: true
+                          maximum: 2
+                          type: number
+                          description: Above 1, discourages tokens that the conversation already holds.
+                          minimum: 0
+                        maxTokens:
+                          minimum: 1
+                          type: integer
+                          description: The most tokens in a reply.
+                        maxCompletionTokens:
+                          minimum: 1
+                          type: integer
+                          description: Another name for maxTokens.
+                        maxNewTokens:
+                          minimum: 1
+                          type: integer
+                          description: Another name for maxTokens.
+                        maxLength:
+                          minimum: 1
+                          type: integer
+                          description: The most tokens in prompt and reply together.
+                        stop:
+                          items:
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          type: array
+                          description: Strings that end the reply.
+                        enableThinking:
+                          type: boolean
+                          description: Whether a reasoning model thinks before it answers.
+                        truncation:
+                          enum:
+                          - auto
+                          - disabled
+                          type: string
+                          description: auto drops the oldest turns of a conversation that does not fit the context.
+                        stopOnLoop:
+                          type: boolean
+                          description: End a reply that keeps repeating itself.
+                        name:
+                          description: Chosen by the body field preset, the header X-TextGen-Preset, or the model name <model>@<preset>.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'maxTokens, maxCompletionTokens and maxNewTokens name one limit: set only one of them'
+                        rule: '[has(self.maxTokens), has(self.maxCompletionTokens), has(self.maxNewTokens)].filter(given,
+                          given).size() < 2'
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
+              guided:
+                description: What happens when a reply fails the check against its constraint. Applied without a restart.
+                properties:
+                  maxAttempts:
+                    description: 'Attempts at each choice, the first included. Default: 3.'
+                    maximum: 10
+                    minimum: 1
+                    type: integer
+                  retryTemperature:
+                    description: 'The lowest temperature of a retry, so that it can differ from a greedy first attempt. Default:
+                      0.3.'
+                    maximum: 2
+                    minimum: 0
+                    type: number
+                type: object
+              limits:
+                description: Limits of each replica. Applied without a restart.
+                properties:
+                  maxConcurrency:
+                    description: 'Requests that the engine works on at once. Default: 256.'
+                    maximum: 65536
+                    minimum: 1
+                    type: integer
+                  maxQueue:
+                    description: 'Requests that wait for a place. Further ones get a 429. Default: 512.'
+                    maximum: 65536
+                    minimum: 0
+                    type: integer
+                  queueTimeoutSeconds:
+                    description: 'How long a request waits for a place before it gets a 429. Default: 30.'
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  requestTimeoutSeconds:
+                    description: 'The deadline of a request, waiting and all attempts included. Default: 570.'
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  maxBodyBytes:
+                    description: 'The largest request body. Default: 16777216.'
+                    maximum: 1073741824
+                    minimum: 1024
+                    type: integer
+                type: object
+              warmup:
+                description: What a pod generates before it turns ready. A change replaces the pods.
+                properties:
+                  builtin:
+                    description: 'Run plain, streamed and batched requests, each kind of constraint and each preset. If false,
+                      one request. Default: true.'
+                    type: boolean
+                  probes:
+                    description: Your own checks of the model.
+                    items:
+                      description: A prompt that the model must answer, greedily, before it gets traffic.
+                      properties:
+                        name:
+                          description: Names the probe in status.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        prompt:
+                          description: Sent as one user message.
+                          minLength: 1
+                          type: string
+                        preset:
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$
+                          type: string
+                          description: The preset to send it with.
+                        expectRegex:
+                          minLength: 1
+                          type: string
+                          description: A Python regular expression that must be found somewhere in the reply.
+                      required:
+                      - name
+                      - prompt
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  timeoutSeconds:
+                    description: 'How long warmup may take once the engine answers. Default: 600.'
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                type: object
+              auth:
+                properties:
+                  apiKeysSecretRef:
+                    properties:
+                      name:
+                        description: The name of a Secret in the service's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Secret of which each value is a valid bearer key. If it is missing or empty, no one gets
+                      in.
+                required:
+                - apiKeysSecretRef
+                type: object
+                description: API keys. If unset, everyone who can reach the Service gets in.
+              rollout:
+                properties:
+                  maxSurge:
+                    description: 'Pods, or a percentage, that may run above replicas during a change. Default: 1.'
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: 'Pods, or a percentage, that may be missing during a change. Set 1 where there is no spare
+                      device. Default: 0.'
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  drainSeconds:
+                    description: 'How long a stopping pod may take to finish its requests. A change replaces the pods. Default:
+                      570.'
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: with maxSurge 0, maxUnavailable must be above 0, or no rollout could begin
+                  rule: '!has(self.maxSurge) || !(string(self.maxSurge) in [''0'', ''0%'']) || has(self.maxUnavailable) &&
+                    !(string(self.maxUnavailable) in [''0'', ''0%''])'
+                description: How pods are replaced.
+              service:
+                properties:
+                  type:
+                    description: 'The Service''s type. Default: ClusterIP.'
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                  port:
+                    description: 'The Service''s port. Default: 80.'
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  annotations:
+                    description: The Service's annotations, such as a load balancer's settings.
+                    type: object
+                    additionalProperties:
+                      type: string
+                type: object
+                description: The Service, which is named as the resource.
+            required:
+            - model
+            - accelerator
+            type: object
+            x-kubernetes-validations:
+            - message: 'engine.parallelism: tensor times pipeline must equal accelerator.count'
+              rule: '!has(self.engine) || !has(self.engine.parallelism) || [self.engine.parallelism].all(p, [has(self.accelerator.count)
+                ? self.accelerator.count : 1].all(count, [has(p.pipeline) ? p.pipeline : 1].all(stages, has(p.tensor) ? p.tensor
+                * stages == count : count % stages == 0)))'
+            - message: engine.memoryFraction and engine.cpuOffload do not apply to accelerator.type cpu
+              rule: self.accelerator.type != 'cpu' || !has(self.engine) || !has(self.engine.memoryFraction) && !has(self.engine.cpuOffload)
+            - message: 'warmup.probes: each preset must be one of generation.presets'
+              rule: '!has(self.warmup) || !has(self.warmup.probes) || self.warmup.probes.all(probe, !has(probe.preset) ||
+                has(self.generation) && has(self.generation.presets) && self.generation.presets.exists(preset, preset.name
+                == probe.preset))'
+            - message: model.servedName may not hold a colon with SGLang, which reads what follows it as a LoRA adapter
+              rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''sglang'' || !has(self.model.servedName)
+                || !self.model.servedName.contains('':'')'
+            description: What to serve, and how.
+          status:
+            properties:
+              phase:
+                enum:
+                - Pending
+                - Fetching
+                - Starting
+                - Warming
+                - Ready
+                - Degraded
+                - Failed
+                type: string
+                description: The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves.
+              message:
+                type: string
+                description: What the service is doing or waiting for, or what is wrong and how to mend it.
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status is about.
+              url:
+                type: string
+                description: The base URL for OpenAI clients inside the cluster.
+              replicas:
+                type: integer
+                description: Pods that exist and are not stopping.
+              readyReplicas:
+                type: integer
+                description: Pods that get traffic.
+              selector:
+                type: string
+                description: The label selector of the serving pods, for autoscalers.
+              download:
+                properties:
+                  doneBytes:
+                    description: Bytes that are in the store.
+                    type: integer
+                  totalBytes:
+                    description: Bytes of all the files.
+                    type: integer
+                required:
+                - doneBytes
+                - totalBytes
+                type: object
+                description: The progress of a download, while one runs.
+              resolved:
+                properties:
+                  revision:
+                    description: The commit that the pods serve.
+                    type: string
+                  weightBytes:
+                    description: The size of the weights.
+                    type: integer
+                  totalBytes:
+                    description: The size of all the files that are downloaded.
+                    type: integer
+                  engineImage:
+                    description: The image of the engine container.
+                    type: string
+                  runtimeImage:
+                    description: The image of the runtime container.
+                    type: string
+                required:
+                - revision
+                - weightBytes
+                - totalBytes
+                - engineImage
+                - runtimeImage
+                type: object
+                description: What the spec came to.
+              conditions:
+                description: The state in detail.
+                items:
+                  properties:
+                    type:
+                      description: WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec serves).
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, in one word for programs.
+                      type: string
+                    message:
+                      description: The cause and the remedy, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this is about.
+                      type: integer
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            description: What the operator reports.
+        required:
+        - spec
+        type: object

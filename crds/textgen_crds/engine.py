@@ -1,0 +1,95 @@
+"""spec.accelerator and spec.engine: what computes."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from textgen_crds.base import Model, cel
+from textgen_crds.core import Env, Image, Resources
+from textgen_crds.quantity import Quantity
+
+_ARCHITECTURES = {"amd": ["gfx942", "gfx950"], "ascend": ["910b", "a3", "310p"]}
+_ARCH_OF_TYPE = "arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for ascend, and unset otherwise"
+_CPU_HAS_NO_DEVICES = "count and resourceName do not apply to type cpu: ask for cores in engine.resources"
+
+_Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=63)]
+
+
+class Accelerator(Model):
+    model_config = cel(
+        {
+            " || ".join(
+                ["!has(self.arch)", *(f"self.type == '{t}' && self.arch in {a}" for t, a in _ARCHITECTURES.items())]
+            ): _ARCH_OF_TYPE,
+            "self.type != 'cpu' || !has(self.resourceName) && (!has(self.count) || self.count == 1)": (
+                _CPU_HAS_NO_DEVICES
+            ),
+        }
+    )
+
+    type: Literal["nvidia", "amd", "ascend", "cpu"]
+    """The kind of device."""
+    count: int = Field(1, ge=1, le=16)
+    """Devices for each replica, all on one node."""
+    arch: Literal["gfx942", "gfx950", "910b", "a3", "310p"] | None = None
+    """Picks the image's variant; gfx942 for amd and 910b for ascend if unset."""
+    resource_name: str | None = Field(None, pattern=r"^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=253)
+    """The resource that the device plugin offers, such as nvidia.com/mig-3g.40gb; the vendor's usual one if unset."""
+
+    @model_validator(mode="after")
+    def _fits_type(self) -> Self:
+        if self.arch and self.arch not in _ARCHITECTURES.get(self.type, []):
+            raise ValueError(_ARCH_OF_TYPE)
+        if self.type == "cpu" and (self.resource_name or self.count != 1):
+            raise ValueError(_CPU_HAS_NO_DEVICES)
+        return self
+
+
+class Parallelism(Model):
+    tensor: int | None = Field(None, ge=1, le=16)
+    """Devices that share each layer; accelerator.count divided by pipeline if unset."""
+    pipeline: int = Field(1, ge=1, le=16)
+    """Stages into which the layers are cut."""
+
+
+class Engine(Model):
+    # The plain spellings. Resolving the spec also catches abbreviations, and each engine's own flags.
+    model_config = cel(
+        {
+            "!has(self.extraArgs) || self.extraArgs.all(arg, !arg.matches("
+            "'^--(host|port|model|model.path|grammar.backend|structured.outputs.config)([=. ]|$)'))": (
+                "extraArgs may not set the host, the port, the model or the grammar back end"
+            )
+        }
+    )
+
+    name: Literal["vllm", "sglang"] = "vllm"
+    """The inference engine."""
+    image: Image | None = None
+    """The engine's image; the chart's, or else the vendor's for this accelerator, if unset."""
+    version: str | None = Field(None, pattern=r"^v?[0-9]+\.[0-9]+(\.[0-9]+)?$", max_length=32)
+    """The engine's version, which decides its flags; read from the image's tag if unset."""
+    dtype: Literal["auto", "float16", "bfloat16", "float32"] | None = None
+    """The type of weights and activations; the checkpoint's if unset."""
+    quantization: _Word | None = None
+    """A quantization method in the engine's spelling, such as awq or fp8; the checkpoint's if unset."""
+    max_model_len: int | None = Field(None, ge=1, le=2**31 - 1)
+    """The most tokens in prompt and reply together; the model's context length if unset."""
+    memory_fraction: float | None = Field(None, gt=0, le=1)
+    """The share of each device's memory: for everything in vLLM, for weights and KV cache only in SGLang."""
+    enforce_eager: bool = False
+    """Capture no graphs: a faster start and less memory, for slower decoding."""
+    cpu_offload: Quantity | None = None
+    """How much of each device's weights stays in host memory. SGLang rounds it up to whole GiB."""
+    parallelism: Parallelism = Parallelism()
+    """How the model is spread over the devices. tensor times pipeline must equal accelerator.count."""
+    tool_parser: _Word | None = None
+    """The engine's parser of tool calls, or none; chosen by the model's family if unset."""
+    reasoning_parser: _Word | None = None
+    """The engine's parser of reasoning, or none; chosen by the model's family if unset."""
+    resources: Resources = Resources()
+    """CPU and memory of the engine. What is not named here is requested by the model's size, with no limit."""
+    env: Env = Field([])
+    """Variables of the engine. They win over the chart's and the built-in ones."""
+    extra_args: list[Annotated[str, Field(max_length=4096)]] = Field([], max_length=64)
+    """Further arguments of the engine, put last. They may not set its host, port, model or grammar back end."""

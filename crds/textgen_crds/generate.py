@@ -1,0 +1,151 @@
+"""`python -m textgen_crds.generate` writes the CRD, the chart's copy of it and the reference page."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from textgen_crds.schema import Schema, structural_schema
+from textgen_crds.service import API_VERSION, GROUP, KIND, NAME_LENGTH, NAME_PATTERN, PLURAL, VERSION, TextGenService
+
+_NOTICE = "Generated from crds/textgen_crds by `python -m textgen_crds.generate`. Do not edit."
+
+_COLUMNS = [
+    {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
+    {"name": "Ready", "type": "integer", "jsonPath": ".status.readyReplicas"},
+    {"name": "Model", "type": "string", "jsonPath": ".spec.model.uri"},
+    {"name": "Accelerator", "type": "string", "jsonPath": ".spec.accelerator.type", "priority": 1},
+    {"name": "Image", "type": "string", "jsonPath": ".status.resolved.engineImage", "priority": 1},
+    {"name": "URL", "type": "string", "jsonPath": ".status.url", "priority": 1},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    {"name": "Message", "type": "string", "jsonPath": ".status.message"},
+]
+
+
+def generated_files() -> dict[Path, str]:
+    """The text of each generated file, by its path in the checkout."""
+    return {
+        Path(f"crds/{PLURAL}.{GROUP}.yaml"): f"# {_NOTICE}\n{_yaml(_crd())}",
+        Path("charts/textgen-operator/files/crd.yaml"): f"# {_NOTICE}\n{_yaml(_crd())}",
+        Path("docs/resource.md"): _reference(),
+    }
+
+
+def _crd() -> Schema:
+    root = structural_schema(TextGenService)
+    _describe_defaults(root)
+    name = {"type": "string", "pattern": NAME_PATTERN, "maxLength": NAME_LENGTH}
+    root["properties"] |= {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object", "properties": {"name": name}},
+    }
+    root["required"] = ["spec"]
+    root["properties"]["spec"]["properties"]["replicas"]["default"] = 1  # /scale needs a stored value.
+    scale = {
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    }
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}, "scale": scale},
+        "additionalPrinterColumns": _COLUMNS,
+        "schema": {"openAPIV3Schema": root},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["tgs"]},
+            "versions": [version],
+        },
+    }
+
+
+def _describe_defaults(node: Schema) -> None:
+    for child in node.get("items", node).get("properties", {}).values():
+        if "default" in child:
+            child["description"] = f"{child.get('description', '')} Default: {_literal(child.pop('default'))}."
+        _describe_defaults(child)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _yaml(document: Schema) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=120)
+
+
+def _reference() -> str:
+    parts = structural_schema(TextGenService)["properties"]
+    spec = parts["spec"]
+    sections = {name: node for name, node in spec["properties"].items() if "properties" in node}
+    lines = [
+        f"<!-- {_NOTICE} -->",
+        f"# The {KIND} resource",
+        "",
+        f"`apiVersion: {API_VERSION}`, `kind: {KIND}`, short name `tgs`. `kubectl explain tgs` gives the same text.",
+        f"A name is at most {NAME_LENGTH} lower-case letters, digits and hyphens, and begins with a letter.",
+        "",
+        *_section("spec", spec, nested=False),
+    ]
+    for name, node in sections.items():
+        lines += _section(f"spec.{name}", node, nested=True)
+    lines += _section("status", parts["status"], nested=True)
+    return "\n".join(lines)
+
+
+def _section(title: str, node: Schema, *, nested: bool) -> list[str]:
+    table = ["| Field | Type | Default | Meaning |", "|---|---|---|---|", *_rows(node, "", nested=nested)]
+    rules = [f"- {rule['message']}" for rule in node.get("x-kubernetes-validations", [])]
+    return [f"## {title}", "", node["description"], "", *table, "", *(["Rules:", "", *rules, ""] if rules else [])]
+
+
+def _rows(node: Schema, prefix: str, *, nested: bool) -> Iterator[str]:
+    for name, child in node.get("properties", {}).items():
+        default = f"`{_literal(child['default'])}`" if "default" in child else ""
+        required = "required" if name in node.get("required", []) else default
+        meaning = child["description"].replace("<", "&lt;")
+        yield f"| `{prefix}{name}` | {_type(child)} | {required} | {meaning} |"
+        if nested:
+            step = f"{name}[]." if "items" in child else f"{name}."
+            yield from _rows(child.get("items", child), prefix + step, nested=True)
+
+
+def _type(node: Schema) -> str:
+    if "enum" in node:
+        return ", ".join(f"`{value}`" for value in node["enum"])
+    if "items" in node:
+        return "list" if "properties" in node["items"] else f"list of {_type(node['items'])}"
+    if "additionalProperties" in node:
+        return "map"
+    words = [node.get("type", "integer or string")]
+    if "minimum" in node:
+        words.append(f"{'>' if node.get('exclusiveMinimum') else '≥'} {node['minimum']}")
+    if "maximum" in node:
+        words.append(f"≤ {node['maximum']}")
+    return ", ".join(words)
+
+
+def _literal(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def main() -> None:
+    checkout = Path(__file__).parents[2]
+    for path, text in generated_files().items():
+        (checkout / path).parent.mkdir(parents=True, exist_ok=True)
+        (checkout / path).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

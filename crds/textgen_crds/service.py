@@ -1,0 +1,46 @@
+"""The TextGenService resource, and its names in the Kubernetes API."""
+
+from typing import Final, Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from textgen_crds.base import Model
+from textgen_crds.spec import Spec
+from textgen_crds.status import Status
+
+GROUP: Final = "textgen.dev"
+VERSION: Final = "v1alpha1"
+API_VERSION: Final = "textgen.dev/v1alpha1"
+KIND: Final = "TextGenService"
+PLURAL: Final = "textgenservices"
+
+# The Service takes the name, and a Job's name adds to it within a label's 63 characters.
+NAME_PATTERN: Final = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
+NAME_LENGTH: Final = 40
+
+
+class Metadata(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str = Field(pattern=NAME_PATTERN, max_length=NAME_LENGTH)
+    namespace: str | None = None
+    uid: str | None = None
+    generation: int = 0
+    annotations: dict[str, str] = Field({})
+
+
+class TextGenService(Model):
+    """A text-generation model served behind an OpenAI-compatible API."""
+
+    api_version: Literal["textgen.dev/v1alpha1"] = API_VERSION
+    kind: Literal["TextGenService"] = KIND
+    metadata: Metadata
+    spec: Spec
+    """What to serve, and how."""
+    status: Status = Status()
+    """What the operator reports."""
+
+    @field_validator("status", mode="before")
+    @classmethod
+    def _readable_or_empty(cls, status: object) -> Status:
+        return Status.read(status)

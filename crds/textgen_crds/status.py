@@ -1,0 +1,86 @@
+"""What the operator reports."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import Field, ValidationError
+
+from textgen_crds.base import Model
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    FETCHING = "Fetching"
+    STARTING = "Starting"
+    WARMING = "Warming"
+    READY = "Ready"
+    DEGRADED = "Degraded"
+    FAILED = "Failed"
+
+
+class Condition(Model):
+    type: str
+    """WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec serves)."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str
+    """The cause, in one word for programs."""
+    message: str
+    """The cause and the remedy, for people."""
+    observed_generation: int
+    """The generation of the spec that this is about."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When status last changed."""
+
+
+class Download(Model):
+    done_bytes: int
+    """Bytes that are in the store."""
+    total_bytes: int
+    """Bytes of all the files."""
+
+
+class ResolvedStatus(Model):
+    revision: str
+    """The commit that the pods serve."""
+    weight_bytes: int
+    """The size of the weights."""
+    total_bytes: int
+    """The size of all the files that are downloaded."""
+    engine_image: str
+    """The image of the engine container."""
+    runtime_image: str
+    """The image of the runtime container."""
+
+
+class Status(Model):
+    phase: Phase | None = None
+    """The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves."""
+    message: str | None = None
+    """What the service is doing or waiting for, or what is wrong and how to mend it."""
+    observed_generation: int | None = None
+    """The generation of the spec that this status is about."""
+    url: str | None = None
+    """The base URL for OpenAI clients inside the cluster."""
+    replicas: int | None = None
+    """Pods that exist and are not stopping."""
+    ready_replicas: int | None = None
+    """Pods that get traffic."""
+    selector: str | None = None
+    """The label selector of the serving pods, for autoscalers."""
+    download: Download | None = None
+    """The progress of a download, while one runs."""
+    resolved: ResolvedStatus | None = None
+    """What the spec came to."""
+    conditions: list[Condition] = Field(
+        [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    )
+    """The state in detail."""
+
+    @classmethod
+    def read(cls, stored: object) -> Self:
+        """Empty for a status that this release cannot read: another release wrote it, and it can be derived again."""
+        try:
+            return cls.model_validate(stored)
+        except ValidationError:
+            return cls()

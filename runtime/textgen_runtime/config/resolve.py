@@ -1,0 +1,157 @@
+"""From the resource, its inspection and the administrator's defaults to typed settings.
+
+Every default is decided here, once, for the operator and the CLI alike. The order of precedence is always the same: the
+resource, then the administrator, then the engine x accelerator table.
+"""
+
+from dataclasses import dataclass, replace
+
+from textgen_crds.core import Resources
+from textgen_crds.quantity import parse_quantity
+from textgen_crds.service import TextGenService
+from textgen_crds.spec import Spec
+from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
+from textgen_runtime.config.pod import LiveConfig, ServerConfig
+from textgen_runtime.config.resources import engine_resources, runtime_resources
+from textgen_runtime.config.weights import Inspection, ModelRequest
+from textgen_runtime.engines import launcher_for
+from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
+from textgen_runtime.engines.families import family_of
+from textgen_runtime.engines.launch import Launch, Launcher, Parsers, Settings, Version
+
+
+class SpecError(ValueError):
+    """A spec that is well-formed but cannot be served. Its text names the field and the remedy."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resolved:
+    service: TextGenService
+    request: ModelRequest
+    live: LiveConfig
+    engine: Launch
+    device: Device
+    engine_image: str
+    engine_resources: Resources
+    runtime_image: str
+    runtime_pull_policy: str
+    runtime_resources: Resources
+
+    @property
+    def chat_template(self) -> str | None:
+        return self.service.spec.model.chat_template
+
+    def server_config(self, engine_url: str, weights: str | None) -> ServerConfig:
+        """`weights` is `None` for an engine that someone else started, whose parsers we then do not know either."""
+        spec, settings = self.service.spec, self.engine.settings
+        return ServerConfig(
+            engine=spec.engine.name,
+            engine_url=engine_url,
+            served_name=settings.served_name,
+            model_id=_model_id(spec),
+            weights_dir=weights,
+            tool_parser=settings.parsers.tool is not None if weights else None,
+            reasoning_parser=settings.parsers.reasoning is not None if weights else None,
+            warmup=spec.warmup,
+            drain_seconds=spec.rollout.drain_seconds,
+        )
+
+
+def weights_request(service: TextGenService, defaults: Defaults = NO_DEFAULTS) -> ModelRequest:
+    model = service.spec.model
+    mirror = defaults.hub.endpoint if model.uri.startswith("hf://") else None
+    return ModelRequest(
+        uri=model.uri,
+        revision=model.revision,
+        endpoint=model.endpoint or mirror or None,
+        trust_remote_code=model.trust_remote_code,
+    )
+
+
+def resolve(
+    service: TextGenService, inspection: Inspection | None = None, defaults: Defaults = NO_DEFAULTS
+) -> Resolved:
+    """Without an inspection, all that depends on the model is left to the engine or sized for an empty model."""
+    spec = service.spec
+    launcher = launcher_for(spec.engine.name)
+    device, build = _table_row(spec)
+    pair = f"{spec.engine.name}/{spec.accelerator.type}"
+    admin = defaults.engines.get(pair, EngineDefaults())
+    image = spec.engine.image or admin.image or build.image
+
+    for field, extra_args in (
+        ("spec.engine.extraArgs", spec.engine.extra_args),
+        (f"the chart's engines.{pair}.extraArgs", admin.extra_args),
+    ):
+        if refusal := launcher.refusal(extra_args):
+            raise SpecError(f"{field}: {refusal}")
+
+    own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
+    return Resolved(
+        service=service,
+        request=weights_request(service, defaults),
+        live=LiveConfig(generation=spec.generation, guided=spec.guided, limits=spec.limits),
+        engine=Launch(
+            launcher=launcher,
+            settings=_settings(service, launcher, image, inspection),
+            env={**build.env, **admin.env, **own_env},
+            extra_args=(*build.args, *admin.extra_args, *spec.engine.extra_args),
+        ),
+        device=device,
+        engine_image=image,
+        engine_resources=engine_resources(spec, inspection.weight_bytes if inspection else 0, device.resource),
+        runtime_image=spec.runtime.image or defaults.runtime_image,
+        runtime_pull_policy=defaults.runtime_pull_policy,
+        runtime_resources=runtime_resources(spec),
+    )
+
+
+def _table_row(spec: Spec) -> tuple[Device, Build]:
+    accelerator = spec.accelerator
+    arch = accelerator.arch or DEFAULT_ARCH.get(accelerator.type)
+    device = DEVICES[accelerator.type, arch]
+    if not (build := BUILDS.get((spec.engine.name, accelerator.type, arch))):
+        others = " or ".join(engine for engine, *where in BUILDS if where == [accelerator.type, arch])
+        raise SpecError(f"spec.engine.name: {spec.engine.name} does not run on {accelerator.type} {arch}: use {others}")
+    if accelerator.count not in device.counts:
+        counts = ", ".join(map(str, sorted(device.counts)))
+        raise SpecError(f"spec.accelerator.count: a pod cannot have {accelerator.count} {arch} devices, only {counts}")
+    device = replace(device, resource=accelerator.resource_name or device.resource)
+    if device.resource in spec.engine.resources.requests | spec.engine.resources.limits:
+        raise SpecError(f"spec.engine.resources: leave out {device.resource}, and set accelerator.count")
+    return device, build
+
+
+def _settings(service: TextGenService, launcher: Launcher, image: str, inspection: Inspection | None) -> Settings:
+    spec, engine = service.spec, service.spec.engine
+    version = Version.parse(engine.version) if engine.version else Version.of_image(image)
+    if version and version < launcher.oldest:
+        raise SpecError(
+            f"spec.engine: {launcher.name} {version} is older than {launcher.oldest}, the oldest supported: "
+            f"use a newer image than {image}, or set engine.version to the version that it really holds"
+        )
+    family = family_of(inspection.model_type if inspection else None, _model_id(spec))
+    usual = launcher.parsers.get(family, Parsers()) if family else Parsers()
+    return Settings(
+        version=version,
+        served_name=spec.model.served_name or service.metadata.name,
+        dtype=engine.dtype,
+        quantization=engine.quantization,
+        max_model_len=engine.max_model_len,
+        memory_fraction=engine.memory_fraction,
+        enforce_eager=engine.enforce_eager,
+        cpu_offload_gib=float(parse_quantity(engine.cpu_offload)) / 2**30 if engine.cpu_offload else None,
+        tensor_parallelism=spec.tensor_parallelism,
+        pipeline_parallelism=engine.parallelism.pipeline,
+        parsers=Parsers(_parser(engine.tool_parser, usual.tool), _parser(engine.reasoning_parser, usual.reasoning)),
+        trust_remote_code=spec.model.trust_remote_code,
+    )
+
+
+def _parser(chosen: str | None, usual: str | None) -> str | None:
+    return None if chosen == "none" else chosen or usual
+
+
+def _model_id(spec: Spec) -> str:
+    """org/name; of a path, its last two parts."""
+    return "/".join(spec.model.uri.partition("://")[2].strip("/").split("/")[-2:])

@@ -1,0 +1,70 @@
+"""The engine x accelerator table: what a pod needs to use each kind of device, and which image runs there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Device:
+    resource: str | None
+    """What the vendor's device plugin offers. Nodes are tainted under the same name."""
+    counts: frozenset[int] = frozenset(range(1, 17))
+    """How many of them the plugin gives to one pod."""
+    groups: tuple[int, ...] = ()
+    """Groups that own the device files."""
+    unconfined: bool = False
+    """Needs seccomp off, and so a namespace at the `privileged` Pod Security level."""
+    root: bool = False
+    """Needs UID 0, and so a namespace at the `baseline` Pod Security level."""
+    keeps_entrypoint: bool = False
+    """The image's entrypoint sets up the toolkit and then runs its arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    image: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+
+
+_VIDEO_GROUP = 44
+DEFAULT_ARCH = {"amd": "gfx942", "ascend": "910b"}
+
+_AMD = Device(resource="amd.com/gpu", groups=(_VIDEO_GROUP,), unconfined=True)
+
+
+def _ascend(resource: str, *counts: int) -> Device:
+    return Device(resource=resource, counts=frozenset(counts), root=True, keeps_entrypoint=True)
+
+
+DEVICES: Mapping[tuple[str, str | None], Device] = {
+    ("nvidia", None): Device(resource="nvidia.com/gpu"),
+    ("amd", "gfx942"): _AMD,
+    ("amd", "gfx950"): _AMD,
+    ("ascend", "910b"): _ascend("huawei.com/Ascend910", *range(1, 9)),
+    ("ascend", "a3"): _ascend("huawei.com/Ascend910", 1, *range(2, 17, 2)),
+    ("ascend", "310p"): _ascend("huawei.com/Ascend310P", *range(1, 17)),
+    ("cpu", None): Device(resource=None),
+}
+
+# Left alone, an engine on CPU sizes its KV cache by the node's memory, whatever the pod asked for.
+CPU_KV_CACHE_GIB = 4
+_VLLM_CPU = {"VLLM_CPU_KVCACHE_SPACE": str(CPU_KV_CACHE_GIB)}
+_SGLANG_CPU = ("--device=cpu", "--max-total-tokens=32768")
+_SGLANG_NPU = ("--device=npu", "--attention-backend=ascend")
+
+BUILDS: Mapping[tuple[str, str, str | None], Build] = {
+    ("vllm", "nvidia", None): Build("vllm/vllm-openai:v0.29.0"),
+    ("vllm", "amd", "gfx942"): Build("vllm/vllm-openai-rocm:v0.29.0"),
+    ("vllm", "amd", "gfx950"): Build("vllm/vllm-openai-rocm:v0.29.0"),
+    ("vllm", "ascend", "910b"): Build("quay.io/ascend/vllm-ascend:v0.23.0"),
+    ("vllm", "ascend", "a3"): Build("quay.io/ascend/vllm-ascend:v0.23.0-a3"),
+    ("vllm", "ascend", "310p"): Build("quay.io/ascend/vllm-ascend:v0.23.0-310p"),
+    ("vllm", "cpu", None): Build("vllm/vllm-openai-cpu:v0.29.0", env=_VLLM_CPU),
+    ("sglang", "nvidia", None): Build("lmsysorg/sglang:v0.5.19-cu129"),
+    ("sglang", "amd", "gfx942"): Build("lmsysorg/sglang:v0.5.19-rocm720-mi30x"),
+    ("sglang", "amd", "gfx950"): Build("lmsysorg/sglang:v0.5.19-rocm720-mi35x"),
+    ("sglang", "ascend", "910b"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-910b", args=_SGLANG_NPU),
+    ("sglang", "ascend", "a3"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-a3", args=_SGLANG_NPU),
+    ("sglang", "cpu", None): Build("lmsysorg/sglang:v0.5.19-xeon", args=_SGLANG_CPU),
+}

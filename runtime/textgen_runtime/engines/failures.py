@@ -1,0 +1,82 @@
+"""Why an engine died, read from the end of its log.
+
+Engines die of the same few causes in nearly the same words, and report them far above their last line. Only the
+matching line is quoted, since other lines may hold a prompt.
+"""
+
+import re
+from dataclasses import dataclass
+
+_QUOTE_LIMIT = 300
+_SIGILL = 128 + 4
+_WRONG_BUILD = "the image was built for other hardware: check accelerator.arch and engine.image"
+
+# reason, pattern, remedy. The first row that matches any line wins.
+_SIGNATURES = (
+    (
+        "BadEngineFlag",
+        r"error: (unrecognized arguments|argument |ambiguous option)|invalid tool call parser",
+        "mend engine.extraArgs or the setting named, or set engine.version to the image's version",
+    ),
+    (
+        "ContextTooLong",
+        r"larger than the available KV cache memory|is greater than the derived (max_model_len|context_length)",
+        "lower engine.maxModelLen",
+    ),
+    (
+        "DeviceOutOfMemory",
+        r"(CUDA|HIP|NPU) out of memory|OutOfMemoryError|No available memory for the cache blocks|Not enough memory\.",
+        "use a quantized model, lower engine.maxModelLen, or raise accelerator.count",
+    ),
+    (
+        "DeviceInUse",
+        r"Free memory on device .* is less than desired",
+        "something else uses the device: lower engine.memoryFraction",
+    ),
+    ("UnsupportedDtype", r"Bfloat16 is only supported on GPUs", "set engine.dtype: float16"),
+    (
+        "IllegalInstruction",
+        r"[Ii]llegal instruction|no kernel image is available|invalid device function",
+        _WRONG_BUILD,
+    ),
+    (
+        "DriverTooOld",
+        r"driver on your system is too old|driver version is insufficient",
+        "upgrade the node's driver, or set an older engine.image",
+    ),
+    (
+        "NoDevice",
+        r"Failed to infer device type|No (CUDA|HIP) GPUs are available|Found no NVIDIA driver",
+        "check accelerator.type, and the node's device plugin and container runtime",
+    ),
+    (
+        "RemoteCodeNeeded",
+        r"contains custom code which must be executed",
+        "read the model's code, then set model.trustRemoteCode: true",
+    ),
+    (
+        "UnsupportedModel",
+        r"architectures .* are not supported|does not recognize this architecture|has no SGL[a-z]+ implementation",
+        "set a newer engine.image, or another engine.name",
+    ),
+    ("WrongImage", r"No module named '?(vllm|sglang)'?\)?$", "engine.image does not hold the engine in engine.name"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class EngineFailure:
+    reason: str
+    message: str
+
+
+def explain_exit(exit_code: int, log: str) -> EngineFailure | None:
+    """`None` if the cause is not a known one."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines()
+    for reason, pattern, remedy in _SIGNATURES:
+        if line := next((line for line in lines if re.search(pattern, line)), None):
+            # Drop the logger's prefix: a process id and a time would make each crash a new message.
+            said = re.sub(r"^(\(\w+ pid=\d+\) *)?((ERROR|INFO|WARNING) [-\d: ]+)?(\[[^\]]*\] *)?", "", line).strip()
+            return EngineFailure(reason, f'the engine said "{said[:_QUOTE_LIMIT]}": {remedy}')
+    if exit_code == _SIGILL:
+        return EngineFailure("IllegalInstruction", f"the engine died of an illegal instruction: {_WRONG_BUILD}")
+    return None
