@@ -1,4 +1,4 @@
-"""Adds up what several threads have done, and tells a listener a few times a second."""
+"""Adds up what several threads have done, and tells a listener at each percent, or a few times a second."""
 
 import threading
 import time
@@ -21,7 +21,8 @@ class Meter:
     def add(self, size: int) -> None:
         """`size` is negative when bytes are thrown away."""
         with self._lock:
-            self._done += size
-            if (now := time.monotonic()) >= self._due or self._done == self._total:
+            before, self._done = self._done, self._done + size
+            stepped = self._total and before * 100 // self._total != self._done * 100 // self._total
+            if (now := time.monotonic()) >= self._due or stepped:
                 self._due = now + _INTERVAL
                 self._listener(Progress(stage=self._stage, done_bytes=self._done, total_bytes=self._total))

@@ -109,6 +109,8 @@ class _Download:
                 if checksum.size - flushed >= _WRITEBACK:
                     _start_writeback(stream, flushed, checksum.size - flushed)
                     flushed = checksum.size
+        if checksum.size < self._file.size:  # A reply that states no length ends without an error when it is cut.
+            raise self._file.arrived_damaged()
 
 
 def _start_writeback(stream: BinaryIO, offset: int, size: int) -> None:

@@ -104,7 +104,7 @@ class HuggingFace:
     def _refusal(self, error: errors.HfHubHTTPError) -> WeightsError:
         """Quotes nothing that the server wrote, which could repeat the token."""
         status, headers = error.response.status_code, error.response.headers
-        answered = f"{self._endpoint} answered HTTP {status}"
+        answered = f"{error.response.url.netloc.decode()} answered HTTP {status}"  # perhaps the hub's storage
         if isinstance(error, errors.GatedRepoError):
             account = "the token's account has no access" if self._token else "no token was given"
             message = f"the model is gated and {account}: accept its terms on the hub, and {_GIVE_TOKEN}"
@@ -124,6 +124,9 @@ class HuggingFace:
         if status in (401, 403):
             message = f"access is refused ({answered}): {_GIVE_TOKEN} to a valid token that may read this model"
             return WeightsError(Reason.BAD_CREDENTIALS, message)
+        if status == 416:
+            message = "a file is shorter than is listed: check the mirror or proxy in between"
+            return WeightsError(Reason.CORRUPT_DOWNLOAD, message)
         if status == 407:
             return network.proxy_wants_credentials()
         if status in (408, 429) or status >= 500:

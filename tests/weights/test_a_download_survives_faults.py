@@ -1,0 +1,160 @@
+import http.client
+import ssl
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import pytest
+import trustme
+
+from textgen_runtime.config.weights import store_folder
+from textgen_runtime.weights import WeightsError, fetch, inspect
+
+HALF = 2**19
+
+
+@pytest.fixture
+def relay(hub):
+    """Answers a request as the hub would, but without a length and ignoring any range, as a plain mirror may."""
+
+    def relay(handler):
+        connection = http.client.HTTPConnection(*hub.server_address)
+        connection.request("GET", urlsplit(handler.path)._replace(scheme="", netloc="").geturl())
+        response = connection.getresponse()
+        location = response.getheader("Location", "").removeprefix(hub.endpoint)
+        return response.status, {"Location": location} if location else {}, response.read()
+
+    return relay
+
+
+def through(model, endpoint):
+    return model.model_copy(update={"endpoint": endpoint})
+
+
+def test_a_broken_connection_resumes(hub, model, origin, store, contents):
+    hub.flow.hold(after_bytes=HALF)
+    with ThreadPoolExecutor() as pool:
+        fetching = pool.submit(fetch, model, store)
+        hub.flow.wait_until_held()
+        hub.flow.cut()
+
+    assert contents(fetching.result().folder) == contents(origin)
+    assert hub.flow.bytes_served < 2**20 + 1000
+
+
+def test_a_stall_is_reported_and_costs_nothing_later(hub, model, origin, store, contents, monkeypatch, clock):
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+    monkeypatch.setattr(clock, "sleep", lambda _: setattr(clock, "now", clock.now + 60))
+    hub.flow.hold(after_bytes=HALF)
+
+    with pytest.raises(WeightsError, match=r"no byte of \S+ came for 1 s") as raised:
+        fetch(model, store)
+
+    assert (raised.value.failure.reason, raised.value.failure.permanent) == ("DownloadStalled", False)
+    hub.flow.cut()
+    monkeypatch.delenv("HF_HUB_DOWNLOAD_TIMEOUT")
+    assert contents(fetch(model, store).folder) == contents(origin)
+    assert hub.flow.bytes_served < 2**20 + 1000
+
+
+def test_a_link_that_keeps_breaking_but_advances_is_not_given_up(model, origin, store, contents, server, relay, clock):
+    limits = iter(range(2**17, 2**21, 2**17))
+
+    def break_later_each_time(handler):
+        status, headers, body = relay(handler)
+        if len(body) == 2**20:
+            clock.now += 60
+            body = body[: next(limits)]
+        return status, headers, body
+
+    folder = fetch(through(model, f"http://127.0.0.1:{server(break_later_each_time)}"), store).folder
+
+    assert contents(folder) == contents(origin)
+    assert clock.now >= 8 * 60
+
+
+@pytest.mark.parametrize("left", [bytes(HALF), bytes(2**20), bytes(2**21)], ids=["short", "full", "long"])
+def test_a_wrong_partial_file_is_started_again(model, commit, origin, store, contents, left):
+    partial = store / ".partial" / store_folder(model, commit)
+    partial.mkdir(parents=True)
+    (partial / "model.safetensors").write_bytes(left)
+    progress = []
+
+    assert contents(fetch(model, store, listener=progress.append).folder) == contents(origin)
+    assert progress[-1].done_bytes == progress[-1].total_bytes
+
+
+def test_a_short_outage_is_ridden_out_as_long_as_the_hub_asks(model, commit, server, relay, clock):
+    refusals = [(503, {}, b""), (429, {"Retry-After": "7"}, b"")]
+    port = server(lambda handler: refusals.pop() if refusals else relay(handler))
+
+    assert inspect(through(model, f"http://127.0.0.1:{port}")).revision == commit
+    assert 7 < clock.now < 8
+
+
+def test_shards_download_side_by_side(hub, publish, store, wait_until):
+    request = publish({"model.safetensors": None, **{f"model-{n}.safetensors": bytes(2**20) for n in range(3)}})
+    hub.flow.hold(after_bytes=1000)
+    with ThreadPoolExecutor() as pool:
+        fetching = pool.submit(fetch, request, store)
+        try:
+            wait_until(lambda: len({line for line in list(hub.requests) if "/blobs/" in line}) == 3)
+        finally:
+            hub.flow.release()
+
+    assert fetching.result().inspection.weight_bytes == 3 * 2**20
+
+
+def test_memory_does_not_grow_with_the_file(publish, store):
+    request = publish({"model.safetensors": bytes(32 * 2**20)})
+    inspect(request)  # imports the client
+    tracemalloc.start()
+    try:
+        fetch(request, store)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert peak < 8 * 2**20
+
+
+def test_a_proxy_is_used(hub, model, origin, store, contents, server, relay, monkeypatch):
+    asked = []
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{server(lambda h: asked.append(h.path) or relay(h))}")
+
+    assert contents(fetch(model, store).folder) == contents(origin)
+    assert len(asked) == len(hub.requests)
+
+
+def test_a_private_authority_fails_at_once_until_it_is_given(
+    model, commit, server, relay, monkeypatch, tmp_path, clock
+):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    request = through(model, f"https://127.0.0.1:{server(relay, tls)}")
+
+    with pytest.raises(WeightsError, match="caBundleRef") as raised:
+        inspect(request)
+    assert (raised.value.failure.reason, clock.now) == ("UntrustedCertificate", 0)
+
+    authority.cert_pem.write_to_path(tmp_path / "ca.crt")
+    monkeypatch.setenv("TEXTGEN_CA_BUNDLE", str(tmp_path / "ca.crt"))
+    assert inspect(request).revision == commit
+
+
+def test_the_token_stays_with_the_hub_and_no_telemetry_goes_out(hub, model, store, server, relay, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_sesame1234")
+    at_hub, at_storage = [], []
+    storage = server(lambda handler: at_storage.append(handler.headers) or relay(handler))
+
+    def redirect_to_storage(handler):
+        at_hub.append(handler.headers)
+        status, headers, body = relay(handler)
+        return status, {name: f"http://127.0.0.1:{storage}{path}" for name, path in headers.items()}, body
+
+    fetch(through(model, f"http://127.0.0.1:{server(redirect_to_storage)}"), store)
+
+    assert {headers["Authorization"] for headers in at_hub} == {"Bearer hf_sesame1234"}
+    assert [headers["Authorization"] for headers in at_storage] == [None]
+    products = {part.split("/")[0] for headers in at_hub for part in headers["User-Agent"].split("; ")}
+    assert products == {"textgen", "hf_hub", "python"}

@@ -1,0 +1,136 @@
+import socket
+
+import pytest
+
+from textgen_runtime.config.weights import ModelRequest
+from textgen_runtime.weights import WeightsError, fetch, inspect
+from textgen_runtime.weights.sources import network
+
+SECRET = "hf_sesame1234"
+
+
+def failure_of(request, **changes):
+    with pytest.raises(WeightsError) as raised:
+        inspect(request.model_copy(update=changes))
+    assert SECRET not in raised.value.failure.message
+    return raised.value.failure
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason", "words"),
+    [
+        ({"uri": "hf://org/absent"}, "ModelNotFound", "hf://org/absent: no such model"),
+        ({"uri": "hf://org/absent", "revision": "v2"}, "ModelNotFound", "hf://org/absent: no such model"),
+        ({"revision": "v2"}, "RevisionNotFound", "hf://org/tiny: there is no revision 'v2'"),
+        ({"revision": "0" * 40}, "RevisionNotFound", "model.revision"),
+        ({"uri": "org/tiny"}, "InvalidSource", "write hf://org/tiny"),
+        ({"uri": "https://huggingface.co/org/tiny/tree/main"}, "InvalidSource", "write hf://org/tiny"),
+        ({"uri": "/models/tiny"}, "InvalidSource", "write file:///models/tiny"),
+        ({"uri": "ftp://host/tiny"}, "InvalidSource", "hf://org/name or file:///path"),
+        ({"uri": "hf://org/tiny@v2"}, "InvalidSource", "model.revision"),
+        ({"uri": "hf://org/../tiny"}, "InvalidSource", "write hf://org/name"),
+        ({"uri": f"hf://me:{SECRET}@org/tiny"}, "InvalidSource", "write hf://org/name"),
+        ({"uri": "file://models/tiny", "endpoint": None}, "InvalidSource", "the path is relative"),
+        ({"uri": "file:///absent/tiny", "endpoint": None}, "ModelNotFound", "file:///absent/tiny: there is no such"),
+        ({"uri": "file:///absent/tiny", "revision": "v2"}, "InvalidSource", "remove model.revision"),
+        ({"endpoint": f"me:{SECRET}@127.0.0.1"}, "InvalidSource", "the endpoint '127.0.0.1' is not valid"),
+        ({"endpoint": f"http://me:/{SECRET}@127.0.0.1"}, "InvalidSource", "URL-encoded"),
+    ],
+)
+def test_a_mistake_fails_at_once(model, clock, changes, reason, words):
+    failure = failure_of(model, **changes)
+
+    assert (failure.reason, failure.permanent, clock.now) == (reason, True, 0)
+    assert words in failure.message
+
+
+def test_a_gated_model_needs_a_token_with_access(publish, store, monkeypatch, clock):
+    request = publish(token="hf_theright1")
+    assert "gated and no token was given" in failure_of(request).message
+
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    failure = failure_of(request)
+    assert (failure.reason, failure.permanent, clock.now) == ("ModelGated", True, 0)
+    assert "account has no access" in failure.message
+
+    monkeypatch.setenv("HF_TOKEN", "hf_theright1\n")  # as `echo | base64` leaves it in a Secret
+    assert (fetch(request, store).folder / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        ((401, {"X-Error-Message": f"Invalid token {SECRET}"}, b""), "BadCredentials"),
+        ((403, {}, b""), "BadCredentials"),
+        ((407, {}, b""), "BadCredentials"),
+        ((404, {}, b""), "ModelNotFound"),
+        ((200, {}, b"<html>Sign in</html>"), "InvalidSource"),
+        ((200, {}, b'{"id": "org/tiny", "sha": "../main"}'), "InvalidSource"),
+    ],
+)
+def test_a_refusal_is_not_retried(model, server, monkeypatch, clock, answer, reason):
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+
+    failure = failure_of(model, endpoint=f"http://127.0.0.1:{server(lambda _: answer)}")
+
+    assert (failure.reason, failure.permanent, clock.now) == (reason, True, 0)
+
+
+def test_a_mirrors_bare_404_for_a_revision_does_not_blame_the_model(model, server):
+    port = server(lambda handler: (404, {}, b"") if "/revision/" in handler.path else (200, {}, b'{"id": "org/tiny"}'))
+
+    assert failure_of(model, endpoint=f"http://127.0.0.1:{port}", revision="v2").reason == "RevisionNotFound"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "words"),
+    [
+        ("HF_TOKEN", f"Bearer {SECRET}", "HF_TOKEN holds a space"),
+        ("HTTP_PROXY", f"ftp://me:{SECRET}@127.0.0.1", "proxy setting is not valid"),
+        ("TEXTGEN_CA_BUNDLE", __file__, "must hold PEM certificates"),
+        ("TEXTGEN_RETRY_SECONDS", "soon", "TEXTGEN_RETRY_SECONDS is 'soon'"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_bad_setting_is_named(model, monkeypatch, variable, value, words):
+    monkeypatch.setenv(variable, value)
+
+    assert words in failure_of(model).message
+
+
+@pytest.mark.parametrize("revision", [None, "0" * 40], ids=["resolving", "listing"])
+def test_a_hub_that_is_down_is_retried_with_backoff_and_reported_within_half_a_minute(hub, model, clock, revision):
+    hub.outage = 503
+
+    failure = failure_of(model, revision=revision)
+
+    assert (failure.reason, failure.permanent) == ("HubUnreachable", False)
+    assert 10 < clock.now < 30
+    assert 5 < len(hub.requests) < 15
+
+
+def test_an_unreachable_hub_is_named_without_its_password(model, caplog):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        failure = failure_of(model, endpoint=f"http://me:{SECRET}@{host}")
+
+    assert failure.message.startswith(f"hf://org/tiny: cannot reach {host}")
+    assert "Trying again" in caplog.text
+    assert SECRET not in caplog.text
+
+
+def test_a_mirrors_password_is_left_out_of_a_refusal(hub, model):
+    failure = failure_of(model, uri="hf://org/absent", endpoint=hub.endpoint.replace("//", f"//me:{SECRET}@"))
+
+    assert f"no such model at {hub.endpoint}" in failure.message
+
+
+@pytest.mark.parametrize("revision", [None, "0" * 40], ids=["resolving", "listing"])
+def test_a_hub_that_accepts_and_never_answers_times_out(monkeypatch, revision):
+    monkeypatch.setattr(network, "ANSWER_SECONDS", 0.01)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        failure = failure_of(ModelRequest(uri="hf://org/tiny", endpoint=endpoint, revision=revision))
+
+    assert failure.reason == "HubUnreachable"
