@@ -1,0 +1,64 @@
+"""A list of strings, one of which is the whole answer.
+
+It goes to the engine as GBNF, never as a regex or the engine's own choice field, so no character needs an engine to
+escape it correctly.
+"""
+
+import json
+from dataclasses import dataclass
+
+from textgen_runtime.constraints.regex import gbnf
+from textgen_runtime.constraints.regex.expression import Text, alt
+from textgen_runtime.constraints.types import Capabilities, ConstraintError, Lowered
+
+MAX_CHOICES = 100_000
+MAX_CHARACTERS = 2_000_000
+_SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    choices: tuple[str, ...]
+
+    def lower(self, capabilities: Capabilities) -> Lowered:
+        return Lowered("gbnf", gbnf.write(alt(*map(Text, self.choices)), {}))
+
+    def check(self, answer: str) -> str | None:
+        if answer in self.choices:
+            return None
+        shown = ", ".join(map(_show, self.choices[:_SHOWN]))
+        more = f" and {len(self.choices) - _SHOWN:,} more" if len(self.choices) > _SHOWN else ""
+        return f"the answer {_show(answer)} is not exactly one of the choices: {shown}{more}"
+
+
+def parse(text: str) -> Choices:
+    """Read a JSON array of strings."""
+    try:
+        choices = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConstraintError(f'the choices are not JSON ({error}): send a list such as ["yes", "no"]') from None
+    if not isinstance(choices, list):
+        raise ConstraintError(f'the choices are {_show(choices)}, not a list: send one such as ["yes", "no"]')
+    if not choices:
+        raise ConstraintError("the list of choices is empty, so no answer can satisfy it: give at least one")
+    for number, choice in enumerate(choices, 1):
+        if not isinstance(choice, str):
+            raise ConstraintError(f"choice {number} is {_show(choice)}, not a string: put it in quotes")
+        try:
+            choice.encode()
+        except UnicodeEncodeError:
+            raise ConstraintError(
+                f"choice {number}, {_show(choice)}, holds half of a surrogate pair: send the whole character"
+            ) from None
+    size = sum(map(len, choices))
+    if len(choices) > MAX_CHOICES or size > MAX_CHARACTERS:
+        raise ConstraintError(
+            f"there are {len(choices):,} choices of {size:,} characters in all, and the limits are {MAX_CHOICES:,} "
+            f"and {MAX_CHARACTERS:,}: send fewer, or describe them with a regex"
+        )
+    return Choices(tuple(dict.fromkeys(choices)))
+
+
+def _show(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return text if len(text) <= 60 else f"{text[:60]}…"
