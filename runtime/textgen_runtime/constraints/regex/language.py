@@ -1,0 +1,65 @@
+"""A parsed regex or grammar: the set of texts that it allows."""
+
+import json
+from functools import cached_property
+
+from textgen_runtime.constraints.regex import lowering
+from textgen_runtime.constraints.regex.charset import ANY, Chars
+from textgen_runtime.constraints.regex.expression import NOTHING, Expr, Rules
+from textgen_runtime.constraints.regex.recognizer import Mismatch, Recognizer
+from textgen_runtime.constraints.types import Capabilities, Lowered
+
+_CONTEXT = 30
+_SHOWN_RANGES = 12
+
+
+class Language:
+    def __init__(self, name: str, start: Expr, rules: Rules) -> None:
+        """`name` is what a complaint calls it, such as "the grammar"."""
+        self._name = name
+        self._tree = start, rules
+        self._plain = lowering.plain(start, rules)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._plain[0] == NOTHING
+
+    def lower(self, capabilities: Capabilities) -> Lowered:
+        return Lowered("gbnf", lowering.to_gbnf(*self._plain))
+
+    def check(self, answer: str) -> str | None:
+        mismatch = self._recognizer.mismatch(answer)
+        return None if mismatch is None else f"the answer does not match {self._name}: {_explain(mismatch, answer)}"
+
+    @cached_property
+    def _recognizer(self) -> Recognizer:
+        return Recognizer(*self._tree)
+
+
+def _explain(mismatch: Mismatch, answer: str) -> str:
+    at = mismatch.at
+    before = ("…" if at > _CONTEXT else "") + answer[max(at - _CONTEXT, 0) : at]
+    place = f"at character {at + 1}, after {_quote(before)}," if at else "at its start"
+    wanted = [_describe(mismatch.expected)] if mismatch.expected else []
+    if mismatch.could_end:
+        wanted.append("the end")
+    if not wanted:
+        return f"{place} a lookaround or an anchor does not hold"
+    found = f"it has {_quote(answer[at])}" if at < len(answer) else "it ends"
+    return f"{place} {found} instead of {' or '.join(wanted)}"
+
+
+def _describe(chars: Chars) -> str:
+    if chars == ANY:
+        return "more text"
+    if len(chars) > len(ANY) // 2:
+        return f"any character but {_describe(~chars)}"
+    shown = [
+        _quote(chr(low)) if low == high else f"{_quote(chr(low))} to {_quote(chr(high))}"
+        for low, high in chars.ranges[:_SHOWN_RANGES]
+    ]
+    return ", ".join(shown) + (", …" if len(chars.ranges) > _SHOWN_RANGES else "")
+
+
+def _quote(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace").decode()
