@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/.installed
+
+.DEFAULT_GOAL := help
+# One engine or cluster at a time, also under `make -j`.
+.NOTPARALLEL:
+.PHONY: help venv check lint test test-quick test-packaging test-engine test-cluster demo cluster-up cluster-down images generate
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' Makefile
+
+venv: $(VENV) ## Install the project and its development tools into .venv
+
+$(VENV): requirements/dev.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+check: lint test-quick ## Lint, check types and imports, and run the quick tests
+
+test: check test-packaging test-engine test-cluster ## Run everything
+
+lint: $(VENV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-quick: $(VENV)
+	$(BIN)/pytest -m 'not (packaging or engine or cluster)'
+
+test-packaging: $(VENV) ## Test installs from a wheel and from git
+	$(BIN)/pytest -m packaging
+
+test-engine: $(VENV) ## Test on real engines, run as child processes
+	$(BIN)/pytest -m engine
+
+test-cluster: $(VENV) ## Test on the test cluster, starting and stopping it unless it is up
+	$(BIN)/pytest -m cluster tests/testbed
+	scripts/with-cluster $(BIN)/pytest -m cluster --ignore tests/testbed
+
+demo: $(VENV) ## Serve a model on the test cluster, ask it three questions, and leave it up
+	@scripts/demo
+
+cluster-up: $(VENV) ## Start the test cluster, or reload our image into it
+	@scripts/cluster up
+
+cluster-down: $(VENV) ## Stop the test cluster
+	@scripts/cluster down
+
+images: $(VENV) ## Build our image, on BASE=IMAGE if given
+	@scripts/build-image $(if $(BASE),--base '$(BASE)')
+
+generate: $(VENV) ## Write the CRD from the pydantic models
+	$(BIN)/python -m textgen_crds.generate

@@ -1,0 +1,115 @@
+"""The project's test cluster: the node, with our image, the engines' images and the Helm values that name them."""
+
+import contextlib
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import yaml
+
+from testbed import base_image, cache, engine_images, engines, machine, node_config, runtime_image
+from testbed.errors import SetupError
+from testbed.image_store import ImageStore
+from testbed.node import Node
+
+_ALL_ENGINES = tuple(engines.VERSIONS)
+
+
+def node() -> Node:
+    return Node(cache.root() / "cluster")
+
+
+def inside() -> bool:
+    """Whether this process runs under scripts/in-cluster."""
+    return node_config.MARKER.exists()
+
+
+def chart_values() -> Path:
+    """The file of Helm values that points the chart at the cluster's images and hub. Written at each `up`."""
+    return node().home / "values.yaml"
+
+
+def up(engine_names: Sequence[str] = _ALL_ENGINES) -> None:
+    """Start the cluster unless it runs, and bring its images up to date."""
+    with running(engine_names, stay=True):
+        pass
+
+
+def down() -> None:
+    _refuse_inside()
+    with cache.locked("cluster"):
+        node().stop()
+
+
+@contextlib.contextmanager
+def running(engine_names: Sequence[str] = _ALL_ENGINES, *, stay: bool = False) -> Iterator[None]:
+    """The cluster for the length of the block. One that was already running is left running."""
+    _refuse_inside()
+    if reason := machine.cannot_run_cluster():
+        raise SetupError(reason)
+    with contextlib.ExitStack() as cleanup:
+        with cache.locked("cluster"):
+            if not node().pid():
+                with _step("starting the cluster"):
+                    cleanup.enter_context(node().started(stay=stay))
+            _load_images(ImageStore(node()), engine_names)
+            chart_values().write_text(yaml.safe_dump(_values()))
+        yield
+
+
+def _refuse_inside() -> None:
+    if inside():
+        raise SetupError("the cluster cannot be started or stopped from inside: run this without scripts/in-cluster")
+
+
+def _load_images(store: ImageStore, engine_names: Sequence[str]) -> None:
+    if not store.has(inputs := base_image.layer().parent.name):
+        store.load([base_image.sleeper()])
+        store.record(base_image.SLEEPER, inputs)
+    if not store.has(inputs := runtime_image.inputs()):
+        with _step(f"building {runtime_image.NAME}, for pods that start from now on"), _scratch() as scratch:
+            runtime_image.build_with_buildah(scratch / "image.tar")
+            store.load_archive(runtime_image.NAME, scratch / "image.tar")
+            store.record(runtime_image.NAME, inputs)
+    if missing := [name for name in engine_names if not store.has(engine_images.inputs(name))]:
+        with _step(f"loading the test image of {' and '.join(missing)}"), _scratch() as scratch:
+            store.load([engine_images.assemble(name, scratch) for name in missing])
+            for name in missing:
+                store.record(engine_images.name_of(name), engine_images.inputs(name))
+
+
+def _values() -> dict[str, object]:
+    return {
+        "image": {"repository": runtime_image.REPOSITORY, "tag": runtime_image.TAG, "pullPolicy": "Never"},
+        "hub": {"endpoint": node_config.HUB},
+        "engines": {
+            f"{name}/cpu": {
+                "image": engine_images.name_of(name),
+                "env": dict(engines.ENVIRONMENT[name]),
+                "extraArgs": list(engines.EXTRA_ARGS[name]),
+            }
+            for name in _ALL_ENGINES
+        },
+    }
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    """Always the same folder, so that the gigabytes of a killed run go with the next."""
+    folder = node().home / "scratch"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def _step(doing: str) -> Iterator[None]:
+    print(f"testbed: {doing}", file=sys.stderr)
+    started = time.monotonic()
+    yield
+    print(f"testbed: done in {time.monotonic() - started:.0f} s", file=sys.stderr)

@@ -1,0 +1,100 @@
+"""The command lines of the executables in scripts/."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+
+from testbed import cache, cluster, engines, machine, runtime_image, target
+from testbed.errors import SetupError
+from testbed.shell import succeeds
+
+
+def main() -> None:
+    # As an exception, so that what was started is stopped on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    name, *arguments = sys.argv[1:]
+    try:
+        _COMMANDS[name](argparse.ArgumentParser(prog=f"scripts/{name}"), arguments)
+    except SetupError as error:
+        sys.exit(f"{name}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _engine_env(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument("engine", choices=engines.VERSIONS)
+    engine = parser.parse_args(arguments).engine
+    if reason := machine.cannot_run_engines():
+        raise SetupError(reason)
+    print(engines.python_for(engine))
+
+
+def _cluster(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument("verb", choices=("up", "down", "values"))
+    match parser.parse_args(arguments).verb:
+        case "up":
+            cluster.up()
+            print("The cluster is up. Try: scripts/in-cluster kubectl get nodes")
+        case "down":
+            cluster.down()
+        case "values":
+            print(cluster.chart_values())
+
+
+def _in_cluster(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    command = _command(parser, arguments)
+    if cluster.inside():
+        os.execvp("env", ["env", "--", *command])
+    entered = cluster.node().command(*command)
+    os.execvpe(entered[0], entered, cluster.node().environment())
+
+
+def _with_cluster(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    command = _command(parser, arguments)
+    # Where there can be no test cluster the tests still run, to say what they skip and why.
+    if target.is_named() or cluster.inside() or machine.cannot_run_cluster():
+        os.execvp("env", ["env", "--", *command])
+    with cluster.running():
+        sys.exit(subprocess.call(cluster.node().command(*command), env=cluster.node().environment()))
+
+
+def _command(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> list[str]:
+    parser.add_argument("program")
+    parser.add_argument("arguments", nargs="*", default=[])
+    return [parser.parse_args(arguments[:1]).program, *arguments[1:]]
+
+
+def _build_image(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument("--base", help="an image that has python3 with its venv module")
+    base = parser.parse_args(arguments).base
+    if succeeds("docker", "info"):
+        print(f"Building {runtime_image.NAME} with Docker.")
+        runtime_image.build_with_docker(base)
+        return
+    if reason := machine.cannot_run_cluster():
+        raise SetupError(f"Docker does not answer, and buildah needs what the test cluster does: {reason}")
+    archive = cache.CHECKOUT / "dist" / f"{runtime_image.REPOSITORY}-{runtime_image.TAG}.tar"
+    print(f"Docker does not answer: building {runtime_image.NAME} with buildah, on {base or 'Debian with Python'}.")
+    archive.parent.mkdir(exist_ok=True)
+    runtime_image.build_with_buildah(archive, base)
+    print(f"Wrote {archive}, which `docker load` and `kind load image-archive` read.")
+
+
+def _demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.parse_args(arguments)
+    if not cluster.inside():
+        cluster.up(["vllm"])
+    _in_cluster(parser, ["env", f"PYTHONPATH={cache.CHECKOUT / 'scripts'}", sys.executable, "-m", "testbed.demo"])
+
+
+_COMMANDS: Mapping[str, Callable[[argparse.ArgumentParser, Sequence[str]], None]] = {
+    "engine-env": _engine_env,
+    "cluster": _cluster,
+    "in-cluster": _in_cluster,
+    "with-cluster": _with_cluster,
+    "build-image": _build_image,
+    "demo": _demo,
+}

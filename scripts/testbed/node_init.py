@@ -1,0 +1,119 @@
+"""The node's first process, in new network, mount, process and host name namespaces.
+
+When it ends the kernel kills every process of the node, and with the last of them go its mounts and its network. So
+stopping the cluster is one signal, and this process ends whenever the cluster should not go on: when one of its
+programs dies, or when whoever started it closes standard input without first asking it to stay.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from testbed import model, node_config, programs
+from testbed.hub import Hub
+from testbed.node import Node, identity
+from testbed.shell import run, succeeds
+
+# The kubelet sets these for the whole machine unless it finds them so. It is shown files that say they are.
+_KERNEL_SETTINGS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+
+
+def main(node: Node) -> None:
+    threading.Thread(target=_end_if_abandoned, daemon=True).start()
+    # /proc is still the machine's, so this is the id by which the machine knows this process.
+    node.identity_file.write_text(identity(int(Path("/proc/self").readlink().name)) or "")
+    for name, content in node_config.files(node.state, node.images, programs.servers() / "lib/cni").items():
+        (node.state / name).parent.mkdir(exist_ok=True)
+        (node.state / name).write_text(content)
+    os.chdir(node.state)
+    _make_mounts(node.state)
+    _make_network()
+    run("openssl", "genrsa", "-out", "accounts.key", "2048")
+
+    running = _start(node_config.STORES, node.logs)
+    with Hub(node_config.ADDRESS, node_config.HUB_PORT) as hub:
+        hub.add(model.REPO, model.folder())
+        while not succeeds("kubectl", "--kubeconfig=kubeconfig", "get", "--raw=/readyz"):
+            _reap(running, os.WNOHANG)
+            time.sleep(0.2)
+        running |= _start(node_config.CLIENTS, node.logs)
+        node_config.MARKER.touch()
+        while True:
+            _reap(running, 0)
+
+
+def _end_if_abandoned() -> None:
+    if not os.read(sys.stdin.fileno(), 1):
+        os._exit(1)
+
+
+def _make_mounts(state: Path) -> None:
+    # unshare has cut these mounts off from the machine's. The kubelet needs them shared among themselves.
+    run("mount", "--make-rshared", "/")
+    run("mount", "-t", "proc", "proc", "/proc")
+    for folder in ("/run", "/var/log"):
+        run("mount", "-t", "tmpfs", "tmpfs", folder)
+    for name in ("kubelet", "cni"):
+        source, target = state / "var" / name, Path("/var/lib", name)
+        source.mkdir(parents=True)
+        target.mkdir(exist_ok=True)
+        run("mount", "--bind", source, target)
+    for name in ("resolv.conf", "hosts"):
+        target = Path("/etc", name).resolve()
+        if not target.exists():  # systemd's is a link into /run, which is empty here.
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.touch()
+        run("mount", "--bind", state / name, target)
+    for setting, value in _KERNEL_SETTINGS.items():
+        copy = Path("/run", setting.replace("/", "."))
+        copy.write_text(f"{value}\n")
+        run("mount", "--bind", copy, Path("/proc/sys", setting))
+
+
+def _make_network() -> None:
+    """Service addresses need a default route to be translated on. This one leads nowhere."""
+    socket.sethostname(node_config.NAME)
+    commands = f"""link set lo up
+        link add eth0 type veth peer name nowhere
+        link set nowhere up
+        link set eth0 up
+        address add {node_config.ADDRESS}/24 dev eth0
+        route add default dev eth0"""
+    run("ip", "-batch", "-", stdin=commands + "\n")
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+
+
+def _start(table: Mapping[str, tuple[str, ...]], logs: Path) -> dict[int, tuple[Path, subprocess.Popen[bytes]]]:
+    started = {}
+    for program, arguments in table.items():
+        log = logs / f"{program}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen([program, *arguments], stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        # Kept, or subprocess would reap the program behind our back.
+        started[process.pid] = (log, process)
+    return started
+
+
+def _reap(running: Mapping[int, tuple[Path, object]], options: int) -> None:
+    """Collect one ended process. Most are orphans, which the kernel hands to the first process."""
+    pid, status = os.waitpid(-1, options)
+    if pid in running:
+        log = running[pid][0]
+        last_words = log.read_text(errors="replace")[-2000:]
+        sys.exit(f"{log.stem} exited with {os.waitstatus_to_exitcode(status)}. The end of {log}:\n{last_words}")
+
+
+if __name__ == "__main__":
+    main(Node(Path(sys.argv[1])))

@@ -1,0 +1,94 @@
+"""Our own image, built from images/runtime.Dockerfile."""
+
+import os
+import sys
+import tomllib
+from pathlib import Path
+
+from testbed import base_image, cache, image_archive, programs
+from testbed.cache import CHECKOUT
+from testbed.shell import run
+
+REPOSITORY = "textgen"
+TAG: str = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
+NAME = f"{REPOSITORY}:{TAG}"
+
+_DOCKERFILE = CHECKOUT / "images/runtime.Dockerfile"
+_PINS = CHECKOUT / "requirements"
+
+
+def inputs() -> str:
+    """A hash of all that .dockerignore lets into the build."""
+    ignore = CHECKOUT / ".dockerignore"
+    admitted = [CHECKOUT / line[1:] for line in ignore.read_text().splitlines() if line.startswith("!")]
+    paths = sorted(path for top in admitted for path in (top, *top.rglob("*")))
+    files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
+    names = [str(path.relative_to(CHECKOUT)) for path in files]
+    return cache.digest([_DOCKERFILE, ignore, base_image.layer().parent.name, *names, *files])
+
+
+def build_with_docker(base: str | None) -> None:
+    base_argument = [f"--build-arg=BASE={base}"] if base else []
+    run("docker", "build", "--file", _DOCKERFILE, "--tag", NAME, *base_argument, CHECKOUT)
+
+
+def build_with_buildah(archive: Path, base: str | None = None) -> None:
+    """Build into an archive as from `docker save`. With no base named, use the one that is bootstrapped here."""
+    options = [f"--build-arg=BASE={base}"] if base else _offline_options()
+    with cache.locked("buildah"):
+        _buildah(
+            *("build", "--layers", "--isolation=chroot", "--format=docker", "--file", _DOCKERFILE, "--tag", NAME),
+            # Its default limits are higher than a process without CAP_SYS_RESOURCE may set.
+            *("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"),
+            *options,
+            CHECKOUT,
+        )
+        archive.unlink(missing_ok=True)
+        _buildah("push", NAME, f"docker-archive:{archive}:{NAME}")
+
+
+def _offline_options() -> list[str]:
+    """Packages are downloaded outside the build, where pip's mirror, proxy and certificates are configured."""
+    wheels = cache.built("wheels", [_PINS / "image.txt", _PINS / "dev.txt"], _download_wheels)
+    base = cache.built("base-archive", [base_image.layer().parent.name], _write_base) / "base.tar"
+    return [
+        f"--build-arg=BASE=docker-archive:{base}",
+        f"--volume={wheels}:/mnt:ro",
+        f"--volume={wheels}/pip.conf:/etc/pip.conf:ro",
+    ]
+
+
+def _download_wheels(folder: Path) -> None:
+    download = (
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--dest",
+        folder,
+        "--python-version=3.11",
+        "--only-binary=:all:",
+    )
+    run(*download, "--no-deps", "--requirement", _PINS / "image.txt")
+    run(*download, "--constraint", _PINS / "dev.txt", "hatchling")
+    (folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /mnt\n")
+
+
+def _write_base(folder: Path) -> None:
+    with (folder / "base.tar").open("wb") as output:
+        image_archive.write([base_image.sleeper()], output)
+
+
+def _buildah(verb: str, *arguments: str | Path) -> None:
+    prefix, home = programs.buildah(), cache.root() / "builds"
+    home.mkdir(exist_ok=True)
+    policy, settings = home / "policy.json", home / "containers.conf"
+    policy.write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
+    settings.write_text(f'[engine]\nhelper_binaries_dir = ["{prefix}/lib/podman"]\n')
+    # buildah's storage mounts itself. In a mount namespace of its own nothing of that outlives it.
+    run(
+        *("unshare", "--mount", prefix / "bin/buildah"),
+        *("--root", home / "storage", "--runroot", home / "run", "--storage-driver=overlay"),
+        *(verb, "--signature-policy", policy, *arguments),
+        env={**os.environ, "CONTAINERS_CONF": str(settings), "TMPDIR": str(home)},
+    )

@@ -1,0 +1,62 @@
+"""Sorts tests into tiers by folder, and keeps a tier that cannot run here from passing in silence."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+from testbed import cluster, machine, target
+
+_TESTS = Path(__file__).parent
+_TIER_OF_FOLDER = {"packaging": "packaging", "real": "engine", "e2e": "cluster"}
+_OBSTACLES = {
+    "packaging": machine.cannot_package,
+    "engine": machine.cannot_run_engines,
+    "cluster": target.unavailable,
+}
+# A tier's first test may have to install an engine, and then to start it.
+_TIER_TIMEOUT_SECONDS = 900
+_SKIPPED = pytest.StashKey[set[str]]()
+
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects by marker.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if tier := _TIER_OF_FOLDER.get(_folder(item)):
+            item.add_marker(tier)
+        if _tier(item) and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(_TIER_TIMEOUT_SECONDS))
+
+
+@pytest.hookimpl(tryfirst=True)  # Before any fixture starts an engine.
+def pytest_runtest_setup(item):
+    tier = _tier(item)
+    if not tier or not (reason := _obstacle(tier, _folder(item))):
+        return
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"CI must run the {tier} tier, but: {reason}", pytrace=False)
+    item.config.stash.setdefault(_SKIPPED, set()).add(f"Skipped the {tier} tier: {reason}")
+    pytest.skip(reason)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for line in sorted(config.stash.get(_SKIPPED, set())):
+        terminalreporter.write_line(line, yellow=True, bold=True)
+
+
+def _folder(item):
+    return item.path.relative_to(_TESTS).parts[0] if item.path.is_relative_to(_TESTS) else None
+
+
+def _tier(item):
+    return next((tier for tier in _OBSTACLES if item.get_closest_marker(tier)), None)
+
+
+@functools.cache
+def _obstacle(tier, folder):
+    if (tier, folder) == ("cluster", "testbed"):  # These start nodes of their own.
+        return "already inside the test cluster" if cluster.inside() else machine.cannot_run_cluster()
+    return _OBSTACLES[tier]()
