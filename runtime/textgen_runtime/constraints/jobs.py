@@ -1,7 +1,5 @@
 """What runs in the pool's workers. As a program, this is their fork server."""
 
-from contextlib import suppress
-
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.parse import parse, parser
 from textgen_runtime.constraints.types import Capabilities, Constraint, Kind, Lowered, Parsed
@@ -27,13 +25,7 @@ def _parse(constraint: Constraint) -> Parsed:
     return parsed
 
 
-def _import_parsers() -> None:
-    for kind in Kind:
-        with suppress(ImportError, AttributeError):
-            parser(kind)
-
-
 if __name__ == "__main__":
     from textgen_runtime.constraints.pool.child import serve
 
-    serve(preload=_import_parsers)
+    serve(preload=lambda: [parser(kind) for kind in Kind])

@@ -1,0 +1,66 @@
+"""JSON Schema: checked exactly by a validator, and lowered to a grammar by code that the check owes nothing to.
+
+The check is strict_json and validator. Lowering runs document -> keywords -> logic -> values (with strings and
+numbers) -> lowering.
+"""
+
+from textgen_runtime.constraints.regex import gbnf
+from textgen_runtime.constraints.regex.expression import Expr
+from textgen_runtime.constraints.schema import lowering, strict_json
+from textgen_runtime.constraints.schema.rules import Grammar, Rules
+from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
+from textgen_runtime.constraints.schema.strict_json import Json, NotJson
+from textgen_runtime.constraints.schema.validator import compile_schema, complaint
+from textgen_runtime.constraints.types import Capabilities, ConstraintError, Lowered
+
+MAX_CHARACTERS = 1_000_000
+
+
+class JsonConstraint:
+    """What a schema and a set of tools share: the answer is strict JSON, decoded under a grammar."""
+
+    def express(self, rules: Rules) -> Expr:
+        raise NotImplementedError
+
+    def judge(self, value: Json) -> str | None:
+        raise NotImplementedError
+
+    def grammar(self) -> Grammar:
+        rules = Rules()
+        return rules.grammar(self.express(rules))
+
+    def lower(self, capabilities: Capabilities) -> Lowered:
+        grammar = self.grammar()
+        return Lowered("gbnf", gbnf.write(grammar.start, grammar.rules))
+
+    def check(self, answer: str) -> str | None:
+        try:
+            return self.judge(strict_json.load(answer))
+        except NotJson as error:
+            return f"the answer is not valid JSON: {error}"
+
+
+class Schema(JsonConstraint):
+    def __init__(self, text: str, types: frozenset[str] = ALL_TYPES) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise ConstraintError(
+                f"the schema has {len(text):,} characters and the limit is {MAX_CHARACTERS:,}: "
+                "remove unused definitions and descriptions"
+            )
+        try:
+            self._document, self._validator = compile_schema(strict_json.load(text))
+        except NotJson as error:
+            raise ConstraintError(f"the schema is not usable JSON: {error}") from None
+        self._types = types
+
+    def express(self, rules: Rules) -> Expr:
+        return lowering.lower(rules, self._document, self._validator, self._types)
+
+    def judge(self, value: Json) -> str | None:
+        if type_of(value) not in self._types:
+            return f"expected a JSON {' or '.join(sorted(self._types))}"
+        return complaint(self._validator, value)
+
+
+def parse(text: str) -> Schema:
+    return Schema(text)

@@ -1,0 +1,60 @@
+"""Lowers a schema to a grammar.
+
+Engines take schemas too, but a grammar is the only form that means the same on all of them. xgrammar's converter
+refuses some keywords and ignores others, differently in each version; it allows unlimited whitespace unless the server
+was started with a flag; and no schema can tell it to stop a number's digits. A grammar needs none of its opinions.
+
+The narrow grammar is the useful one, but narrowing can go too far: an object closed at its two declared keys cannot
+meet a `not` that demands a third. So it is used only once one of its own texts has passed the check, which proves it
+satisfiable. Failing that the wide grammar is used, which leaves nothing out. If even that is empty, so is the schema.
+"""
+
+import random
+
+from jsonschema_rs import Validator
+
+from textgen_runtime.constraints.regex.expression import NOTHING, Expr
+from textgen_runtime.constraints.schema import strict_json
+from textgen_runtime.constraints.schema.document import Document
+from textgen_runtime.constraints.schema.rules import Grammar, Rules
+from textgen_runtime.constraints.schema.shape import ALL_TYPES
+from textgen_runtime.constraints.schema.strings import Strings
+from textgen_runtime.constraints.schema.validator import causes
+from textgen_runtime.constraints.schema.values import Values
+from textgen_runtime.constraints.types import ConstraintError
+
+_TRIES = 90
+_DARING = (0.0, 0.3, 0.7)
+_MAX_SAMPLED = 300_000  # characters, over all tries
+
+
+def lower(rules: Rules, document: Document, validator: Validator, types: frozenset[str]) -> Expr:
+    """Adds rules for the schema's values of these types, and returns where they start."""
+    narrow = Values(rules, document, narrow=True)
+    grammar = rules.grammar(start := narrow.root(types))
+    if _has_witness(grammar, validator, narrow.strings):
+        return start
+    start = Values(rules, document, narrow=False).root(types)
+    if rules.grammar(start).start == NOTHING:
+        raise ConstraintError(
+            f"no JSON {'value' if types == ALL_TYPES else 'object'} satisfies the schema: its keywords contradict each "
+            "other, or it recurses with no base case (a property that holds the schema itself must be optional)"
+        )
+    return start
+
+
+def _has_witness(grammar: Grammar, validator: Validator, strings: Strings) -> bool:
+    chance, shortest, sampled = random.Random(0), grammar.shortest(grammar.start), 0
+    for attempt in range(_TRIES):
+        if sampled + shortest > _MAX_SAMPLED:
+            break
+        text = grammar.sample(chance, _DARING[attempt % len(_DARING)])
+        sampled += len(text)
+        try:
+            value = strict_json.load(text)
+        except strict_json.NotJson:  # a repeated key
+            continue
+        # No random string will meet a demand that the grammar leaves to the model, and no wider grammar would help.
+        if all(map(strings.leaves_open, causes(validator, value))):
+            return True
+    return False

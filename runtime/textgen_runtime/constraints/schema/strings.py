@@ -1,0 +1,160 @@
+"""Grammars for strings.
+
+Patterns, a format and bounds on length become one automaton over the string's characters, with a rule for each state.
+An edge is spelled as JSON spells its characters, so no pattern lets out a raw quote or a control character. The rules
+recurse on the right and include the closing quote, because xgrammar can then work out each state's tokens beforehand:
+written as a repeat, the same string costs it a thousand times as much for each token.
+"""
+
+import json
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import NamedTuple, TypeAlias
+
+from jsonschema_rs import ValidationError
+from jsonschema_rs import ValidationErrorKind as Failed
+
+from textgen_runtime.constraints.regex import syntax
+from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
+from textgen_runtime.constraints.regex.charset import ANY, Chars, between, one_of
+from textgen_runtime.constraints.regex.expression import (
+    ANYTHING,
+    EMPTY,
+    END,
+    NOTHING,
+    Expr,
+    Look,
+    Ref,
+    Repeat,
+    Text,
+    alt,
+    items,
+    options,
+    repeat,
+    rewrite,
+    seq,
+    walk,
+)
+from textgen_runtime.constraints.schema.formats import FORMATS
+from textgen_runtime.constraints.schema.rules import Grammar, Rules
+from textgen_runtime.constraints.schema.shape import Count, Shape
+from textgen_runtime.constraints.types import ConstraintError
+
+# xgrammar reads the whole vocabulary once for each state when it compiles.
+MAX_COUNTED = 256
+_MAX_STATES = 600
+# A pattern with no anchor may match anywhere, but one that needs this many characters describes the value.
+_DESCRIBES = 4
+
+_QUOTE = Text('"')
+_ESCAPED = between("\x00", "\x1f") | one_of('"\\')
+_HEX = between("0", "9") | between("a", "f") | between("A", "F")
+_NO_SURROGATE = alt(seq(~(~_HEX | one_of("dD")), _HEX), seq(one_of("dD"), between("0", "7")))
+_ANY_ESCAPE = alt(one_of('"\\/bfnrt'), seq(Text("u"), _NO_SURROGATE, _HEX, _HEX))
+
+
+class _State(NamedTuple):
+    accepts: bool
+    edges: tuple[tuple[Chars, int], ...]
+
+
+_Automaton: TypeAlias = tuple[_State, ...]  # it starts in the first state; with none, nothing matches
+_ANY_TEXT: _Automaton = (_State(True, ((ANY, 0),)),)
+
+
+class Strings:
+    def __init__(self, rules: Rules, *, narrow: bool) -> None:
+        self._rules = rules
+        self._narrow = narrow
+        self._unenforced: set[str] = set()
+
+    def string(self, shape: Shape) -> Expr:
+        # Only the check's own regex engine can say for sure what a pattern allows, so a wide grammar has none.
+        formats = tuple(FORMATS[name] for name, _ in shape.formats if name in FORMATS)
+        automaton = _automaton(shape.patterns, formats) if self._narrow else _ANY_TEXT
+        if automaton is None:
+            self._unenforced.update(shape.patterns)
+            automaton = _automaton((), formats) or _ANY_TEXT
+        if not automaton:
+            return NOTHING
+        counted = shape.length.within(MAX_COUNTED)
+        length = next(each for each in (counted, Count(counted.least), Count()) if _is_small(automaton, each))
+        name = self._rules.rule(automaton, lambda: NOTHING)  # short, where the automaton is slow to hash
+        return seq(_QUOTE, self._rest(name, automaton, 0, length))
+
+    def leaves_open(self, error: ValidationError) -> bool:
+        """Whether a string failed a demand that these grammars neither enforce nor stand in the way of."""
+        match error.kind:
+            case Failed.Pattern(pattern):
+                return pattern in self._unenforced
+            case Failed.Format(name):
+                return name not in FORMATS
+            case Failed.MinLength(limit):
+                return limit > MAX_COUNTED
+            case _:
+                return False
+
+    def _rest(self, name: Ref, automaton: _Automaton, state: int, length: Count) -> Expr:
+        return self._rules.rule((name, state, length), partial(self._write, name, automaton, state, length))
+
+    def _write(self, name: Ref, automaton: _Automaton, state: int, length: Count) -> Expr:
+        accepts, edges = automaton[state]
+        ways: list[Expr] = [_QUOTE if accepts and not length.least else NOTHING]
+        for chars, target in edges if length.most != 0 else ():
+            rest = self._rest(name, automaton, target, length.less(1))
+            raw, escapes = _spellings(chars)
+            ways += [seq(raw, rest), seq(Text("\\"), self._rules.share(escapes), rest)]
+        return alt(*ways)
+
+
+@lru_cache(maxsize=256)
+def _spellings(chars: Chars) -> tuple[Chars, Expr]:
+    """The characters that stand as themselves, and what follows the backslash for the others."""
+    escapes = (Text(json.dumps(char)[2:-1]) for char in (*map(chr, range(0x20)), '"', "\\") if ord(char) in chars)
+    return ~(~chars | _ESCAPED), _ANY_ESCAPE if chars == ANY else alt(*escapes)
+
+
+def _is_small(automaton: _Automaton, length: Count) -> bool:
+    states, total = {0}, 0
+    for _ in range(max(length.least, length.most or 0)):
+        states = {target for state in states for _, target in automaton[state].edges}
+        total += len(states)
+    return total <= _MAX_STATES
+
+
+@lru_cache(maxsize=64)
+def _automaton(patterns: tuple[str, ...], formats: tuple[str, ...]) -> _Automaton | None:
+    """For the texts in which every pattern is found and that match every format. None if that is out of reach."""
+    if not patterns and not formats:
+        return _ANY_TEXT
+    with suppress(ConstraintError, TooLarge):  # a backreference, or too many states
+        first, *others = [*map(_found, patterns), *map(syntax.parse, formats)]
+        start, rules = determinize(
+            seq(*(Look(seq(each, END)) for each in others), first), {}, "", _MAX_STATES, Budget()
+        )
+        if not isinstance(start, Ref):
+            return ()
+        numbers = {name: number for number, name in enumerate(dict.fromkeys([start.name, *rules]))}
+        return tuple(_state(rules[name], numbers) for name in numbers)
+    return None
+
+
+def _state(rule: Expr, numbers: dict[str, int]) -> _State:
+    edges = []
+    for option in options(rule):
+        match items(option):
+            case (Chars() as chars, Ref(name)):
+                edges.append((chars, numbers[name]))
+    return _State(EMPTY in options(rule), tuple(edges))
+
+
+def _found(pattern: str) -> Expr:
+    def uncount(expr: Expr) -> Expr:
+        if isinstance(expr, Repeat) and (expr.most or 0) - expr.least > MAX_COUNTED:
+            return repeat(expr.body, expr.least)
+        return expr
+
+    tree = rewrite(syntax.parse(pattern, ecma=True), uncount)
+    unanchored = not any(isinstance(node, Look) for node in walk(tree))
+    describes = unanchored and Grammar(tree, {}).shortest(tree) >= _DESCRIBES
+    return seq(EMPTY if describes else ANYTHING, tree, ANYTHING)
