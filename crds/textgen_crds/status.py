@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from textgen_crds.base import Model
 
@@ -41,6 +41,8 @@ class Download(Model):
 
 
 class ResolvedStatus(Model):
+    model_config = ConfigDict(extra="ignore")  # It is also kept with the pod template, across releases.
+
     revision: str
     """The commit that the pods serve."""
     weight_bytes: int

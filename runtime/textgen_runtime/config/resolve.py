@@ -106,6 +106,18 @@ def resolve(
     )
 
 
+def resolve_for_pods(service: TextGenService, inspection: Inspection | None, defaults: Defaults) -> Resolved:
+    """Also refuses what works only on the user's own machine."""
+    resolved, spec = resolve(service, inspection, defaults), service.spec
+    if spec.model.uri.startswith("file://"):
+        raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use hf://org/name")
+    if not resolved.engine_image:
+        raise SpecError(
+            f"spec.engine.image: required, as {spec.engine.name} has no stock {spec.accelerator.type} image"
+        )
+    return resolved
+
+
 def _table_row(spec: Spec) -> tuple[Device, Build]:
     accelerator = spec.accelerator
     arch = accelerator.arch or DEFAULT_ARCH.get(accelerator.type)

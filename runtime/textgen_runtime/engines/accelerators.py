@@ -23,6 +23,7 @@ class Device:
 @dataclass(frozen=True, slots=True)
 class Build:
     image: str
+    """Empty where the user must bring one."""
     env: Mapping[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
 
@@ -66,5 +67,5 @@ BUILDS: Mapping[tuple[str, str, str | None], Build] = {
     ("sglang", "amd", "gfx950"): Build("lmsysorg/sglang:v0.5.19-rocm720-mi35x"),
     ("sglang", "ascend", "910b"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-910b", args=_SGLANG_NPU),
     ("sglang", "ascend", "a3"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-a3", args=_SGLANG_NPU),
-    ("sglang", "cpu", None): Build("lmsysorg/sglang:v0.5.19-xeon", args=_SGLANG_CPU),
+    ("sglang", "cpu", None): Build("", args=_SGLANG_CPU),  # The makers' CPU image runs only on recent Xeons.
 }

@@ -1,0 +1,22 @@
+# Whoever may create pods in a namespace may create services there, and whoever may view it may view them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: textgen-edit
+  labels: {{- include "textgen.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+- apiGroups: [textgen.dev]
+  resources: [textgenservices, textgenservices/scale]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: textgen-view
+  labels: {{- include "textgen.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+- apiGroups: [textgen.dev]
+  resources: [textgenservices, textgenservices/scale]
+  verbs: [get, list, watch]

@@ -1,0 +1,3 @@
+from textgen_operator.main import run
+
+run()

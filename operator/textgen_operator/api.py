@@ -1,0 +1,102 @@
+"""The few calls that the operator makes to the API server.
+
+They go through the official client for its configuration, token refresh and retries, but past its generated models,
+which would cost more CPU than all the rest and fail on fields of a newer server.
+"""
+
+import json
+from collections.abc import Mapping
+
+from kubernetes.aio.client import ApiClient
+
+from textgen_operator import names
+from textgen_operator.objects import Kind, Manifest, name_of
+
+_TIMEOUT_SECONDS = 30
+_LOG_TAIL = {"tailLines": "400", "limitBytes": "262144"}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    """In one namespace."""
+
+    def __init__(self, client: ApiClient, namespace: str) -> None:
+        self._client = client
+        self._namespace = namespace
+
+    async def get(self, kind: Kind, name: str) -> Manifest | None:
+        body = await self._unless_missing("GET", self._path(kind, name))
+        return json.loads(body) if body else None
+
+    async def select(self, kind: Kind, *, labels: str = "", fields: str = "") -> list[Manifest]:
+        body = await self._call("GET", self._path(kind), {"labelSelector": labels, "fieldSelector": fields})
+        return [kind.header | item for item in json.loads(body)["items"]]
+
+    async def log(self, pod: str, container: str, *, previous: bool) -> str:
+        query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL}
+        return (await self._call("GET", self._path(Kind.POD, pod, "log"), query)).decode(errors="replace")
+
+    async def create(self, manifest: Manifest) -> None:
+        await self._call("POST", self._path(Kind.of(manifest)), body=manifest)
+
+    async def apply(self, manifest: Manifest, *subresource: str) -> None:
+        path = self._path(Kind.of(manifest), name_of(manifest), *subresource)
+        query = {"fieldManager": names.MANAGER, "force": "true"}
+        await self._call("PATCH", path, query, manifest, "application/apply-patch+yaml")
+
+    async def annotate(self, kind: Kind, name: str, annotations: Mapping[str, str]) -> None:
+        patch = {"metadata": {"annotations": dict(annotations)}}
+        await self._unless_missing("PATCH", self._path(kind, name), patch, "application/merge-patch+json")
+
+    async def delete(self, manifest: Manifest) -> None:
+        # A Job would orphan its pods by default.
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": manifest["metadata"]["uid"]}}
+        await self._unless_missing("DELETE", self._path(Kind.of(manifest), name_of(manifest)), options)
+
+    def _path(self, kind: Kind, *rest: str) -> str:
+        root = "apis" if "/" in kind.api_version else "api"
+        return "/".join(["", root, kind.api_version, "namespaces", self._namespace, kind.plural, *rest])
+
+    async def _unless_missing(
+        self, method: str, path: str, body: Manifest | None = None, content_type: str = "application/json"
+    ) -> bytes | None:
+        try:
+            return await self._call(method, path, None, body, content_type)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Manifest | None = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        request = await self._client.param_serialize(
+            method,
+            path,
+            query_params=[(key, value) for key, value in (query or {}).items() if value],
+            header_params={"Accept": "application/json, */*", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = await self._client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
+        data: bytes = await response.read()  # type: ignore[no-untyped-call]
+        if response.status >= 400:
+            raise ApiError(response.status, _message(data))
+        return data
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body[:200].decode(errors="replace")

@@ -1,0 +1,142 @@
+"""What a pod is doing, or what is wrong with it and how to mend it. Pure."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from textgen_crds.quantity import format_bytes
+from textgen_crds.status import Download, Phase
+from textgen_operator.children.pod import ENGINE, FETCH, RUNTIME
+from textgen_operator.pods import Exit, Pod
+from textgen_runtime.config.pod import State
+from textgen_runtime.config.weights import Progress, Report, Stage
+from textgen_runtime.engines.failures import explain_exit
+
+
+class Severity(IntEnum):
+    NORMAL = 0
+    HELD_UP = 1
+    """May pass by itself."""
+    FAILED = 2
+    """Someone has to act."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    phase: Phase
+    """The step that it is about."""
+    reason: str
+    message: str
+    severity: Severity = Severity.NORMAL
+    download: Download | None = None
+
+
+SERVING = Finding(Phase.READY, "Serving", "")
+STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")
+
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
+
+# For each container: where its image is set, and what to do when it runs out of memory.
+_OUR_IMAGE = "runtime.image or the chart's image"
+_IMAGE_FIELD = {ENGINE: "engine.image"}
+_MORE_MEMORY = {
+    ENGINE: "raise the memory in engine.resources, or use a smaller model",
+    RUNTIME: "raise the memory in runtime.resources, or lower limits.maxBodyBytes",
+}
+
+
+def diagnose(pod: Pod, device: str | None) -> Finding:
+    """Of a serving pod that asks for the resource `device`."""
+    if pod.ready:
+        return SERVING
+    return cannot_start(pod, device) or _fetching(pod) or _crashed(pod) or _starting(pod)
+
+
+def cannot_start(pod: Pod, device: str | None = None) -> Finding | None:
+    if pod.unschedulable is not None:
+        said = pod.unschedulable.partition(" preemption:")[0].partition(" no new claims")[0].rstrip(".")
+        if device and f"Insufficient {device}" in said:
+            remedy = "free or add one, or during a change set rollout.maxUnavailable: 1"
+            message = f"waiting for a free {device} ({said}): {remedy}"
+            return Finding(Phase.PENDING, "WaitingForDevice", message, Severity.HELD_UP)
+        message = f"no node can take the pod ({said}): add a node, or ask for less in engine.resources"
+        return Finding(Phase.PENDING, "Unschedulable", message, Severity.HELD_UP)
+    for name, container in pod.containers.items():
+        if container.waiting_reason in _PULL_FAILURES:
+            # Without the kubelet's words, which alternate between the error and the back-off.
+            remedy = f"check {_IMAGE_FIELD.get(name, _OUR_IMAGE)}; kubectl describe pod {pod.name} has the details"
+            message = f"cannot pull {container.image}: {remedy}"
+            return Finding(Phase.PENDING, "ImagePullFailed", message, Severity.FAILED)
+        if container.waiting_reason in _START_FAILURES:
+            message = f"the {name} container cannot start: {container.waiting_message}"
+            return Finding(Phase.PENDING, "ContainerConfigError", message, Severity.FAILED)
+    return None
+
+
+def step_failure(pod: Pod, container: str, ended: Exit, phase: Phase) -> Finding:
+    """Of the inspect or the fetch step."""
+    report = Report.decode(ended.message)
+    if report and (failure := report.failure):
+        severity = Severity.FAILED if failure.permanent else Severity.HELD_UP
+        return Finding(phase, failure.reason, failure.message, severity)
+    return _unexplained(pod, container, ended, phase)
+
+
+def _fetching(pod: Pod) -> Finding | None:
+    fetch = pod.container(FETCH)
+    if fetch.exit and fetch.exit.code == 0:
+        return None
+    progress = pod.answer if fetch.running and isinstance(pod.answer, Progress) else None
+    if progress and progress.stage is not Stage.WAITING:
+        message = f"{progress.stage.lower()} {progress.percent}% of {format_bytes(progress.total_bytes)}"
+        download = Download(done_bytes=progress.done_bytes, total_bytes=progress.total_bytes)
+        return Finding(Phase.FETCHING, "Downloading", message, download=download)
+    if fetch.exit:
+        return step_failure(pod, FETCH, fetch.exit, Phase.FETCHING)
+    if fetch.running:
+        return Finding(Phase.FETCHING, "Downloading", "downloading the model")
+    return STARTING_POD
+
+
+def _crashed(pod: Pod) -> Finding | None:
+    """A crash is reported until its container is well again, so that status does not blink with each restart."""
+    engine, runtime = pod.container(ENGINE), pod.container(RUNTIME)
+    if runtime.exit and not (runtime.running and pod.runtime):
+        return _unexplained(pod, RUNTIME, runtime.exit, Phase.STARTING)
+    if engine.exit and not engine.started:
+        if engine.exit.reason != "OOMKilled" and (known := explain_exit(engine.exit.code, pod.engine_log)):
+            return Finding(Phase.STARTING, known.reason, known.message, Severity.FAILED)
+        return _unexplained(pod, ENGINE, engine.exit, Phase.STARTING)
+    return None
+
+
+def _starting(pod: Pod) -> Finding:
+    status = pod.runtime
+    if status and status.problem:
+        return Finding(Phase.WARMING, status.problem.reason, status.problem.message, Severity.FAILED)
+    if status and status.state in (State.WARMING, State.READY):
+        return Finding(Phase.WARMING, "Warming", "generating the warmup requests")
+    if pod.container(ENGINE).running:
+        return Finding(Phase.STARTING, "LoadingModel", "the engine is loading the model")
+    return Finding(Phase.STARTING, "StartingEngine", "pulling and starting the engine's image")
+
+
+def _unexplained(pod: Pod, container: str, ended: Exit, phase: Phase) -> Finding:
+    if ended.reason == "OOMKilled":
+        remedy = _MORE_MEMORY.get(container, "check the memory of the node")
+        return Finding(phase, "OutOfMemory", f"the {container} container ran out of memory: {remedy}", Severity.FAILED)
+    if ended.reason == "StartError":
+        message = f"the {container} container cannot start: {ended.message[-300:]}: "
+        return Finding(
+            phase, "WrongImage", f"{message}check {_IMAGE_FIELD.get(container, _OUR_IMAGE)}", Severity.FAILED
+        )
+    message = f"the {container} container exited with code {ended.code}: see kubectl logs {pod.name} -c {container}"
+    return Finding(phase, f"{container.title()}Crashed", message if pod.job else f"{message} -p", Severity.FAILED)
+
+
+def rejected(said: str) -> Finding:
+    """The API server refused to create a pod."""
+    # Each try has a new pod name, which would make each a new message.
+    cause = said.partition("is forbidden: ")[2] or said
+    message = f"the namespace refuses the pod ({cause}): change its quota or policy, or what the spec asks for"
+    return Finding(Phase.PENDING, "PodRejected", message, Severity.FAILED)

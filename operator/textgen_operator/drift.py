@@ -1,0 +1,28 @@
+"""Whether a child needs to be applied. An operator that is idle, or has just restarted, writes nothing.
+
+The API server adds defaults, so a live object never equals ours. Ours being a part of it shows that nothing was changed
+by hand; the hash of the last apply shows that we have not since dropped a field.
+"""
+
+from textgen_crds.quantity import parse_quantity
+from textgen_operator import names
+from textgen_operator.objects import Manifest, short_hash
+
+
+def stamped(desired: Manifest) -> Manifest:
+    metadata = desired["metadata"]
+    annotations = metadata.get("annotations", {}) | {names.APPLIED: short_hash(desired)}
+    return desired | {"metadata": metadata | {"annotations": annotations}}
+
+
+def is_part_of(desired: object, live: object, field: str = "") -> bool:
+    if live is None:
+        return not desired  # The API server leaves out empty strings and false.
+    if isinstance(desired, dict) and isinstance(live, dict):
+        if field in ("requests", "limits"):  # It also respells quantities: 1024Mi comes back as 1Gi.
+            return all(name in live and parse_quantity(live[name]) == parse_quantity(desired[name]) for name in desired)
+        return all(is_part_of(value, live.get(key), key) for key, value in desired.items())
+    if isinstance(desired, list) and isinstance(live, list) and any(isinstance(entry, dict) for entry in desired):
+        # Others, such as an admission policy, may add entries.
+        return all(any(is_part_of(ours, theirs) for theirs in live) for ours in desired)
+    return desired == live

@@ -1,0 +1,110 @@
+"""The operator's process. kopf keeps the watches alive, and its handlers only enqueue a key.
+
+kopf's timers, daemons and change handlers are left unused on purpose: they add a finalizer or write annotations.
+"""
+
+import asyncio
+import logging
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import kopf
+from kubernetes.aio import config as kube_config
+from kubernetes.aio.client import ApiClient, Configuration
+
+from textgen_operator import names
+from textgen_operator.objects import Kind
+from textgen_operator.pod_poller import PodPoller
+from textgen_operator.reconcile import reconcile
+from textgen_operator.work_queue import Key, WorkQueue
+from textgen_runtime.config.defaults import Defaults
+
+_WORKERS = 8
+_CHILD_KINDS = (Kind.CONFIG_MAP, Kind.SERVICE, Kind.DEPLOYMENT, Kind.JOB, Kind.POD)
+
+
+def run() -> None:
+    """Until SIGTERM or SIGINT. Reads the administrator's defaults from the file in $TEXTGEN_OPERATOR_CONFIG, if set."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    for chatty in ("kopf", "aiohttp.access"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    asyncio.run(_operate(_defaults(os.environ.get("TEXTGEN_OPERATOR_CONFIG"))))
+
+
+def _defaults(path: str | None) -> Defaults:
+    try:
+        return Defaults.model_validate_json(Path(path).read_bytes()) if path else Defaults()
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"cannot use TEXTGEN_OPERATOR_CONFIG={path}: {error}") from None
+
+
+async def _operate(defaults: Defaults) -> None:
+    queue = WorkQueue()
+    health_port = os.environ.get("TEXTGEN_OPERATOR_HEALTH_PORT")
+    async with ApiClient(await _connection()) as client, aiohttp.ClientSession() as session:
+        poller = PodPoller(session, queue.add)
+        workers = [
+            asyncio.create_task(queue.work(partial(reconcile, client, poller, defaults))) for _ in range(_WORKERS)
+        ]
+        logging.getLogger(__name__).info("watching all namespaces of %s", client.configuration.host)
+        try:
+            await kopf.operator(
+                registry=_handlers(queue),
+                settings=_kopf_settings(),
+                clusterwide=True,
+                standalone=True,
+                liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
+            )
+        finally:
+            for worker in workers:
+                worker.cancel()
+            poller.close()
+
+
+async def _connection() -> Configuration:
+    configuration = Configuration()
+    try:
+        if "KUBERNETES_SERVICE_HOST" in os.environ:
+            kube_config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+        else:
+            await kube_config.load_kube_config(client_configuration=configuration)  # type: ignore[no-untyped-call]
+    except kube_config.ConfigException as error:
+        raise SystemExit(f"no cluster to operate: set KUBECONFIG, or run in a pod ({error})") from None
+    return configuration
+
+
+def _handlers(queue: WorkQueue) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+    kopf.on.login(registry=registry)(kopf.login_via_client)
+
+    async def resource_changed(*, namespace: str | None, name: str | None, **_: Any) -> None:
+        if namespace and name:
+            queue.add(Key(namespace, name))
+
+    async def child_changed(*, namespace: str | None, labels: kopf.Labels, **_: Any) -> None:
+        # When a child loses its label, the watch reports it as deleted, with the labels that it had.
+        await resource_changed(namespace=namespace, name=labels.get(names.SERVICE_LABEL))
+
+    kopf.on.event(*_resource(Kind.TEXTGEN_SERVICE), registry=registry)(resource_changed)
+    for kind in _CHILD_KINDS:
+        kopf.on.event(*_resource(kind), id=kind.plural, registry=registry)(child_changed)
+    return registry
+
+
+def _kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # Needs no right to watch CRDs and namespaces.
+    # A connection that died silently is noticed when the server's own timeout does not arrive.
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    for kind in _CHILD_KINDS:
+        settings.watching.label_selectors[_resource(kind)] = names.SERVICE_LABEL
+    return settings
+
+
+def _resource(kind: Kind) -> tuple[str, str]:
+    return kind.api_version, kind.plural

@@ -1,0 +1,35 @@
+"""The names, labels and annotations by which the operator finds its objects again. They outlive releases."""
+
+from textgen_operator.objects import Kind
+
+MANAGER = "textgen-operator"
+
+SERVICE_LABEL = "textgen.dev/service"
+COMPONENT_LABEL = "textgen.dev/component"
+SERVER = "server"
+INSPECT = "inspect"
+
+# On pods: which template made this one.
+TEMPLATE_LABEL = "textgen.dev/template"
+
+# On children: the hash of what was last applied, and what `memory` keeps.
+APPLIED = "textgen.dev/applied"
+KEPT_MODEL = "textgen.dev/kept-model"
+KEPT_TEMPLATE = "textgen.dev/kept-template"
+
+# On the resource, set by users: a new value has pods read their Secret again, or replaces them. RELOAD is also on pods.
+RELOAD = "textgen.dev/reload"
+RESTART = "textgen.dev/restart"
+
+
+def child_names(service: str) -> dict[Kind, str]:
+    """The children of which there is one each."""
+    return {Kind.CONFIG_MAP: f"{service}-textgen", Kind.SERVICE: service, Kind.DEPLOYMENT: service}
+
+
+def selector_labels(service: str, component: str) -> dict[str, str]:
+    return {SERVICE_LABEL: service, COMPONENT_LABEL: component}
+
+
+def server_selector(service: str) -> str:
+    return ",".join(f"{key}={value}" for key, value in selector_labels(service, SERVER).items())

@@ -1,0 +1,66 @@
+"""From the findings about each pod to one finding about the service. Pure."""
+
+from dataclasses import replace
+
+from textgen_crds.status import Phase
+from textgen_operator.diagnose import SERVING, STARTING_POD, Finding, Severity, diagnose, rejected
+from textgen_operator.objects import Kind, condition
+from textgen_operator.observed import Observed
+from textgen_operator.pods import Pod
+from textgen_operator.reload import lags
+from textgen_operator.status import Assessment
+
+_PHASES = list(Phase)
+
+
+def assess(observed: Observed, *, template: str, digest: str, replicas: int, device: str | None) -> Assessment:
+    """How far the pods are from `replicas` of this template that serve this live config."""
+    if replicas == 0:
+        idle = Finding(Phase.PENDING, "ScaledToZero", "replicas is 0")
+        return Assessment(finding=idle, weights=idle, progressing=False)
+
+    current = [pod for pod in observed.servers if pod.template == template]
+    findings = [diagnose(pod, device) for pod in current]
+    has_weights = any(_PHASES.index(finding.phase) > _PHASES.index(Phase.FETCHING) for finding in findings)
+    if len(current) < replicas and (refusal := _refusal(observed)):
+        findings.append(refusal)
+    if all(finding is STARTING_POD for finding in findings):
+        findings += [_evicted(pod) for pod in observed.pods if pod.template == template and pod.eviction][:1]
+
+    # The worst, and among equals the pod that is furthest behind.
+    finding = max(findings, key=lambda each: (each.severity, -_PHASES.index(each.phase)), default=STARTING_POD)
+    weights = None if has_weights else finding
+    ready = sum(pod.ready for pod in current)
+    change = _unfinished_change(observed, template, digest) if ready else None
+    if finding.severity or not ready:
+        return Assessment(finding=finding, weights=weights, serves=bool(ready) and not change)
+    if change:
+        return Assessment(finding=change, weights=None)
+    if ready < replicas:
+        detail = (STARTING_POD if finding is SERVING else finding).message
+        scaling = replace(finding, phase=Phase.READY, reason="ScalingUp", message=f"{ready} of {replicas}: {detail}")
+        return Assessment(finding=scaling, weights=None, serves=True)
+    return Assessment(finding=SERVING, weights=None, serves=True, progressing=False)
+
+
+def _unfinished_change(observed: Observed, template: str, digest: str) -> Finding | None:
+    serving = [pod for pod in observed.servers if pod.ready]
+    for pod in serving:
+        if pod.runtime and pod.runtime.rejected_digest == digest:
+            message = f"{pod.runtime.rejection}; the pods keep their earlier settings until this is mended"
+            return Finding(Phase.READY, "ConfigRejected", message, Severity.FAILED)
+    if any(pod.template != template for pod in serving):
+        return Finding(Phase.READY, "RollingOut", "replacing the old pods")
+    if any(lags(pod, digest) for pod in serving):
+        return Finding(Phase.READY, "Reloading", "the pods are reading the new settings")
+    return None
+
+
+def _refusal(observed: Observed) -> Finding | None:
+    failure = condition(observed.children.get(Kind.DEPLOYMENT, {}), "ReplicaFailure")
+    return rejected(failure.get("message", "")) if failure.get("status") == "True" else None
+
+
+def _evicted(pod: Pod) -> Finding:
+    message = f"pod {pod.name} was evicted, and is being replaced: {pod.eviction}"
+    return Finding(Phase.PENDING, "Evicted", message, Severity.HELD_UP)
