@@ -43,6 +43,8 @@ class ServerConfig(_Config):
     reasoning_parser: bool | None = None
     warmup: Warmup = Warmup()
     drain_seconds: int = 570
+    hang_seconds: float = 90
+    """How long the engine may owe work and show no progress."""
 
 
 class LiveConfig(_Config):

@@ -13,7 +13,7 @@ from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, P
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
     if lowered.form == "json_schema":
         # The chat route ignores a top-level json_schema.
-        schema = {"name": "answer", "schema": msgspec.Raw(lowered.text)}
+        schema = {"name": "answer", "strict": True, "schema": msgspec.Raw(lowered.text)}
         return {"response_format": {"type": "json_schema", "json_schema": schema}}
     return {"ebnf": lowered.text}
 

@@ -1,0 +1,3 @@
+from textgen_cli.main import main
+
+main()

@@ -1,0 +1,101 @@
+"""The engine as a child process: what the kubelet does for a pod's `engine` container, done on this machine."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections import deque
+from pathlib import Path
+
+from textgen_cli.console import UserError, say
+from textgen_runtime.config.pod import State
+from textgen_runtime.engines.failures import explain_exit
+from textgen_runtime.engines.launch import Command
+from textgen_runtime.server.lifecycle import Lifecycle
+
+_STOP_SECONDS = 10
+_REMEMBERED_LINES = 500
+_PR_SET_PDEATHSIG = 1
+
+
+def installed_version(python: Path, engine: str) -> str | None:
+    """The engine's version in that environment, if it says one. Asked before a download that may take an hour."""
+    if shutil.which(python) is None:
+        raise UserError(f"--engine-python: {python} is not a program; give a path such as VENV/bin/python")
+    question = "import importlib.metadata, sys; print(importlib.metadata.version(sys.argv[1]))"
+    answer = subprocess.run([python, "-c", question, engine], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if answer.returncode != 0:
+        raise UserError(
+            f'{engine} is not installed for {python}: run `pip install ".[{engine}]"` in the checkout, '
+            "or use --engine-python or --engine-url"
+        )
+    found = re.match(r"\d+\.\d+\.\d+", answer.stdout)
+    return found[0] if found else None
+
+
+async def supervise(command: Command, lifecycle: Lifecycle) -> None:
+    """Runs the engine until cancelled. One that dies or hangs is started again, if it had got as far as serving."""
+    while True:
+        log: deque[str] = deque(maxlen=_REMEMBERED_LINES)
+        process = await asyncio.create_subprocess_exec(
+            *command.argv,
+            env={**os.environ, **command.env},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,  # or Ctrl-C would reach it before its requests have finished
+            preexec_fn=_die_with_parent,
+        )
+        relay = asyncio.create_task(_relay(process, log))
+        try:
+            served = await _watch(process, lifecycle)
+        finally:
+            code = await _stop(process, at_once=lifecycle.hung)
+            await asyncio.wait([relay], timeout=1)
+            relay.cancel()
+        known = explain_exit(code, "\n".join(log))
+        cause = f"the engine exited with status {code}" + (f"; {known.message}" if known else "")
+        if not served:
+            raise UserError(cause if known else f"{cause}; its last lines are above")
+        say(f"Starting the engine again: {cause}")
+
+
+async def _watch(process: asyncio.subprocess.Process, lifecycle: Lifecycle) -> bool:
+    """Until it exits or hangs. Returns whether it ever served."""
+    started = served = False
+    while process.returncode is None and not (started and lifecycle.hung):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(lifecycle.changed(), 0.25)
+        started |= lifecycle.state is State.WARMING  # until then, the state is still that of the process before
+        served |= started and lifecycle.state is State.READY
+    return served
+
+
+async def _stop(process: asyncio.subprocess.Process, *, at_once: bool) -> int:
+    if process.returncode is None and not at_once:
+        process.terminate()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _STOP_SECONDS)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)  # its workers too, which would keep the device
+    return await process.wait()
+
+
+async def _relay(process: asyncio.subprocess.Process, log: deque[str]) -> None:
+    assert process.stdout
+    rest = b""
+    while data := await process.stdout.read(65536):
+        *lines, rest = (rest + data).replace(b"\r", b"\n").split(b"\n")
+        for line in filter(None, lines):
+            log.append(line.decode(errors="replace"))
+            say(f"engine | {log[-1]}")
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

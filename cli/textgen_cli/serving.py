@@ -1,0 +1,179 @@
+"""`textgen serve`: a pod's work, on this machine."""
+
+import asyncio
+import json
+import os
+import shlex
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import uvloop
+
+from textgen_cli import engine_process, manifest
+from textgen_cli.console import UserError, say
+from textgen_crds import load
+from textgen_crds.service import TextGenService
+from textgen_runtime.config.pod import ServerConfig, State
+from textgen_runtime.config.resolve import resolve
+from textgen_runtime.engines.launch import LOOPBACK, Command
+from textgen_runtime.server.front import Address, Front
+from textgen_runtime.server.race import first
+
+_KEYS_VARIABLE = "TEXTGEN_API_KEYS"
+
+
+def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | None, engine_url: str | None) -> None:
+    service = manifest.read(file)
+    keys = _keys(service)
+    for flag, port in (("--port", address.port), ("--admin-port", address.admin_port)):
+        _free_port(address.host or "", port, flag)
+    if address.port and address.port == address.admin_port:
+        raise UserError(f"--port and --admin-port are both {address.port}")
+    with manifest.explained(), tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
+        if engine_url is None:
+            config, command = _own_engine(service, cache_dir, python or Path(sys.executable), Path(scratch))
+        elif python or cache_dir:
+            raise UserError("--engine-url starts and downloads nothing: leave out --engine-python and --cache-dir")
+        else:
+            config, command = _running_engine(service, engine_url), None
+        front = Front(config, _LiveFile(file, service), (lambda: keys) if keys else None)
+        uvloop.run(_run(front, config, address, command, keyed=bool(keys)))
+
+
+def _own_engine(
+    service: TextGenService, cache_dir: Path | None, python: Path, scratch: Path
+) -> tuple[ServerConfig, Command]:
+    spec = service.spec
+    version = spec.engine.version or engine_process.installed_version(python, spec.engine.name)
+    engine = spec.engine.model_copy(update={"version": version})
+    service = service.model_copy(update={"spec": spec.model_copy(update={"engine": engine})})
+    resolve(service)  # what it refuses should not wait for the download
+    manifest.note_references("engine.env", engine.env)
+    inspection, weights = manifest.fetch(service, cache_dir)
+    resolved = resolve(service, inspection)
+    template = None
+    if resolved.chat_template:
+        template = scratch / "chat_template.jinja"
+        template.write_text(resolved.chat_template, encoding="utf-8")
+    port = _free_port(LOOPBACK, 0, "the engine")
+    command = resolved.engine.command(
+        python=str(python), weights=str(weights), port=port, chat_template=str(template) if template else None
+    )
+    return resolved.server_config(f"http://{LOOPBACK}:{port}", str(weights)), command
+
+
+def _running_engine(service: TextGenService, url: str) -> ServerConfig:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username
+    except ValueError:
+        usable = False
+    if not usable:
+        raise UserError("--engine-url must look like http://127.0.0.1:8001")
+    launching = service.spec.engine.model_dump(exclude_defaults=True, exclude={"name"})
+    if unused := [
+        *(f"engine.{name}" for name in launching),
+        *(["model.chatTemplate"] if service.spec.model.chat_template else []),
+    ]:
+        say(f"The engine already runs, so these have no effect: {', '.join(unused)}.")
+    return resolve(service).server_config(url, None)
+
+
+def _keys(service: TextGenService) -> list[bytes]:
+    given = os.environ.get(_KEYS_VARIABLE)
+    keys = [os.fsencode(key) for key in (given or "").split(",") if key.strip()]
+    if not keys and given is not None:
+        raise UserError(f"{_KEYS_VARIABLE} is set but holds no key: give it keys separated by commas, or unset it")
+    if not keys and service.spec.auth:
+        raise UserError(f"spec.auth asks for API keys, and here they come from {_KEYS_VARIABLE}: set it")
+    return keys
+
+
+def _free_port(host: str, port: int, flag: str) -> int:
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise UserError(f"cannot listen on {host}:{port} ({error.strerror}): choose another --host or {flag}") from None
+
+
+class _LiveFile:
+    """The live part of a manifest that may be edited while it is served."""
+
+    def __init__(self, file: Path, service: TextGenService) -> None:
+        self._file = file
+        self._started_with = service
+        self._seen = _stamp(file)
+        self._text = resolve(service).live.dump()
+
+    def __call__(self) -> str:
+        if (stamp := _stamp(self._file)) and stamp != self._seen:
+            service = load(self._file)
+            self._text, self._seen = resolve(service).live.dump(), stamp
+            live = {"spec": {"generation", "guided", "limits"}}
+            if service.model_dump(exclude=live) != self._started_with.model_dump(exclude=live):
+                say(f"{self._file} has changes beyond generation, guided and limits. Those need a restart.")
+        return self._text
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    """None for a pipe, which can be read only once, and while an editor is replacing the file."""
+    if not file.is_file():
+        return None
+    status = file.stat()
+    return status.st_mtime_ns, status.st_size
+
+
+async def _run(front: Front, config: ServerConfig, address: Address, command: Command | None, *, keyed: bool) -> None:
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+
+    async def until_stopped() -> None:
+        await signals.get()
+        say("Stopping when the requests under way have finished. Ctrl-C again stops now.")
+        await first(front.drain(0), signals.get())
+
+    try:
+        async with front.running(address) as bound:
+            say(f"Status and metrics: {_url(bound.host, bound.admin_port)}")
+            say(f"Waiting for {config.engine} at {config.engine_url}.")
+            tasks = [until_stopped(), _narrate(front, config, _url(bound.host, bound.port), keyed=keyed)]
+            if command:
+                tasks.append(engine_process.supervise(command, front.lifecycle))
+            await first(*tasks)
+    except* UserError as errors:
+        raise errors.exceptions[0] from None
+
+
+async def _narrate(front: Front, config: ServerConfig, url: str, *, keyed: bool) -> None:
+    """A model that has never been ready and fails its warmup is an error: nobody watches a status here."""
+    was_ready = False
+    while True:
+        status = front.status()
+        if status.rejection and status.config_digest is None:
+            raise UserError(status.rejection)
+        if status.problem and not was_ready:
+            raise UserError(status.problem.message)
+        if status.problem:
+            say(f"Not ready: {status.problem.message}")
+        elif status.state is State.WARMING:
+            say("Warming up.")
+        elif status.state is State.READY:
+            say(f"Ready: {config.served_name} at {url}/v1" + ("" if was_ready else f"\n\n  {_curl(url, keyed)}\n"))
+            was_ready = True
+        await front.lifecycle.changed()
+
+
+def _url(host: str | None, port: int) -> str:
+    return f"http://[{host}]:{port}" if host and ":" in host else f"http://{host or LOOPBACK}:{port}"
+
+
+def _curl(url: str, keyed: bool) -> str:
+    body = json.dumps({"prompt": "Is the sea salty?", "guided_choice": ["yes", "no"]})
+    key = ' -H "Authorization: Bearer $KEY"' if keyed else ""
+    return f"curl {url}/v1/text-generation{key} -d {shlex.quote(body)}"

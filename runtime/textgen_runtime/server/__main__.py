@@ -1,0 +1,43 @@
+"""The entry point of a pod's `runtime` container. Private: the operator is its only caller."""
+
+import argparse
+import asyncio
+import signal
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from textgen_runtime.config.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig
+from textgen_runtime.server import log
+from textgen_runtime.server.front import Address, Front
+from textgen_runtime.server.keys import read_keys
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--live-config", type=Path, required=True)
+    parser.add_argument("--api-keys", type=Path)
+    parser.add_argument("--host")
+    parser.add_argument("--port", type=int, default=API_PORT)
+    parser.add_argument("--admin-port", type=int, default=ADMIN_PORT)
+    parser.add_argument("--linger", type=float, default=LINGER_SECONDS)
+    arguments = parser.parse_args()
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    front = Front(
+        ServerConfig.model_validate_json(arguments.config.read_bytes()),
+        partial(arguments.live_config.read_text, encoding="utf-8"),
+        arguments.api_keys and partial(read_keys, arguments.api_keys),
+    )
+    async with front.running(Address(arguments.host, arguments.port, arguments.admin_port)) as bound:
+        log.event("listening", port=bound.port, admin_port=bound.admin_port)
+        await stop.wait()
+        await front.drain(arguments.linger)
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

@@ -1,0 +1,53 @@
+"""One attempt at one choice, as the engine is asked for it."""
+
+import msgspec
+from msgspec import Raw, Struct
+
+from textgen_runtime.constraints.types import Lowered
+from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.server.request import UNSET, Conversation, Prompt, Settings
+
+_SENT_AS_NAMED = (
+    "temperature",
+    "top_p",
+    "min_p",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+    "max_tokens",
+    "stop",
+)
+
+
+class Call(Struct, frozen=True):
+    prompt: Prompt
+    settings: Settings = UNSET
+    lowered: Lowered | None = None
+    template_fields: dict[str, object] = {}
+    """Fields that shape the rendered prompt, such as `tools`, and so also count when it is measured."""
+    extras: dict[str, Raw] = {}
+
+    @property
+    def path(self) -> bytes:
+        return b"/v1/chat/completions" if isinstance(self.prompt, Conversation) else b"/v1/completions"
+
+    def prompt_fields(self) -> dict[str, object]:
+        if isinstance(self.prompt, Conversation):
+            return {"messages": self.prompt.messages, **self.template_fields}
+        return {"prompt": self.prompt}
+
+    def encode(self, dialect: Dialect, model: str, stream_options: dict[str, bool] | None = None) -> bytes:
+        # Ours come after the caller's extras, which therefore cannot replace any of them.
+        body = {**self.extras, "model": model, **self.prompt_fields()}
+        settings = self.settings
+        for name in _SENT_AS_NAMED:
+            if (value := getattr(settings, name)) is not None:
+                body[name] = value
+        if settings.top_k is not None:
+            body["top_k"] = settings.top_k or -1  # SGLang refuses 0
+        if self.lowered:
+            body.update(dialect.constraint_fields(self.lowered))
+        if stream_options:
+            body["stream"], body["stream_options"] = True, stream_options
+        return msgspec.json.encode(body)

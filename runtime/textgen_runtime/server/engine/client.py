@@ -1,0 +1,150 @@
+"""Calls to the engine. Every failure leaves here as an ApiError."""
+
+from types import TracebackType
+from typing import Self, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.server.engine import wire
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.http.client import Client, Response
+
+T = TypeVar("T")
+
+
+class Card(Struct):
+    id: str
+    owned_by: str = ""
+    max_model_len: int | None = None
+
+
+class _Cards(Struct):
+    data: list[Card]
+
+
+class _Tokens(Struct):
+    tokens: list[int]
+
+
+class _Detokenized(Struct):
+    prompt: str | None = None  # vLLM
+    text: str | None = None  # SGLang
+
+
+class Engine:
+    def __init__(self, url: str, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.model = ""
+        """The engine's own name for the model, which need not be the one we serve it under."""
+        self._http = Client(url)
+        # For the watchdog: generations begun, generations under way, and times that the engine sent part of one.
+        self.begun = 0
+        self.under_way = 0
+        self.progress = 0
+
+    async def generate(self, call: Call) -> wire.Chunk:
+        self.begun += 1
+        self.under_way += 1
+        try:
+            status, body = await self.fetch(call.path, call.encode(self.dialect, self.model))
+        finally:
+            self.under_way -= 1
+        if status != 200:
+            raise wire.failure(status, body)
+        self.progress += 1
+        return wire.read_chunk(body)
+
+    def stream(self, call: Call, *, running_usage: bool = False) -> "ChunkStream":
+        """With `running_usage` every chunk counts the tokens so far, for a caller that may not read to the end."""
+        options = {"include_usage": True, "continuous_usage_stats": running_usage}
+        return ChunkStream(self, self._http, call.path, call.encode(self.dialect, self.model, options))
+
+    async def tokenize(self, call: Call) -> list[int]:
+        if isinstance(call.prompt, list):
+            return call.prompt
+        return (await self._ask(b"/tokenize", {**call.extras, **call.prompt_fields()}, _Tokens)).tokens
+
+    async def detokenize(self, tokens: list[int]) -> str:
+        found = await self._ask(b"/detokenize", {"tokens": tokens, "skip_special_tokens": False}, _Detokenized)
+        return found.prompt or found.text or ""
+
+    async def cards(self) -> list[Card]:
+        return (await self._ask(b"/v1/models", None, _Cards)).data
+
+    async def fetch(self, path: bytes, body: bytes | None = None) -> tuple[int, bytes]:
+        try:
+            with await self._http.send(path, body) as response:
+                return response.status, await response.read_all()
+        except OSError as cause:
+            raise _lost(cause) from None
+
+    def abort(self, error: ApiError) -> None:
+        self._http.abort(error)
+
+    def close(self) -> None:
+        self._http.close()
+
+    async def _ask(self, path: bytes, fields: dict[str, object] | None, shape: type[T]) -> T:
+        status, body = await self.fetch(path, (fields and msgspec.json.encode({**fields, "model": self.model})) or None)
+        if status != 200:
+            raise wire.failure(status, body)
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except msgspec.DecodeError as problem:
+            raise ApiError("engine_error", f"the engine's reply to {path.decode()} cannot be read: {problem}") from None
+
+
+class ChunkStream:
+    """Server-sent events from the engine. Leaving the `async with` early stops the engine's work."""
+
+    _response: Response
+
+    def __init__(self, engine: Engine, http: Client, path: bytes, body: bytes) -> None:
+        self._engine = engine
+        self._http = http
+        self._path = path
+        self._body = body
+        self._unfinished = b""
+
+    async def __aenter__(self) -> Self:
+        self._engine.begun += 1
+        self._engine.under_way += 1
+        try:
+            response = await self._http.send(self._path, self._body)
+            if response.status != 200:
+                with response:
+                    raise wire.failure(response.status, await response.read_all())
+        except BaseException as cause:
+            self._engine.under_way -= 1
+            if isinstance(cause, OSError):
+                raise _lost(cause) from None
+            raise
+        self._response, self._body = response, b""
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._engine.under_way -= 1
+        self._response.__exit__(kind, error, trace)
+
+    async def read(self) -> list[wire.Chunk] | None:
+        """The chunks that have arrived, which may be none yet; None at the end."""
+        try:
+            data = await self._response.read()
+        except OSError as cause:
+            raise _lost(cause) from None
+        if not data:
+            return None
+        # Only whole lines are decoded, so a character that the network split is whole again.
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        chunks = [wire.read_chunk(line[5:]) for line in lines if line[:5] == b"data:" and b"[DONE]" not in line[:12]]
+        self._engine.progress += len(chunks)
+        return chunks
+
+
+def _lost(cause: OSError) -> ApiError:
+    return ApiError("engine_error", f"the engine is not reachable: {cause.strerror or str(cause) or 'no answer'}")

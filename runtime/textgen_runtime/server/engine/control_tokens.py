@@ -1,0 +1,53 @@
+"""Keeps a model's control tokens, when typed in a message, from opening a turn.
+
+Engines render the chat template to text and then tokenize it, so they cannot tell a typed `<|im_start|>` from the
+template's own. A zero-width space after the first character makes it ordinary text that reads the same.
+"""
+
+import re
+from collections.abc import Collection
+from itertools import groupby
+from typing import TypeVar, cast
+
+import msgspec
+
+T = TypeVar("T")
+
+_USUAL_SHAPE = r"<(?=[|｜][^\s<>|｜]{1,60}[|｜]>)"
+
+
+class ControlTokens:
+    def __init__(self, tokens: Collection[str], *, complete: bool) -> None:
+        """If the list may not be complete, whatever has the usual shape of a control token counts as one."""
+        words = sorted({token for token in tokens if len(token) > 1 and not re.search(r'[\s"\\]', token)})
+        patterns = [f"{re.escape(first)}(?={_any_of(rests)})" for first, rests in _by_first_character(words)]
+        if not complete:
+            patterns.append(_USUAL_SHAPE)
+        self._pattern = re.compile("|".join(patterns) or "(?!)")
+
+    def defuse(self, value: T, shape: type[T]) -> T:
+        """The value, with the control tokens in all its strings made harmless."""
+        encoded = msgspec.json.encode(value)
+        if not self._pattern.search(encoded.decode()):
+            return value
+        return msgspec.convert(self._walk(msgspec.json.decode(encoded)), shape)
+
+    def _walk(self, value: object) -> object:
+        if isinstance(value, str):
+            return self._pattern.sub("\\g<0>\u200b", value)
+        if isinstance(value, list):
+            return [self._walk(item) for item in value]
+        if isinstance(value, dict):
+            return {cast(str, self._walk(key)): self._walk(item) for key, item in value.items()}
+        return value
+
+
+def _by_first_character(words: list[str]) -> list[tuple[str, list[str]]]:
+    return [(first, [word[1:] for word in group]) for first, group in groupby(words, key=lambda word: word[0])]
+
+
+def _any_of(words: list[str]) -> str:
+    """A trie as a regex. Some models have thousands of control tokens, and `re` would try each at every `<`."""
+    if "" in words:
+        return ""
+    return "(?:" + "|".join(re.escape(first) + _any_of(rests) for first, rests in _by_first_character(words)) + ")"

@@ -1,0 +1,110 @@
+"""What the front needs to know of the model. It asks the engine, since under --engine-url it has no files."""
+
+import asyncio
+import contextlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from textgen_runtime.config.pod import ServerConfig
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.engine.control_tokens import ControlTokens
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.request import UNSET, Conversation, Message, Settings
+
+T = TypeVar("T")
+
+_NO_TEMPLATE = re.compile(r"must provide a chat template|chat_template is not set")
+_MARKUP = re.compile(r"<\S+>|\[\S+\]")
+_THINKING = {"<think>", "</think>"}  # templates look for these in earlier replies, and they open no turn
+
+
+class WrongEngine(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    context_length: int | None
+    has_chat_template: bool
+    control_tokens: ControlTokens
+    sampling: Settings
+    """From generation_config.json, which SGLang's completions route would not apply."""
+
+
+class _AddedToken(Struct):
+    content: str
+    special: bool = False
+
+
+class _TokenizerFile(Struct):
+    added_tokens: list[_AddedToken] = []  # tokenizer.json
+    added_tokens_decoder: dict[str, _AddedToken] = {}  # tokenizer_config.json
+
+
+class _GenerationConfig(Struct):
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+
+
+async def discover(engine: Engine, config: ServerConfig) -> Model:
+    cards = await engine.cards()
+    if not cards:
+        raise WrongEngine("the engine serves no model")
+    card = next((card for card in cards if card.id in (config.served_name, config.model_id)), cards[0])
+    if card.owned_by != engine.dialect.name:
+        raise WrongEngine(f"the engine calls itself {card.owned_by!r}, but engine.name is {config.engine}")
+    engine.model = card.id
+
+    chats = await _has_chat_template(engine)
+    listed, sampling = await asyncio.to_thread(_read_files, config.weights_dir)
+    used = await _template_tokens(engine) if chats else set()
+    return Model(card.max_model_len, chats, ControlTokens((listed | used) - _THINKING, complete=bool(listed)), sampling)
+
+
+async def _has_chat_template(engine: Engine) -> bool:
+    try:
+        await engine.generate(Call(Conversation([Message("user", "Hi")]), Settings(max_tokens=1)))
+    except ApiError as error:
+        if _NO_TEMPLATE.search(error.message):
+            return False
+        raise
+    return True
+
+
+async def _template_tokens(engine: Engine) -> set[str]:
+    """The tokens with which the template marks turns."""
+    turns = [Message("user", "a"), Message("assistant", "a"), Message("user", "a")]
+    ids: set[int] = set()
+    for messages in (turns, [Message("system", "a"), *turns]):
+        with contextlib.suppress(ApiError):  # some templates refuse a system message
+            ids.update(await engine.tokenize(Call(Conversation(messages))))
+    return {text for token in ids if _MARKUP.fullmatch(text := (await engine.detokenize([token])).strip())}
+
+
+def _read_files(folder: str | None) -> tuple[set[str], Settings]:
+    if folder is None:
+        return set(), UNSET
+    tokens: set[str] = set()
+    for name in ("tokenizer_config.json", "tokenizer.json"):
+        listing = _read(Path(folder, name), _TokenizerFile)
+        tokens.update(
+            each.content for each in (*listing.added_tokens, *listing.added_tokens_decoder.values()) if each.special
+        )
+    sampling = _read(Path(folder, "generation_config.json"), _GenerationConfig)
+    return tokens, Settings(**msgspec.structs.asdict(sampling))
+
+
+def _read(path: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return shape()  # the engine has loaded this folder, so it does without the file too

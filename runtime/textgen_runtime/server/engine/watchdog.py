@@ -1,0 +1,108 @@
+"""Tells a dead or hung engine from a slow one.
+
+An engine's health route reads a flag, and stays green over a dead device. So hung means: work is owed, and there is no
+sign of progress. The signs, from cheap to dear: bytes of a reply; the engine's own counters, which also move while it
+writes a reply that is not streamed; and the answer to a one-token request of our own.
+"""
+
+import asyncio
+import contextlib
+import time
+from enum import Enum
+
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.request import Settings
+
+_POLL_SECONDS = 0.25
+
+
+class Health(Enum):
+    UP = "up"
+    GONE = "gone"
+    """Nothing listens: it is starting, or it has died."""
+    UNWELL = "unwell"
+    SILENT = "silent"
+
+
+class Watchdog:
+    def __init__(self, engine: Engine, hang_seconds: float) -> None:
+        self._engine = engine
+        self._hang_seconds = hang_seconds
+        # A process that does not even answer its health route needs less benefit of the doubt than a slow device.
+        self._patience = hang_seconds / 3
+        self._last_up = time.monotonic()
+
+    @property
+    def long_silent(self) -> bool:
+        return time.monotonic() - self._last_up > self._hang_seconds
+
+    async def health(self) -> Health:
+        try:
+            async with asyncio.timeout(self._patience):
+                status, _ = await self._engine.fetch(self._engine.dialect.health_path.encode())
+        except TimeoutError:
+            return Health.SILENT
+        except ApiError:
+            return Health.GONE
+        if status >= 500:
+            return Health.UNWELL
+        self._last_up = time.monotonic()
+        return Health.UP
+
+    async def until_up(self) -> None:
+        while await self.health() is not Health.UP:  # noqa: ASYNC110 (another process has no event to wait on)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def until_down(self) -> Health:
+        while (health := await self.health()) is Health.UP:  # noqa: ASYNC110
+            await asyncio.sleep(4 * _POLL_SECONDS)
+        return health
+
+    async def until_stalled(self) -> None:
+        engine = self._engine
+        while True:
+            begun, progress = engine.begun, engine.progress
+            await asyncio.sleep(self._patience)
+            # A request whose client gave up is owed too: impatient clients must not hide a hang.
+            owed = engine.under_way > 0 or engine.begun != begun
+            if owed and engine.progress == progress and not await self.works():
+                return
+
+    async def until_revived(self) -> None:
+        """Returns when a hung engine generates again, or has been ended."""
+        while await self.health() is not Health.GONE:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(4 * _POLL_SECONDS + self._patience / 10):
+                    if await self._generates():
+                        return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def works(self) -> bool:
+        progress = self._engine.progress
+        counters = await self._counters()
+        try:
+            async with asyncio.timeout(self._hang_seconds - self._patience):
+                if await self._generates():
+                    return True
+                await asyncio.sleep(self._hang_seconds)
+        except TimeoutError:
+            pass  # a full engine makes our request wait too
+        return self._engine.progress != progress or await self._counters() not in (counters, None)
+
+    async def _generates(self) -> bool:
+        try:
+            await self._engine.generate(Call("Hi", Settings(max_tokens=1)))
+        except ApiError:
+            return False
+        return True
+
+    async def _counters(self) -> list[str] | None:
+        try:
+            async with asyncio.timeout(self._patience):
+                _, text = await self._engine.fetch(b"/metrics")
+        except (TimeoutError, ApiError):
+            return None
+        names = self._engine.dialect.progress_metrics
+        return [line for line in text.decode(errors="replace").splitlines() if line.startswith(names)]

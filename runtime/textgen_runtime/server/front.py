@@ -1,0 +1,113 @@
+"""Puts the front's parts together, and stops them in the order that loses no request."""
+
+import asyncio
+import contextlib
+import resource
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass
+
+from textgen_runtime.config.pod import RuntimeStatus, ServerConfig, State
+from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.engines import dialect_for
+from textgen_runtime.server import live
+from textgen_runtime.server.admin import Admin
+from textgen_runtime.server.api import Api
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.generation.pipeline import Pipeline
+from textgen_runtime.server.http.server import Server
+from textgen_runtime.server.keys import Keys
+from textgen_runtime.server.lifecycle import Lifecycle
+from textgen_runtime.server.metrics import Metrics
+
+_LAST_WORDS_SECONDS = 1
+
+KeySource = Callable[[], Iterable[bytes]]
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    host: str | None
+    """None is every interface."""
+    port: int
+    admin_port: int
+
+
+class Front:
+    def __init__(self, config: ServerConfig, live_config: live.Source, api_keys: KeySource | None) -> None:
+        dialect = dialect_for(config.engine)
+        self._engine = Engine(config.engine_url, dialect)
+        self._pipeline = Pipeline(config, self._engine, Constraints(dialect.capabilities))
+        self._reloader = live.Reloader(live_config, self._pipeline)
+        self._key_source = api_keys
+        self._keys = Keys() if api_keys else None
+        self.lifecycle = lifecycle = Lifecycle(self._pipeline, self._reloader)
+        metrics = Metrics(self._pipeline.admission, lambda: lifecycle.state is State.READY)
+        self._api = Server(Api(self._pipeline, self._keys, metrics, lifecycle.refusal))
+        self._admin = Server(Admin(lifecycle, self.status, metrics, self._engine))
+
+    def status(self) -> RuntimeStatus:
+        return RuntimeStatus(
+            state=self.lifecycle.state,
+            problem=self.lifecycle.problem,
+            config_digest=self._reloader.in_use,
+            rejected_digest=self._reloader.rejected,
+            rejection=self._reloader.rejection,
+            in_flight=self._pipeline.admission.in_flight,
+            queued=self._pipeline.admission.queued,
+        )
+
+    @contextlib.asynccontextmanager
+    async def running(self, address: Address) -> AsyncIterator[Address]:
+        """Yields the address with the ports that were bound. Leaving cuts every request short: `drain` first."""
+        _allow_many_connections()
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._pipeline.constraints.close)
+            await self._pipeline.constraints.start()
+            await self._refresh()
+            ports = []
+            for server, port in ((self._api, address.port), (self._admin, address.admin_port)):
+                ports.append(await server.listen(address.host, port))
+                stack.callback(server.close)
+            stack.callback(self._engine.close)
+            # In a task group, so that a fault in either ends the process rather than leaving it half alive.
+            group = await stack.enter_async_context(asyncio.TaskGroup())
+            for work in (self.lifecycle.run(), self._keep_fresh()):
+                stack.callback(group.create_task(work).cancel)
+            yield Address(address.host, *ports)
+
+    async def drain(self, linger_seconds: float) -> None:
+        """Serve on while the cluster routes traffic away, then let the requests under way finish."""
+        self.lifecycle.begin_draining()
+        self._api.wind_down()
+        await asyncio.sleep(linger_seconds)
+        if not await _within(self._pipeline.config.drain_seconds, self._api):
+            self._pipeline.shut(ApiError("not_ready", "this replica was stopped before the reply was finished"))
+            await _within(_LAST_WORDS_SECONDS, self._api)
+        self.lifecycle.end_draining()
+        await _within(_LAST_WORDS_SECONDS, self._admin)  # the engine's preStop hook waits for its answer
+
+    async def _keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(live.POLL_SECONDS)
+            await self._refresh()
+
+    async def _refresh(self) -> None:
+        if self._keys and self._key_source:
+            self._keys.replace(self._key_source())
+        await self._reloader.refresh()
+
+
+async def _within(seconds: float, server: Server) -> bool:
+    try:
+        await asyncio.wait_for(server.drain(), seconds)
+    except TimeoutError:
+        return False
+    return True
+
+
+def _allow_many_connections() -> None:
+    """Each request holds two sockets, and the usual soft limit is 1024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 65536, hard))

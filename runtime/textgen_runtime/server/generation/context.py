@@ -1,0 +1,59 @@
+"""Fits a call into the model's context, or into the caller's `max_length`. The engine counts the tokens."""
+
+from msgspec import structs
+
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.request import Conversation, Message
+
+_REPLY_SHARE = 4  # with no token limit, truncation leaves a quarter of the window for the reply
+
+
+async def fit(call: Call, engine: Engine, context_length: int | None) -> tuple[Call, int]:
+    """The call as it fits, and how many messages were dropped. Most calls are not measured: the engine refuses them."""
+    settings, prompt = call.settings, call.prompt
+    truncating = settings.truncation == "auto" and isinstance(prompt, Conversation)
+    open_ended = settings.max_tokens is None and not isinstance(prompt, Conversation)  # engines would stop at 16
+    if not (truncating or open_ended or settings.max_length):
+        return call, 0
+    # SGLang refuses a request that would fill the context to the last token.
+    windows = [length for length in (settings.max_length, context_length and context_length - 1) if length]
+    if not windows:
+        raise ApiError(
+            "unsupported_parameter", "the engine does not say its context length: set max_length", "max_length"
+        )
+    window = min(windows)
+
+    used, dropped = len(await engine.tokenize(call)), 0
+    budget = window - (settings.max_tokens or window // _REPLY_SHARE)
+    if truncating and isinstance(prompt, Conversation) and used > budget:
+        call, used, dropped = await _truncate(call, prompt.messages, used, budget, engine)
+    if used >= window:
+        limit = "max_length" if window == settings.max_length else "the model's context"
+        what = "the system message and the last turn have" if truncating else "the prompt has"
+        message = f"{what} {used} tokens, which leaves no room for a reply in {limit} of {window}"
+        raise ApiError("context_length_exceeded", message, "max_length" if limit == "max_length" else "messages")
+    room = min(window - used, settings.max_tokens or window)
+    return structs.replace(call, settings=structs.replace(settings, max_tokens=room)), dropped
+
+
+async def _truncate(
+    call: Call, messages: list[Message], used: int, budget: int, engine: Engine
+) -> tuple[Call, int, int]:
+    """Drop the fewest old turns that bring the call within the budget, or all but the last."""
+    # A turn begins with a user's message, so a tool call and its result stay or go together.
+    starts = [index for index, message in enumerate(messages) if message.role == "user"][1:]
+    best = call, used, 0
+    low, high = 0, len(starts)
+    while low < high:
+        middle = (low + high) // 2
+        kept = [
+            message for index, message in enumerate(messages) if index >= starts[middle] or message.role == "system"
+        ]
+        shorter = structs.replace(call, prompt=Conversation(kept))
+        length = len(await engine.tokenize(shorter))
+        if length <= budget or middle == len(starts) - 1:
+            best = shorter, length, len(messages) - len(kept)
+        low, high = (low, middle) if length <= budget else (middle + 1, high)
+    return best

@@ -1,0 +1,147 @@
+"""What a finished choice must satisfy, given the request's constraint and tools.
+
+Where a call is required, the engine is only asked for JSON and the calls are built here. That needs no tool parser, and
+engines that have one leave the arguments unconstrained unless the tool is `strict`.
+"""
+
+import re
+import secrets
+from dataclasses import dataclass
+from typing import ClassVar
+
+from msgspec import structs
+
+from textgen_runtime.constraints import tools as calls
+from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.constraints.types import Constraint
+from textgen_runtime.server.errors import quoted
+from textgen_runtime.server.reply import Choice
+from textgen_runtime.server.request import Function, ToolCall, Tools
+
+
+class Violation(Exception):
+    """The message is a complaint that suits both the caller and the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """An answer under a constraint, or under none."""
+
+    constraint: Constraint | None
+    """What the engine decodes under."""
+
+    instruction: ClassVar[str | None] = None
+    """How the model is told to write calls, where the chat template is not what tells it."""
+
+    def to_parse(self) -> list[Constraint]:
+        """All that must be well formed before the engine sees the request."""
+        return [self.constraint] if self.constraint else []
+
+    def visible(self, text: str) -> str:
+        """The part of an unfinished text that is known to be the answer's, and so may be streamed."""
+        return text
+
+    async def settle(self, draft: Choice, checker: Constraints) -> Choice:
+        """The choice as it is returned. Raises Violation."""
+        if draft.finish_reason == "length":
+            return structs.replace(draft, text=self.visible(draft.text), tool_calls=[])
+        if draft.tool_calls or draft.finish_reason == "tool_calls":
+            raise Violation("the engine returned a tool call where none was offered")
+        if self.constraint is None:
+            return draft
+        if not draft.text and draft.reasoning and await checker.check(self.constraint, draft.reasoning) is None:
+            # A reasoning parser files the answer under reasoning if the model did not think first.
+            return self.shape(structs.replace(draft, text=draft.reasoning, reasoning=""))
+        if complaint := await checker.check(self.constraint, draft.text):
+            raise Violation(complaint)
+        return self.shape(draft)
+
+    def shape(self, checked: Choice) -> Choice:
+        return checked
+
+
+@dataclass(frozen=True, slots=True)
+class NamedCall(Contract):
+    name: str
+
+    instruction = "Call this tool. Reply with only its arguments, as a JSON object."
+
+    def visible(self, text: str) -> str:
+        return ""
+
+    def shape(self, checked: Choice) -> Choice:
+        return _with_calls(checked, [calls.Call(self.name, checked.text)])
+
+
+@dataclass(frozen=True, slots=True)
+class RequiredCalls(Contract):
+    instruction = 'Call tools from this list. Reply with only JSON: [{"name": ..., "arguments": {...}}].'
+
+    def visible(self, text: str) -> str:
+        return ""
+
+    def shape(self, checked: Choice) -> Choice:
+        return _with_calls(checked, calls.split_calls(checked.text))
+
+
+@dataclass(frozen=True, slots=True)
+class CallsOrAnswer(Contract):
+    instruction = (
+        'You may call tools from this list. Reply with only JSON: {"tool_calls": [{"name": ..., "arguments": {...}}]} '
+        'to call them, or {"answer": ...} to answer.'
+    )
+
+    def visible(self, text: str) -> str:
+        opening = re.match(r'\s*\{\s*"answer"\s*:\s*', text)
+        # A brace at the end may be the wrapper's.
+        return text[opening.end() :].rstrip(" \t\r\n").removesuffix("}").rstrip(" \t\r\n") if opening else ""
+
+    def shape(self, checked: Choice) -> Choice:
+        found = calls.split_calls_or_answer(checked.text)
+        return structs.replace(checked, text=found) if isinstance(found, str) else _with_calls(checked, found)
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedCalls(Contract):
+    """Free text, or calls that the engine's parser found in it."""
+
+    arguments: dict[str, Constraint]
+    parallel: bool
+
+    def to_parse(self) -> list[Constraint]:
+        return list(self.arguments.values())
+
+    async def settle(self, draft: Choice, checker: Constraints) -> Choice:
+        if draft.finish_reason == "length":
+            return structs.replace(draft, tool_calls=[])
+        made = draft.tool_calls if self.parallel else draft.tool_calls[:1]
+        for call in made:
+            name = call.function.name
+            if name not in self.arguments:
+                raise Violation(f"there is no tool {quoted(name)}; the tools are {', '.join(self.arguments)}")
+            if complaint := await checker.check(self.arguments[name], call.function.arguments):
+                raise Violation(f"in the arguments of {name}: {complaint}")
+        return structs.replace(draft, tool_calls=made, finish_reason="tool_calls" if made else "stop")
+
+
+def contract_for(answer: Constraint | None, tools: Tools | None) -> Contract:
+    """Raises ConstraintError."""
+    if tools is None:
+        return Contract(answer)
+    offered = [calls.Tool(tool.name, tool.parameters) for tool in tools.offered]
+    if tools.required and len(offered) == 1 and not tools.parallel:
+        return NamedCall(calls.arguments_constraint(offered[0]), offered[0].name)
+    if tools.required:
+        return RequiredCalls(calls.calls_constraint(offered, parallel=tools.parallel))
+    if answer:
+        return CallsOrAnswer(calls.calls_or_answer_constraint(offered, answer, parallel=tools.parallel))
+    return ParsedCalls(None, {tool.name: calls.arguments_constraint(tool) for tool in offered}, tools.parallel)
+
+
+def call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
+
+
+def _with_calls(checked: Choice, made: list[calls.Call]) -> Choice:
+    tool_calls = [ToolCall(call_id(), Function(call.name, call.arguments)) for call in made]
+    return structs.replace(checked, text="", tool_calls=tool_calls, finish_reason="tool_calls")

@@ -1,0 +1,132 @@
+"""One attempt at a choice: what the engine says, gathered into an unchecked Choice."""
+
+from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.server.engine import wire
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.generation.contract import Contract, call_id
+from textgen_runtime.server.generation.job import Job
+from textgen_runtime.server.generation.loops import is_looping
+from textgen_runtime.server.generation.stops import StopScanner
+from textgen_runtime.server.reply import Choice, Listener, Logprobs, Usage
+from textgen_runtime.server.request import Function, ToolCall
+
+_MAX_CHARACTERS = 16 * 2**20  # far past any context: only an engine that has gone wrong gets here
+
+
+class Draft:
+    def __init__(self, job: Job, call: Call, index: int) -> None:
+        self._job = job
+        self._call = call
+        self._index = index
+        self._text = ""
+        self._reasoning = ""
+        self._calls: dict[int, list[str]] = {}  # by index: id, name, arguments
+        self._logprobs: Logprobs | None = None
+        self._finish: str | None = None
+        self._usage: wire.EngineUsage | None = None
+        self.sent = ""
+        """The text that the listener has been given."""
+
+    async def write(self, engine: Engine, checker: Constraints, listener: Listener | None) -> Choice:
+        scanner = None
+        if self._job.stops and (constraint := self._job.contract.constraint):
+
+            async def accepts(text: str) -> bool:
+                return await checker.check(constraint, text) is None
+
+            scanner = StopScanner(self._job.stops, accepts)
+        if listener or scanner or self._call.settings.stop_on_loop:
+            await self._follow(engine, listener, scanner)
+        else:
+            self._take(await engine.generate(self._call), None)
+        return self._choice()
+
+    async def _follow(self, engine: Engine, listener: Listener | None, scanner: StopScanner | None) -> None:
+        contract = self._job.contract
+        stop_on_loop = bool(self._call.settings.stop_on_loop)
+        # The usual stream holds nothing back, and skips the work of finding out what it may send.
+        direct = listener if scanner is None and type(contract).visible is Contract.visible else None
+        async with engine.stream(self._call, running_usage=stop_on_loop or scanner is not None) as stream:
+            while (chunks := await stream.read()) is not None:
+                for chunk in chunks:
+                    self._take(chunk, listener, send_text=direct is not None)
+                    if scanner and (answer := await scanner.answer_in(self._text)) is not None:
+                        self._text, self._finish = answer, "stop"
+                        return
+                    if stop_on_loop and not self._finish and is_looping(self._text or self._reasoning):
+                        self._finish = "length"
+                        return
+                if listener:
+                    if not direct:
+                        self._release((scanner or contract).visible(self._text), listener)
+                    if listener.flush():
+                        await listener.cleared()
+
+    def _take(self, chunk: wire.Chunk, listener: Listener | None, *, send_text: bool = False) -> None:
+        if chunk.usage:
+            self._usage = chunk.usage
+        if not chunk.choices:
+            return
+        choice = chunk.choices[0]
+        if said := choice.delta or choice.message:
+            text, reasoning = said.content or "", said.reasoning or said.reasoning_content or ""
+            if said.tool_calls:
+                self._take_calls(said.tool_calls)
+        else:
+            text, reasoning = choice.text or "", ""
+        self._text += text
+        if reasoning:
+            self._reasoning += reasoning
+        if len(self._text) + len(self._reasoning) > _MAX_CHARACTERS:
+            raise ApiError("engine_error", "the engine's reply has no end")
+        if choice.finish_reason:
+            self._finish = choice.finish_reason
+        if listener is None:
+            if choice.logprobs:
+                self._take_logprobs(choice.logprobs)
+            return
+        if send_text:
+            self.sent = self._text
+        else:
+            text = ""
+        if text or reasoning or choice.logprobs:
+            listener.piece(self._index, text, reasoning, choice.logprobs)
+
+    def _take_calls(self, parts: list[wire.CallPart]) -> None:
+        for position, part in enumerate(parts):
+            call = self._calls.setdefault(position if part.index is None else part.index, ["", "", ""])
+            call[0] = call[0] or part.id or ""
+            if part.function:
+                call[1] = call[1] or part.function.name or ""
+                call[2] += part.function.arguments or ""
+
+    def _take_logprobs(self, more: Logprobs) -> None:
+        if self._logprobs is None:
+            self._logprobs = more
+            return
+        for name, entries in more.items():
+            if entries:
+                self._logprobs[name] = so_far = self._logprobs.get(name) or []
+                so_far += entries
+
+    def _release(self, visible: str, listener: Listener) -> None:
+        if len(visible) > len(self.sent):
+            listener.piece(self._index, visible[len(self.sent) :], "", None)
+            self.sent = visible
+
+    def _choice(self) -> Choice:
+        finish = wire.finish_reason(self._finish)
+        usage = self._usage.usage() if self._usage else Usage()
+        if finish == "tool_calls" and self._at_limit(usage):
+            finish = "length"  # engines report any reply with a call as complete, even one that they cut
+        calls = [ToolCall(id or call_id(), Function(name, text or "{}")) for id, name, text in self._calls.values()]
+        return Choice(self._text, finish, usage, self._reasoning, calls, self._logprobs)
+
+    def _at_limit(self, usage: Usage) -> bool:
+        limit, context = self._call.settings.max_tokens, self._job.context_length
+        return bool(
+            (limit and usage.completion_tokens >= limit)
+            or (context and usage.prompt_tokens + usage.completion_tokens >= context)
+        )

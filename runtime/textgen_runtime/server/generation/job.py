@@ -1,0 +1,93 @@
+"""A request with its preset applied and its constraint lowered: all that can be refused without the engine."""
+
+from msgspec import Raw, Struct, structs
+
+from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.constraints.types import ConstraintError, Kind, Lowered
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.model import Model
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.generation import prompt
+from textgen_runtime.server.generation.contract import Contract, ParsedCalls, contract_for
+from textgen_runtime.server.record import Record
+from textgen_runtime.server.request import Conversation, Request, Settings
+
+# With these, what the engine returns is not the whole of what it decoded under the constraint, or is more than that.
+_BREAK_CONSTRAINTS = frozenset(
+    {
+        "continue_final_message",
+        "echo",
+        "ignore_eos",
+        "include_stop_str_in_output",
+        "min_tokens",
+        "no_stop_trim",
+        "stop_regex",
+        "use_beam_search",
+    }
+)
+
+
+class Job(Struct, frozen=True):
+    calls: list[Call]
+    """One for each prompt."""
+    contract: Contract
+    stops: list[str] | None
+    """The stop strings that are applied here rather than by the engine."""
+    context_length: int | None
+
+
+async def prepare(
+    request: Request, preset: Settings, defaults: Settings, model: Model, constraints: Constraints, record: Record
+) -> Job:
+    settings = request.settings.over(preset).over(defaults)
+    if settings.do_sample is False:
+        settings = _greedy(settings, record)
+    settings = settings.over(model.sampling)
+    if settings.max_tokens is None and settings.max_length is None and request.default_max_tokens:
+        settings = structs.replace(settings, max_tokens=request.default_max_tokens)
+
+    contract, lowered = await _lower(request, settings, constraints)
+    stops = None
+    if contract.constraint:
+        record.constraint = contract.constraint.kind
+        for name in _BREAK_CONSTRAINTS.intersection(request.extras):
+            raise ApiError(
+                "unsupported_parameter", f"{name} cannot be combined with a constraint or a forced tool", name
+            )
+        if settings.stop:
+            stops = settings.stop if contract.constraint.kind in (Kind.REGEX, Kind.GRAMMAR) else None
+            settings = structs.replace(settings, stop=None)
+
+    parsed = isinstance(contract, ParsedCalls)
+    fields = prompt.template_fields(request, settings, model, with_tools=parsed)
+    extras = {**request.extras, "tool_choice": Raw(b'"auto"')} if parsed else request.extras
+    note = (
+        prompt.tools_note(contract.instruction, request.tools.offered)
+        if contract.instruction and request.tools
+        else None
+    )
+    prompts = [
+        prompt.conversation(each, settings, note, model) if isinstance(each, Conversation) else prompt.raw(each, preset)
+        for each in request.prompts
+    ]
+    calls = [Call(each, settings, lowered, fields, extras) for each in prompts]
+    return Job(calls, contract, stops, model.context_length)
+
+
+def _greedy(settings: Settings, record: Record) -> Settings:
+    if moot := [name for name in ("temperature", "top_p", "top_k", "min_p") if getattr(settings, name)]:
+        record.headers["x-textgen-notice"] = f"do_sample is false, which overrides {', '.join(moot)}"
+    return structs.replace(settings, temperature=0.0)
+
+
+async def _lower(request: Request, settings: Settings, constraints: Constraints) -> tuple[Contract, Lowered | None]:
+    field = request.constraint_field or "preset"
+    try:
+        if request.tools and settings.constraint:
+            await constraints.lower(settings.constraint)  # so that a fault in it is not blamed on the tools
+        field = "tools" if request.tools else field
+        contract = contract_for(settings.constraint, request.tools)
+        lowered = [await constraints.lower(each) for each in contract.to_parse()]
+    except ConstraintError as error:
+        raise ApiError("invalid_constraint", f"{field}: {error}", field) from None
+    return contract, lowered[0] if contract.constraint else None

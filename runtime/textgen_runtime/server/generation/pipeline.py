@@ -1,0 +1,156 @@
+"""The one way from a Request to a Reply. Every route and the warmup come through here."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from textgen_runtime.config.pod import LiveConfig, ServerConfig
+from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.server.admission import Admission
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.engine.model import Model
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.generation import retry
+from textgen_runtime.server.generation.context import fit
+from textgen_runtime.server.generation.contract import ParsedCalls, Violation
+from textgen_runtime.server.generation.draft import Draft
+from textgen_runtime.server.generation.job import Job, prepare
+from textgen_runtime.server.generation.presets import Presets, preset_in
+from textgen_runtime.server.record import Record
+from textgen_runtime.server.reply import Choice, Listener, Reply, Usage
+from textgen_runtime.server.request import Request
+
+_CHOICES_AT_ONCE = 16  # of one request, which holds only one place
+
+
+class Pipeline:
+    def __init__(self, config: ServerConfig, engine: Engine, constraints: Constraints) -> None:
+        self.config = config
+        self.engine = engine
+        self.constraints = constraints
+        self.live = LiveConfig()
+        self.presets = Presets(self.live.generation)
+        self.admission = Admission(self.live.limits)
+        self._model: Model | None = None
+
+    def configure(self, live: LiveConfig, presets: Presets) -> None:
+        self.live, self.presets = live, presets
+        self.admission.resize(live.limits)
+
+    def open(self, model: Model) -> None:
+        self._model = model
+
+    def shut(self, error: ApiError) -> None:
+        """End what is at the engine with this error. What waits for a place then finds the pipeline not ready."""
+        self._model = None
+        self.engine.abort(error)
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            raise ApiError("not_ready", "the engine is not running: try again shortly", headers={"retry-after": "5"})
+        return self._model
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[Engine]:
+        """The engine, for work that generates nothing."""
+        async with self.admission:
+            _ = self.model
+            yield self.engine
+
+    def preset_for(self, model: str | None, asked: str | None) -> str | None:
+        in_name = preset_in(model, self.config.served_name)
+        return in_name if asked is None else asked
+
+    async def prepare(self, request: Request, record: Record) -> Job:
+        name = self.preset_for(request.model, request.preset)
+        preset = self.presets.layer(name)
+        record.preset = name or ""
+        return await prepare(request, preset, self.presets.defaults, self.model, self.constraints, record)
+
+    async def run(self, request: Request, record: Record, listener: Listener | None = None) -> Reply:
+        job = await self.prepare(request, record)
+        if isinstance(job.contract, ParsedCalls) and self.config.tool_parser is False:
+            remedy = 'set engine.toolParser, or send tool_choice "required" or a tool\'s name'
+            raise ApiError("unsupported_parameter", f'tool_choice "auto" needs a tool parser: {remedy}', "tool_choice")
+
+        arrived = time.monotonic()
+        async with self.admission:
+            record.queue_seconds = time.monotonic() - arrived
+            model = self.model
+            calls = []
+            for call in job.calls:
+                fitted, dropped = await fit(call, self.engine, model.context_length)
+                if dropped:
+                    record.headers["x-textgen-truncated"] = str(dropped)
+                calls += [retry.reseeded(fitted, copy) for copy in range(request.n)]
+            if listener:
+                listener.admitted()
+            choices = await self._choices(job, calls, record, listener)
+        record.usage = _total(choices, request.n)
+        return Reply(choices, record.usage)
+
+    async def _choices(self, job: Job, calls: list[Call], record: Record, listener: Listener | None) -> list[Choice]:
+        """Each choice is a request of its own to the engine, so that each can be checked and retried alone."""
+        if len(calls) == 1:
+            return [await self._choice(job, calls[0], 0, record, listener)]
+        turns = asyncio.Semaphore(_CHOICES_AT_ONCE)
+
+        async def in_turn(index: int) -> Choice:
+            async with turns:
+                return await self._choice(job, calls[index], index, record, listener)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(in_turn(index)) for index in range(len(calls))]
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return [task.result() for task in tasks]
+
+    async def _choice(self, job: Job, first: Call, index: int, record: Record, listener: Listener | None) -> Choice:
+        guided = self.live.guided
+        allowed = 1 if listener else guided.max_attempts  # what has been streamed cannot be taken back
+        call, attempt = first, 1
+        while True:
+            record.attempts += 1
+            if attempt > int(record.headers.get("x-textgen-attempts", 0)):
+                record.headers["x-textgen-attempts"] = str(attempt)
+            draft = Draft(job, call, index)
+            unchecked = await draft.write(self.engine, self.constraints, listener)
+            try:
+                choice = await job.contract.settle(unchecked, self.constraints)
+                if listener:
+                    _finish(listener, index, choice, draft.sent)
+                return choice
+            except Violation as violation:
+                record.violations += 1
+                if attempt == allowed:
+                    tries = "the reply" if attempt == 1 else f"the last of {attempt} attempts"
+                    raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
+                attempt += 1
+                call = retry.resampled(first, attempt, guided.retry_temperature)
+                call = retry.with_complaint(
+                    call, unchecked, str(violation), job.context_length, self.model.control_tokens
+                )
+
+
+def _finish(listener: Listener, index: int, choice: Choice, sent: str) -> None:
+    if not choice.text.startswith(sent):
+        raise Violation("the text that was streamed is not the answer that was checked")
+    if rest := choice.text[len(sent) :]:
+        listener.piece(index, rest, "", None)
+    listener.finish(index, choice)
+    listener.flush()
+
+
+def _total(choices: list[Choice], n: int) -> Usage:
+    if len(choices) == 1:
+        return choices[0].usage
+    return Usage(
+        prompt_tokens=sum(choice.usage.prompt_tokens for choice in choices[::n]),
+        completion_tokens=sum(choice.usage.completion_tokens for choice in choices),
+        cached_tokens=sum(choice.usage.cached_tokens for choice in choices[::n]),
+        reasoning_tokens=sum(choice.usage.reasoning_tokens for choice in choices),
+    )

@@ -1,0 +1,49 @@
+"""The defaults and the named presets of a service, as layers of settings."""
+
+import json
+
+from textgen_crds.serving import Generation, GenerationFields, PresetConstraint
+from textgen_runtime.constraints.types import Constraint, Kind
+from textgen_runtime.server.errors import ApiError, quoted
+from textgen_runtime.server.request import UNSET, Settings
+
+
+class Presets:
+    def __init__(self, generation: Generation) -> None:
+        self.defaults = _settings(generation.defaults)
+        self.named = {preset.name: _settings(preset) for preset in generation.presets}
+
+    def layer(self, name: str | None) -> Settings:
+        if name is None:
+            return UNSET
+        if name not in self.named:
+            known = f"choose one of {', '.join(self.named)}" if self.named else "this service has none"
+            raise ApiError("unknown_preset", f"there is no preset {quoted(name)}: {known}", "preset")
+        return self.named[name]
+
+
+def preset_in(model: str | None, served_name: str) -> str | None:
+    """The preset that a model name such as `qwen@sentiment` asks for."""
+    if not model or model == served_name:
+        return None
+    name, _, preset = model.rpartition("@")
+    if name != served_name:
+        raise ApiError("model_not_found", f"this service serves {served_name!r}, not {quoted(model)}", "model")
+    return preset
+
+
+def _settings(fields: GenerationFields) -> Settings:
+    same = {name: getattr(fields, name) for name in Settings.__struct_fields__}
+    same["max_tokens"] = fields.max_tokens or fields.max_completion_tokens or fields.max_new_tokens
+    same["constraint"] = fields.constraint and _constraint(fields.constraint)
+    return Settings(**same)
+
+
+def _constraint(spec: PresetConstraint) -> Constraint:
+    texts = {
+        Kind.CHOICE: spec.choice and json.dumps(spec.choice, ensure_ascii=False),
+        Kind.REGEX: spec.regex,
+        Kind.SCHEMA: spec.json_schema,
+        Kind.GRAMMAR: spec.grammar,
+    }
+    return next(Constraint(kind, text) for kind, text in texts.items() if text)

@@ -1,0 +1,57 @@
+"""The prompt as the engine gets it: with its system prompt and tools, and typed control tokens made harmless."""
+
+import msgspec
+from msgspec import structs
+
+from textgen_runtime.server.engine.model import Model
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec
+
+
+def conversation(prompt: Conversation, settings: Settings, note: str | None, model: Model) -> Prompt:
+    """`note` opens the first message: not every template takes a system message, and some have a default one."""
+    messages = prompt.messages
+    if settings.system_prompt and not any(message.role == "system" for message in messages):
+        messages = [Message("system", settings.system_prompt), *messages]
+    if note:
+        messages = [structs.replace(messages[0], content=f"{note}\n\n{messages[0].content}"), *messages[1:]]
+    if model.has_chat_template:
+        return Conversation(model.control_tokens.defuse(messages, list[Message]))
+    if prompt.template_optional:
+        return "\n\n".join(message.content for message in messages)
+    raise ApiError(
+        "invalid_request", "this model has no chat template: use /v1/completions, or set model.chatTemplate", "messages"
+    )
+
+
+def raw(prompt: str | list[int], preset: Settings) -> Prompt:
+    """The caller has laid the prompt out, so only a preset that they chose may add to it; the defaults may not."""
+    if preset.system_prompt is None:
+        return prompt
+    if isinstance(prompt, list):
+        raise ApiError(
+            "unsupported_parameter", "this preset has a system prompt, which needs a prompt of text", "preset"
+        )
+    return f"{preset.system_prompt}\n\n{prompt}"
+
+
+def tools_note(instruction: str, offered: list[ToolSpec]) -> str:
+    return "\n".join([instruction, *(msgspec.json.encode(_described(tool)).decode() for tool in offered)])
+
+
+def template_fields(request: Request, settings: Settings, model: Model, *, with_tools: bool) -> dict[str, object]:
+    fields = dict(request.template_fields)
+    if settings.enable_thinking is not None:
+        # Qwen's and GLM's templates read the first name, DeepSeek's and Granite's the second.
+        thinking = {"enable_thinking": settings.enable_thinking, "thinking": settings.enable_thinking}
+        fields["chat_template_kwargs"] = {**thinking, **request.template_kwargs}
+    elif request.template_kwargs:
+        fields["chat_template_kwargs"] = request.template_kwargs
+    if with_tools and request.tools:
+        fields["tools"] = [{"type": "function", "function": _described(tool)} for tool in request.tools.offered]
+    return fields and model.control_tokens.defuse(fields, dict[str, object])
+
+
+def _described(tool: ToolSpec) -> dict[str, object]:
+    parameters = msgspec.json.decode(tool.parameters or '{"type":"object","properties":{}}')
+    return {"name": tool.name, "description": tool.description or "", "parameters": parameters}

@@ -1,0 +1,53 @@
+"""Makes the next attempt at a choice differ from the one that failed."""
+
+import random
+
+import msgspec
+from msgspec import structs
+
+from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.control_tokens import ControlTokens
+from textgen_runtime.server.reply import Choice
+from textgen_runtime.server.request import Conversation, Message
+
+_SHOWN_CHARACTERS = 4000
+
+
+def reseeded(call: Call, offset: int) -> Call:
+    """A caller's seed still decides the result, but no two choices or attempts share it."""
+    if call.settings.seed is None or offset == 0:
+        return call
+    return structs.replace(call, settings=structs.replace(call.settings, seed=(call.settings.seed + offset) % 2**63))
+
+
+def resampled(call: Call, attempt: int, temperature: float) -> Call:
+    settings = call.settings
+    seed = random.Random(None if settings.seed is None else f"{settings.seed}/{attempt}").getrandbits(31)
+    settings = structs.replace(
+        settings,
+        seed=seed,
+        temperature=None if settings.temperature is None else max(settings.temperature, temperature),
+        top_k=-1 if settings.top_k == 1 else settings.top_k,  # greedy by another name
+    )
+    return structs.replace(call, settings=settings)
+
+
+def with_complaint(call: Call, failed: Choice, complaint: str, context: int | None, tokens: ControlTokens) -> Call:
+    """Shows the model what was wrong, where the prompt is a conversation and there is room."""
+    if not isinstance(call.prompt, Conversation):
+        return call
+    said = (
+        msgspec.json.encode([each.function for each in failed.tool_calls]).decode()
+        if failed.tool_calls
+        else failed.text
+    )
+    turns = [
+        Message("assistant", said[:_SHOWN_CHARACTERS]),
+        Message("user", f"That reply was not valid: {complaint}. Reply again, with that corrected."),
+    ]
+    # No token is shorter than a byte, and a template spends under 32 on two turns.
+    grown = failed.usage.prompt_tokens + failed.usage.completion_tokens + len(turns[1].content.encode()) + 32
+    needed = grown + (call.settings.max_tokens or 2 * failed.usage.completion_tokens)
+    if any(window and needed >= window for window in (context, call.settings.max_length)):
+        return call
+    return structs.replace(call, prompt=Conversation([*call.prompt.messages, *tokens.defuse(turns, list[Message])]))

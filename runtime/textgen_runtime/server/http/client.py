@@ -1,0 +1,175 @@
+"""The calling side: a pool of keep-alive connections to one server."""
+
+import asyncio
+import contextlib
+from collections import deque
+from types import TracebackType
+from typing import Self, cast
+from urllib.parse import urlsplit
+
+import httptools
+
+_READ_BUFFER = 64 * 1024
+_CONNECT_SECONDS = 10
+_REUSE_SECONDS = 4  # uvicorn, which the engines run on, closes a connection that has been idle for 5
+
+
+class Client:
+    """Failures are OSError, or whatever was given to `abort`."""
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        self._tls = parts.scheme == "https"
+        self._address = (parts.hostname or "", parts.port or (443 if self._tls else 80))
+        self._prefix = parts.path.rstrip("/").removesuffix("/v1").encode()
+        self._host = parts.netloc.rpartition("@")[2].encode()
+        self._idle: deque[Response] = deque()
+        self._busy: set[Response] = set()
+
+    async def send(self, path: bytes, body: bytes | None = None) -> "Response":
+        """GET, or POST of JSON. Returns once the head is in. Use the response as a context manager."""
+        request = b"%b %b%b HTTP/1.1\r\nhost: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
+            b"GET" if body is None else b"POST",
+            self._prefix,
+            path,
+            self._host,
+            len(body or b""),
+            body or b"",
+        )
+        loop = asyncio.get_running_loop()
+        if reused := self._reusable(loop.time()):
+            # The server may have closed it just now. It has sent no reply, and our requests change nothing there.
+            with contextlib.suppress(ConnectionError):
+                return await self._ask(reused, request)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            _, fresh = await loop.create_connection(lambda: Response(self, loop), *self._address, ssl=self._tls or None)
+        return await self._ask(fresh, request)
+
+    def abort(self, error: Exception) -> None:
+        """End every request under way with this error."""
+        for response in list(self._busy):
+            response.fail(error)
+
+    def close(self) -> None:
+        for response in (*self._idle, *self._busy):
+            response.transport.abort()
+
+    def release(self, response: "Response", now: float) -> None:
+        self._busy.discard(response)
+        if response.reusable:
+            response.idle_since = now
+            self._idle.append(response)
+        else:
+            response.transport.abort()  # which is also how an engine learns to stop generating
+
+    def _reusable(self, now: float) -> "Response | None":
+        idle = self._idle
+        while idle and idle[0].idle_since < now - _REUSE_SECONDS:
+            idle.popleft().transport.close()
+        while idle:
+            if (response := idle.pop()).reusable:
+                return response
+        return None
+
+    async def _ask(self, response: "Response", request: bytes) -> "Response":
+        self._busy.add(response)
+        try:
+            await response.begin(request)
+        except BaseException:
+            response.__exit__(None, None, None)
+            raise
+        return response
+
+
+class Response(asyncio.Protocol):
+    """A connection, seen as the response that it currently carries."""
+
+    def __init__(self, client: Client, loop: asyncio.AbstractEventLoop) -> None:
+        self._client = client
+        self._loop = loop
+        self._parser = httptools.HttpResponseParser(self)
+        self._waiter: asyncio.Future[None] | None = None
+        self._buffer = b""
+        self._paused = False
+        self._complete = False
+        self._error: Exception | None = None
+        self.status = 0
+        self.reusable = False
+        self.idle_since = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.reusable &= not self._paused
+        self._client.release(self, self._loop.time())
+
+    async def begin(self, request: bytes) -> None:
+        self._buffer, self._complete, self.status, self.reusable = b"", False, 0, False
+        if self.transport.is_closing():
+            raise ConnectionResetError("the connection was closed")
+        self.transport.write(request)
+        while not self.status:
+            await self._more()
+
+    async def read(self) -> bytes:
+        """What has arrived since the last call, waiting if nothing has. Empty at the end."""
+        while not self._buffer and not self._complete:
+            await self._more()
+        data, self._buffer = self._buffer, b""
+        if self._paused and not self.transport.is_closing():
+            self._paused = False
+            self.transport.resume_reading()
+        return data
+
+    async def read_all(self) -> bytes:
+        parts = []
+        while part := await self.read():
+            parts.append(part)
+        return b"".join(parts)
+
+    def fail(self, error: Exception) -> None:
+        self._error = self._error or error
+        self.reusable = False
+        self.transport.abort()
+        self._wake()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.fail(ConnectionResetError("the connection was closed"))
+        del self._parser  # it refers back to us, and a cycle would wait for the garbage collector
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.fail(ConnectionError("the reply is not HTTP"))
+        if len(self._buffer) > _READ_BUFFER and not self._paused and not self.transport.is_closing():
+            self._paused = True
+            self.transport.pause_reading()
+        self._wake()
+
+    def on_headers_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+
+    def on_body(self, part: bytes) -> None:
+        self._buffer += part
+
+    def on_message_complete(self) -> None:
+        self._complete = True
+        self.reusable = self._parser.should_keep_alive()
+
+    def _more(self) -> asyncio.Future[None]:
+        if self._error:
+            raise self._error
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)

@@ -1,0 +1,76 @@
+"""One request and the means to answer it, whole or as a stream."""
+
+import asyncio
+from http import HTTPStatus
+
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
+
+
+class Outlet:
+    """The writing side of a connection, which its exchanges use in turn."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.transport = transport
+        self.last_reply = False
+        """The connection closes after the reply that is begun next."""
+        self.congested = False
+        self._cleared = asyncio.Event()
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def set_congested(self, congested: bool) -> None:
+        self.congested = congested
+        if congested:
+            self._cleared.clear()
+        else:
+            self._cleared.set()
+
+    async def cleared(self) -> None:
+        await self._cleared.wait()
+
+
+class Exchange:
+    __slots__ = ("_chunked", "body", "headers", "keep_alive", "method", "outlet", "path", "reply_headers", "status")
+
+    def __init__(
+        self, outlet: Outlet, method: str, path: str, headers: dict[bytes, bytes], *, keep_alive: bool, chunked: bool
+    ) -> None:
+        self.outlet = outlet
+        self.method = method
+        self.path = path
+        self.headers = headers
+        """By lower-case name."""
+        self.body = b""
+        self.keep_alive = keep_alive
+        self.reply_headers: dict[str, str] = {}
+        """Written as they are: never put a user's text here unchecked."""
+        self.status = 0
+        """0 until the reply has begun."""
+        self._chunked = chunked
+
+    def reply(self, status: int, body: bytes, content_type: str = "application/json") -> None:
+        head = self._head(status, f"content-type: {content_type}\r\ncontent-length: {len(body)}\r\n")
+        self.outlet.write(head if self.method == "HEAD" else head + body)
+
+    def open_stream(self, content_type: str) -> None:
+        framing = "transfer-encoding: chunked\r\n" if self._chunked else ""
+        self.keep_alive &= self._chunked
+        self.outlet.write(self._head(200, f"content-type: {content_type}\r\n{framing}"))
+
+    def send(self, data: bytes) -> None:
+        self.outlet.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    def close_stream(self) -> None:
+        if self._chunked:
+            self.outlet.write(b"0\r\n\r\n")
+
+    def _head(self, status: int, fields: str) -> bytes:
+        self.status = status
+        self.keep_alive &= not self.outlet.last_reply
+        for name, value in self.reply_headers.items():
+            fields += f"{name}: {value}\r\n"
+        if not self.keep_alive:
+            fields += "connection: close\r\n"
+        return f"{_STATUS_LINES[status]}{fields}\r\n".encode()

@@ -1,0 +1,123 @@
+"""The model's state: wait for the engine, warm it, watch it, and begin again when it is gone."""
+
+import asyncio
+import contextlib
+
+from textgen_runtime.config.pod import Problem, State
+from textgen_runtime.server import log
+from textgen_runtime.server.engine.model import WrongEngine, discover
+from textgen_runtime.server.engine.watchdog import Health, Watchdog
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.generation.pipeline import Pipeline
+from textgen_runtime.server.live import Reloader
+from textgen_runtime.server.race import first
+from textgen_runtime.server.warmup import WarmupError, warm
+
+_FIRST_RETRY_SECONDS = 2
+_LAST_RETRY_SECONDS = 120
+
+
+class Lifecycle:
+    def __init__(self, pipeline: Pipeline, reloader: Reloader) -> None:
+        self._pipeline = pipeline
+        self._reloader = reloader
+        self._watchdog = Watchdog(pipeline.engine, pipeline.config.hang_seconds)
+        self._state = State.STARTING
+        self._draining = False
+        self._drained = False
+        self._changed = asyncio.Event()
+        self.problem: Problem | None = None
+        self.engine_started = False
+        self.hung = False
+
+    @property
+    def state(self) -> State:
+        return State.DRAINING if self._draining else self._state
+
+    @property
+    def engine_alive(self) -> bool:
+        """The kubelet asks only once the engine has started, so silence counts even if we have never heard it."""
+        return not self.hung and not self._watchdog.long_silent
+
+    def refusal(self) -> str | None:
+        if self._state is State.READY:
+            return None
+        return f"the model is not ready: {self.problem.reason if self.problem else self._state}"
+
+    def begin_draining(self) -> None:
+        self._draining = True
+        self._announce()
+
+    def end_draining(self) -> None:
+        self._drained = True
+        self._announce()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    async def until_engine_released(self) -> None:
+        """An engine that is not serving holds no request worth waiting for."""
+        while self._state is State.READY and not self._drained:
+            await self.changed()
+
+    async def run(self) -> None:
+        while True:
+            await self._watchdog.until_up()
+            self.engine_started = True
+            health = await first(self._watchdog.until_down(), self._serve())
+            self.engine_started = False
+            if health is Health.GONE:
+                self._pipeline.shut(ApiError("engine_error", "the engine has stopped"))
+            else:
+                self._pipeline.shut(ApiError("engine_error", "the engine has stopped making progress"))
+                self.hung = True
+                self._enter(
+                    State.FAILED, Problem(reason="EngineHung", message="the engine has stopped making progress")
+                )
+                await self._watchdog.until_revived()
+                self.hung = False
+            self._enter(State.STARTING)
+
+    async def _serve(self) -> Health:
+        delay = _FIRST_RETRY_SECONDS
+        self._enter(State.WARMING)
+        while problem := await self._warm():
+            self._enter(State.FAILED, problem)
+            if problem.reason == "WarmupTimedOut" and not await self._watchdog.works():
+                return Health.UNWELL
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._reloader.changed.wait(), delay)
+            delay = min(2 * delay, _LAST_RETRY_SECONDS)
+        self._enter(State.READY)
+        await self._watchdog.until_stalled()
+        return Health.UNWELL
+
+    async def _warm(self) -> Problem | None:
+        pipeline, warmup = self._pipeline, self._pipeline.config.warmup
+        self._reloader.changed.clear()
+        if self._reloader.in_use is None:
+            return Problem(reason="ConfigRejected", message=self._reloader.rejection or "")
+        try:
+            async with asyncio.timeout(warmup.timeout_seconds):
+                pipeline.open(await discover(pipeline.engine, pipeline.config))
+                await warm(pipeline, warmup)
+        except TimeoutError:
+            cause = f"warmup took longer than {warmup.timeout_seconds} seconds: raise warmup.timeoutSeconds"
+            return Problem(reason="WarmupTimedOut", message=cause)
+        except WrongEngine as error:
+            return Problem(reason="WrongEngine", message=str(error))
+        except ApiError as error:
+            return Problem(reason="WarmupFailed", message=f"the first request failed: {error.message}")
+        except WarmupError as error:
+            return error.problem
+        return None
+
+    def _enter(self, state: State, problem: Problem | None = None) -> None:
+        if (state, problem) != (self._state, self.problem):
+            self._state, self.problem = state, problem
+            self._announce()
+
+    def _announce(self) -> None:
+        log.event("state", state=self.state, reason=self.problem and self.problem.reason)
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -1,0 +1,105 @@
+"""The one request that every route becomes."""
+
+from typing import Literal
+
+from msgspec import Raw, Struct, structs
+
+from textgen_runtime.constraints.types import Constraint
+
+
+class Settings(Struct, frozen=True, gc=False):
+    """The fields that a request, a preset and the defaults can each set. None is unset."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    do_sample: bool | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    max_tokens: int | None = None
+    max_length: int | None = None
+    stop: list[str] | None = None
+    enable_thinking: bool | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    stop_on_loop: bool | None = None
+    system_prompt: str | None = None
+    constraint: Constraint | None = None
+
+    def over(self, lower: "Settings") -> "Settings":
+        """These settings, with those of `lower` where they are unset."""
+        if lower == UNSET:
+            return self
+        if self.do_sample and lower.temperature == 0:
+            lower = structs.replace(lower, temperature=1.0)  # or the lower layer would undo do_sample
+        pairs = zip(structs.astuple(self), structs.astuple(lower), strict=True)
+        return Settings(*[theirs if ours is None else ours for ours, theirs in pairs])
+
+
+UNSET = Settings()
+
+
+class Function(Struct, frozen=True):
+    name: str
+    arguments: str
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    function: Function
+    type: Literal["function"] = "function"
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    name: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+    reasoning_content: str | None = None
+
+
+class Conversation(Struct, frozen=True):
+    messages: list[Message]
+    template_optional: bool = False
+    """A model with no chat template gets the messages as plain text, rather than the caller an error."""
+
+
+Prompt = Conversation | str | list[int]
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str | None
+    parameters: str | None
+    """A JSON Schema, as the caller wrote it."""
+
+
+class Tools(Struct, frozen=True):
+    offered: list[ToolSpec]
+    required: bool
+    """Whether the reply must be calls. A named choice is one offered tool, required and not parallel."""
+    parallel: bool
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    prompts: list[Prompt]
+    settings: Settings = UNSET
+    model: str | None = None
+    preset: str | None = None
+    n: int = 1
+    """Choices for each prompt."""
+    stream: bool = False
+    tools: Tools | None = None
+    default_max_tokens: int | None = None
+    """The route's own limit, where no layer of settings has one."""
+    constraint_field: str | None = None
+    """How the caller spelled the constraint."""
+    template_kwargs: dict[str, object] = {}
+    """Variables for the chat template."""
+    template_fields: dict[str, object] = {}
+    """Other fields that the engine hands to the chat template."""
+    extras: dict[str, Raw] = {}
+    """Fields that go to the engine as they came."""

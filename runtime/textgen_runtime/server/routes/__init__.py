@@ -1,0 +1,14 @@
+"""The API's dialects. Each file reads one into a Request, and writes a Reply in that dialect's format."""
+
+from textgen_runtime.server.routes import chat, completions, models, openapi, responses, sglang, text, tokens
+
+_DESCRIBED = (
+    chat.ROUTE,
+    completions.ROUTE,
+    responses.ROUTE,
+    text.ROUTE,
+    *sglang.ROUTES,
+    *tokens.ROUTES,
+    *models.ROUTES,
+)
+ROUTES = (*_DESCRIBED, openapi.describing(_DESCRIBED))

@@ -1,0 +1,85 @@
+"""Reads a JSON body into a typed value, within bounds, with errors that name the field."""
+
+import re
+from functools import cache
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from textgen_runtime.server.errors import ApiError
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
+
+NULL = Raw(b"null")
+
+# Parsed, a value costs some 60 bytes and a key twice that: 16 MiB of `[],` would be 300 MiB, and stall every stream.
+_MAX_VALUES = 1_000_000
+_MAX_DEPTH = 200  # engines copy and render a request recursively
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*+"', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def read_body(data: bytes, shape: type[S]) -> tuple[S, dict[str, Raw]]:
+    """The body, and its fields that the shape does not know."""
+    if not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError as problem:
+            raise ApiError("invalid_request", f"the body is not UTF-8: see byte {problem.start}") from None
+        data = data.removeprefix(b"\xef\xbb\xbf")
+    if len(data) > _MAX_VALUES // 2 and _weight(data) > _MAX_VALUES:
+        raise ApiError("request_too_large", f"the body holds more than about {_MAX_VALUES} JSON values")
+    return read_fields(data, shape)
+
+
+def read_fields(data: bytes | Raw, shape: type[S], field: str = "") -> tuple[S, dict[str, Raw]]:
+    known = _names(shape)
+    fields = read(data, dict[str, Raw], field)
+    return read(data, shape, field), {name: value for name, value in fields.items() if name not in known}
+
+
+def read(data: bytes | Raw | str, shape: type[T], field: str = "") -> T:
+    try:
+        return _decoder(shape).decode(data)  # type: ignore[arg-type, no-any-return]
+    except msgspec.ValidationError as problem:
+        cause, _, place = str(problem).partition(" - at `$")
+        missing = re.search(r"missing required field `(.+)`", cause)
+        param = (field + place.rstrip("`") + (f".{missing[1]}" if missing else "")).lstrip(".")
+        cause = "required" if missing else cause[0].lower() + cause[1:]
+        raise ApiError("invalid_request", f"{param or 'the body'}: {cause}"[:500], param or None) from None
+    except msgspec.DecodeError as problem:
+        raise ApiError("invalid_request", f"{field or 'the body'} is not JSON: {problem}", field or None) from None
+    except RecursionError:
+        raise _too_deep(field) from None
+
+
+def read_any(data: Raw | str, field: str) -> object:
+    """For a value that goes on to the engine as it is."""
+    value: object = read(data, object, field)
+    brackets = _STRING.sub(b"", data.encode() if isinstance(data, str) else data).translate(None, _NOT_BRACKETS)
+    depth = 0
+    for bracket in brackets:
+        depth += 1 if bracket in b"[{" else -1
+        if depth > _MAX_DEPTH:
+            raise _too_deep(field)
+    return value
+
+
+def _weight(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{") + 2 * data.count(b'":')
+
+
+def _too_deep(field: str) -> ApiError:
+    return ApiError("invalid_request", f"{field or 'the body'} is nested more than {_MAX_DEPTH} deep", field or None)
+
+
+@cache
+def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
+    return msgspec.json.Decoder(shape)
+
+
+@cache
+def _names(shape: type[Struct]) -> frozenset[str]:
+    return frozenset(field.encode_name for field in msgspec.structs.fields(shape))

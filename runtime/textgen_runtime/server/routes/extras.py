@@ -1,0 +1,96 @@
+"""Request fields that the front does not know. They go on to the engine, unless they are listed here."""
+
+from msgspec import Raw
+
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.routes.body import read_any
+
+_REACHES_INTO_ENGINE = "it reaches into the engine"
+_UNCHECKED = "the reply could not be checked against it"
+_MISPLACED = "put a constraint in response_format or structured_outputs"
+_TEXT_ONLY = "this service takes and returns only text"
+_NOT_RELAYED = "the reply has no place for what it returns"
+
+_REFUSED = {
+    **dict.fromkeys(
+        (
+            "chat_template",
+            "custom_labels",
+            "custom_logit_processor",
+            "custom_params",
+            "data_parallel_rank",
+            "disagg_prefill_dp_rank",
+            "ec_transfer_params",
+            "input_embeds",
+            "input_ids",
+            "kv_transfer_params",
+            "logits_processors",
+            "lora_path",
+            "prompt_embeds",
+            "request_id",
+            "rid",
+            "routed_dp_rank",
+            "session_id",
+            "session_params",
+            "vllm_xargs",
+        ),
+        _REACHES_INTO_ENGINE,
+    ),
+    "structural_tag": _UNCHECKED,
+    **dict.fromkeys(
+        ("choice", "format", "grammar", "guided_decoding", "json", "nvext", "output_config", "schema", "text"),
+        _MISPLACED,
+    ),
+    **dict.fromkeys(("extra_body", "parameters", "sampling_params"), "its fields belong at the top of the body"),
+    **dict.fromkeys(("functions", "function_call"), "use tools and tool_choice"),
+    **dict.fromkeys(("tools", "tool_choice", "messages"), "use /v1/chat/completions"),
+    "prompt": "use /v1/completions",
+    **dict.fromkeys(("audio", "audio_data", "image_data", "media_io_kwargs", "video_data"), _TEXT_ONLY),
+    **dict.fromkeys(("store", "web_search_options"), "this service stores nothing and hosts no tools"),
+    **dict.fromkeys(("logprobs", "top_logprobs", "prompt_logprobs"), _NOT_RELAYED),
+    "echo": "only /v1/completions can echo its prompt",
+    "suffix": "the engines cannot fill in the middle",
+    "no_repeat_ngram_size": "this engine cannot honour it; use repetition_penalty or stop_on_loop",
+}
+_REFUSED_PREFIXES = {
+    "bootstrap_": _REACHES_INTO_ENGINE,
+    "guided_": _UNCHECKED,
+    "mm_": _TEXT_ONLY,
+    "return_": _NOT_RELAYED,
+}
+
+# Clients send these values for options that they do not use.
+_UNUSED: tuple[object, ...] = (None, False, "", [], {})
+_ONLY_VALUE: dict[str, object] = {"best_of": 1, "num_beams": 1, "modalities": ["text"], "skip_special_tokens": True}
+_OFF_BY_DEFAULT = frozenset(
+    {
+        "continue_final_message",
+        "ignore_eos",
+        "include_stop_str_in_output",
+        "min_tokens",
+        "no_stop_trim",
+        "stop_regex",
+        "stream_options",
+        "use_beam_search",
+    }
+)
+_OTHER_NAMES = {"min_new_tokens": "min_tokens", "sampling_seed": "seed"}
+
+
+def screen(unknown: dict[str, Raw]) -> dict[str, Raw]:
+    passed = {}
+    for name, raw in unknown.items():
+        value = read_any(raw, name[:80])
+        name = _OTHER_NAMES.get(name, name)
+        reason = _REFUSED.get(name) or _REFUSED_PREFIXES.get(name[: name.find("_") + 1])
+        if value is None or (value in _UNUSED and (reason or name in _OFF_BY_DEFAULT)):
+            continue
+        if name in _ONLY_VALUE:
+            if value == _ONLY_VALUE[name]:
+                continue
+            reason = "leave it at its default"
+        if reason:
+            raise ApiError("unsupported_parameter", f"{name[:80]} is not supported: {reason}", name[:80])
+        if name != "stream_options":  # the front asks the engine for what it needs
+            passed[name] = raw.copy()
+    return passed

@@ -1,0 +1,137 @@
+"""The fields that all generation routes share, and the Request that they make."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.request import Conversation, Prompt, Request, Settings, Tools
+from textgen_runtime.server.routes import extras, spellings
+from textgen_runtime.server.routes.body import NULL, read_any
+
+MAX_CHOICES = 128
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens")
+
+Count = Annotated[int, Meta(ge=1, lt=2**31)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Stop = Annotated[str, Meta(min_length=1, max_length=1024)]
+TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class GenerationFields(spellings.ConstraintFields, kw_only=True):
+    model: str | None = None
+    preset: str | None = None
+    stream: bool | None = None
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
+    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
+    min_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    do_sample: bool | None = None
+    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: Annotated[float, Meta(gt=0, le=2)] | None = None
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    max_new_tokens: Count | None = None
+    max_output_tokens: Count | None = None
+    max_length: Count | None = None
+    stop: Stop | Annotated[list[Stop], Meta(max_length=64)] | None = None
+    enable_thinking: bool | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    stop_on_loop: bool | None = None
+    chat_template_kwargs: Raw = NULL
+    documents: Raw = NULL
+
+    def request(
+        self,
+        prompts: list[Prompt],
+        unknown: dict[str, Raw],
+        *,
+        own: dict[str, object] | None = None,
+        tools: Tools | None = None,
+        also_spelled: Iterable[spellings.Spelled] = (),
+        default_max_tokens: int | None = None,
+    ) -> Request:
+        """`own` are fields that the route has read itself, and wants the engine to get."""
+        if len(prompts) * (self.n or 1) > MAX_CHOICES:
+            raise ApiError("invalid_request", f"a request can ask for at most {MAX_CHOICES} choices in all", "n")
+        if not isinstance(prompts[0], Conversation):
+            self._refuse_chat_fields()
+        field, constraint = spellings.only([*self.spelled(), *also_spelled]) or (None, None)
+        passed = extras.screen(unknown) if unknown else {}
+        if own:
+            passed.update({name: Raw(msgspec.json.encode(value)) for name, value in own.items() if value is not None})
+        settings = Settings(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            do_sample=self.do_sample,
+            seed=self.seed,
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
+            repetition_penalty=self.repetition_penalty,
+            max_tokens=self._token_limit(),
+            max_length=self.max_length,
+            stop=[self.stop] if isinstance(self.stop, str) else self.stop,
+            enable_thinking=self.enable_thinking,
+            truncation=self.truncation,
+            stop_on_loop=self.stop_on_loop,
+            constraint=constraint,
+        )
+        return Request(
+            prompts=prompts,
+            settings=settings,
+            model=self.model,
+            preset=self.preset,
+            n=self.n or 1,
+            stream=bool(self.stream),
+            tools=tools,
+            default_max_tokens=default_max_tokens,
+            constraint_field=field,
+            template_kwargs=template_kwargs(self.chat_template_kwargs),
+            template_fields={} if self.documents == NULL else {"documents": read_any(self.documents, "documents")},
+            extras=passed,
+        )
+
+    def refuse_several(self) -> None:
+        if (self.n or 1) > 1:
+            raise ApiError("unsupported_parameter", "this route returns one choice: use /v1/chat/completions", "n")
+
+    def _token_limit(self) -> int | None:
+        limits: dict[int, str] = {limit: name for name in _TOKEN_LIMITS if (limit := getattr(self, name))}
+        if len(limits) > 1:
+            first, second, *_ = limits.values()
+            raise ApiError("invalid_request", f"{first} and {second} name one limit, and differ: send one", second)
+        return next(iter(limits), None)
+
+    def _refuse_chat_fields(self) -> None:
+        asked = {
+            "truncation": self.truncation == "auto",
+            "enable_thinking": self.enable_thinking is not None,
+            "chat_template_kwargs": self.chat_template_kwargs != NULL,
+            "documents": self.documents != NULL,
+        }
+        for name in filter(asked.get, asked):
+            raise ApiError("unsupported_parameter", f"{name} needs a conversation, and this is a raw prompt", name)
+
+
+def template_kwargs(raw: Raw) -> dict[str, object]:
+    if raw == NULL:
+        return {}
+    field = "chat_template_kwargs"
+    variables = read_any(raw, field)
+    if not isinstance(variables, dict):
+        raise ApiError("invalid_request", f"{field}: expected an object", field)
+    # Engines spread these into the call that renders the template, where some names are that call's own.
+    for name in {"chat_template", "continue_final_message", "conversation", "messages", "tokenize"} & set(variables):
+        raise ApiError("unsupported_parameter", f"{field}.{name} is not a template variable", f"{field}.{name}")
+    return variables

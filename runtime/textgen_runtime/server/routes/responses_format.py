@@ -1,0 +1,188 @@
+"""A reply in the Responses API: a list of output items, each of which a stream opens, fills and closes."""
+
+import secrets
+import time
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field, structs
+
+from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
+from textgen_runtime.server.request import ToolCall
+from textgen_runtime.server.routes.stream import Format
+
+Status = Literal["in_progress", "completed", "incomplete"]
+Echoed = object  # from the request; named, because `object` is also a field of Response
+
+
+def _id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+class OutputText(Struct, tag="output_text"):
+    text: str
+    annotations: list[object] = []
+    logprobs: list[object] = []
+
+
+class ReasoningText(Struct, tag="reasoning_text"):
+    text: str
+
+
+class MessageItem(Struct, tag="message", kw_only=True):
+    id: str = field(default_factory=lambda: _id("msg"))
+    status: Status = "in_progress"
+    role: Literal["assistant"] = "assistant"
+    content: list[OutputText] = []
+
+
+class ReasoningItem(Struct, tag="reasoning", kw_only=True):
+    id: str = field(default_factory=lambda: _id("rs"))
+    status: Status = "in_progress"
+    summary: list[object] = []
+    content: list[ReasoningText] = []
+
+
+class CallItem(Struct, tag="function_call", kw_only=True):
+    id: str = field(default_factory=lambda: _id("fc"))
+    status: Status = "completed"
+    call_id: str
+    name: str
+    arguments: str
+
+
+class ResponseUsage(Struct):
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    input_tokens_details: dict[str, int]
+    output_tokens_details: dict[str, int]
+
+
+class Response(Struct, kw_only=True):
+    id: str = field(default_factory=lambda: _id("resp"))
+    object: Literal["response"] = "response"
+    created_at: int = field(default_factory=lambda: int(time.time()))
+    status: Status | Literal["failed"] = "in_progress"
+    model: str
+    output: list[MessageItem | ReasoningItem | CallItem] = []
+    usage: ResponseUsage | None = None
+    error: dict[str, str] | None = None
+    incomplete_details: dict[str, str] | None = None
+    instructions: str | None
+    max_output_tokens: int | None
+    metadata: dict[str, str]
+    parallel_tool_calls: bool
+    temperature: float | None
+    top_p: float | None
+    tool_choice: Echoed
+    tools: list[Echoed]
+
+
+class ResponsesFormat(Format):
+    def __init__(self, shell: Response) -> None:
+        self._response = shell
+        self._sequence = -1
+        self._open: MessageItem | ReasoningItem | None = None
+        self._text = ""
+
+    def whole(self, reply: Reply) -> Response:
+        """The same steps as for a stream, so that the two cannot differ."""
+        (choice,) = reply.choices
+        self.piece(0, choice.text, choice.reasoning, None)
+        self.finish(0, choice)
+        return self._response
+
+    def opening(self) -> bytes:
+        return self._event("created", response=self._response) + self._event("in_progress", response=self._response)
+
+    def piece(self, index: int, text: str, reasoning: str, logprobs: Logprobs | None) -> bytes:
+        events = b""
+        if reasoning:
+            events += self._enter(ReasoningItem) + self._part_event("reasoning_text.delta", delta=reasoning)
+            self._text += reasoning
+        if text:
+            events += self._enter(MessageItem) + self._part_event("output_text.delta", delta=text, logprobs=[])
+            self._text += text
+        return events
+
+    def finish(self, index: int, choice: Choice) -> bytes:
+        response = self._response
+        status: Status = "incomplete" if choice.finish_reason == "length" else "completed"
+        events = b"" if choice.text or choice.tool_calls or status == "incomplete" else self._enter(MessageItem)
+        events += self._leave(status) + b"".join(map(self._call, choice.tool_calls))
+        response.status, response.usage = status, _usage(choice.usage)
+        if status == "incomplete":
+            response.incomplete_details = {"reason": "max_output_tokens"}
+        return events
+
+    def closing(self, reply: Reply) -> bytes:
+        return self._event(self._response.status, response=self._response)
+
+    def failure(self, error: ApiError) -> bytes:
+        # The flat fields are the API's; OpenAI's clients raise only for an event that has the key `error`.
+        self._sequence += 1
+        flat = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
+        events = _frame("error", {**flat, "sequence_number": self._sequence, **error.body()})
+        self._response.status = "failed"
+        self._response.error = {"code": "server_error", "message": error.message}
+        return events + self._event("failed", response=self._response)
+
+    def _enter(self, kind: type[MessageItem | ReasoningItem]) -> bytes:
+        if isinstance(self._open, kind):
+            return b""
+        events = self._leave("completed")
+        self._open, self._text = kind(), ""
+        self._response.output.append(self._open)
+        part = OutputText("") if kind is MessageItem else ReasoningText("")
+        return events + self._item_event("added", self._open) + self._part_event("content_part.added", part=part)
+
+    def _leave(self, status: Status) -> bytes:
+        item = self._open
+        if item is None:
+            return b""
+        if isinstance(item, MessageItem):
+            item.content = [OutputText(self._text)]
+            events = self._part_event("output_text.done", text=self._text, logprobs=[])
+        else:
+            item.content = [ReasoningText(self._text)]
+            events = self._part_event("reasoning_text.done", text=self._text)
+        item.status, self._open = status, None
+        return events + self._part_event("content_part.done", part=item.content[0]) + self._item_event("done", item)
+
+    def _call(self, call: ToolCall) -> bytes:
+        item = CallItem(call_id=call.id, name=call.function.name, arguments=call.function.arguments)
+        self._response.output.append(item)
+        at = {"item_id": item.id, "output_index": len(self._response.output) - 1}
+        return (
+            self._item_event("added", structs.replace(item, arguments="", status="in_progress"))
+            + self._event("function_call_arguments.delta", **at, delta=item.arguments)
+            + self._event("function_call_arguments.done", **at, name=item.name, arguments=item.arguments)
+            + self._item_event("done", item)
+        )
+
+    def _item_event(self, step: str, item: object) -> bytes:
+        return self._event(f"output_item.{step}", output_index=len(self._response.output) - 1, item=item)
+
+    def _part_event(self, name: str, **fields: object) -> bytes:
+        output = self._response.output
+        return self._event(name, item_id=output[-1].id, output_index=len(output) - 1, content_index=0, **fields)
+
+    def _event(self, kind: str, /, **fields: object) -> bytes:
+        self._sequence += 1
+        return _frame(f"response.{kind}", {"type": f"response.{kind}", "sequence_number": self._sequence, **fields})
+
+
+def _frame(name: str, data: object) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), msgspec.json.encode(data))
+
+
+def _usage(usage: Usage) -> ResponseUsage:
+    return ResponseUsage(
+        usage.prompt_tokens,
+        usage.completion_tokens,
+        usage.prompt_tokens + usage.completion_tokens,
+        {"cached_tokens": usage.cached_tokens},
+        {"reasoning_tokens": usage.reasoning_tokens},
+    )

@@ -1,0 +1,61 @@
+"""What a route is, and what its handler is given."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import structs
+
+from textgen_runtime.server.generation.pipeline import Pipeline
+from textgen_runtime.server.http.exchange import Exchange
+from textgen_runtime.server.record import Record
+from textgen_runtime.server.request import Request
+from textgen_runtime.server.routes.stream import EventStream, Format
+
+
+@dataclass(slots=True)
+class Visit:
+    exchange: Exchange
+    record: Record
+    pipeline: Pipeline
+    stream: EventStream | None = None
+
+    @property
+    def served_name(self) -> str:
+        return self.pipeline.config.served_name
+
+    @property
+    def path_parameter(self) -> str:
+        return unquote(self.exchange.path[self.record.route.index("{") :])
+
+    def reply(self, value: object) -> None:
+        self.exchange.reply(200, msgspec.json.encode(value))
+
+    def with_header_preset(self, request: Request) -> Request:
+        if request.preset is None and (header := self.exchange.headers.get(b"x-textgen-preset")):
+            return structs.replace(request, preset=header.decode(errors="replace").strip())
+        return request
+
+    async def answer(self, request: Request, form: Format) -> None:
+        request = self.with_header_preset(request)
+        if not request.stream:
+            self.reply(form.whole(await self.pipeline.run(request, self.record)))
+            return
+        self.record.stream = True
+        with EventStream(self.exchange, form, self.record) as self.stream:
+            self.stream.end(await self.pipeline.run(request, self.record, self.stream))
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str
+    summary: str
+    handle: Callable[[Visit], Awaitable[None]]
+    body: type | None = None
+    returns: object = None
+    """The type of a reply that is not streamed."""
+    streams: bool = False
+    needs_key: bool = True
+    needs_engine: bool = True
