@@ -143,8 +143,12 @@ def server():
 
 
 @pytest.fixture
-def step(tmp_path):
+def step(tmp_path, tmp_path_factory, monkeypatch):
     """Starts a pod's command line as a process. Its termination message goes to `process.report`."""
+    # Where bytecode is not kept, compiling takes most of each start.
+    if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE")
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
     processes = []
 
     def start(command, **options):

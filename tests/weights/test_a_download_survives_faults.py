@@ -43,18 +43,21 @@ def test_a_broken_connection_resumes(hub, model, origin, store, contents):
 
 
 def test_a_stall_is_reported_and_costs_nothing_later(hub, model, origin, store, contents, monkeypatch, clock):
+    weights = fetch(model, store).folder / "model.safetensors"
+    weights.unlink()  # With one file to fetch, it is known which one stalls.
     monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
     monkeypatch.setattr(clock, "sleep", lambda _: setattr(clock, "now", clock.now + 60))
     hub.flow.hold(after_bytes=HALF)
 
-    with pytest.raises(WeightsError, match=r"no byte of \S+ came for 1 s") as raised:
+    with pytest.raises(WeightsError, match=r"no byte of model\.safetensors came for 1 s") as raised:
         fetch(model, store)
 
     assert (raised.value.failure.reason, raised.value.failure.permanent) == ("DownloadStalled", False)
     hub.flow.cut()
+    served = hub.flow.bytes_served
     monkeypatch.delenv("HF_HUB_DOWNLOAD_TIMEOUT")
     assert contents(fetch(model, store).folder) == contents(origin)
-    assert hub.flow.bytes_served < 2**20 + 1000
+    assert hub.flow.bytes_served - served == HALF
 
 
 def test_a_link_that_keeps_breaking_but_advances_is_not_given_up(model, origin, store, contents, server, relay, clock):

@@ -120,6 +120,14 @@ def test_an_unreachable_hub_is_named_without_its_password(model, caplog):
     assert SECRET not in caplog.text
 
 
+def test_a_dead_proxy_is_pointed_at(model, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HTTP_PROXY", f"http://me:{SECRET}@127.0.0.1:{closed.getsockname()[1]}")
+
+        assert "check the proxy that HTTP_PROXY names" in failure_of(model).message
+
+
 def test_a_mirrors_password_is_left_out_of_a_refusal(hub, model):
     failure = failure_of(model, uri="hf://org/absent", endpoint=hub.endpoint.replace("//", f"//me:{SECRET}@"))
 

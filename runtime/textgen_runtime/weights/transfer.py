@@ -78,7 +78,6 @@ class _Download:
             # The second pass is for a start that a power cut left wrong, or a fault on the way.
             for _ in range(2):
                 if self._complete(stream):
-                    stream.flush()
                     os.fsync(stream.fileno())
                     return
                 self._meter.add(-stream.tell())
@@ -105,6 +104,7 @@ class _Download:
                 if checksum.size > self._file.size:
                     return
                 stream.write(chunk)
+                stream.flush()  # The next read may stall, and this thread be left behind.
                 self._meter.add(len(chunk))
                 if checksum.size - flushed >= _WRITEBACK:
                     _start_writeback(stream, flushed, checksum.size - flushed)

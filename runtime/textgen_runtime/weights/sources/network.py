@@ -3,6 +3,7 @@
 import os
 import ssl
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
@@ -54,11 +55,12 @@ def no_answer(error: httpx2.RequestError) -> WeightsError:
         )
     if isinstance(error, httpx2.ProxyError) and str(error).startswith("407"):
         return proxy_wants_credentials()
-    return WeightsError(
-        Reason.HUB_UNREACHABLE,
-        f"cannot reach {host} ({str(error) or type(error).__name__}): "
-        "check the network, or set model.endpoint to a mirror or HTTPS_PROXY to a proxy",
-    )
+    variable = f"{error.request.url.scheme.upper()}_PROXY"
+    if error.request.url.scheme in getproxies() and not proxy_bypass(host):
+        remedy = f"check the proxy that {variable} names, or add the host to NO_PROXY"
+    else:
+        remedy = f"check the network, or set model.endpoint to a mirror or {variable} to a proxy"
+    return WeightsError(Reason.HUB_UNREACHABLE, f"cannot reach {host} ({str(error) or type(error).__name__}): {remedy}")
 
 
 def proxy_wants_credentials() -> WeightsError:
