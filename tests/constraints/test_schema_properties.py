@@ -62,7 +62,8 @@ def test_the_check_agrees_with_a_reference(text, values):
     grammar, parsed, is_valid = usable(text), json_schema.parse(text), reference(text)
     answers = [*map(json.dumps, values), *(samples(grammar, 4) if grammar else ())]
     chance = random.Random(0)
-    for answer in [*answers, *(each for answer in answers for each in mutations(answer, chance))]:
+    mutated = [each for answer in answers for each in mutations(answer, chance)]
+    for answer in answers + mutated:
         # The reference does arithmetic in 28 digits, and lets half a surrogate pair through.
         if len(answer) < 25 and "\\u" not in answer and not any(f"{d}e" in answer.lower() for d in range(10)):
             assert (parsed.check(answer) is None) == is_valid(answer), answer

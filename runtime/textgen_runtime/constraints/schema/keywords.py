@@ -93,6 +93,8 @@ def failures(document: Document, node: Node) -> Iterator[Shape]:
             for key, schema in value.items():
                 failed = (Term(document.child(node, schema), holds=False),)
                 yield Shape(OBJECT, required=(key,), members=(Members({key: failed}),))
+        elif keyword == "items" and not isinstance(value, list):
+            yield Shape(ARRAY, contains=(((Term(document.child(node, value), holds=False),), 1),))
         elif keyword in _COUNTS:
             count = Count(most=_size(value) - 1) if keyword.startswith("min") else Count(least=_size(value) + 1)
             counted: dict[str, Any] = {_COUNTS[keyword]: count}

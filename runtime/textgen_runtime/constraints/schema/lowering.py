@@ -25,7 +25,7 @@ from textgen_runtime.constraints.types import ConstraintError
 
 _TRIES = 90
 _DARING = (0.0, 0.3, 0.7)
-_MAX_SAMPLED = 300_000  # characters, over all tries
+_MAX_SAMPLED = 100_000  # characters, over all tries
 
 
 def lower(rules: Rules, document: Document, validator: Validator, types: frozenset[str]) -> Expr:

@@ -182,7 +182,7 @@ _MEET: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("types", "length", "item_count", "member_count", "items"), operator.and_),
     **dict.fromkeys(("typed", "implied", "vague", "excluded", "unique"), operator.or_),
     **dict.fromkeys(("steps", "patterns", "formats", "contains", "required", "keys"), join),
-    "members": operator.add,
+    "members": lambda ours, theirs: tuple({id(each): each for each in ours + theirs}.values()),
     "values": lambda ours, theirs: {key: value for key, value in ours.items() if key in theirs},
     "low": max,
     "high": lambda *bounds: min(bounds, key=lambda bound: (bound.value, not bound.exclusive)),

@@ -182,8 +182,9 @@ class Values:
             for pattern in join(*(tuple(each.patterns) for each in said))
         ]
         invited = any(each.others is not None for each in said) or not any(each.declares for each in said)
-        if invited or (needed and not options):
-            options.append(member(any_key, join(*map(others, said))))
+        terms = join(*map(others, said))
+        if (invited and terms) or ((invited or needed) and not options):  # a free key could collide with a pattern
+            options.append(member(any_key, terms))
         return self._rules.share(alt(*options))
 
     def _more(self, part: Expr, count: Count, written: int, close: str) -> Expr:

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from tests.constraints.schema_cases import CHECKED, ENFORCED, INT, obj
+from tests.constraints.schema_texts import decodes, parsed, samples
+from textgen_runtime.constraints.schema.formats import FORMATS
+from textgen_runtime.constraints.types import XGRAMMAR
+
+
+@pytest.mark.parametrize("name", ENFORCED | CHECKED)
+def test_what_can_be_decoded(name):
+    case = (ENFORCED | CHECKED)[name]
+    grammar = parsed(case.schema).grammar()
+    assert [text for text in case.decodes + case.stops if decodes(grammar, text)] == case.decodes
+
+
+@pytest.mark.parametrize("name", [*ENFORCED, *FORMATS])
+def test_whatever_is_decoded_is_valid(name):
+    schema = parsed(ENFORCED[name].schema if name in ENFORCED else {"format": name})
+    assert not {text: complaint for text in samples(schema.grammar()) if (complaint := schema.check(text))}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("date-time", "2026-12-31T23:59:59.123+08:00"),
+        ("duration", "P1Y2M3DT4H"),
+        ("email", "o'neil.jr+tag@mail.example-site.org"),
+        ("hostname", "api-1.example.com"),
+        ("ipv4", "192.0.2.255"),
+        ("ipv6", "2001:db8::8a2e:370:7334"),
+        ("uri", "https://example.com:8443/a%20b/c.d?x=1&y=/#top"),
+        ("uri", "mailto:someone@example.com"),
+        ("uri-reference", "../a/b?x"),
+        ("uuid", "123e4567-e89b-12d3-A456-426614174000"),
+    ],
+)
+def test_formats_allow_everyday_values(name, value):
+    assert decodes(parsed({"format": name}).grammar(), json.dumps(value))
+
+
+def _doubling(depth):
+    definitions = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2, **obj(a=INT)} for n in range(depth)}
+    return {"$ref": "#/$defs/0", "$defs": definitions | {str(depth): {}}}
+
+
+def _nested(depth):
+    return obj("a", a=_nested(depth - 1)) if depth else INT
+
+
+@pytest.mark.parametrize(
+    ("schema", "most_rules"),
+    [
+        pytest.param({"type": "string", "maxLength": 50_000}, 10, id="long string"),
+        pytest.param({"pattern": "^[a-z]{1,50000}$"}, 10, id="long repeat"),
+        pytest.param(obj(**{f"k{n}": {"maxLength": n} for n in range(200)}), 1000, id="many lengths"),
+        pytest.param({"enum": [f"choice {n}" for n in range(10_000)]}, 5, id="long enum"),
+        pytest.param(obj(**{f"k{n}": INT for n in range(1500)}), 5000, id="many keys"),
+        pytest.param({"type": "array", "items": INT, "minItems": 10**9}, 10, id="long array"),
+        pytest.param(_nested(90), 400, id="deep"),
+        pytest.param(_doubling(16), 20, id="references that double"),
+        pytest.param(
+            obj() | {"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(30)}}, 2000, id="many conditions"
+        ),
+        pytest.param('{"minimum": 1e999999999, "minLength": 1e99}', 300, id="huge numbers"),
+    ],
+)
+def test_a_large_schema_makes_a_grammar_of_modest_size(schema, most_rules):
+    assert parsed(schema).lower(XGRAMMAR).text.count("::=") <= most_rules
