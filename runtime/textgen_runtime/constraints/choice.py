@@ -6,14 +6,18 @@ escape it correctly.
 
 import json
 from dataclasses import dataclass
+from itertools import groupby
+from os.path import commonprefix
 
 from textgen_runtime.constraints.regex import gbnf
-from textgen_runtime.constraints.regex.expression import Text, alt
+from textgen_runtime.constraints.regex.expression import Expr, Ref, Text, alt, seq
 from textgen_runtime.constraints.types import Capabilities, ConstraintError, Lowered
 
 MAX_CHOICES = 100_000
 MAX_CHARACTERS = 2_000_000
 _SHOWN = 10
+_FLAT = 100
+_MAX_BRANCHINGS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +25,9 @@ class Choices:
     choices: tuple[str, ...]
 
     def lower(self, capabilities: Capabilities) -> Lowered:
-        return Lowered("gbnf", gbnf.write(alt(*map(Text, self.choices)), {}))
+        branches: dict[Expr, Ref] = {}
+        start = _by_prefix(sorted(self.choices), branches)
+        return Lowered("gbnf", gbnf.write(start, {ref.name: body for body, ref in branches.items()}))
 
     def check(self, answer: str) -> str | None:
         if answer in self.choices:
@@ -57,6 +63,24 @@ def parse(text: str) -> Choices:
             f"and {MAX_CHARACTERS:,}: send fewer, or describe them with a regex"
         )
     return Choices(tuple(dict.fromkeys(choices)))
+
+
+def _by_prefix(choices: list[str], branches: dict[Expr, Ref], depth: int = 0) -> Expr:
+    """A shallow trie whose equal branches are one rule.
+
+    xgrammar follows each choice that shares a prefix on its own, at every token, and a full trie is slow to compile.
+    """
+    if len(choices) <= _FLAT or depth == _MAX_BRANCHINGS:
+        return alt(*map(Text, choices))
+    options = []
+    for _, grouped in groupby(choices, lambda choice: choice[:1]):
+        group = list(grouped)
+        prefix = commonprefix(group)  # noqa: RUF071 (these are no paths)
+        rest = _by_prefix([choice[len(prefix) :] for choice in group], branches, depth + 1)
+        if len(group) > 1:
+            rest = branches.setdefault(rest, Ref(str(len(branches))))
+        options.append(seq(Text(prefix), rest))
+    return alt(*options)
 
 
 def _show(value: object) -> str:

@@ -1,9 +1,9 @@
 """Regular expressions, matched against the whole answer, and the machinery that choices and grammars share with them.
 
-    syntax, classes, cursor   text -> tree
-    expression, charset       the tree, whose leaves may also name a grammar's rules
-    program, recognizer       tree -> the exact check
-    lowering, automaton, gbnf tree -> what an engine decodes under
+    syntax, classes, cursor            text -> tree
+    expression, charset                the tree, whose leaves may also name a grammar's rules
+    program, recognizer                tree -> the exact check
+    lowering, loops, automaton, gbnf   tree -> what an engine decodes under
 
 The engines' regex dialects differ from each other and from ours, so none of them is ever sent a regex.
 """

@@ -57,11 +57,14 @@ class TooLarge(Exception):
 class Budget:
     """Steps of work, a few microseconds each. Steps, not seconds, so that a constraint always lowers the same way."""
 
-    def __init__(self, steps: int = 300_000) -> None:
+    def __init__(self, steps: int = 300_000, within: "Budget | None" = None) -> None:
         self._left = steps
+        self._within = within
 
     def spend(self, steps: int) -> None:
         self._left -= steps
+        if self._within:
+            self._within.spend(steps)
         if self._left < 0:
             raise TooLarge
 

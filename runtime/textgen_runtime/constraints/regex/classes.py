@@ -103,8 +103,10 @@ def bracketed(cursor: Cursor, mode: Mode) -> Chars:
     """After an opening bracket: the class, up to its closing one."""
     start = cursor.at - 1
     negated = cursor.take(r"\^")
-    # Python reads a leading ] as a member. JavaScript's [] and [^] are what is left when nothing else would close.
-    if cursor.peek() == "]" and (mode.ecma or not cursor.sees(r"\](?:[^\\\[\]]|\\.|\[(?=\]))*+\]")):
+    # Python reads a leading ] as a member, JavaScript as the end of [] or [^]. Python wins, unless nothing else would
+    # close the class, or it is a repeated [^] that would run on into the next class.
+    unclosed = not cursor.sees(r"(?s)\](?:[^\\\]]|\\.)*+\]")
+    if cursor.peek() == "]" and (mode.ecma or unclosed or (negated and cursor.sees(r"\][*+][^\[\]]*+\[(?!\])"))):
         cursor.pop()
         return ANY if negated else ranges([])
     spans: list[tuple[int, int]] = []

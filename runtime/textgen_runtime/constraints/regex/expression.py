@@ -7,6 +7,7 @@ unsatisfiable constraint be seen at its root and keeps dead ends away from the e
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from typing import TypeAlias
 
@@ -157,3 +158,11 @@ def reachable(start: Expr, rules: Rules) -> dict[str, Expr]:
             found[name] = rules[name]
             pending += references(rules[name])
     return found
+
+
+def recurses(rules: Rules) -> bool:
+    try:
+        TopologicalSorter({name: references(body) for name, body in rules.items()}).prepare()
+    except CycleError:
+        return True
+    return False

@@ -39,6 +39,8 @@ def _item(expr: Expr, names: dict[str, str]) -> str:
     match expr:
         case Text(text):
             return f'"{text.translate(_IN_STRING)}"'
+        case Chars(((low, high),)) if low == high:
+            return _item(Text(chr(low)), names)
         case Chars():
             return _class(expr)
         case Ref(name):
@@ -48,7 +50,11 @@ def _item(expr: Expr, names: dict[str, str]) -> str:
         case Alt():
             return f"({_options(expr, names)})"
         case Repeat(body, least, most):
-            operand = _item(body, names) if isinstance(body, Chars | Ref | Alt) else f"({_item(body, names)})"
+            operand = _item(body, names)
+            if isinstance(body, Repeat):
+                operand += ' ""'  # llguidance drops the parentheses around a lone item, and then reads a*? as an error
+            if isinstance(body, Repeat | Seq) or operand.endswith('"'):
+                operand = f"({operand})"
             bounds = f"{{{least}}}" if least == most else f"{{{least},{most or ''}}}"
             return operand + _QUANTIFIERS.get((least, most), bounds)
         case Look():

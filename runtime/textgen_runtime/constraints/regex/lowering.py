@@ -1,15 +1,13 @@
 """Reshapes a tree into one that an engine can enforce, and enforce quickly.
 
 The result allows every text that the original does. It allows more in two cases only, both left to the check: a
-lookaround that no small automaton expresses, and an upper count that is too far away to be worth counting toward.
+lookaround that no small automaton expresses, and a count that would slow the engine down (see `loops`).
 """
 
 from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
 
 from textgen_runtime.constraints.regex import gbnf
 from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
-from textgen_runtime.constraints.regex.charset import Chars
 from textgen_runtime.constraints.regex.expression import (
     EMPTY,
     END,
@@ -25,55 +23,33 @@ from textgen_runtime.constraints.regex.expression import (
     Seq,
     alt,
     reachable,
+    recurses,
     references,
     repeat,
     rewrite,
     seq,
     walk,
 )
+from textgen_runtime.constraints.regex.loops import MAX_STATES, quicken
 
-# xgrammar walks the whole vocabulary once for each state when it compiles, and before 0.2.9 a long counted repeat
-# makes it do so again for each token.
-MAX_COUNTED = 1000
-MAX_STATES_FOR_LOOKAROUNDS = 600
-_MAX_STATES_FOR_SPEED = 200
+_FEW = 16
 
 
 def to_gbnf(start: Expr, rules: Rules) -> str:
     """GBNF for a satisfiable tree."""
-    start, rules = plain(start, rules)
-    made: dict[str, Expr] = {}
-    budget = Budget()
-
-    def quicken(expr: Expr) -> Expr:
-        match expr:
-            case Seq(items):
-                return seq(*[quicken(item) for item in items])
-            case Alt(options):
-                return alt(*[quicken(option) for option in options])
-            case Repeat(body, least, most):
-                if _is_slow(expr):
-                    with suppress(TooLarge):
-                        entry, states = determinize(expr, {}, f"(loop {len(made)}) ", _MAX_STATES_FOR_SPEED, budget)
-                        made.update(states)
-                        return entry
-                return repeat(quicken(body), least, most)
-            case _:
-                return expr
-
-    start = quicken(rewrite(start, _uncount))
-    quickened = {name: quicken(rewrite(body, _uncount)) for name, body in rules.items()}
-    return gbnf.write(start, quickened | made)
+    return gbnf.write(*quicken(*plain(start, rules)))
 
 
 def plain(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
     """The tree with no lookarounds and no rule that matches nothing. An unsatisfiable one starts with NOTHING."""
     start = unanchored(start)
     rules = reachable(start, rules)
-    if any(isinstance(node, Look) for tree in (start, *rules.values()) for node in walk(tree)):
-        with suppress(CycleError, TooLarge):
-            TopologicalSorter({name: references(body) for name, body in rules.items()}).prepare()
-            return determinize(start, rules, "(state) ", MAX_STATES_FOR_LOOKAROUNDS, Budget())
+    if any(isinstance(node, Look) for tree in (start, *rules.values()) for node in walk(tree)) and not recurses(rules):
+        exact = start, rules
+        uncounted = rewrite(start, _uncounted), {name: rewrite(body, _uncounted) for name, body in rules.items()}
+        for tree in [exact] if uncounted == exact else [exact, uncounted]:
+            with suppress(TooLarge):
+                return determinize(*tree, "(state) ", MAX_STATES, Budget())
     alive = productive(rules)
 
     def simplify(expr: Expr) -> Expr:
@@ -126,14 +102,12 @@ def productive(rules: Rules) -> set[str]:
     return alive
 
 
-def _uncount(expr: Expr) -> Expr:
-    if isinstance(expr, Repeat) and expr.most is not None and expr.most - expr.least > MAX_COUNTED:
-        return repeat(expr.body, expr.least)
-    return expr
+def _uncounted(expr: Expr) -> Expr:
+    """Long counts multiply an automaton's states, and a model needs the other lookarounds more."""
+    if isinstance(expr, Look) and any(map(_counts_far, walk(expr))):
+        return EMPTY
+    return repeat(expr.body, expr.least) if isinstance(expr, Repeat) and _counts_far(expr) else expr
 
 
-def _is_slow(loop: Repeat) -> bool:
-    """A counted group, or a loop within a loop, costs xgrammar up to hundreds of milliseconds for each token."""
-    if loop.most == 1 or isinstance(loop.body, Chars) or references(loop.body):
-        return False
-    return loop.most is not None or any(isinstance(node, Repeat) and node.most != 1 for node in walk(loop.body))
+def _counts_far(expr: Expr) -> bool:
+    return isinstance(expr, Repeat) and expr.most is not None and expr.most - expr.least > _FEW

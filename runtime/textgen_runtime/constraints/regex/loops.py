@@ -1,0 +1,89 @@
+"""Rewrites the repeats that xgrammar is slow on, since one slow mask holds up every request in the engine's batch.
+
+When it compiles, xgrammar sorts the vocabulary once for each state, but only as far as the end of the state's rule.
+A repeated group is a rule that ends at each round. If rounds can end inside a word, most of the vocabulary is tried
+afresh for each token: over a second for `(\\w+ ?){1,500}`. The same loop as an automaton has no such ends.
+"""
+
+from contextlib import suppress
+from functools import cache
+
+from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
+from textgen_runtime.constraints.regex.charset import Chars
+from textgen_runtime.constraints.regex.expression import (
+    Alt,
+    Expr,
+    Repeat,
+    Rules,
+    Seq,
+    Text,
+    alt,
+    reachable,
+    recurses,
+    repeat,
+    rewrite,
+    seq,
+    walk,
+)
+from textgen_runtime.constraints.regex.recognizer import Recognizer
+
+MAX_STATES = 600  # each costs the engine up to one pass over its vocabulary
+MAX_COUNTED = 1000  # before xgrammar 0.2.9 even a counted class is slow; a limit further off is left to the check
+_WIDE = 20  # a class large enough to spell words
+_STEPS_FOR_ONE_LOOP = 80_000
+_STEPS_FOR_ALL_LOOPS = 500_000
+
+
+def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
+    """The tree must have no lookarounds. The result may lack some counts, and otherwise has the same language."""
+    rules = {name: rewrite(body, _without_far_limit) for name, body in rules.items()}
+    made: dict[str, Expr] = {}
+    allowance = Budget(_STEPS_FOR_ALL_LOOPS)
+
+    @cache
+    def quick(expr: Expr) -> Expr:
+        match expr:
+            case Seq(items):
+                return seq(*[quick(item) for item in items])
+            case Alt(options):
+                return alt(*[quick(option) for option in options])
+            case Repeat(body, least, most):
+                for form in _forms(expr, rules, allowance):
+                    with suppress(TooLarge):
+                        budget = Budget(_STEPS_FOR_ONE_LOOP, within=allowance)
+                        entry, states = determinize(form, rules, f"(loop {len(made)}) ", MAX_STATES, budget)
+                        made.update(states)
+                        return entry
+                return repeat(quick(body), least, most)
+            case _:
+                return expr
+
+    start = quick(rewrite(start, _without_far_limit))
+    quickened = {name: quick(body) for name, body in rules.items()}
+    return start, quickened | made
+
+
+def _without_far_limit(expr: Expr) -> Expr:
+    if isinstance(expr, Repeat) and expr.most is not None and expr.most - expr.least > MAX_COUNTED:
+        return repeat(expr.body, expr.least)
+    return expr
+
+
+def _forms(loop: Repeat, rules: Rules, allowance: Budget) -> list[Expr]:
+    """What to try as an automaton, best first: nothing if the loop is fast as it is, or recurses."""
+    if loop.most == 1 or isinstance(loop.body, Chars | Text):
+        return []
+    try:
+        allowance.spend(1)
+        used = reachable(loop, rules)
+        nodes = [node for tree in (loop, *used.values()) for node in walk(tree)]
+        allowance.spend(len(nodes))
+    except TooLarge:
+        return []
+    letters = {chr(node.ranges[0][0]) for node in nodes if isinstance(node, Chars) and len(node) >= _WIDE}
+    if not letters or recurses(used):
+        return []
+    one_round = Recognizer(loop.body, used)
+    inside_words = any(one_round.mismatch(letter * size) is None for letter in letters for size in (1, 2, 3))
+    uncounted = [repeat(loop.body, loop.least), repeat(loop.body, min(loop.least, 1))] if inside_words else []
+    return list(dict.fromkeys([loop, *uncounted]))

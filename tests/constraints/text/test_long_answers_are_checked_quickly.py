@@ -1,0 +1,36 @@
+"""Each of these takes a backtracker, or a plain Earley parser, from many seconds to for ever."""
+
+import json
+import time
+
+import pytest
+
+from tests.constraints.text.examples import JSON_GBNF, JSON_LARK
+from textgen_runtime.constraints import grammar, regex
+
+SIZE = 10_000
+RECORDS = json.dumps([{"id": number, "tags": ["x", f"name {number}"]} for number in range(SIZE // 35)])
+CASES = {
+    "nested plus": (regex.parse, "(a+)+b", "a" * SIZE + "b"),
+    "overlapping alternatives": (regex.parse, "(a|aa|a?)*b", "a" * SIZE + "b"),
+    "many dots": (regex.parse, "(.*a){20}b", "a" * SIZE + "b"),
+    "counted words": (regex.parse, r"(\w+\s?){1,5000}\.", "word " * (SIZE // 5) + "."),
+    "nested counts": (regex.parse, "(a{0,1000}){0,1000}b", "a" * (SIZE // 5) + "b"),
+    "a lookahead at every place": (regex.parse, "((?=.*b)a)*b", "a" * SIZE + "b"),
+    "right recursion": (grammar.parse, 'root ::= "a" root | "b"', "a" * SIZE + "b"),
+    "right recursion that may end anywhere": (grammar.parse, 'start: "a" x?\nx: "," start', "a," * (SIZE // 2) + "a"),
+    "left recursion": (grammar.parse, 'root ::= x "a" | "b"\nx ::= root ","', "b" + ",a" * (SIZE // 2)),
+    "an ambiguous sum": (grammar.parse, 'start: start "+" start | /\\d+/', "1+" * (SIZE // 2) + "1"),
+    "deep nesting": (grammar.parse, 'root ::= "(" root ")" | ""', "(" * (SIZE // 2) + ")" * (SIZE // 2)),
+    "JSON in Lark": (grammar.parse, JSON_LARK, RECORDS),
+    "JSON in GBNF": (grammar.parse, JSON_GBNF, RECORDS),
+}
+
+
+@pytest.mark.parametrize(("parse", "source", "answer"), CASES.values(), ids=CASES)
+def test_a_long_answer_is_judged_quickly_either_way(parse, source, answer):
+    language = parse(source)
+    started = time.process_time()
+    assert language.check(answer) is None
+    assert language.check(answer[:-1] + "!") is not None
+    assert time.process_time() - started < 3
