@@ -1,7 +1,6 @@
 """What to write, given what was observed. Pure: no I/O, no clock, and no memory of the plan before."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from textgen_crds.service import TextGenService
 from textgen_crds.status import Phase, ResolvedStatus, Status
@@ -30,9 +29,9 @@ _CONFLICT_POLL_SECONDS = 15  # A stranger has no label of ours, so we hear nothi
 class Plan:
     """In the order of execution. Pruning follows applying, so an inspection is stored before its Job goes."""
 
-    apply: Sequence[Manifest] = ()
-    prune: Sequence[Manifest] = ()
-    touch: Sequence[reload.Touch] = ()
+    apply: list[Manifest] = field(default_factory=list)
+    prune: list[Manifest] = field(default_factory=list)
+    touch: list[reload.Touch] = field(default_factory=list)
     status: Status | None = None
     """`None` if it is unchanged."""
     event: Manifest | None = None

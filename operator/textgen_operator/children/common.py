@@ -65,7 +65,7 @@ def own_container(resolved: Resolved, name: str, command: list[str], size: Resou
         "name": name,
         "image": resolved.runtime_image,
         "imagePullPolicy": resolved.runtime_pull_policy,
-        "command": command,
+        "command": literal(command),
         "resources": without_empty(size.model_dump()),
         "securityContext": confined() | {"readOnlyRootFilesystem": True},
         "terminationMessagePolicy": "FallbackToLogsOnError",

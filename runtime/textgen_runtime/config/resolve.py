@@ -54,6 +54,7 @@ class Resolved:
             reasoning_parser=settings.parsers.reasoning is not None if weights else None,
             warmup=spec.warmup,
             drain_seconds=spec.rollout.drain_seconds,
+            hang_seconds=self.device.hang_seconds,
         )
 
 

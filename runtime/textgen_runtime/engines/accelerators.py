@@ -18,6 +18,8 @@ class Device:
     """Needs UID 0, and so a namespace at the `baseline` Pod Security level."""
     keeps_entrypoint: bool = False
     """The image's entrypoint sets up the toolkit and then runs its arguments."""
+    hang_seconds: int = 90
+    """How long a busy engine may show no progress before it counts as hung."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ DEVICES: Mapping[tuple[str, str | None], Device] = {
     ("ascend", "910b"): _ascend("huawei.com/Ascend910", *range(1, 9)),
     ("ascend", "a3"): _ascend("huawei.com/Ascend910", 1, *range(2, 17, 2)),
     ("ascend", "310p"): _ascend("huawei.com/Ascend310P", *range(1, 17)),
-    ("cpu", None): Device(resource=None),
+    ("cpu", None): Device(resource=None, hang_seconds=300),  # One long prompt is minutes of silence.
 }
 
 # Left alone, an engine on CPU sizes its KV cache by the node's memory, whatever the pod asked for.

@@ -1,0 +1,102 @@
+import pytest
+
+from tests.support.manifests import resource
+from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.config.pod import LiveConfig, ServerConfig
+from textgen_runtime.config.resolve import SpecError, resolve, resolve_for_pods, weights_request
+from textgen_runtime.config.weights import Inspection
+
+ADMIN = Defaults.model_validate(
+    {
+        "hub": {"endpoint": "https://mirror.example"},
+        "engines": {
+            "vllm/cpu": {"image": "admin/vllm:v0.30.0", "env": {"A": "admin", "B": "admin"}, "extraArgs": ["-a"]}
+        },
+    }
+)
+
+
+def inspection(gib=1, model_type="llama"):
+    return Inspection(revision="abc", total_bytes=gib * 2**30, weight_bytes=gib * 2**30, model_type=model_type)
+
+
+def test_the_resource_wins_over_the_administrator_who_wins_over_the_table():
+    assert resolve(resource()).engine_image == "vllm/vllm-openai-cpu:v0.29.0"
+    assert resolve(resource(), None, ADMIN).engine_image == "admin/vllm:v0.30.0"
+
+    engine = {"image": "own/vllm:v0.31.0", "env": [{"name": "A", "value": "own"}], "extraArgs": ["-b"]}
+    resolved = resolve(resource(engine=engine), None, ADMIN)
+    command = resolved.engine.command(python="python", weights="/w", port=1)
+    assert resolved.engine_image == "own/vllm:v0.31.0"
+    assert (command.env["A"], command.env["B"], command.argv[-2:]) == ("own", "admin", ("-a", "-b"))
+
+
+@pytest.mark.parametrize(
+    ("model", "endpoint"),
+    [({}, "https://mirror.example"), ({"endpoint": "http://own"}, "http://own"), ({"uri": "file:///m"}, None)],
+)
+def test_the_administrators_mirror_is_for_hub_models_that_name_none(model, endpoint):
+    assert weights_request(resource(model=model), ADMIN).endpoint == endpoint
+
+
+def test_the_runtime_reads_what_it_is_told():
+    resolved = resolve(resource(model={"servedName": "chat"}, limits={"maxQueue": 3}, rollout={"drainSeconds": 9}))
+    server = ServerConfig.model_validate_json(resolved.server_config("http://127.0.0.1:1", "/w").dump())
+    assert (server.served_name, server.drain_seconds) == ("chat", 9)
+    assert server.model_id == "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert LiveConfig.model_validate_json(resolved.live.dump()).limits.max_queue == 3
+
+
+def test_parsers_are_unknown_for_an_engine_that_someone_else_started():
+    resolved = resolve(resource())
+    assert resolved.server_config("http://e", None).tool_parser is None
+    assert resolved.server_config("http://e", "/w").tool_parser is False
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type", "engine", "parsers"),
+    [
+        ("Qwen/Qwen2.5-7B-Instruct", "qwen2", {}, ("hermes", None)),
+        ("Qwen/Qwen2.5-7B-Instruct", "qwen2", {"name": "sglang"}, ("qwen", None)),
+        ("Qwen/Qwen3-8B", "qwen3", {}, ("hermes", "qwen3")),
+        ("Qwen/Qwen3-8B", "qwen3", {"toolParser": "xlam", "reasoningParser": "none"}, ("xlam", None)),
+        ("Qwen/Qwen3-4B-Instruct-2507", "qwen3", {}, ("hermes", None)),
+        ("Qwen/Qwen3-Coder-30B-A3B-Instruct", "qwen3_moe", {}, ("qwen3_coder", None)),
+        ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", "qwen2", {}, (None, "deepseek_r1")),
+        ("meta-llama/Llama-3.1-8B-Instruct", "llama", {}, ("llama3_json", None)),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "llama", {}, (None, None)),
+    ],
+)
+def test_parsers_follow_the_models_family(name, model_type, engine, parsers):
+    service = resource(model={"uri": f"hf://{name}"}, engine=engine)
+    assert resolve(service, inspection(model_type=model_type)).engine.settings.parsers == parsers
+
+
+def test_memory_is_requested_by_the_models_size():
+    assert resolve(resource(), inspection(gib=14)).engine_resources.requests["memory"] == f"{20 * 1024}Mi"
+
+
+def test_a_limit_of_the_users_displaces_our_request():
+    service = resource(accelerator={"type": "nvidia", "count": 2}, engine={"resources": {"limits": {"memory": "1Gi"}}})
+    resources = resolve(service, inspection(gib=14)).engine_resources
+    assert resources.requests == {"cpu": "3", "nvidia.com/gpu": "2"}
+    assert resources.limits == {"memory": "1Gi", "nvidia.com/gpu": "2"}
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"accelerator": {"type": "ascend", "arch": "310p"}, "engine": {"name": "sglang"}}, "use vllm"),
+        ({"accelerator": {"type": "ascend", "arch": "a3", "count": 3}}, "only 1, 2, 4"),
+        (
+            {"accelerator": {"type": "amd"}, "engine": {"resources": {"limits": {"amd.com/gpu": 2}}}},
+            "accelerator.count",
+        ),
+        ({"engine": {"image": "vllm/vllm-openai:v0.9.2"}}, "0.9.2 is older than 0.23.0"),
+        ({"engine": {"name": "sglang"}}, "spec.engine.image: required"),
+        ({"model": {"uri": "file:///models/smol"}}, "pods cannot read"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_with_a_remedy(sections, message):
+    with pytest.raises(SpecError, match=message):
+        resolve_for_pods(resource(**sections), None, Defaults())

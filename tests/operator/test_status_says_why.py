@@ -1,0 +1,118 @@
+import pytest
+
+from textgen_operator.pods import Container, Exit
+from textgen_runtime.config.pod import Problem, RuntimeStatus, State
+from textgen_runtime.config.weights import Failure, Progress, Reason, Report, Stage
+
+FULL = Report(failure=Failure.of(Reason.VOLUME_FULL, "the disk is full")).encode().decode()
+HALFWAY = Progress(stage=Stage.DOWNLOADING, done_bytes=2**30, total_bytes=2**31)
+BAD_PROBE = RuntimeStatus(state=State.FAILED, problem=Problem(reason="ProbeFailed", message="capital: no Paris"))
+NO_GPU = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu. preemption: 0/3 nodes are available."
+
+
+def fetch(**state):
+    return {"containers": {"fetch": Container(**state), "runtime": Container(), "engine": Container()}}
+
+
+def engine(**state):
+    return {"containers": {"engine": Container(**state)}}
+
+
+@pytest.mark.parametrize(
+    ("pod", "phase", "reason", "words"),
+    [
+        (fetch(), "Pending", "StartingPod", "waiting"),
+        (fetch(running=True) | {"answer": HALFWAY}, "Fetching", "Downloading", "downloading 50% of 2.0Gi"),
+        (fetch(running=True, exit=Exit(code=1)) | {"answer": HALFWAY}, "Fetching", "Downloading", "50%"),
+        (fetch(exit=Exit(code=3, message=FULL)), "Failed", "VolumeFull", "the disk is full"),
+        (fetch(exit=Exit(code=137, reason="OOMKilled")), "Failed", "OutOfMemory", "fetch container"),
+        (engine(running=True), "Starting", "LoadingModel", "loading"),
+        (
+            engine(waiting_reason="ImagePullBackOff", image="typo:1"),
+            "Failed",
+            "ImagePullFailed",
+            "typo:1: check engine.image",
+        ),
+        (engine(exit=Exit(code=137, reason="OOMKilled")), "Failed", "OutOfMemory", "engine.resources"),
+        (engine(exit=Exit(code=132), running=True), "Failed", "IllegalInstruction", "accelerator.arch"),
+        (engine(exit=Exit(code=1)) | {"engine_log": "HIP out of memory"}, "Failed", "DeviceOutOfMemory", "quantized"),
+        (
+            engine(exit=Exit(code=1)) | {"engine_log": "a prompt"},
+            "Failed",
+            "EngineCrashed",
+            "kubectl logs pod -c engine",
+        ),
+        ({"answer": RuntimeStatus(state=State.WARMING)}, "Warming", "Warming", "warmup"),
+        ({"answer": BAD_PROBE}, "Failed", "ProbeFailed", "capital: no Paris"),
+        ({"unschedulable": "1 Insufficient memory."}, "Pending", "Unschedulable", "Insufficient memory"),
+        ({"gone": True, "eviction": "low on ephemeral-storage"}, "Pending", "Evicted", "ephemeral-storage"),
+    ],
+)
+def test_the_pods_state_is_put_in_words(deployed, pod, phase, reason, words):
+    deployed.pods = [deployed.pod(**pod)]
+    deployed.reconcile()
+    assert deployed.state == (phase, reason)
+    assert words in deployed.status.message
+    assert "a prompt" not in deployed.status.model_dump_json()
+
+
+def test_an_old_crash_is_forgotten_once_the_engine_is_up(deployed):
+    recovered = engine(running=True, started=True, exit=Exit(code=1))
+    deployed.pods = [deployed.pod(answer=RuntimeStatus(state=State.WARMING), **recovered)]
+    deployed.reconcile()
+    assert (deployed.state, deployed.holding) == (("Warming", "Warming"), {"WeightsReady", "Progressing"})
+
+
+def test_a_rollout_that_waits_for_a_device_says_how_to_go_on(serving):
+    serving.write(accelerator={"type": "nvidia"})
+    serving.reconcile()
+    serving.pods.append(serving.pod("new", unschedulable=NO_GPU, **fetch()))
+    serving.reconcile()
+    assert serving.state == ("Degraded", "WaitingForDevice")
+    assert "rollout.maxUnavailable: 1" in serving.status.message
+    assert "preemption" not in serving.status.message
+
+
+def test_ready_waits_for_the_old_pods_to_leave(serving):
+    serving.write(engine={"dtype": "float32"})
+    serving.reconcile()
+    serving.pods.append(serving.ready_pod("new"))
+    serving.reconcile()
+    assert (serving.condition().status, serving.condition().reason) == ("False", "RollingOut")
+    del serving.pods[0]
+    serving.reconcile()
+    assert serving.holding == {"WeightsReady", "Available", "Ready"}
+
+
+def test_scaling_up_does_not_take_ready_away(serving):
+    since = serving.condition().last_transition_time
+    serving.wait(60)
+    serving.write(replicas=2)
+    serving.pods.append(serving.pod("second"))
+    serving.reconcile()
+    assert serving.holding == {"WeightsReady", "Available", "Ready", "Progressing"}
+    assert serving.status.message == "1 of 2: the engine is loading the model"
+    assert (serving.condition().last_transition_time, serving.condition().observed_generation) == (since, 2)
+
+
+def test_a_rejected_config_degrades_a_service_that_goes_on_serving(serving):
+    good = serving.digest
+    serving.write(limits={"maxQueue": 1})
+    serving.reconcile()
+    serving.pods = [serving.ready_pod(config_digest=good, rejected_digest=serving.digest, rejection="bad regex")]
+    serving.reconcile()
+    assert (serving.state, serving.holding) == (("Degraded", "ConfigRejected"), {"WeightsReady", "Available"})
+    assert "bad regex" in serving.status.message
+
+
+def test_a_pod_that_the_operator_cannot_reach_is_taken_at_the_kubelets_word(deployed):
+    deployed.pods = [deployed.pod(ready=True)]
+    deployed.reconcile()
+    assert deployed.state == ("Ready", "Serving")
+
+
+def test_a_long_message_becomes_one_line_that_keeps_its_remedy(deployed):
+    problem = Problem(reason="ProbeFailed", message="cause\n" + "x" * 5000 + " remedy")
+    deployed.pods = [deployed.pod(answer=RuntimeStatus(state=State.FAILED, problem=problem))]
+    message = deployed.reconcile().event["message"]
+    assert (message[:7], message[-6:], len(message)) == ("cause x", "remedy", 1000)

@@ -1,0 +1,118 @@
+"""Manifests for tests, which state only what they vary, and the ones that both the CLI and the API server refuse."""
+
+import copy
+from pathlib import Path
+
+import yaml
+
+from textgen_crds import parse
+
+CHECKOUT = Path(__file__).parents[2]
+EXAMPLE = yaml.safe_load((CHECKOUT / "examples/vllm-cpu.yaml").read_text())
+
+
+def manifest(name="smol", **sections):
+    """The example, with these sections of the spec merged in."""
+    document = copy.deepcopy(EXAMPLE)
+    document["metadata"]["name"] = name
+    for section, value in sections.items():
+        document["spec"][section] = document["spec"].get(section, {}) | value if isinstance(value, dict) else value
+    return document
+
+
+def resource(name="smol", **sections):
+    return parse(manifest(name, **sections))
+
+
+def _presets(*presets):
+    return {"presets": list(presets)}
+
+
+_GPUS = {"type": "nvidia", "count": 4}
+_KEY = {"name": "keys", "key": "a"}
+
+# By what the message must hold.
+REFUSED = [
+    ("metadata.name", manifest("7b")),
+    ("metadata.name", manifest("qwen2.5")),
+    ("metadata.name", manifest("a" * 41)),
+    ("spec.accelerator", manifest(accelerator=None)),
+    ("spec.accelerator.type", manifest(accelerator={"type": "tpu"})),
+    ("spec.accelerator.count", manifest(accelerator={"type": "nvidia", "count": 0})),
+    ("arch must be", manifest(accelerator={"type": "nvidia", "arch": "gfx942"})),
+    ("arch must be", manifest(accelerator={"type": "amd", "arch": "910b"})),
+    ("do not apply to type cpu", manifest(accelerator={"count": 2})),
+    ("hf://", manifest(model={"uri": "Qwen/Qwen2.5-7B-Instruct"})),
+    ("hf://", manifest(model={"uri": "https://huggingface.co/Qwen/Qwen2.5-7B-Instruct"})),
+    ("hf://", manifest(model={"uri": "hf://../etc"})),
+    ("spec.model.endpoint", manifest(model={"endpoint": "mirror.example"})),
+    ("spec.model.servedName", manifest(model={"servedName": "a@b"})),
+    ("colon", manifest(model={"servedName": "qwen:7b"}, engine={"name": "sglang"})),
+    ("spec.replicas", manifest(replicas=-1)),
+    ("spec.engine.maxModelLength", manifest(engine={"maxModelLength": 8})),
+    ("spec.engine.memoryFraction", manifest(accelerator=_GPUS, engine={"memoryFraction": 0})),
+    ("spec.engine.cpuOffload", manifest(accelerator=_GPUS, engine={"cpuOffload": "4GB"})),
+    ("do not apply to accelerator.type cpu", manifest(engine={"memoryFraction": 0.5})),
+    ("tensor times pipeline", manifest(accelerator=_GPUS, engine={"parallelism": {"tensor": 2}})),
+    ("tensor times pipeline", manifest(accelerator=_GPUS, engine={"parallelism": {"pipeline": 3}})),
+    ("spec.engine.env", manifest(engine={"env": [{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]})),
+    ("not both", manifest(engine={"env": [{"name": "A", "value": "1", "valueFrom": {"secretKeyRef": _KEY}}]})),
+    ("exactly one of secretKeyRef", manifest(model={"env": [{"name": "A", "valueFrom": {}}]})),
+    ("spec.generation.defaults.temperature", manifest(generation={"defaults": {"temperature": 3}})),
+    ("one limit", manifest(generation=_presets({"name": "a", "maxTokens": 5, "maxNewTokens": 5}))),
+    ("spec.generation.presets", manifest(generation=_presets({"name": "a"}, {"name": "a"}))),
+    ("exactly one of choice", manifest(generation=_presets({"name": "a", "constraint": {}}))),
+    ("exactly one of choice", manifest(generation={"defaults": {"constraint": {"regex": "a", "choice": ["a"]}}})),
+    ("constraint.choice[0]", manifest(generation=_presets({"name": "a", "constraint": {"choice": [True, "no"]}}))),
+    ("constraint.jsonSchema", manifest(generation={"defaults": {"constraint": {"jsonSchema": {"type": "object"}}}})),
+    ("one of generation.presets", manifest(warmup={"probes": [{"name": "p", "prompt": "Hi", "preset": "a"}]})),
+    ("maxUnavailable must be above 0", manifest(rollout={"maxSurge": 0})),
+    ("maxUnavailable must be above 0", manifest(rollout={"maxSurge": "0%", "maxUnavailable": 0})),
+    ("spec.rollout.maxSurge", manifest(rollout={"maxSurge": "many"})),
+    ("spec.rollout.maxSurge", manifest(rollout={"maxSurge": -1})),
+    ("spec.service.port", manifest(service={"port": 0})),
+]
+
+EVERY_FIELD = manifest(
+    "qwen",
+    model={
+        "uri": "hf://Qwen/Qwen2.5-7B-Instruct",
+        "revision": "v1",
+        "servedName": "qwen-7b",
+        "endpoint": "https://mirror.example",
+        "credentialsSecretRef": {"name": "hub"},
+        "env": [{"name": "HTTPS_PROXY", "value": "http://proxy.example:3128"}],
+        "chatTemplate": "{{ messages[-1].content }} $(HOME)",
+        "trustRemoteCode": True,
+    },
+    accelerator={"type": "nvidia", "count": 4, "resourceName": "example.com/gpu"},
+    engine={
+        "name": "vllm",
+        "image": "registry.example/vllm:custom",
+        "version": "0.32.0",
+        "dtype": "float16",
+        "quantization": "awq",
+        "maxModelLen": 8192,
+        "memoryFraction": 0.85,
+        "enforceEager": True,
+        "cpuOffload": "1536Mi",
+        "parallelism": {"tensor": 2, "pipeline": 2},
+        "toolParser": "hermes",
+        "reasoningParser": "qwen3",
+        "resources": {"requests": {"cpu": 4}, "limits": {"memory": "65536Mi"}},
+        "env": [{"name": "EMPTY", "value": ""}, {"name": "HOME", "valueFrom": {"configMapKeyRef": _KEY}}],
+        "extraArgs": ["--seed=7"],
+    },
+    runtime={"image": "registry.example/textgen:1", "resources": {"requests": {"cpu": "0.5"}}},
+    replicas=2,
+    generation={
+        "defaults": {"temperature": 0.7, "maxTokens": 512, "seed": 2**40},
+        "presets": [{"name": "sentiment", "temperature": 0, "constraint": {"choice": ["正面", "负面", "中性"]}}],
+    },
+    guided={"maxAttempts": 2},
+    limits={"maxConcurrency": 64},
+    warmup={"probes": [{"name": "mood", "prompt": "Good.", "preset": "sentiment", "expectRegex": "正面"}]},
+    auth={"apiKeysSecretRef": {"name": "keys"}},
+    rollout={"maxSurge": 0, "maxUnavailable": "50%", "drainSeconds": 60},
+    service={"type": "NodePort", "port": 8080, "annotations": {"example.com/team": "search"}},
+)
