@@ -1,0 +1,1 @@
+"""The built-in engine: one decode loop over Transformers or MindFormers, behind vLLM's HTTP dialect."""

@@ -1,0 +1,1 @@
+"""One module or package per framework, each with `load(options) -> Backend`. Only the chosen one is imported."""
