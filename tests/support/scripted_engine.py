@@ -1,0 +1,296 @@
+"""An engine that says what a test tells it to: for faults, and for replies that a weak model will not give on demand.
+
+It speaks vLLM's dialect, or SGLang's where that differs. As a process, `python -m tests.support.scripted_engine`, it
+prints its URL and then answers every request with as many tokens as `max_tokens` allows.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import re
+import threading
+import weakref
+from collections import deque
+
+from aiohttp import web
+
+from tests.support import background
+from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say, Think, Use
+from tests.support.shortest_sentence import shortest_sentence
+
+_TOKEN = re.compile(r"<\|\w+\|>|\s*[^\s<]+|<|\s+")
+
+
+class ScriptedEngine:
+    def __init__(self, dialect="vllm", *, port=0, context=4096):
+        self.dialect, self.port, self.context = dialect, port, context
+        self.default = self.obey
+        """Gives the Say for a request's body when no scripted one is left."""
+        self.requests = deque(maxlen=10_000)
+        """The bodies of generation requests."""
+        self.health = 200
+        self.drops_reused_connections = False
+        """As if it closed each idle connection at the moment when it is used again."""
+        self.dropped = self.active = self.peak = self.abandoned = self.tokens = 0
+        self._script = deque()
+        self._frozen = None
+        self._vocabulary = {}
+        self._used = weakref.WeakSet()
+        self._runner = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def script(self, *replies):
+        """The next replies, in order. A string is a reply of one piece."""
+        self._script.extend(Say(reply) if isinstance(reply, str) else reply for reply in replies)
+
+    def obey(self, body):
+        grammar = self.grammar_in(body)
+        return Say(shortest_sentence(grammar)) if grammar else Say("Hello", " there.")
+
+    def grammar_in(self, body):
+        """Only from the field that this engine honours."""
+        return body.get("ebnf") if self.dialect == "sglang" else body.get("structured_outputs", {}).get("grammar")
+
+    def freeze(self):
+        """Like a dead device: nothing is generated, and every other route still answers."""
+        self._frozen = Gate()
+
+    def thaw(self):
+        self._frozen.open()
+
+    def start(self):
+        """Also after `kill`, on the same port."""
+        background.run(self._start())
+
+    def kill(self):
+        if self._runner:
+            background.run(self._kill())
+
+    async def _start(self):
+        app = web.Application(client_max_size=2**30, middlewares=[self._drop_if_reused])
+        app.add_routes(
+            [
+                web.post("/v1/chat/completions", self._generate),
+                web.post("/v1/completions", self._generate),
+                web.post("/tokenize", self._tokenize),
+                web.post("/detokenize", self._detokenize),
+                web.get("/v1/models", self._models),
+                web.get("/metrics", self._metrics),
+                web.get("/health", self._health),
+                web.get("/model_info" if self.dialect == "sglang" else "/ping", self._health),
+            ]
+        )
+        self._frozen = None
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def _kill(self):
+        runner, self._runner = self._runner, None
+        for site in runner.sites:
+            await site.stop()
+        for connection in runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+        await runner.cleanup()
+
+    @web.middleware
+    async def _drop_if_reused(self, request, handler):
+        if self.drops_reused_connections and request.task in self._used:
+            self.dropped += 1
+            return _cut(request)
+        self._used.add(request.task)  # one task serves one connection
+        return await handler(request)
+
+    async def _health(self, request):
+        return web.Response(status=self.health)
+
+    async def _models(self, request):
+        return web.json_response({"data": [{"id": "inner", "owned_by": self.dialect, "max_model_len": self.context}]})
+
+    async def _metrics(self, request):
+        name = f"{self.dialect}:generation_tokens_total"
+        return web.Response(text=f"# TYPE {name} counter\n{name} {self.tokens}\n")
+
+    async def _tokenize(self, request):
+        words = _TOKEN.findall(rendered(await request.json()))
+        return web.json_response({"tokens": [self._vocabulary.setdefault(w, len(self._vocabulary)) for w in words]})
+
+    async def _detokenize(self, request):
+        words = list(self._vocabulary)
+        text = "".join(words[token] for token in (await request.json())["tokens"])
+        return web.json_response({"text" if self.dialect == "sglang" else "prompt": text})
+
+    async def _generate(self, request):
+        body = await request.json()
+        self.requests.append(body)
+        prompt = body.get("prompt")
+        used = len(prompt if isinstance(prompt, list) else _TOKEN.findall(rendered(body)))
+        if used + (body.get("max_tokens") or 0) > self.context:
+            say = Say(Fail(400, f"This model's maximum context length is {self.context} tokens."))
+        else:
+            say = self._script.popleft() if self._script else self.default(body)
+        self.active += 1
+        self.peak = max(self.peak, self.active)
+        try:
+            return await self._play(_Reply(request, body, say, self.dialect, used), say)
+        except (asyncio.CancelledError, ConnectionError):
+            self.abandoned += 1
+            raise asyncio.CancelledError from None
+        finally:
+            self.active -= 1
+
+    async def _play(self, reply, say):
+        for step in _unrolled(say.steps):
+            if self._frozen:
+                await self._frozen.passed()
+            match step:
+                case Gate():
+                    await step.passed()
+                case Pause(seconds):
+                    await asyncio.sleep(seconds)
+                case Fail():
+                    return await reply.fail(step)
+                case Cut():
+                    return _cut(reply.request)
+                case _:
+                    self.tokens += 1
+                    await reply.add(step)
+        return await reply.end(say.finish)
+
+
+def rendered(body):
+    """The prompt under a ChatML template that, like real ones, writes in everything it is given."""
+    if "messages" not in body:
+        return body["prompt"]
+    given = [body[name] for name in ("tools", "documents", "chat_template_kwargs") if name in body]
+    text = json.dumps(given, ensure_ascii=False) if given else ""
+    for message in body["messages"]:
+        rest = {name: value for name, value in message.items() if name not in ("role", "content")}
+        beside = json.dumps(rest, ensure_ascii=False) if rest else ""
+        text += f"<|im_start|>{message['role']}\n{message['content']}{beside}<|im_end|>\n"
+    return text + "<|im_start|>assistant\n"
+
+
+class _Reply:
+    def __init__(self, request, body, say, dialect, prompt_tokens):
+        self.request, self._split, self._dialect = request, say.split, dialect
+        self._chat, self._streams = "messages" in body, body.get("stream")
+        self._options = body.get("stream_options", {})
+        self._usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 0}
+        self._message = {"role": "assistant", "content": ""}
+        self._calls = []
+        kind = "text/event-stream" if self._streams else "application/json"
+        self._response = web.StreamResponse(headers={"content-type": kind})
+
+    async def add(self, step):
+        self._usage["completion_tokens"] += 1
+        if isinstance(step, Use):
+            part = {"function": {"arguments": step.arguments}}
+            if step.name:
+                part = {"id": f"call_{len(self._calls)}", "type": "function", "function": dict(vars(step))}
+                self._calls.append({**part, "function": dict(vars(step))})
+            else:
+                self._calls[-1]["function"]["arguments"] += step.arguments
+            delta = {"tool_calls": [{"index": len(self._calls) - 1, **part}]}
+        else:
+            thought = "reasoning_content" if self._dialect == "sglang" else "reasoning"
+            field, text = (thought, step.text) if isinstance(step, Think) else ("content", step)
+            delta = {field: text}
+            if not self._streams:
+                self._message[field] = self._message.get(field, "") + text
+        if self._streams:
+            await self._event(self._chunk("delta", delta, None, self._options.get("continuous_usage_stats")))
+
+    async def end(self, finish):
+        if self._calls and finish == "stop":
+            finish = "tool_calls"
+        if not self._streams:
+            whole = self._chunk("message", {**self._message, "tool_calls": self._calls}, finish, True)
+            return await self._whole(200, whole)
+        await self._event(self._chunk("delta", {"content": ""}, finish, False))
+        if self._options.get("include_usage"):
+            await self._event({"choices": [], "usage": self._usage})
+        return await self._write(b"data: [DONE]\n\n")
+
+    async def fail(self, step):
+        error = {"message": step.message, "type": "Error", "param": None, "code": step.status}
+        if not self._response.prepared:
+            return await self._whole(
+                step.status, {"object": "error", **error} if self._dialect == "sglang" else {"error": error}
+            )
+        await self._event({"error": error})
+        return await self._write(b"data: [DONE]\n\n")
+
+    def _chunk(self, field, said, finish, with_usage):
+        choice = {field: said} if self._chat else {"text": said.get("content", "")}
+        kind = "text_completion" if not self._chat else "chat.completion" + (".chunk" if self._streams else "")
+        chunk = {"id": "cmpl-8f1d2a6b9c3e4d70", "object": kind, "created": 1798190000, "model": "inner"}
+        chunk["choices"] = [{"index": 0, **choice, "logprobs": None, "finish_reason": finish}]
+        return {**chunk, "usage": self._usage} if with_usage else chunk
+
+    async def _whole(self, status, value):
+        data = json.dumps(value, ensure_ascii=False).encode()
+        if not self._split:
+            return web.Response(status=status, body=data, content_type="application/json")
+        self._response.set_status(status)
+        return await self._write(data)
+
+    async def _event(self, value):
+        await self._write(f"data: {json.dumps(value, ensure_ascii=False)}\n\n".encode())
+
+    async def _write(self, data):
+        if not self._response.prepared:
+            await self._response.prepare(self.request)
+        size = self._split or len(data)
+        for start in range(0, len(data), size):
+            await self._response.write(data[start : start + size])
+            if self._split:
+                for _ in range(3):  # turns of the loop, in which a front that shares it reads this part alone
+                    await asyncio.sleep(0)
+        return self._response
+
+
+def _unrolled(steps):
+    for step in steps:
+        yield from itertools.cycle((*step.steps, Pause(0))) if isinstance(step, Forever) else (step,)
+
+
+def _cut(request):
+    request.transport.abort()
+    return web.Response()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=0)
+    parser.add_argument("--dialect", choices=("vllm", "sglang"), default="vllm")
+    parser.add_argument("--token-seconds", type=float, default=0, help="the pause after each token")
+    arguments = parser.parse_args()
+    token = (" word", Pause(arguments.token_seconds)) if arguments.token_seconds else (" word",)
+
+    def reply(body):
+        if engine.grammar_in(body):
+            return engine.obey(body)
+        return Say(*token * (body.get("max_tokens") or 16), finish="length")
+
+    with ScriptedEngine(arguments.dialect, port=arguments.port, context=2**17) as engine:
+        engine.default, engine.requests = reply, deque(maxlen=1)
+        print(engine.url, flush=True)
+        threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main()
