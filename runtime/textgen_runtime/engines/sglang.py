@@ -22,7 +22,7 @@ DIALECT = Dialect(
     name="sglang",
     capabilities=XGRAMMAR,
     constraint_fields=_constraint_fields,
-    health_path="/ready",  # /health generates a token, which takes a second
+    health_path="/model_info",  # /health generates a token, which takes a second, and 0.5 has no /ready
     progress_metrics=("sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:prompt_tokens_total"),
 )
 
