@@ -17,9 +17,14 @@ _LOG_TAIL = {"tailLines": "400", "limitBytes": "262144"}
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, body: bytes) -> None:
+        try:
+            message = json.loads(body)["message"]
+        except (ValueError, KeyError, TypeError):
+            message = body[:200].decode(errors="replace")
         super().__init__(message)
         self.status = status
+        self.namespace_is_going = b'"NamespaceTerminating"' in body
 
 
 class Api:
@@ -28,6 +33,9 @@ class Api:
     def __init__(self, client: ApiClient, namespace: str) -> None:
         self._client = client
         self._namespace = namespace
+
+    async def knows(self, kind: Kind) -> bool:
+        return await self._unless_missing("GET", f"/apis/{kind.api_version}") is not None
 
     async def get(self, kind: Kind, name: str) -> Manifest | None:
         body = await self._unless_missing("GET", self._path(kind, name))
@@ -91,12 +99,5 @@ class Api:
         response = await self._client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
         data: bytes = await response.read()  # type: ignore[no-untyped-call]
         if response.status >= 400:
-            raise ApiError(response.status, _message(data))
+            raise ApiError(response.status, data)
         return data
-
-
-def _message(body: bytes) -> str:
-    try:
-        return str(json.loads(body)["message"])
-    except (ValueError, KeyError, TypeError):
-        return body[:200].decode(errors="replace")

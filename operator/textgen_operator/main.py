@@ -16,6 +16,7 @@ from kubernetes.aio import config as kube_config
 from kubernetes.aio.client import ApiClient, Configuration
 
 from textgen_operator import names
+from textgen_operator.api import Api, ApiError
 from textgen_operator.objects import Kind
 from textgen_operator.pod_poller import PodPoller
 from textgen_operator.reconcile import reconcile
@@ -45,6 +46,7 @@ async def _operate(defaults: Defaults) -> None:
     queue = WorkQueue()
     health_port = os.environ.get("TEXTGEN_OPERATOR_HEALTH_PORT")
     async with ApiClient(await _connection()) as client, aiohttp.ClientSession() as session:
+        await _require_crd(client)
         poller = PodPoller(session, queue.add)
         workers = [
             asyncio.create_task(queue.work(partial(reconcile, client, poller, defaults))) for _ in range(_WORKERS)
@@ -74,6 +76,18 @@ async def _connection() -> Configuration:
     except kube_config.ConfigException as error:
         raise SystemExit(f"no cluster to operate: set KUBECONFIG, or run in a pod ({error})") from None
     return configuration
+
+
+async def _require_crd(client: ApiClient) -> None:
+    """kopf would start without it, and never watch it."""
+    try:
+        known = await Api(client, "default").knows(Kind.TEXTGEN_SERVICE)
+    except (ApiError, aiohttp.ClientError, TimeoutError) as error:
+        raise SystemExit(f"cannot use the API server at {client.configuration.host}: {error!r}") from None
+    if not known:
+        raise SystemExit(
+            "the cluster has no TextGenService CRD: kubectl apply -f crds/textgenservices.textgen.dev.yaml"
+        )
 
 
 def _handlers(queue: WorkQueue) -> kopf.OperatorRegistry:

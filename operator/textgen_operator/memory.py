@@ -48,6 +48,7 @@ class KeptModel(_Kept):
 class KeptTemplate(_Kept):
     template: Manifest
     resolved: ResolvedStatus
+    has_served: bool = False
 
     @property
     def label(self) -> str:

@@ -101,7 +101,7 @@ def _kept_model(observed: Observed, key: str) -> KeptModel | None:
 def _choose_template(
     observed: Observed, resolved: Resolved, inspection: Inspection, kept: KeptTemplate | None, live_digest: str
 ) -> tuple[KeptTemplate, Assessment]:
-    """The kept one while its spec is unchanged, unless it fails and serves nothing: new defaults may be the remedy."""
+    """The kept one while its spec is unchanged, unless it fails and never served: new defaults may be the remedy."""
 
     def assessed(template: KeptTemplate) -> Assessment:
         replicas, device = resolved.service.spec.replicas, resolved.device.resource
@@ -110,9 +110,9 @@ def _choose_template(
     key = template_key(resolved.service, inspection.revision)
     if kept and kept.key == key:
         assessment = assessed(kept)
-        serves = any(pod.ready and pod.template == kept.label for pod in observed.servers)
-        if serves or assessment.finding.severity is not Severity.FAILED:
-            return kept, assessment
+        served = kept.has_served or any(pod.ready and pod.template == kept.label for pod in observed.servers)
+        if served or assessment.finding.severity is not Severity.FAILED:
+            return kept.model_copy(update={"has_served": served}), assessment
     summary = ResolvedStatus(
         revision=inspection.revision,
         weight_bytes=inspection.weight_bytes,

@@ -81,6 +81,8 @@ def parse_pod(manifest: Manifest) -> Pod:
 def _container(status: Manifest) -> Container:
     state = status.get("state", {})
     ended = state.get("terminated") or status.get("lastState", {}).get("terminated")
+    if ended and ended.get("reason") == "Unknown":  # The node restarted, which is no fault of the container.
+        ended = None
     return Container(
         image=status.get("image", ""),
         running="running" in state,

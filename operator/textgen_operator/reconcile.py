@@ -31,6 +31,8 @@ async def reconcile(client: ApiClient, poller: PodPoller, defaults: Defaults, ke
     try:
         await _change_children(api, key, steps)
     except ApiError as error:
+        if error.namespace_is_going:
+            return None
         if error.status not in _REFUSALS:
             raise
         await _report(api, key, observed, halted(observed, "ChildRejected", f"the API server refuses a child: {error}"))
@@ -62,5 +64,5 @@ async def _report(api: Api, key: Key, observed: Observed, steps: Plan) -> None:
             _log.info("%s: %s: %s", key, steps.event["reason"], steps.event["message"])
             await api.create(steps.event)
     except ApiError as error:
-        if error.status not in (404, 409):  # The resource went meanwhile.
+        if error.status not in (404, 409) and not error.namespace_is_going:  # Else the resource went meanwhile.
             raise

@@ -21,9 +21,11 @@ def test_the_pods_fetch_the_resolved_commit_and_the_job_goes(deployed):
 
 @pytest.mark.parametrize("kind", [Kind.CONFIG_MAP, Kind.DEPLOYMENT])
 def test_the_revision_outlives_either_child(serving, kind):
-    before = serving.children.pop(kind)
+    before = serving.deployment
+    del serving.children[kind]
     assert [Kind.of(each) for each in serving.reconcile().apply] == [kind]
-    assert serving.children[kind] == before
+    assert serving.deployment == before
+    assert "c0ffee" in serving.children[kind]["metadata"]["annotations"]["textgen.dev/kept-model"]
 
 
 def test_a_failure_is_retried_later_each_time_and_status_does_not_blink(world):

@@ -6,7 +6,7 @@ from tests.support.manifests import resource
 from textgen_operator.memory import model_key, template_key
 from textgen_operator.objects import Kind
 from textgen_operator.plan import Plan
-from textgen_operator.pods import Container
+from textgen_operator.pods import Container, Exit
 from textgen_runtime.config.defaults import Defaults
 
 UPGRADED = Defaults.model_validate({"runtimeImage": "textgen:9", "hub": {"endpoint": "https://mirror.example"}})
@@ -89,7 +89,14 @@ def test_a_change_of_the_pod_replaces_it_and_brings_the_upgrade(serving, change)
     assert (serving.state, serving.holding) == (("Pending", "StartingPod"), {"Available", "Progressing"})
 
 
-def test_a_service_that_fails_takes_the_mended_defaults(deployed):
+def test_a_crash_after_an_upgrade_brings_no_rollout(serving):
+    serving.defaults = UPGRADED
+    serving.pods = [serving.pod(containers={"runtime": Container(exit=Exit(code=1))})]
+    assert not serving.reconcile().apply
+    assert serving.state == ("Failed", "RuntimeCrashed")
+
+
+def test_a_service_that_never_served_takes_the_mended_defaults(deployed):
     deployed.pods = [deployed.pod(containers={"engine": Container(waiting_reason="ErrImagePull")})]
     assert not deployed.reconcile().apply
     deployed.defaults = Defaults.model_validate({"engines": {"vllm/cpu": {"image": "mended:v0.30.0"}}})

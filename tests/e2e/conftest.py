@@ -1,0 +1,82 @@
+"""One operator, installed from the chart, and one real model that the tests share. Every namespace is `restricted`."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+import openai
+import pytest
+
+from testbed import target
+from tests.support.kube import Cluster, Namespace, eventually
+from tests.support.manifests import manifest
+
+
+@dataclass
+class Model:
+    space: Namespace
+    name: str = "smol"
+    key: str = "first-key"
+    startup: list = field(default_factory=list)
+    """What was seen until it was ready: (phase, whether each endpoint was ready, the runtime's state just after)."""
+
+    @contextlib.contextmanager
+    def client(self):
+        with (
+            self.space.target.service_url(self.space.name, self.name) as url,
+            openai.OpenAI(base_url=f"{url}/v1", api_key=self.key, max_retries=0, timeout=180) as client,
+        ):
+            yield client
+
+    def look(self):
+        status = self.space.status(self.name)
+        assert status.get("phase") != "Failed", status["message"]
+        slices = self.space.select("endpointslices", f"kubernetes.io/service-name={self.name}")
+        ready = [endpoint["conditions"]["ready"] for each in slices for endpoint in each.get("endpoints") or []]
+        answers = [self.space.get("pods", f"{pod['metadata']['name']}:9090/proxy/status") for pod in self.pods()]
+        self.startup.append((status.get("phase"), ready, answers[0]["state"] if any(answers) else None))
+        return status, ready
+
+    def pods(self):
+        return self.space.pods(self.name)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster.connected(target.current()) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def operator(cluster):
+    with cluster.operator() as installed:
+        yield installed
+
+
+@pytest.fixture
+def space(cluster, operator):
+    with cluster.namespace() as fresh:
+        yield fresh
+
+
+@pytest.fixture(scope="session")
+def started_model(cluster, operator):
+    with cluster.namespace() as space:
+        model = Model(space)
+        space.set_secret("keys", first=model.key)
+        space.apply(manifest(auth={"apiKeysSecretRef": {"name": "keys"}}))
+        eventually(model.look, lambda seen: seen[0].get("phase") == "Ready" and any(seen[1]), within=600)
+        yield model
+        space.kubectl("delete", "tgs", model.name, "--cascade=foreground")
+
+
+@pytest.fixture
+def model(started_model):
+    """The example on real vLLM, behind an API key, and serving whatever an earlier test did to it."""
+    started_model.space.wait_for(started_model.name, "Serving", within=600)
+    return started_model
+
+
+@pytest.fixture
+def client(model):
+    with model.client() as connected:
+        yield connected

@@ -1,0 +1,185 @@
+"""A cluster as its user drives it: writes go through kubectl and helm, and reads through one `kubectl proxy`."""
+
+import base64
+import contextlib
+import json
+import re
+import subprocess
+import time
+import uuid
+
+import httpx
+
+from tests.support.manifests import CHECKOUT
+
+_GROUPS = {
+    "textgenservices": "apis/textgen.dev/v1alpha1",
+    "deployments": "apis/apps/v1",
+    "replicasets": "apis/apps/v1",
+    "jobs": "apis/batch/v1",
+    "endpointslices": "apis/discovery.k8s.io/v1",
+}
+_RELEASE = "textgen"
+
+
+def eventually(look, holds=bool, *, within):
+    """What `look` returns once it holds. A failure shows what it returned last."""
+    deadline = time.monotonic() + within
+    while not holds(seen := look()):
+        assert time.monotonic() < deadline, f"after {within} s it is still {seen!r}"
+        time.sleep(0.25)
+    return seen
+
+
+def condition(status, type_):
+    return next((each for each in status.get("conditions", []) if each["type"] == type_), {})
+
+
+class Namespace:
+    def __init__(self, target, api, name):
+        self.target, self._api, self.name = target, api, name
+
+    def try_kubectl(self, *arguments, document=None):
+        command = self.target.kubectl(f"--namespace={self.name}", *arguments)
+        return subprocess.run(command, input=json.dumps(document), capture_output=True, text=True, timeout=120)
+
+    def kubectl(self, *arguments, document=None):
+        result = self.try_kubectl(*arguments, document=document)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def apply(self, document):
+        self.kubectl("apply", "--filename=-", document=document)
+
+    def patch(self, name, **spec):
+        self.kubectl("patch", "tgs", name, "--type=merge", f"--patch={json.dumps({'spec': spec})}")
+
+    def set_secret(self, name, **values):
+        self.kubectl("apply", "--filename=-", "--server-side", document=_secret(name, values))
+
+    def get(self, plural, name):
+        """`None` unless it is there and answers."""
+        reply = self._api.get(f"{self._path(plural)}/{name}")
+        return reply.json() if reply.is_success else None
+
+    def select(self, plural, labels=""):
+        return self._api.get(self._path(plural), params={"labelSelector": labels}).raise_for_status().json()["items"]
+
+    def pods(self, service):
+        pods = self.select("pods", f"textgen.dev/service={service},textgen.dev/component=server")
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def lives(self, service):
+        """Changes when a pod is replaced or one of its containers restarts."""
+        return {
+            (pod["metadata"]["uid"], container["name"]): container["restartCount"]
+            for pod in self.pods(service)
+            for container in pod["status"]["containerStatuses"]
+        }
+
+    def events(self, service):
+        events = self.select("events")
+        subject = {"kind": "TextGenService", "name": service}
+        return [event for event in events if subject.items() <= event["involvedObject"].items()]
+
+    def status(self, service):
+        """Empty until the operator has seen the current spec."""
+        found = self.get("textgenservices", service)
+        status = found.get("status", {})
+        return status if status.get("observedGeneration") == found["metadata"]["generation"] else {}
+
+    def wait_for(self, service, reason, *, within=60):
+        """The status, once its Ready condition has this reason."""
+        return eventually(
+            lambda: self.status(service), lambda now: condition(now, "Ready").get("reason") == reason, within=within
+        )
+
+    def _path(self, plural):
+        return f"/{_GROUPS.get(plural, 'api/v1')}/namespaces/{self.name}/{plural}"
+
+
+def _secret(name, values):
+    data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
+
+
+class Cluster:
+    def __init__(self, target, api):
+        self.target, self._api = target, api
+
+    @classmethod
+    @contextlib.contextmanager
+    def connected(cls, target):
+        with subprocess.Popen(target.kubectl("proxy", "--port=0"), stdout=subprocess.PIPE, text=True) as proxy:
+            try:
+                address = re.search(r"127\.0\.0\.1:\d+", proxy.stdout.readline())[0]
+                with httpx.Client(base_url=f"http://{address}", timeout=30, trust_env=False) as api:
+                    yield cls(target, api)
+            finally:
+                proxy.terminate()
+
+    @contextlib.contextmanager
+    def namespace(self, level="restricted"):
+        """A new one that enforces this Pod Security level."""
+        space = Namespace(self.target, self._api, f"textgen-test-{uuid.uuid4().hex[:8]}")
+        metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
+        self._api.post("/api/v1/namespaces", json={"metadata": metadata}).raise_for_status()
+        try:
+            eventually(lambda: space.get("serviceaccounts", "default"), within=30)
+            yield space
+        finally:
+            self._api.delete(f"/api/v1/namespaces/{space.name}")
+
+    @contextlib.contextmanager
+    def operator(self):
+        """The release that is already installed, as `make demo` leaves one, or else one for the length of the block."""
+        query = {"fieldSelector": "metadata.name=textgen-operator"}
+        if found := self._api.get("/apis/apps/v1/deployments", params=query).json()["items"]:
+            metadata = found[0]["metadata"]
+            home = Namespace(self.target, self._api, metadata["namespace"])
+            yield Operator(home, metadata["annotations"]["meta.helm.sh/release-name"]).upgrade()
+            return
+        with self.namespace() as home:
+            operator = Operator(home, _RELEASE)
+            try:
+                yield operator.upgrade()
+            finally:
+                operator.helm("uninstall", _RELEASE, "--ignore-not-found")
+
+
+class Operator:
+    def __init__(self, home, release):
+        self.home, self._release = home, release
+
+    def helm(self, *arguments):
+        command = self.home.target.helm(f"--namespace={self.home.name}", *arguments)
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert result.returncode == 0, result.stderr
+
+    def upgrade(self, *options):
+        chart, values = CHECKOUT / "charts/textgen-operator", f"--values={self.home.target.values}"
+        # An uninstalled release leaves its CRD behind.
+        self.helm("upgrade", "--install", "--take-ownership", self._release, chart, values, *options)
+        self._wait()
+        return self
+
+    def log(self):
+        return self.home.kubectl("logs", "deployment/textgen-operator")
+
+    @contextlib.contextmanager
+    def killed(self):
+        """With no time to finish anything, and down for the length of the block."""
+        self.home.kubectl("scale", "deployment/textgen-operator", "--replicas=0")
+        try:
+            self.home.kubectl("delete", "pods", "--selector=app.kubernetes.io/name=textgen-operator", "--now")
+            eventually(self._pods, lambda pods: not pods, within=60)
+            yield
+        finally:
+            self.home.kubectl("scale", "deployment/textgen-operator", "--replicas=1")
+            self._wait()
+
+    def _pods(self):
+        return self.home.select("pods", "app.kubernetes.io/name=textgen-operator")
+
+    def _wait(self):
+        self.home.kubectl("rollout", "status", "deployment/textgen-operator", "--timeout=100s")
