@@ -1,0 +1,122 @@
+"""`textgen serve` around a scripted engine. tests/real starts the real ones with it."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.manifests import manifest
+from tests.support.scripted_engine import ScriptedEngine
+from tests.support.serve import Serve, until
+
+ANY_PORTS = ("--port=0", "--admin-port=0")
+BRIEF = {"builtin": False}
+
+
+@pytest.fixture
+def own_engine(tmp_path, weights, scripted_python):
+    document = manifest(model={"uri": f"file://{weights}"}, warmup=BRIEF)
+    with Serve(tmp_path, document, "--engine-python", scripted_python) as serve:
+        yield serve.ready()
+
+
+@pytest.fixture
+def engine():
+    with ScriptedEngine() as running:
+        yield running
+
+
+def engine_pid(serve):
+    return int(re.findall(r"engine pid (\d+)", serve.said)[-1])
+
+
+def runs(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def refusal(done):
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def test_the_printed_curl_line_works_and_a_killed_engine_comes_back(own_engine):
+    curl = own_engine.hear(r"(curl [^\n]*)\n")[1]
+    assert re.search(
+        r'"text":"(yes|no)"', subprocess.check_output(curl, shell=True, text=True, stderr=subprocess.DEVNULL)
+    )
+    os.kill(engine_pid(own_engine), signal.SIGKILL)
+    own_engine.hear("Starting the engine again.*Warming up.*Ready")
+    assert own_engine.http.post("/v1/text-generation", json={"prompt": "Hi", "max_tokens": 1}).status_code == 200
+
+
+def test_ctrl_c_lets_a_stream_finish_and_then_stops_the_engine(own_engine):
+    body = {"prompt": "Hi", "max_tokens": 50, "stream": True}
+    with own_engine.http.stream("POST", "/v1/text-generation", json=body) as reply:
+        own_engine.process.send_signal(signal.SIGINT)
+        assert reply.read().endswith(b"data: [DONE]\n\n")
+    assert own_engine.process.wait(30) == 0
+    assert not runs(engine_pid(own_engine))
+    assert "Traceback" not in own_engine.said
+
+
+def test_the_engine_does_not_outlive_a_killed_command(own_engine):
+    own_engine.process.kill()
+    until(lambda: not runs(engine_pid(own_engine)), "the engine to end")
+
+
+def test_an_engine_that_cannot_start_is_explained(textgen, weights, scripted_python):
+    sections = {"model": {"uri": f"file://{weights}"}, "engine": {"extraArgs": ["--unheard-of"]}}
+    said = refusal(textgen("serve", *ANY_PORTS, "--engine-python", scripted_python, **sections))
+    assert re.search(r"textgen: the engine exited.*--unheard-of.*engine\.extraArgs", said)
+
+
+def test_an_edited_preset_and_keys_from_the_environment(tmp_path, engine):
+    with Serve(tmp_path, manifest(warmup=BRIEF), "--engine-url", engine.url, env={"TEXTGEN_API_KEYS": "a, b"}) as serve:
+        url = f"{serve.ready().url}/v1/models"
+        assert httpx.get(url).status_code == 401
+        serve.write(manifest(warmup=BRIEF, generation={"presets": [{"name": "new"}]}))
+        until(lambda: "smol@new" in httpx.get(url, headers={"authorization": "Bearer b"}).text, "the preset")
+        serve.write(manifest(warmup=BRIEF, model={"servedName": "other"}))
+        serve.hear("need a restart")
+
+
+@pytest.mark.parametrize(
+    ("sections", "cause"),
+    [
+        ({"engine": {"name": "sglang"}}, "calls itself 'vllm', but engine.name is sglang"),
+        ({"generation": {"presets": [{"name": "bad", "constraint": {"regex": "("}}]}}, "the constraint of preset bad"),
+        ({"warmup": {"probes": [{"name": "p", "prompt": "Hi", "expectRegex": "Paris"}]}}, "got 'Hello there.'"),
+        ({"auth": {"apiKeysSecretRef": {"name": "keys"}}}, "TEXTGEN_API_KEYS"),
+    ],
+    ids=["wrong engine", "broken preset", "failed probe", "no keys"],
+)
+def test_a_service_that_cannot_become_ready_says_why_and_exits(textgen, engine, sections, cause):
+    assert cause in refusal(textgen("serve", *ANY_PORTS, "--engine-url", engine.url, **sections))
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ((), 'pip install ".[vllm]"'),
+        (("--engine-python", "/no/such/python"), "is not a program"),
+        (("--engine-url", "localhost:8001"), "must look like http://"),
+        (("--engine-url", "http://127.0.0.1:1", "--cache-dir", "store"), "leave out"),
+    ],
+)
+def test_a_mistake_is_named_before_any_download(textgen, flags, cause):
+    assert cause in refusal(textgen("serve", *ANY_PORTS, *flags, model={"endpoint": "http://127.0.0.1:1"}))
+
+
+def test_a_port_in_use_is_named(textgen):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"cannot listen on 127.0.0.1:{port}" in refusal(textgen("serve", f"--port={port}", "--admin-port=0"))
