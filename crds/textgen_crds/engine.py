@@ -10,7 +10,9 @@ from textgen_crds.quantity import Quantity
 
 _ARCHITECTURES = {"amd": ["gfx942", "gfx950"], "ascend": ["910b", "a3", "310p"]}
 _ARCH_OF_TYPE = "arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for ascend, and unset otherwise"
-_CPU_HAS_NO_DEVICES = "count and resourceName do not apply to type cpu: ask for cores in engine.resources"
+_CPU_HAS_NO_DEVICES = "count, memory and resourceName do not apply to type cpu: use engine.resources"
+
+DEVICE_MEMORY_PATTERN = r"^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$"
 
 _Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=63)]
 
@@ -21,9 +23,8 @@ class Accelerator(Model):
             " || ".join(
                 ["!has(self.arch)", *(f"self.type == '{t}' && self.arch in {a}" for t, a in _ARCHITECTURES.items())]
             ): _ARCH_OF_TYPE,
-            "self.type != 'cpu' || !has(self.resourceName) && (!has(self.count) || self.count == 1)": (
-                _CPU_HAS_NO_DEVICES
-            ),
+            "self.type != 'cpu' || !has(self.resourceName) && !has(self.memory)"
+            " && (!has(self.count) || self.count == 1)": _CPU_HAS_NO_DEVICES,
         }
     )
 
@@ -33,6 +34,8 @@ class Accelerator(Model):
     """Devices for each replica, all on one node."""
     arch: Literal["gfx942", "gfx950", "910b", "a3", "310p"] | None = None
     """Picks the image's variant; gfx942 for amd and 910b for ascend if unset."""
+    memory: str | None = Field(None, pattern=DEVICE_MEMORY_PATTERN, max_length=16)
+    """One device's memory, such as 24Gi. Weights that exceed it are refused; if unset, node labels give a warning."""
     resource_name: str | None = Field(None, pattern=r"^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=253)
     """The resource that the device plugin offers, such as nvidia.com/mig-3g.40gb; the vendor's usual one if unset."""
 
@@ -40,7 +43,7 @@ class Accelerator(Model):
     def _fits_type(self) -> Self:
         if self.arch and self.arch not in _ARCHITECTURES.get(self.type, []):
             raise ValueError(_ARCH_OF_TYPE)
-        if self.type == "cpu" and (self.resource_name or self.count != 1):
+        if self.type == "cpu" and (self.resource_name or self.memory or self.count != 1):
             raise ValueError(_CPU_HAS_NO_DEVICES)
         return self
 

@@ -1,35 +1,46 @@
 """spec.model: which model, and how to reach it."""
 
 import re
+from typing import Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from textgen_crds.base import Model, cel
-from textgen_crds.core import Env, SecretRef
+from textgen_crds.core import Env, ObjectName, SecretRef
+from textgen_crds.uri import IN_CLUSTER, advice, is_model_uri
 
-_REPOSITORY = "[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?"
-_PASTED = re.compile(rf"(?:(?:https?://)?(?:www[.])?(?:huggingface|hf)[.]co/|hf://|(?=[^/]+/[^/]+$))({_REPOSITORY})")
+_NO_VERSIONS = "revision and endpoint do not apply to a pvc:// model"
+
+
+class CaBundleRef(Model):
+    name: ObjectName
+    """The name of a ConfigMap in the service's namespace."""
+    key: str = Field("ca.crt", pattern=r"^[-._a-zA-Z0-9]+$", max_length=253)
+    """The key that holds the PEM certificates; ca.crt if unset."""
 
 
 class ModelSpec(Model):
     model_config = cel(
         {
-            f"self.uri.matches('^hf://{_REPOSITORY}$')": (
-                "uri must look like hf://org/name; file:// works only with the textgen command"
-            )
+            " || ".join(f"self.uri.matches('^{pattern}$')" for pattern in IN_CLUSTER.values()): (
+                f"uri must look like {', '.join(IN_CLUSTER)}; file:// works only with the textgen command"
+            ),
+            "!self.uri.startsWith('pvc://') || !has(self.revision) && !has(self.endpoint)": _NO_VERSIONS,
         }
     )
 
     uri: str = Field(max_length=1024)
-    """Where the model is: hf://org/name. The textgen command also takes file:///path."""
+    """hf://org/name, modelscope://org/name, s3://bucket/prefix or pvc://claim/path; for the CLI also file:///path."""
     revision: str | None = Field(None, pattern=r"^[^\s]+$", max_length=128)
-    """A branch, tag or commit; main if unset. It is resolved once, so that every pod serves the same commit."""
+    """A branch, tag or commit; the hub's main branch if unset. It is resolved once, so every pod serves the same."""
     served_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_./:]*$", max_length=128)
     """The model's name in the API; the resource's name if unset."""
     endpoint: str | None = Field(None, pattern=r"^https?://[^\s/@]+(/[^\s]*)?$", max_length=1024)
-    """The URL of a hub mirror, without credentials; the chart's hub.endpoint, or else the public hub, if unset."""
+    """The URL of a hub mirror or S3 server, without credentials. For hf:// the chart's hub.endpoint if unset."""
     credentials_secret_ref: SecretRef | None = None
     """A Secret whose keys become variables of the download, such as HF_TOKEN. The engine never sees it."""
+    ca_bundle_ref: CaBundleRef | None = None
+    """Certificate authorities that the download trusts beside the usual ones, for a private mirror or a proxy."""
     env: Env = Field([])
     """Variables of the download, such as HTTPS_PROXY."""
     chat_template: str | None = Field(None, min_length=1, max_length=65536)
@@ -40,10 +51,13 @@ class ModelSpec(Model):
     @field_validator("uri")
     @classmethod
     def _known_source(cls, uri: str) -> str:
-        if re.fullmatch(rf"hf://{_REPOSITORY}|file:///.+", uri):
+        if is_model_uri(uri):
             return uri
-        if pasted := _PASTED.match(uri):
-            raise ValueError(f"{uri!r} is not a model URI: write hf://{pasted[1]}, and any branch in model.revision")
-        if uri.startswith("/"):
-            raise ValueError(f"{uri!r} is not a model URI: write file://{uri}")
-        raise ValueError(f"{uri!r} is not a model URI: write hf://org/name or file:///absolute/path")
+        shown = re.sub(r"(?<=://)[^/]*@|[?].*", "", uri)  # A pasted URL may hold a password or a signature.
+        raise ValueError(f"{shown!r} is not a model URI: {advice(shown)}")
+
+    @model_validator(mode="after")
+    def _claims_have_no_versions(self) -> Self:
+        if self.uri.startswith("pvc://") and (self.revision or self.endpoint):
+            raise ValueError(_NO_VERSIONS)
+        return self

@@ -84,7 +84,7 @@ def with_uri(uri):
         (TEXT + "  runtime: {resources: {requests: {cpu: 2}, limits: {cpu: 500m}}}\n", "above its limit"),
         (TEXT.replace("v1alpha1", "v1"), "apiVersion: .*textgen.dev/v1alpha1"),
         (with_uri("Qwen/Qwen3-8B"), "write hf://Qwen/Qwen3-8B,"),
-        (with_uri("https://huggingface.co/Qwen/Qwen3-8B/tree/main"), "write hf://Qwen/Qwen3-8B,"),
+        (with_uri("https://huggingface.co/Qwen/Qwen3-8B/tree/main"), "write hf://Qwen/Qwen3-8B$"),
         (with_uri("hf://Qwen/Qwen3-8B@v2"), "model.revision"),
         (with_uri("/models/qwen"), "write file:///models/qwen"),
         (f"# 模型\n{TEXT}".encode("gbk"), "save it as UTF-8"),

@@ -70,15 +70,16 @@ spec:
               model:
                 properties:
                   uri:
-                    description: 'Where the model is: hf://org/name. The textgen command also takes file:///path.'
+                    description: hf://org/name, modelscope://org/name, s3://bucket/prefix or pvc://claim/path; for the CLI
+                      also file:///path.
                     maxLength: 1024
                     type: string
                   revision:
                     maxLength: 128
                     pattern: ^[^\s]+$
                     type: string
-                    description: A branch, tag or commit; main if unset. It is resolved once, so that every pod serves the
-                      same commit.
+                    description: A branch, tag or commit; the hub's main branch if unset. It is resolved once, so every pod
+                      serves the same.
                   servedName:
                     maxLength: 128
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_./:]*$
@@ -88,8 +89,8 @@ spec:
                     maxLength: 1024
                     pattern: ^https?://[^\s/@]+(/[^\s]*)?$
                     type: string
-                    description: The URL of a hub mirror, without credentials; the chart's hub.endpoint, or else the public
-                      hub, if unset.
+                    description: The URL of a hub mirror or S3 server, without credentials. For hf:// the chart's hub.endpoint
+                      if unset.
                   credentialsSecretRef:
                     properties:
                       name:
@@ -102,6 +103,23 @@ spec:
                     type: object
                     description: A Secret whose keys become variables of the download, such as HF_TOKEN. The engine never
                       sees it.
+                  caBundleRef:
+                    properties:
+                      name:
+                        description: The name of a ConfigMap in the service's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: 'The key that holds the PEM certificates; ca.crt if unset. Default: ca.crt.'
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: Certificate authorities that the download trusts beside the usual ones, for a private mirror
+                      or a proxy.
                   env:
                     description: Variables of the download, such as HTTPS_PROXY.
                     items:
@@ -184,8 +202,12 @@ spec:
                 - uri
                 type: object
                 x-kubernetes-validations:
-                - message: uri must look like hf://org/name; file:// works only with the textgen command
-                  rule: self.uri.matches('^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?$')
+                - message: uri must look like hf://org/name, modelscope://org/name, s3://bucket/prefix, pvc://claim/path;
+                    file:// works only with the textgen command
+                  rule: self.uri.matches('^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?$') || self.uri.matches('^modelscope://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$')
+                    || self.uri.matches('^s3://[A-Za-z0-9][-A-Za-z0-9_.]+(/[.]?[^./][^/]*)*/?$') || self.uri.matches('^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[.]?[^./][^/]*)*/?$')
+                - message: revision and endpoint do not apply to a pvc:// model
+                  rule: '!self.uri.startsWith(''pvc://'') || !has(self.revision) && !has(self.endpoint)'
                 description: Which model, and how to reach it.
               accelerator:
                 properties:
@@ -211,6 +233,12 @@ spec:
                     - 310p
                     type: string
                     description: Picks the image's variant; gfx942 for amd and 910b for ascend if unset.
+                  memory:
+                    maxLength: 16
+                    pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$
+                    type: string
+                    description: One device's memory, such as 24Gi. Weights that exceed it are refused; if unset, node labels
+                      give a warning.
                   resourceName:
                     maxLength: 253
                     pattern: ^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-A-Za-z0-9_.]*$
@@ -224,8 +252,9 @@ spec:
                 - message: arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for ascend, and unset otherwise
                   rule: '!has(self.arch) || self.type == ''amd'' && self.arch in [''gfx942'', ''gfx950''] || self.type ==
                     ''ascend'' && self.arch in [''910b'', ''a3'', ''310p'']'
-                - message: 'count and resourceName do not apply to type cpu: ask for cores in engine.resources'
-                  rule: self.type != 'cpu' || !has(self.resourceName) && (!has(self.count) || self.count == 1)
+                - message: 'count, memory and resourceName do not apply to type cpu: use engine.resources'
+                  rule: self.type != 'cpu' || !has(self.resourceName) && !has(self.memory) && (!has(self.count) || self.count
+                    == 1)
                 description: The devices of each replica.
               engine:
                 properties:

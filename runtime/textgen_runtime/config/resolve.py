@@ -111,7 +111,7 @@ def resolve_for_pods(service: TextGenService, inspection: Inspection | None, def
     """Also refuses what works only on the user's own machine."""
     resolved, spec = resolve(service, inspection, defaults), service.spec
     if spec.model.uri.startswith("file://"):
-        raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use hf://org/name")
+        raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use pvc://claim/path or a hub")
     if not resolved.engine_image:
         raise SpecError(
             f"spec.engine.image: required, as {spec.engine.name} has no stock {spec.accelerator.type} image"

@@ -9,11 +9,12 @@ import hashlib
 import re
 from enum import StrEnum
 from pathlib import PurePosixPath
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+CLAIM_MOUNT = PurePosixPath("/mnt/claim")  # where a pod has the whole claim of a pvc:// model, read-only
 EXIT_PASSING = 1
 EXIT_PERMANENT = 3
 PROGRESS_PATH = "/progress"
@@ -54,6 +55,10 @@ class Dimensions(_Value):
     kv_lora_rank: int | None = None
     rope_head_size: int | None = None
     sliding_window: int | None = None
+    window_layers: int | None = None
+    """How many of the layers attend only to the sliding window."""
+    recurrent_layers: int | None = None
+    """How many keep a state of fixed size in place of a KV cache."""
     vocab_size: int | None = None
 
 
@@ -86,6 +91,7 @@ class Reason(StrEnum):
     INVALID_SOURCE = "InvalidSource"
     MODEL_NOT_FOUND = "ModelNotFound"
     REVISION_NOT_FOUND = "RevisionNotFound"
+    SOURCE_CHANGED = "SourceChanged"
     MODEL_GATED = "ModelGated"
     BAD_CREDENTIALS = "BadCredentials"
     UNTRUSTED_CERTIFICATE = "UntrustedCertificate"
@@ -158,6 +164,19 @@ class Progress(_Value):
     @property
     def percent(self) -> int:
         return self.done_bytes * 100 // self.total_bytes if self.total_bytes else 0
+
+
+class Claim(NamedTuple):
+    name: str
+    folder: PurePosixPath
+    """The model's folder, as a pod sees it."""
+
+
+def claim_of(uri: str) -> Claim | None:
+    if not uri.startswith("pvc://"):
+        return None
+    name, _, path = uri.removeprefix("pvc://").partition("/")
+    return Claim(name, CLAIM_MOUNT / path.lstrip("/"))
 
 
 def store_folder(request: ModelRequest, revision: str) -> PurePosixPath:

@@ -20,6 +20,8 @@ _NAMES = {
     "vocab_size": ("vocab_size", "padded_vocab_size"),
 }
 _CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
+_FULL_LAYER_EVERY = {"gemma2": 2, "gemma3": 6, "gemma3_text": 6, "cohere2": 4}  # where config.json leaves it unsaid
+_RECURRENT = ("linear_attention", "mamba", "conv")
 _BITS = ("bits", "w_bit", "nbits")
 _BITS_BY_METHOD = {"fp8": 8, "fbgemm_fp8": 8, "mxfp4": 4}
 _BITS_BY_FLAG = {"load_in_4bit": 4, "load_in_8bit": 8}
@@ -59,6 +61,13 @@ class ModelConfig:
             found["head_size"] = found["head_size"] or hidden // heads
         if self._text.get("use_sliding_window") is False:  # Qwen2 states a window that it does not use.
             found["sliding_window"] = None
+        kinds = self._text.get("layer_types")
+        kinds = kinds if isinstance(kinds, list) else []
+        if found["sliding_window"] and (layers := found["layers"]):
+            period = _number(self._text, ("sliding_window_pattern",)) or _FULL_LAYER_EVERY.get(self.model_type or "")
+            unlisted = layers - layers // period if period else layers
+            found["window_layers"] = kinds.count("sliding_attention") if kinds else unlisted
+        found["recurrent_layers"] = sum(kind in _RECURRENT for kind in kinds) or None
         return Dimensions(**found)
 
     @property

@@ -1,0 +1,59 @@
+"""A model's footprint set against one device's memory."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from textgen_runtime.config.footprint import Footprint, footprint
+from textgen_runtime.config.resolve import Resolved
+from textgen_runtime.config.weights import Inspection
+from textgen_runtime.engines.memory import memory_rules
+
+_GIB = 2**30
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    use: Footprint
+    cache_room: int | None
+    """What the weights and the engine's working memory leave; negative where they do not fit themselves."""
+    memory_needed: int
+    """The smallest device, in whole Gi, that holds all of it with one request of the full length."""
+
+    @property
+    def holds_one_request(self) -> bool:
+        return self.cache_room is None or self.cache_room >= max(1, self.use.request_bytes)
+
+    @property
+    def cache_tokens(self) -> int | None:
+        if self.cache_room is None or self.use.cache is None:
+            return None
+        return max(0, self.cache_room) // self.use.cache.token_bytes
+
+
+def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Budget:
+    spec, use = resolved.service.spec, footprint(resolved, inspection)
+    rules = memory_rules(spec.engine.name)
+    fraction = spec.engine.memory_fraction or rules.fraction
+    taken = use.weights + rules.working_inside
+    wanted = taken + max(1, use.request_bytes)
+    needed = math.ceil(max(wanted / fraction, wanted + rules.working_outside) / _GIB) * _GIB
+    if resolved.device.resource is None:
+        space = resolved.engine.env.get(rules.cpu_cache_variable or "", "")
+        room = int(space) * _GIB if re.fullmatch("[1-9][0-9]{0,5}", space) else None
+    else:
+        room = int(min(memory * fraction, memory - rules.working_outside)) - taken if memory else None
+    return Budget(use=use, cache_room=room, memory_needed=needed)
+
+
+def uneven_split(resolved: Resolved, inspection: Inspection) -> str | None:
+    """Why the model cannot be cut as the spec asks, if so."""
+    spec, shape = resolved.service.spec, inspection.dimensions
+    tensor, stages = spec.tensor_parallelism, spec.engine.parallelism.pipeline
+    if shape.attention_heads and shape.attention_heads % tensor:
+        return f"{shape.attention_heads} attention heads do not divide among {tensor} devices"
+    if shape.kv_heads and not shape.kv_lora_rank and shape.kv_heads % tensor and tensor % shape.kv_heads:
+        return f"{shape.kv_heads} KV heads do not divide among {tensor} devices"
+    if shape.layers and shape.layers < stages:
+        return f"{shape.layers} layers do not make {stages} pipeline stages"
+    return None

@@ -1,0 +1,115 @@
+"""What a model takes of each device: its weights as they are loaded, and its KV cache.
+
+All comes from the checkpoint's size and config.json, so it is known before any download. Weights have two figures, the
+likely one and the least that is possible, because only the second may stop a service.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+
+from textgen_crds.quantity import parse_quantity
+from textgen_runtime.config.resolve import Resolved
+from textgen_runtime.config.weights import Inspection
+from textgen_runtime.engines.memory import MemoryRules, memory_rules
+
+_WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
+_NEEDS_CHECKPOINT = re.compile("awq|gptq|compressed.tensors|modelopt|quark")
+_MAY_SHRINK_WEIGHTS = re.compile(r"-q$|--?(dtype|.*(quant|offload|torchao|load.format|parallel|p.size|override|only))")
+_BYTE_CACHE = re.compile(r"--kv.cache.dtype[= ]fp8")
+_PREFILL_TOKENS = 8192  # A window's layer also holds the piece of a prompt that is being read.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cache:
+    """One device's share of the KV cache."""
+
+    layer_bytes: int
+    """For one token in one layer."""
+    full_layers: int
+    window_layers: int = 0
+    window: int = 0
+
+    @property
+    def token_bytes(self) -> int:
+        return self.layer_bytes * (self.full_layers + self.window_layers)
+
+    def request_bytes(self, tokens: int) -> int:
+        windowed = min(tokens, self.window + _PREFILL_TOKENS)
+        return self.layer_bytes * (self.full_layers * tokens + self.window_layers * windowed)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Footprint:
+    weights: int
+    least_weights: int
+    cache: Cache | None
+    """Unknown where config.json does not give the dimensions."""
+    context: int | None
+
+    @property
+    def request_bytes(self) -> int:
+        """The cache of one request of the full length."""
+        return self.cache.request_bytes(self.context) if self.cache and self.context else 0
+
+
+def footprint(resolved: Resolved, inspection: Inspection) -> Footprint:
+    spec = resolved.service.spec
+    rules = memory_rules(spec.engine.name)
+    stored = _WIDTHS.get(inspection.dtype or "")
+    width = _WIDTHS.get(spec.engine.dtype or "") or (2 if rules.halves_float32 else stored or 2)
+    likely, least = _loaded_bytes(inspection, stored, width, spec.engine.quantization, rules)
+    if any(_MAY_SHRINK_WEIGHTS.match(argument) for argument in resolved.engine.extra_args):
+        least = 0
+    offload = int(parse_quantity(spec.engine.cpu_offload or "0"))
+    cache_width = 1 if _BYTE_CACHE.search(" ".join(resolved.engine.extra_args)) else width
+    return Footprint(
+        weights=max(0, likely // spec.accelerator.count - offload),
+        least_weights=max(0, least // spec.accelerator.count - math.ceil(offload / 2**30) * 2**30),
+        cache=_cache(inspection, cache_width, spec.tensor_parallelism, spec.engine.parallelism.pipeline, rules),
+        context=spec.engine.max_model_len or inspection.context_length,
+    )
+
+
+def quantized_bytes(inspection: Inspection, bits: float) -> int:
+    """The size of an unquantized model once it is quantized. The embeddings at either end stay in 16 bits."""
+    parameters = inspection.weight_bytes // _WIDTHS.get(inspection.dtype or "", 2)
+    shape = inspection.dimensions
+    embeddings = min(parameters, 2 * (shape.vocab_size or 0) * (shape.hidden_size or 0))
+    return int((parameters - embeddings) * bits / 8) + embeddings * 2
+
+
+def lacks_quantized_checkpoint(method: str | None, inspection: Inspection) -> bool:
+    return inspection.quantization is None and bool(_NEEDS_CHECKPOINT.search(method or ""))
+
+
+def _loaded_bytes(
+    inspection: Inspection, stored: int | None, width: int, method: str | None, rules: MemoryRules
+) -> tuple[int, int]:
+    size = inspection.weight_bytes
+    if inspection.quantization or lacks_quantized_checkpoint(method, inspection):
+        return size, size
+    fewest_parameters = size // (stored or 4)
+    if method and method in rules.quantizes:
+        return quantized_bytes(inspection, rules.quantizes[method]), fewest_parameters * rules.quantizes[method] // 8
+    return size // (stored or 2) * width, 0 if method else fewest_parameters * width
+
+
+def _cache(inspection: Inspection, width: int, tensor: int, stages: int, rules: MemoryRules) -> Cache | None:
+    shape = inspection.dimensions
+    if shape.kv_lora_rank:  # Latent attention keeps one vector for all heads, so every device has the whole of it.
+        values = shape.kv_lora_rank + (shape.rope_head_size or 0)
+    elif shape.kv_heads and shape.head_size:  # With more devices than KV heads, each still holds a whole head.
+        values = 2 * math.ceil(shape.kv_heads / tensor) * shape.head_size
+    else:
+        return None
+    layers = (shape.layers or 0) - (shape.recurrent_layers or 0)
+    if layers <= 0:
+        return None
+    windowed = min(layers, shape.window_layers or 0) if rules.pages_windows else 0
+    return Cache(
+        layer_bytes=values * width,
+        full_layers=math.ceil((layers - windowed) / stages),
+        window_layers=math.ceil(windowed / stages),
+        window=shape.sliding_window or 0,
+    )

@@ -1,0 +1,139 @@
+"""Changes to a spec that make its model fit.
+
+None is worked out by a formula of its own. Each candidate is applied to the spec, which is then validated, resolved and
+measured like any other, so a remedy is never one that this engine or device refuses, or that would still not fit.
+"""
+
+import bisect
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from textgen_crds.quantity import format_bytes
+from textgen_crds.spec import Spec
+from textgen_runtime.config.budget import Budget, budget, uneven_split
+from textgen_runtime.config.footprint import quantized_bytes
+from textgen_runtime.config.resolve import Resolved, resolve
+from textgen_runtime.config.weights import Inspection, Quantization
+from textgen_runtime.engines.memory import memory_rules
+
+Changes = Mapping[str, int | float | str]
+
+_GIB = 2**30
+_CONTEXT_STEP = 1024
+_USEFUL_CONTEXT = 4096
+_HAVE_FP8 = ("nvidia", "amd")
+_FOUR_BITS = 4.25  # with a scale and a zero point for every 128 weights
+
+
+@dataclass(frozen=True, slots=True)
+class Remedy:
+    settings: Changes
+    """By their path under `spec`."""
+    instead: str | None = None
+    """Another model or device, where settings alone do not do it."""
+
+    def __str__(self) -> str:
+        settings = " and ".join(f"{path}: {value}" for path, value in self.settings.items())
+        if self.instead:
+            return f"use {self.instead} with {settings}" if settings else f"use {self.instead}"
+        return f"set {settings}"
+
+
+def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> tuple[Remedy, ...]:
+    """The least disruptive first."""
+    search = _Search(resolved, inspection, memory)
+    spec, now = resolved.service.spec, budget(resolved, inspection, memory)
+    rules = memory_rules(spec.engine.name)
+    if uneven_split(resolved, inspection):
+        counts = sorted(resolved.device.counts, key=lambda count: abs(count - spec.accelerator.count))
+        return tuple(search.first(_splits(spec, counts)))
+    found = search.first([{}], shortest=_CONTEXT_STEP)
+    if resolved.device.resource is None or memory is None:
+        return tuple(found)
+    if (spec.engine.memory_fraction or 1) < rules.fraction:
+        found += search.first([{"engine.memoryFraction": rules.fraction}])
+    if spec.engine.dtype == "float32" or (inspection.dtype == "float32" and not rules.halves_float32):
+        found += search.first([{"engine.dtype": "float16"}])
+    found += search.first(_splits(spec, sorted(n for n in resolved.device.counts if n > spec.accelerator.count)))
+    if not inspection.quantization and not spec.engine.quantization:
+        if "fp8" in rules.quantizes and spec.accelerator.type in _HAVE_FP8:
+            found += search.first([{"engine.quantization": "fp8"}])
+        if rules.quantizes:
+            found += _four_bit_copy(resolved, inspection, memory)
+    found += search.first(_offloads(resolved, now))
+    found.append(Remedy({"accelerator.memory": f"{now.memory_needed // _GIB}Gi"}, "larger devices"))
+    return tuple(found)
+
+
+def _splits(spec: Spec, counts: Iterable[int]) -> Iterator[Changes]:
+    stated = spec.engine.parallelism
+    for count in counts:
+        for stages in (n for n in range(1, count + 1) if count % n == 0):
+            changes = {"accelerator.count": count} if count != spec.accelerator.count else {}
+            if stated.tensor:
+                changes["engine.parallelism.tensor"] = count // stages
+            if stages != stated.pipeline:
+                changes["engine.parallelism.pipeline"] = stages
+            yield changes
+
+
+def _four_bit_copy(resolved: Resolved, inspection: Inspection, memory: int) -> list[Remedy]:
+    size = quantized_bytes(inspection, _FOUR_BITS)
+    copy = inspection.model_copy(update={"weight_bytes": size, "quantization": Quantization(method="awq", bits=4)})
+    what = f"a 4-bit AWQ or GPTQ copy of the model (about {format_bytes(size)})"
+    return [Remedy(remedy.settings, what) for remedy in _Search(resolved, copy, memory).first([{}])]
+
+
+def _offloads(resolved: Resolved, now: Budget) -> Iterator[Changes]:
+    """Every token waits for what is offloaded, so no more than half of the weights."""
+    lacking = now.use.request_bytes - (now.cache_room or 0)
+    if not resolved.service.spec.engine.cpu_offload:
+        enough = math.ceil(lacking / _GIB)
+        most = now.use.weights // 2 // _GIB
+        if min(enough, most) > 0:
+            yield {"engine.cpuOffload": f"{min(enough, most)}Gi"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Search:
+    resolved: Resolved
+    inspection: Inspection
+    memory: int | None
+
+    def first(self, candidates: Iterable[Changes], shortest: int = _USEFUL_CONTEXT) -> list[Remedy]:
+        """The first candidate that fits, with a shorter context if it needs one."""
+        for changes in candidates:
+            changed = self._applied(changes)
+            if changed is None or uneven_split(changed, self.inspection):
+                continue
+            after = budget(changed, self.inspection, self.memory)
+            if after.holds_one_request:
+                return [Remedy(changes)]
+            if (longest := _longest_context(after)) >= shortest:
+                return [Remedy({**changes, "engine.maxModelLen": longest})]
+        return []
+
+    def _applied(self, changes: Changes) -> Resolved | None:
+        service = self.resolved.service
+        document = service.spec.model_dump(exclude_unset=True, exclude_none=True)
+        for path, value in changes.items():
+            *sections, name = path.split(".")
+            node = document
+            for section in sections:
+                node = node.setdefault(section, {})
+            node[name] = value
+        try:
+            changed = resolve(service.model_copy(update={"spec": Spec.model_validate(document)}), self.inspection)
+        except ValueError:
+            return None
+        # The administrator's variables and arguments stay as they were resolved.
+        return replace(changed, engine=self.resolved.engine)
+
+
+def _longest_context(after: Budget) -> int:
+    cache, room = after.use.cache, after.cache_room
+    if cache is None or room is None:
+        return 0
+    lengths = range(_CONTEXT_STEP, after.use.context or 0, _CONTEXT_STEP)
+    return bisect.bisect_right(lengths, room, key=cache.request_bytes) * _CONTEXT_STEP

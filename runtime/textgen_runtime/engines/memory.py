@@ -1,0 +1,50 @@
+"""How each engine spends a device's memory. The fit check reads this table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+_GIB = 2**30
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MemoryRules:
+    fraction: float = 0.9
+    """What `memoryFraction` is when it is unset."""
+    working_inside: int = 2 * _GIB
+    """Activations, graphs and buffers that count against the fraction. An allowance, not a measurement."""
+    working_outside: int = 0
+    """The same, where the engine takes it from what the fraction leaves."""
+    halves_float32: bool = False
+    """With dtype auto, a float32 checkpoint is loaded in 16 bits."""
+    pages_windows: bool = False
+    """A layer with a sliding window keeps only that window."""
+    quantizes: Mapping[str, int] = field(default_factory=dict)
+    """Methods that it applies while loading, with their bits for each weight."""
+    cpu_cache_variable: str | None = None
+    """Gives the KV cache's size on CPU, in GiB."""
+    short_cache: str = "longer requests will be refused"
+    """What comes of a KV cache that cannot hold one request of the full length."""
+
+
+_RULES = {
+    "vllm": MemoryRules(
+        fraction=0.92,
+        halves_float32=True,
+        pages_windows=True,
+        quantizes={"fp8": 8, "fp8_per_tensor": 8, "fp8_per_block": 8, "fp8_per_channel": 8, "bitsandbytes": 4},
+        cpu_cache_variable="VLLM_CPU_KVCACHE_SPACE",
+        short_cache="the engine will probably refuse to start",
+    ),
+    # SGLang computes its default from the device's size, and comes to about this from 24Gi up.
+    "sglang": MemoryRules(
+        fraction=0.82,
+        working_inside=_GIB // 2,
+        working_outside=7 * _GIB // 2,
+        halves_float32=True,
+        quantizes={"fp8": 8, "bitsandbytes": 4},
+    ),
+}
+
+
+def memory_rules(engine: str) -> MemoryRules:
+    return _RULES.get(engine, MemoryRules())
