@@ -47,6 +47,7 @@ def test_json_means_strict_json(answer, cause):
         ({"pattern": r"^\d$"}, '"3"', '"٣"'),
         ({"pattern": "^a$"}, '"a"', '"a\\n"'),
         ({"pattern": r"^(.)\1$"}, '"aa"', '"ab"'),
+        ({"pattern": r"^\<a\>$"}, '"<a>"', '"a"'),
         ({"format": "date"}, '"2024-02-29"', '"2023-02-29"'),
         ({"format": "no-such-format", "type": "string"}, '"x"', "1"),
         ({"oneOf": [{"minimum": 1}, {"maximum": 2}]}, "3", "1"),

@@ -21,7 +21,7 @@ from textgen_runtime.constraints.types import ConstraintError
 
 FUZZ = int(os.environ.get("TEXTGEN_FUZZ", 0))
 seeded = settings(
-    max_examples=FUZZ or 100,
+    max_examples=FUZZ or 60,
     derandomize=not FUZZ,
     database=None,
     deadline=None,

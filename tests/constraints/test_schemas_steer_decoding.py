@@ -58,6 +58,9 @@ def _nested(depth):
         pytest.param({"enum": [f"choice {n}" for n in range(10_000)]}, 5, id="long enum"),
         pytest.param(obj(**{f"k{n}": INT for n in range(1500)}), 5000, id="many keys"),
         pytest.param({"type": "array", "items": INT, "minItems": 10**9}, 10, id="long array"),
+        pytest.param(
+            obj(**{f"k{n}": {"pattern": f"^a{{1,{100 + n}}}$"} for n in range(100)}), 3600, id="many patterns"
+        ),
         pytest.param(_nested(90), 400, id="deep"),
         pytest.param(_doubling(16), 20, id="references that double"),
         pytest.param(

@@ -36,6 +36,7 @@ from textgen_runtime.constraints.types import XGRAMMAR, ConstraintError
         ({"type": "integer", "enum": ["1"]}, "no JSON value satisfies"),
         ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no JSON value satisfies"),
         ({"type": "string", "minLength": 3, "maxLength": 2}, "no JSON value satisfies"),
+        ({"type": "string", "pattern": "^a", "maxLength": 0}, "no JSON value satisfies"),
         ({"allOf": [{"type": "string"}, {"type": "null"}]}, "no JSON value satisfies"),
         ({"type": "object", "required": ["a"], "additionalProperties": False}, "no JSON value satisfies"),
         pytest.param({"description": "x" * 1_000_000}, "the limit is 1,000,000", id="large"),

@@ -15,6 +15,7 @@ from textgen_runtime.constraints.schema.shape import ANY, FORBIDDEN, Shape, Term
 
 _MAX_SHAPES = 64  # that a product may grow to; one long anyOf is no product, and is kept whole
 _MAX_PAIRS = 4096
+_MAX_WORK = 400_000  # in look-ups of a key; past it, no more alternatives are multiplied
 _MAX_RIVALS = 32  # branches of a oneOf that are still compared with one another
 _MAX_ESCAPES = 8  # shapes that one branch of a oneOf may become
 
@@ -26,13 +27,16 @@ class Logic:
     def __init__(self, document: Document, *, narrow: bool, probing: bool = False) -> None:
         self._document = document
         self._narrow = narrow
+        self._work = 0
         self._known: dict[Terms, list[Shape]] = {(): [ANY]}
         # Pruning looks at required properties through a twin that looks no deeper, and so ends on a recursive schema.
         self._probe = None if probing else Logic(document, narrow=False, probing=True)
 
     def shapes(self, terms: Terms) -> list[Shape]:
         if terms not in self._known:
-            if len(terms) > 1:
+            if len(terms) > 1 and terms[:-1] in self._known:  # conditions on one key pile up one at a time
+                shapes = self._all([self._known[terms[:-1]], self.shapes(terms[-1:])])
+            elif len(terms) > 1:
                 shapes = self._all(self.shapes((term,)) for term in terms)
             else:
                 [(node, holds)] = terms
@@ -128,6 +132,8 @@ class Logic:
 
     def _escapes(self, shape: Shape, rival: Node) -> list[Shape]:
         """The most natural ways for a value of one branch of a oneOf to fail another branch."""
+        if self._work >= _MAX_WORK:
+            return [shape]
         overlap = self._pruned(shape & other for other in self.shapes((Term(rival),)))
         if not overlap:
             return [shape]
@@ -150,7 +156,7 @@ class Logic:
         shapes = [ANY]
         for factor in factors:
             longer = max(len(shapes), len(factor))
-            if len(shapes) * len(factor) <= max(_MAX_PAIRS, longer):
+            if len(shapes) * len(factor) <= max(_MAX_PAIRS if self._work < _MAX_WORK else 0, longer):
                 product = self._pruned(ours & theirs for ours in shapes for theirs in factor)
                 if len(product) <= max(_MAX_SHAPES, longer):
                     shapes = product
@@ -159,6 +165,7 @@ class Logic:
     def _pruned(self, shapes: Iterable[Shape]) -> list[Shape]:
         kept = []
         for shape in shapes:
+            self._work += 10 + len(shape.required) * len(shape.members)
             types = shape.possible_types()
             if (
                 "object" in types

@@ -43,6 +43,7 @@ from textgen_runtime.constraints.types import ConstraintError
 # xgrammar reads the whole vocabulary once for each state when it compiles.
 MAX_COUNTED = 256
 _MAX_STATES = 600
+_MAX_STATES_IN_ALL = 3000
 # A pattern with no anchor may match anywhere, but one that needs this many characters describes the value.
 _DESCRIBES = 4
 
@@ -66,19 +67,30 @@ class Strings:
     def __init__(self, rules: Rules, *, narrow: bool) -> None:
         self._rules = rules
         self._narrow = narrow
+        self._known: dict[tuple[tuple[str, ...], tuple[str, ...], Count], Expr] = {}
+        self._states = 0
         self._unenforced: set[str] = set()
 
     def string(self, shape: Shape) -> Expr:
-        # Only the check's own regex engine can say for sure what a pattern allows, so a wide grammar has none.
-        formats = tuple(FORMATS[name] for name, _ in shape.formats if name in FORMATS)
-        automaton = _automaton(shape.patterns, formats) if self._narrow else _ANY_TEXT
+        formats = tuple(FORMATS[name] for name, _ in shape.formats if name in FORMATS and self._narrow)
+        key = shape.patterns, formats, shape.length.within(MAX_COUNTED)
+        if key not in self._known:
+            self._known[key] = self._string(*key)
+        return self._known[key]
+
+    def _string(self, patterns: tuple[str, ...], formats: tuple[str, ...], counted: Count) -> Expr:
+        automaton = _automaton(patterns, formats, self._narrow) if self._states < _MAX_STATES_IN_ALL else None
         if automaton is None:
-            self._unenforced.update(shape.patterns)
-            automaton = _automaton((), formats) or _ANY_TEXT
+            self._unenforced.update(patterns)
+            self._states += _MAX_STATES  # finding that out took as long as the largest automaton
+            automaton = _automaton((), formats, self._narrow) or _ANY_TEXT
         if not automaton:
             return NOTHING
-        counted = shape.length.within(MAX_COUNTED)
-        length = next(each for each in (counted, Count(counted.least), Count()) if _is_small(automaton, each))
+        length = next(
+            each for each in (counted, Count(counted.least), Count()) if _size(automaton, each) <= _MAX_STATES
+        )
+        if automaton is not _ANY_TEXT:  # plain strings of all lengths share their states
+            self._states += max(len(automaton), _size(automaton, length))
         name = self._rules.rule(automaton, lambda: NOTHING)  # short, where the automaton is slow to hash
         return seq(_QUOTE, self._rest(name, automaton, 0, length))
 
@@ -114,23 +126,24 @@ def _spellings(chars: Chars) -> tuple[Chars, Expr]:
     return ~(~chars | _ESCAPED), _ANY_ESCAPE if chars == ANY else alt(*escapes)
 
 
-def _is_small(automaton: _Automaton, length: Count) -> bool:
+def _size(automaton: _Automaton, length: Count) -> int:
+    """The states that it takes to count characters."""
     states, total = {0}, 0
     for _ in range(max(length.least, length.most or 0)):
         states = {target for state in states for _, target in automaton[state].edges}
         total += len(states)
-    return total <= _MAX_STATES
+    return total
 
 
 @lru_cache(maxsize=64)
-def _automaton(patterns: tuple[str, ...], formats: tuple[str, ...]) -> _Automaton | None:
+def _automaton(patterns: tuple[str, ...], formats: tuple[str, ...], narrow: bool) -> _Automaton | None:
     """For the texts in which every pattern is found and that match every format. None if that is out of reach."""
     if not patterns and not formats:
         return _ANY_TEXT
     with suppress(ConstraintError, TooLarge):  # a backreference, or too many states
-        first, *others = [*map(_found, patterns), *map(syntax.parse, formats)]
+        first, *others = [*(_found(pattern, narrow) for pattern in patterns), *map(syntax.parse, formats)]
         start, rules = determinize(
-            seq(*(Look(seq(each, END)) for each in others), first), {}, "", _MAX_STATES, Budget()
+            seq(*(Look(seq(each, END)) for each in others), first), {}, "", _MAX_STATES, Budget(150_000)
         )
         if not isinstance(start, Ref):
             return ()
@@ -148,7 +161,7 @@ def _state(rule: Expr, numbers: dict[str, int]) -> _State:
     return _State(EMPTY in options(rule), tuple(edges))
 
 
-def _found(pattern: str) -> Expr:
+def _found(pattern: str, narrow: bool) -> Expr:
     def uncount(expr: Expr) -> Expr:
         if isinstance(expr, Repeat) and (expr.most or 0) - expr.least > MAX_COUNTED:
             return repeat(expr.body, expr.least)
@@ -156,5 +169,5 @@ def _found(pattern: str) -> Expr:
 
     tree = rewrite(syntax.parse(pattern, ecma=True), uncount)
     unanchored = not any(isinstance(node, Look) for node in walk(tree))
-    describes = unanchored and Grammar(tree, {}).shortest(tree) >= _DESCRIBES
+    describes = narrow and unanchored and Grammar(tree, {}).shortest(tree) >= _DESCRIBES
     return seq(EMPTY if describes else ANYTHING, tree, ANYTHING)

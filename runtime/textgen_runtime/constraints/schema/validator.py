@@ -110,6 +110,8 @@ def _strict_pattern(pattern: str) -> str:
     def respell(piece: re.Match[str]) -> str:
         return _RESPELLED.get(piece[0]) or (_CLASS_PIECE.sub(hyphen, piece[0]) if piece[0][0] == "[" else piece[0])
 
+    # To Rust these two are the edges of a word.
+    pattern = re.sub(r"\\([<>])|\\.", lambda escape: escape[1] or escape[0], pattern)
     try:
         string_validator("pattern", pattern)
     except ValidationError:
