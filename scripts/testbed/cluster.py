@@ -1,7 +1,6 @@
 """The project's test cluster: the node, with our image, the engines' images and the Helm values that name them."""
 
 import contextlib
-import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -66,18 +65,17 @@ def _refuse_inside() -> None:
 
 def _load_images(store: ImageStore, engine_names: Sequence[str]) -> None:
     if not store.has(inputs := base_image.layer().parent.name):
-        store.load([base_image.sleeper()])
-        store.record(base_image.SLEEPER, inputs)
+        with store.replacing(base_image.SLEEPER, inputs):
+            store.load(base_image.sleeper())
     if not store.has(inputs := runtime_image.inputs()):
-        with _step(f"building {runtime_image.NAME}, for pods that start from now on"), _scratch() as scratch:
-            runtime_image.build_with_buildah(scratch / "image.tar")
-            store.load_archive(runtime_image.NAME, scratch / "image.tar")
-            store.record(runtime_image.NAME, inputs)
-    if missing := [name for name in engine_names if not store.has(engine_images.inputs(name))]:
-        with _step(f"loading the test image of {' and '.join(missing)}"), _scratch() as scratch:
-            store.load([engine_images.assemble(name, scratch) for name in missing])
-            for name in missing:
-                store.record(engine_images.name_of(name), engine_images.inputs(name))
+        name = runtime_image.NAME
+        with _step(f"building {name}"), store.replacing(name, inputs), store.inbox() as archive:
+            runtime_image.build_with_buildah(archive)
+    for engine in engine_names:
+        if not store.has(inputs := engine_images.inputs(engine)):
+            name = engine_images.name_of(engine)
+            with _step(f"loading {name}"), store.replacing(name, inputs):
+                engine_images.load(engine, store)
 
 
 def _values() -> dict[str, object]:
@@ -93,18 +91,6 @@ def _values() -> dict[str, object]:
             for name in _ALL_ENGINES
         },
     }
-
-
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    """Always the same folder, so that the gigabytes of a killed run go with the next."""
-    folder = node().home / "scratch"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder)
 
 
 @contextlib.contextmanager

@@ -1,17 +1,14 @@
 """A node's images. Each is labelled with a hash of its inputs, so that it is loaded once and not once per start."""
 
 import contextlib
-import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import image_archive, programs
+from testbed import programs
 from testbed.errors import SetupError
 from testbed.image_archive import Image
 from testbed.node import Node
-
-_LABEL = "inputs"
 
 
 @dataclass(frozen=True)
@@ -19,35 +16,41 @@ class ImageStore:
     node: Node
 
     def has(self, inputs: str) -> bool:
-        return bool(self.node.run(*self._ctr("list", "--quiet", f'labels.{_LABEL}=="{inputs}"')).strip())
+        return bool(self._ctr("list", "--quiet", f'labels.inputs=="{inputs}"').strip())
 
-    def load(self, images: Sequence[Image]) -> None:
-        for image in images:
-            self._forget(image.name)
-        command = self.node.command(*self._ctr("import", "-"))
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as importer:
-            assert importer.stdin
-            with contextlib.suppress(BrokenPipeError):  # ctr has said why on standard error.
-                image_archive.write(images, importer.stdin)
-        if importer.returncode:
-            raise SetupError(f"containerd could not load {', '.join(image.name for image in images)}")
+    @contextlib.contextmanager
+    def replacing(self, name: str, inputs: str) -> Iterator[None]:
+        """An image counts as made from `inputs` only once the block that loads it has ended well."""
+        self._label(name, "none")
+        yield
+        self._label(name, inputs)
 
-    def load_archive(self, name: str, archive: Path) -> None:
-        self._forget(name)
-        self.node.run(*self._ctr("import", archive))
+    @contextlib.contextmanager
+    def inbox(self) -> Iterator[Path]:
+        """A path to write an archive to. It is loaded when the block ends."""
+        archive = self.node.state / "image.tar"
+        try:
+            yield archive
+            self._ctr("import", archive)
+        finally:
+            archive.unlink(missing_ok=True)
 
-    def record(self, name: str, inputs: str) -> None:
-        """Mark a load as complete."""
-        self.node.run(*self._ctr("label", self._stored_name(name) or name, f"{_LABEL}={inputs}"))
+    def load(self, image: Image) -> None:
+        with self.inbox() as archive:
+            image.write(archive)
 
-    def _forget(self, name: str) -> None:
-        if self._stored_name(name):
-            self.record(name, "none")
+    def layer_holding(self, file: str) -> Path:
+        """The folder of the unpacked layer that holds this file."""
+        for layer in self.node.images.glob("io.containerd.snapshotter.v1.overlayfs/snapshots/*/fs"):
+            if (layer / file).exists():
+                return layer
+        raise SetupError(f"containerd has unpacked no layer that holds {file} under {self.node.images}")
 
-    def _stored_name(self, name: str) -> str | None:
-        """containerd puts the default registry in front of a short name."""
-        stored = self.node.run(*self._ctr("list", "--quiet")).split()
-        return next((each for each in stored if each == name or each.endswith(f"/library/{name}")), None)
+    def _label(self, name: str, inputs: str) -> None:
+        for stored in self._ctr("list", "--quiet").split():
+            # containerd puts the default registry in front of a short name.
+            if stored == name or stored.endswith(f"/library/{name}"):
+                self._ctr("label", stored, f"inputs={inputs}")
 
-    def _ctr(self, *arguments: str | Path) -> list[str | Path]:
-        return [programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "images", *arguments]
+    def _ctr(self, *arguments: str | Path) -> str:
+        return self.node.run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "images", *arguments)

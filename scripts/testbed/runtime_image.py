@@ -5,7 +5,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from testbed import base_image, cache, image_archive, programs
+from testbed import base_image, cache, programs
 from testbed.cache import CHECKOUT
 from testbed.shell import run
 
@@ -75,8 +75,7 @@ def _download_wheels(folder: Path) -> None:
 
 
 def _write_base(folder: Path) -> None:
-    with (folder / "base.tar").open("wb") as output:
-        image_archive.write([base_image.sleeper()], output)
+    base_image.sleeper().write(folder / "base.tar")
 
 
 def _buildah(verb: str, *arguments: str | Path) -> None:

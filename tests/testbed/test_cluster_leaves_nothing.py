@@ -29,7 +29,7 @@ def node(tmp_path):
 
 def test_cluster_down_ends_pods_and_commands_and_unmounts_their_volumes(node, tmp_path):
     with node.started(stay=True):
-        ImageStore(node).load([base_image.sleeper()])
+        ImageStore(node).load(base_image.sleeper())
     node.run("kubectl", "run", "sleeper", f"--image={base_image.SLEEPER}")
     node.run("kubectl", "wait", "--for=condition=Ready", "pod/sleeper", "--timeout=5m")
     container = node.run("kubectl", "get", "pod/sleeper", "-ojsonpath={..containerID}").rpartition("/")[2]
