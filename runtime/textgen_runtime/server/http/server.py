@@ -6,7 +6,7 @@ from typing import Protocol, cast
 
 import httptools
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.errors import ApiError, quoted
 from textgen_runtime.server.http.exchange import Exchange, Outlet
 
 _MAX_HEAD_BYTES = 64 * 1024
@@ -30,11 +30,13 @@ class App(Protocol):
 
 
 class Server:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, idle_seconds: float = _IDLE) -> None:
         self.app = app
+        self.idle_seconds = idle_seconds
         self.connections: set[_Connection] = set()
         self.held_bytes = 0
         self.winding_down = False
+        self.draining = False
         self._emptied = asyncio.Event()
 
     async def listen(self, host: str | None, port: int) -> int:
@@ -53,6 +55,7 @@ class Server:
     async def drain(self) -> None:
         """Take no more connections, and wait for those that have a request under way."""
         self.wind_down()
+        self.draining = True
         self._listener.close()
         for connection in list(self.connections):
             connection.close_if_idle()
@@ -85,7 +88,7 @@ class _Connection(asyncio.Protocol):
         self._loop = loop
         self._parser = httptools.HttpRequestParser(self)
         self._reading = False
-        self._head_bytes = 0
+        self._framing_bytes = 0  # received since the last part of a body, or the end of the last request
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._exchange: Exchange | None = None
@@ -94,7 +97,7 @@ class _Connection(asyncio.Protocol):
         self._waiting: deque[tuple[Exchange, ApiError | None]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._discarding = False
-        self.deadline = loop.time() + _IDLE
+        self.deadline = loop.time() + server.idle_seconds
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.outlet = Outlet(cast(asyncio.Transport, transport))
@@ -103,9 +106,7 @@ class _Connection(asyncio.Protocol):
         self._server.connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._server.held_bytes -= len(self._body) + sum(len(exchange.body) for exchange, _ in self._waiting)
-        self._body.clear()
-        self._waiting.clear()
+        self._drop_waiting()
         if self._task:
             self._task.cancel()
         self._server.forget(self)
@@ -116,6 +117,7 @@ class _Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self.outlet.set_congested(False)
+        self._loop.call_soon(self._advance)  # not from here: the transport is in the middle of a write
 
     def eof_received(self) -> None:
         if self._reading and not self._task:
@@ -124,10 +126,12 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._discarding:
             return
+        self._framing_bytes += len(data)
+        unread = None
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
+            unread = data[upgrade.args[0] :]
         except httptools.HttpParserCallbackError as failure:
             if not isinstance(failure.__context__, ApiError):
                 raise
@@ -135,15 +139,14 @@ class _Connection(asyncio.Protocol):
         except httptools.HttpParserError as failure:
             self._give_up(ApiError("invalid_request", f"the request is not HTTP/1.1: {failure}"))
         else:
-            # httptools reports a header only when it is complete, so an endless one shows only here.
-            if self._reading and self._exchange is None:
-                self._head_bytes += len(data)
-                if self._head_bytes > _MAX_HEAD_BYTES:
-                    self._give_up(ApiError("request_too_large", f"the headers exceed {_MAX_HEAD_BYTES} bytes"))
+            # httptools reports a header or a trailer only when it is complete, so an endless one shows only here.
+            if self._framing_bytes > _MAX_HEAD_BYTES:
+                self._give_up(_head_too_large())
+        if unread is not None:
+            self._decline_upgrade(unread)  # outside the `except`, which would replace an error's __context__
 
     def on_message_begin(self) -> None:
         self._reading = True
-        self._head_bytes = 0
         self._url = b""
         self._headers = {}
         self.deadline = self._loop.time() + _READING
@@ -165,14 +168,21 @@ class _Connection(asyncio.Protocol):
         self._exchange = Exchange(
             self.outlet, parser.get_method().decode(), path, self._headers, keep_alive=keep_alive, chunked=current
         )
+        if self._framing_bytes > _MAX_HEAD_BYTES and len(self._url) + len(self._fields()) > _MAX_HEAD_BYTES:
+            raise _head_too_large()
+        self._framing_bytes = 0
         if len(self._waiting) >= _MAX_PIPELINED:
             raise ApiError("overloaded", f"more than {_MAX_PIPELINED} requests are pipelined on this connection")
         self._body_limit = self._server.app.screen(self._exchange)
-        self._check_size(int(self._headers.get(b"content-length", 0)))
+        self._check_size(int(self._headers.get(b"content-length", b"").lstrip(b"0") or 0))
+        if (encoding := self._headers.get(b"content-encoding", b"identity")) != b"identity":
+            cause = f"the body has the Content-Encoding {quoted(encoding.decode('latin-1'))}: send it uncompressed"
+            raise ApiError("invalid_request", cause)
         if b"expect" in self._headers and current and not self._task:
             self.outlet.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, part: bytes) -> None:
+        self._framing_bytes = 0
         self._body += part
         self._server.held_bytes += len(part)
         self._check_size(len(self._body))
@@ -180,6 +190,7 @@ class _Connection(asyncio.Protocol):
             raise ApiError("overloaded", "too many large requests are under way", headers={"retry-after": "1"})
 
     def on_message_complete(self) -> None:
+        self._framing_bytes = 0
         if exchange := self._exchange:
             exchange.body = bytes(self._body)
             self._body.clear()
@@ -189,7 +200,7 @@ class _Connection(asyncio.Protocol):
             self._advance()
 
     def close_if_idle(self) -> None:
-        if not self._task and not self._reading:
+        if not (self._task or self._reading or self._waiting):
             self._close()
 
     def expire(self) -> None:
@@ -204,13 +215,15 @@ class _Connection(asyncio.Protocol):
         if size > self._body_limit:
             raise ApiError("request_too_large", f"the body exceeds limits.maxBodyBytes, which is {self._body_limit}")
 
+    def _fields(self) -> bytes:
+        return b"".join(b"%b: %b\r\n" % field for field in self._headers.items())
+
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 on every request, and httptools then skips the body: read it again without."""
         if self._headers.pop(b"upgrade", None) is None:
             self._give_up(ApiError("invalid_request", "this is not a proxy"))
             return
-        fields = b"".join(b"%b: %b\r\n" % field for field in self._headers.items())
-        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (self._parser.get_method(), self._url, fields)
+        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (self._parser.get_method(), self._url, self._fields())
         self._parser = httptools.HttpRequestParser(self)
         self.data_received(head + rest)
 
@@ -225,7 +238,7 @@ class _Connection(asyncio.Protocol):
         self._advance()
 
     def _advance(self) -> None:
-        if self._task or not self._waiting:
+        if self._task or not self._waiting or self.outlet.congested:  # replies that are not read must not pile up
             return
         exchange, error = self._waiting.popleft()
         if error is None:
@@ -241,15 +254,24 @@ class _Connection(asyncio.Protocol):
     def _finished(self, exchange: Exchange) -> None:
         self._task = None
         self._server.held_bytes -= len(exchange.body)
-        if not exchange.keep_alive or self.outlet.last_reply:
+        # A reply that began before the wind-down promised keep-alive, and its client may already be sending again.
+        if not exchange.keep_alive or (self._server.draining and not self._waiting and not self._reading):
             self._close()
-        elif self.outlet.congested and self._waiting:
-            self.outlet.transport.abort()  # it sends requests and reads no replies
         else:
-            self.deadline = self._loop.time() + _IDLE
+            self.deadline = self._loop.time() + self._server.idle_seconds
             self._advance()
 
     def _close(self) -> None:
         self.deadline = self._loop.time() + _READING  # for a client that does not read what is left
-        self._reading = False
+        self._discarding, self._reading = True, False
+        self._drop_waiting()
         self.outlet.transport.close()
+
+    def _drop_waiting(self) -> None:
+        self._server.held_bytes -= len(self._body) + sum(len(exchange.body) for exchange, _ in self._waiting)
+        self._body.clear()
+        self._waiting.clear()
+
+
+def _head_too_large() -> ApiError:
+    return ApiError("request_too_large", f"the headers exceed {_MAX_HEAD_BYTES} bytes")
