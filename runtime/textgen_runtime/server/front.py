@@ -55,6 +55,7 @@ class Front:
             rejection=self._reloader.rejection,
             in_flight=self._pipeline.admission.in_flight,
             queued=self._pipeline.admission.queued,
+            unknown_keys=self._keys.unknown if self._keys else 0,
         )
 
     @contextlib.asynccontextmanager

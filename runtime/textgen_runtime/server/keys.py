@@ -11,6 +11,8 @@ from textgen_runtime.server.errors import ApiError
 class Keys:
     def __init__(self, keys: Iterable[bytes] = ()) -> None:
         self.replace(keys)
+        self.unknown = 0
+        """How many requests have brought a key that is not among ours."""
 
     def replace(self, keys: Iterable[bytes]) -> None:
         # Stripped, because a Secret made from a file or with `echo` ends in a newline.
@@ -22,6 +24,7 @@ class Keys:
         # Digests have one length, and every one is compared, so the time taken says nothing about any key.
         matches = sum(hmac.compare_digest(given, digest) for digest in self._digests)
         if not matches or scheme.lower() != b"bearer":
+            self.unknown += bool(key and not matches)
             cause = "the API key is not valid" if key else "send an API key, as `Authorization: Bearer KEY`"
             raise ApiError("invalid_api_key", cause, headers={"www-authenticate": "Bearer"})
 
