@@ -56,9 +56,15 @@ class Watchdog:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def until_down(self) -> Health:
-        while (health := await self.health()) is Health.UP:  # noqa: ASYNC110
-            await asyncio.sleep(4 * _POLL_SECONDS)
-        return health
+        """One lost health check must not cut every reply, so an engine that still sends tokens counts as up."""
+        while True:
+            progress = self._engine.progress
+            health = await self.health()
+            await asyncio.sleep(4 * _POLL_SECONDS if health is Health.UP else _POLL_SECONDS)
+            if self._engine.progress != progress:
+                self._last_up = time.monotonic()
+            elif health is not Health.UP:
+                return health
 
     async def until_stalled(self) -> None:
         engine = self._engine
