@@ -1,5 +1,7 @@
 """One attempt at a choice: what the engine says, gathered into an unchecked Choice."""
 
+from io import StringIO
+
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import Call
@@ -20,14 +22,20 @@ class Draft:
         self._job = job
         self._call = call
         self._index = index
-        self._text = ""
-        self._reasoning = ""
+        self._text = StringIO()  # `+=` on an attribute would copy the whole reply for each token
+        self._reasoning = StringIO()
+        self._characters = 0
         self._calls: dict[int, list[str]] = {}  # by index: id, name, arguments
         self._logprobs: Logprobs | None = None
         self._finish: str | None = None
         self._usage: wire.EngineUsage | None = None
-        self.sent = ""
+        self._direct = False
+        self._released = ""
+
+    @property
+    def sent(self) -> str:
         """The text that the listener has been given."""
+        return self._text.getvalue() if self._direct else self._released
 
     async def write(self, engine: Engine, checker: Constraints, listener: Listener | None) -> Choice:
         scanner = None
@@ -47,24 +55,24 @@ class Draft:
         contract = self._job.contract
         stop_on_loop = bool(self._call.settings.stop_on_loop)
         # The usual stream holds nothing back, and skips the work of finding out what it may send.
-        direct = listener if scanner is None and type(contract).visible is Contract.visible else None
+        self._direct = scanner is None and type(contract).visible is Contract.visible
         async with engine.stream(self._call, running_usage=stop_on_loop or scanner is not None) as stream:
             while (chunks := await stream.read()) is not None:
                 for chunk in chunks:
-                    self._take(chunk, listener, send_text=direct is not None)
-                    if scanner and (answer := await scanner.answer_in(self._text)) is not None:
-                        self._text, self._finish = answer, "stop"
+                    self._take(chunk, listener)
+                    if scanner and (answer := await scanner.answer_in(self._text.getvalue())) is not None:
+                        self._text, self._finish = StringIO(answer), "stop"
                         return
-                    if stop_on_loop and not self._finish and is_looping(self._text or self._reasoning):
+                    if stop_on_loop and not self._finish and is_looping(self._latest()):
                         self._finish = "length"
                         return
                 if listener:
-                    if not direct:
-                        self._release((scanner or contract).visible(self._text), listener)
+                    if not self._direct:
+                        self._release((scanner or contract).visible(self._text.getvalue()), listener)
                     if listener.flush():
                         await listener.cleared()
 
-    def _take(self, chunk: wire.Chunk, listener: Listener | None, *, send_text: bool = False) -> None:
+    def _take(self, chunk: wire.Chunk, listener: Listener | None) -> None:
         if chunk.usage:
             self._usage = chunk.usage
         if not chunk.choices:
@@ -76,10 +84,10 @@ class Draft:
                 self._take_calls(said.tool_calls)
         else:
             text, reasoning = choice.text or "", ""
-        self._text += text
+        self._characters += self._text.write(text)
         if reasoning:
-            self._reasoning += reasoning
-        if len(self._text) + len(self._reasoning) > _MAX_CHARACTERS:
+            self._characters += self._reasoning.write(reasoning)
+        if self._characters > _MAX_CHARACTERS:
             raise ApiError("engine_error", "the engine's reply has no end")
         if choice.finish_reason:
             self._finish = choice.finish_reason
@@ -87,9 +95,7 @@ class Draft:
             if choice.logprobs:
                 self._take_logprobs(choice.logprobs)
             return
-        if send_text:
-            self.sent = self._text
-        else:
+        if not self._direct:
             text = ""
         if text or reasoning or choice.logprobs:
             listener.piece(self._index, text, reasoning, choice.logprobs)
@@ -112,9 +118,12 @@ class Draft:
                 so_far += entries
 
     def _release(self, visible: str, listener: Listener) -> None:
-        if len(visible) > len(self.sent):
-            listener.piece(self._index, visible[len(self.sent) :], "", None)
-            self.sent = visible
+        if len(visible) > len(self._released):
+            listener.piece(self._index, visible[len(self._released) :], "", None)
+            self._released = visible
+
+    def _latest(self) -> str:
+        return self._text.getvalue() or self._reasoning.getvalue()
 
     def _choice(self) -> Choice:
         finish = wire.finish_reason(self._finish)
@@ -122,7 +131,7 @@ class Draft:
         if finish == "tool_calls" and self._at_limit(usage):
             finish = "length"  # engines report any reply with a call as complete, even one that they cut
         calls = [ToolCall(id or call_id(), Function(name, text or "{}")) for id, name, text in self._calls.values()]
-        return Choice(self._text, finish, usage, self._reasoning, calls, self._logprobs)
+        return Choice(self._text.getvalue(), finish, usage, self._reasoning.getvalue(), calls, self._logprobs)
 
     def _at_limit(self, usage: Usage) -> bool:
         limit, context = self._call.settings.max_tokens, self._job.context_length

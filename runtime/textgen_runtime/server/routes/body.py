@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import accumulate
 from typing import TypeVar
 
 import msgspec
@@ -13,11 +14,15 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
 
 NULL = Raw(b"null")
+OPTIONAL = msgspec.field(default_factory=NULL.copy)
+"""The default of a Raw field. NULL itself would do, but msgspec cannot write it into a JSON Schema."""
 
 # Parsed, a value costs some 60 bytes and a key twice that: 16 MiB of `[],` would be 300 MiB, and stall every stream.
 _MAX_VALUES = 1_000_000
+_MAX_FIELDS = 1000
 _MAX_DEPTH = 200  # engines copy and render a request recursively
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*+"', re.DOTALL)
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
@@ -37,6 +42,8 @@ def read_body(data: bytes, shape: type[S]) -> tuple[S, dict[str, Raw]]:
 def read_fields(data: bytes | Raw, shape: type[S], field: str = "") -> tuple[S, dict[str, Raw]]:
     known = _names(shape)
     fields = read(data, dict[str, Raw], field)
+    if len(fields) > _MAX_FIELDS:
+        raise ApiError("invalid_request", f"{field or 'the body'} has more than {_MAX_FIELDS} fields", field or None)
     return read(data, shape, field), {name: value for name, value in fields.items() if name not in known}
 
 
@@ -58,17 +65,15 @@ def read(data: bytes | Raw | str, shape: type[T], field: str = "") -> T:
 def read_any(data: Raw | str, field: str) -> object:
     """For a value that goes on to the engine as it is."""
     value: object = read(data, object, field)
-    brackets = _STRING.sub(b"", data.encode() if isinstance(data, str) else data).translate(None, _NOT_BRACKETS)
-    depth = 0
-    for bracket in brackets:
-        depth += 1 if bracket in b"[{" else -1
-        if depth > _MAX_DEPTH:
+    if isinstance(value, list | dict):
+        steps = _STRING.sub(b"", data.encode() if isinstance(data, str) else data).translate(_STEPS, _NOT_BRACKETS)
+        if max(accumulate(memoryview(steps).cast("b"))) > _MAX_DEPTH:
             raise _too_deep(field)
     return value
 
 
 def _weight(data: bytes) -> int:
-    return data.count(b",") + data.count(b"[") + data.count(b"{") + 2 * data.count(b'":')
+    return data.count(b",") + data.count(b"[") + data.count(b"{") + 2 * data.count(b":")
 
 
 def _too_deep(field: str) -> ApiError:

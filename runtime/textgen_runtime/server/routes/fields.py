@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.request import Conversation, Prompt, Request, Settings, Tools
 from textgen_runtime.server.routes import extras, spellings
-from textgen_runtime.server.routes.body import NULL, read_any
+from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
 
 MAX_CHOICES = 128
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens")
@@ -38,6 +38,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Meta(gt=0, le=2)] | None = None
+    no_repeat_ngram_size: Annotated[int, Meta(ge=0, le=64)] | None = None
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
     max_new_tokens: Count | None = None
@@ -47,8 +48,8 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
     enable_thinking: bool | None = None
     truncation: Literal["auto", "disabled"] | None = None
     stop_on_loop: bool | None = None
-    chat_template_kwargs: Raw = NULL
-    documents: Raw = NULL
+    chat_template_kwargs: Raw = OPTIONAL
+    documents: Raw = OPTIONAL
 
     def request(
         self,
@@ -79,6 +80,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             repetition_penalty=self.repetition_penalty,
+            no_repeat_ngram_size=self.no_repeat_ngram_size,
             max_tokens=self._token_limit(),
             max_length=self.max_length,
             stop=[self.stop] if isinstance(self.stop, str) else self.stop,

@@ -7,7 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from textgen_runtime.server.errors import ApiError, quoted
 from textgen_runtime.server.request import Function, Message, ToolCall, Tools, ToolSpec
-from textgen_runtime.server.routes.body import NULL, read_any
+from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
 
 MAX_TOOLS = 512
 
@@ -34,7 +34,7 @@ class ChatMessage(Struct):
 class FunctionSpec(Struct):
     name: ToolName
     description: str | None = None
-    parameters: Raw = NULL
+    parameters: Raw = OPTIONAL
 
 
 class ChatTool(Struct):

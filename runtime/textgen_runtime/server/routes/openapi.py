@@ -31,7 +31,9 @@ def describing(routes: Sequence[Route]) -> Route:
 
 def _document(routes: Sequence[Route]) -> dict[str, object]:
     types = [Error, *{each: None for route in routes for each in (route.body, route.returns) if each}]
-    found, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    found, components = msgspec.json.schema_components(
+        types, ref_template="#/components/schemas/{name}", schema_hook=lambda _: {"description": "Any JSON value"}
+    )
     content = {each: {"application/json": {"schema": schema}} for each, schema in zip(types, found, strict=True)}
     codes: dict[int, list[str]] = {}
     for code, (status, _) in STATUS_AND_TYPE.items():

@@ -7,7 +7,7 @@ from msgspec import Meta, Raw, Struct
 from textgen_runtime.server.errors import ApiError, quoted
 from textgen_runtime.server.request import Conversation, Function, Message, ToolCall
 from textgen_runtime.server.routes import messages, spellings
-from textgen_runtime.server.routes.body import NULL, read_body
+from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_body
 from textgen_runtime.server.routes.fields import GenerationFields
 from textgen_runtime.server.routes.messages import ChatMessage, FunctionSpec, Part, ToolChoice, ToolName
 from textgen_runtime.server.routes.responses_format import Response, ResponsesFormat
@@ -30,7 +30,7 @@ class ResponsesTool(Struct):
     type: str
     name: ToolName | None = None
     description: str | None = None
-    parameters: Raw = NULL
+    parameters: Raw = OPTIONAL
     strict: bool | None = None
 
 

@@ -183,6 +183,6 @@ def _usage(usage: Usage) -> ResponseUsage:
         usage.prompt_tokens,
         usage.completion_tokens,
         usage.prompt_tokens + usage.completion_tokens,
-        {"cached_tokens": usage.cached_tokens},
+        {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
         {"reasoning_tokens": usage.reasoning_tokens},
     )

@@ -10,7 +10,7 @@ from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.reply import Choice, Logprobs, Reply
 from textgen_runtime.server.request import Prompt, Settings
-from textgen_runtime.server.routes.body import NULL, read, read_body, read_fields
+from textgen_runtime.server.routes.body import NULL, OPTIONAL, read, read_body, read_fields
 from textgen_runtime.server.routes.completions import RawPrompts, raw_prompts
 from textgen_runtime.server.routes.fields import GenerationFields
 from textgen_runtime.server.routes.route import Route, Visit
@@ -28,7 +28,7 @@ class SamplingParams(GenerationFields, kw_only=True):
 class GenerateRequest(Struct, kw_only=True):
     text: RawPrompts | None = None
     input_ids: RawPrompts | None = None
-    sampling_params: Raw = NULL
+    sampling_params: Raw = OPTIONAL
     stream: bool | None = None
     model: str | None = None
     preset: str | None = None
@@ -59,6 +59,8 @@ class ModelInfo(Struct):
 
 
 class GenerateFormat(Format):
+    cumulative = True
+
     def __init__(self, *, several: bool) -> None:
         self._id = secrets.token_hex(16)
         self._several = several

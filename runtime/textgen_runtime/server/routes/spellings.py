@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from textgen_runtime.constraints.types import Constraint, Kind
 from textgen_runtime.server.errors import ApiError, quoted
-from textgen_runtime.server.routes.body import NULL, read
+from textgen_runtime.server.routes.body import NULL, OPTIONAL, read
 
 Spelled = tuple[str, Constraint]
 
@@ -25,25 +25,25 @@ _TOP_LEVEL = {
 
 
 class NamedSchema(Struct):
-    schema: Raw = NULL
+    schema: Raw = OPTIONAL
 
 
 class ResponseFormat(Struct):
     type: str
     json_schema: NamedSchema | None = None
-    schema: Raw = NULL  # where the Responses API, and llama.cpp's clients, put it
+    schema: Raw = OPTIONAL  # where the Responses API, and llama.cpp's clients, put it
 
 
 class ConstraintFields(Struct, kw_only=True):
     response_format: ResponseFormat | None = None
     structured_outputs: dict[str, Raw] | None = None
-    guided_choice: Raw = NULL
-    guided_regex: Raw = NULL
-    guided_json: Raw = NULL
-    guided_grammar: Raw = NULL
-    regex: Raw = NULL
-    json_schema: Raw = NULL
-    ebnf: Raw = NULL
+    guided_choice: Raw = OPTIONAL
+    guided_regex: Raw = OPTIONAL
+    guided_json: Raw = OPTIONAL
+    guided_grammar: Raw = OPTIONAL
+    regex: Raw = OPTIONAL
+    json_schema: Raw = OPTIONAL
+    ebnf: Raw = OPTIONAL
 
     def spelled(self) -> Iterator[Spelled]:
         yield from in_format(self.response_format, "response_format")

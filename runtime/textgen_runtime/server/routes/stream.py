@@ -7,7 +7,7 @@ request still gets its HTTP status.
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import ClassVar, Self
 
 import msgspec
 
@@ -17,6 +17,7 @@ from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Logprobs, Reply
 
 HEARTBEAT_SECONDS = 7.5  # a stream is silent for at most twice this, which is within the idle limits of proxies
+_BACKLOG_BYTES = 64 * 1024
 DONE = b"data: [DONE]\n\n"
 
 
@@ -26,6 +27,9 @@ def event(value: object) -> bytes:
 
 class Format(ABC):
     """How one dialect writes one reply, whole or as events."""
+
+    cumulative: ClassVar[bool] = False
+    """Each event holds all the text so far, so a client that has fallen behind can do without some."""
 
     @abstractmethod
     def whole(self, reply: Reply) -> object: ...
@@ -73,7 +77,9 @@ class EventStream:
     def piece(self, index: int, text: str, reasoning: str, logprobs: Logprobs | None) -> None:
         if self._record.first_token is None:
             self._record.first_token = time.monotonic()
-        self._pending += self._form.piece(index, text, reasoning, logprobs)
+        data = self._form.piece(index, text, reasoning, logprobs)
+        if not self._form.cumulative or len(self._pending) < _BACKLOG_BYTES:
+            self._pending += data
 
     def finish(self, index: int, choice: Choice) -> None:
         self._pending += self._form.finish(index, choice)
