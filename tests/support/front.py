@@ -212,7 +212,10 @@ class _Borrowed:
     """One buffer for all the replies on a connection; http.client would make and close one for each."""
 
     def __init__(self, file):
-        self.read, self.read1, self.readinto, self.readline = file.read, file.read1, file.readinto, file.readline
+        self._file = file
+
+    def __getattr__(self, name):
+        return getattr(self._file, name)
 
     def makefile(self, mode):
         return self

@@ -1,0 +1,168 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.background import until
+from tests.support.front import LocalFront, deltas, error_of, events
+from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say
+from textgen_runtime.server.engine import watchdog
+
+both_engines = pytest.mark.parametrize("dialect", ["vllm", "sglang"])
+HANG_SECONDS = 1.5
+
+
+def ended_with(stream):
+    """The code of a stream's error, having made sure that nothing in it looks like success."""
+    *before, last = events(stream)
+    assert not any(choice["finish_reason"] for chunk in before for choice in chunk["choices"])
+    return last["error"]["code"]
+
+
+@both_engines
+def test_an_error_before_the_first_token_keeps_its_status(engine, front):
+    cases = {
+        (502, "engine_error"): Fail(500, "CUDA error"),
+        (400, "invalid_request"): Fail(400, "logit_bias is out of range"),
+        (400, "context_length_exceeded"): Fail(400, "The input is longer than the model's context length"),
+    }
+    for stream in (False, True):
+        for expected, failure in cases.items():
+            engine.script(Say(failure))
+            reply = front.chat(stream=stream)
+            assert error_of(reply) == expected
+            assert failure.message in reply.json()["error"]["message"]
+            assert set(reply.json()["error"]) == {"message", "type", "param", "code"}
+
+
+def test_an_error_that_is_the_first_event_of_a_stream_gets_a_status_too(engine, front):
+    engine.script(Say("", Fail(400, "bad grammar")))
+    assert error_of(front.chat(stream=True)) == (400, "invalid_request")
+
+
+@pytest.mark.parametrize(
+    ("steps", "finish"),
+    [((Fail(),), "stop"), ((Cut(),), "stop"), ((), "abort"), ((), "error"), ((), None)],
+    ids=["error", "cut", "abort", "finish reason error", "no finish reason"],
+)
+def test_a_reply_that_breaks_off_is_never_a_success(engine, front, steps, finish):
+    gate = Gate()
+    engine.default = lambda body: Say("Hel", gate, *steps, finish=finish)
+    stream = front.begin_chat(stream=True).head()
+    gate.open()
+    assert ended_with(stream.read()) == "engine_error"
+    assert error_of(front.chat()) == (502, "engine_error")
+    assert front.metric("textgen_stream_errors_total", code="engine_error") == 1
+
+
+def test_the_engines_own_loop_detector_counts_as_a_cut(engine, front):
+    engine.script(Say("la la la", finish="repetition"))
+    assert front.chat().json()["choices"][0]["finish_reason"] == "length"
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_characters_split_across_reads_arrive_whole(engine, front, size):
+    pieces = ["正面", "🙂", "\u2028é", "data: [DONE]\n\n"]
+    engine.default = lambda body: Say(*pieces, split=size)
+    assert deltas(front.chat(stream=True)) == pieces
+    assert front.chat().json()["choices"][0]["message"]["content"] == "".join(pieces)
+
+
+def test_a_connection_that_the_engine_just_closed_costs_no_request(engine, front):
+    engine.drops_reused_connections = True
+    assert [front.chat(stream=number % 2 == 0).status_code for number in range(10)] == [200] * 10
+    assert engine.dropped >= 5
+    assert len(engine.requests) == 10
+    assert front.status()["state"] == "Ready"
+
+
+def test_a_killed_engine_fails_what_it_held_and_is_warmed_again(engine, serve):
+    front = serve(live={"limits": {"maxConcurrency": 2}})
+    engine.script(*[Say("Hel", gate := Gate())] * 2)
+    whole, stream = front.begin_chat(), front.begin_chat(stream=True).head()
+    until(lambda: gate.waiting == 2)
+    queued = front.begin_chat()
+    front.until_status(queued=1)
+
+    engine.kill()
+    assert error_of(whole.reply()) == (502, "engine_error")
+    assert ended_with(stream.read()) == "engine_error"
+    assert error_of(queued.reply()) in [(502, "engine_error"), (503, "not_ready")]
+    front.until_status(state="Starting", inFlight=0)
+    assert front.admin.get("/readyz").status_code == 503
+
+    engine.script(Say(warming := Gate(), "Hi"))
+    engine.start()
+    until(lambda: warming.waiting)
+    assert error_of(front.chat()) == (503, "not_ready")
+    warming.open()
+    front.until_status(state="Ready")
+    assert front.chat().status_code == 200
+
+
+def test_a_stopped_process_is_called_hung(tmp_path):
+    argv = [sys.executable, "-m", "tests.support.scripted_engine", "--token-seconds=0.01"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as process:
+        try:
+            url = process.stdout.readline().strip()
+            with LocalFront(url, tmp_path, hang_seconds=HANG_SECONDS, warmup={"builtin": False}) as front:
+                front.until_status(state="Ready")
+                stream = front.begin_chat(stream=True, max_tokens=100_000).head()
+                process.send_signal(signal.SIGSTOP)
+                assert ended_with(stream.read()) == "engine_error"
+                assert front.until_status(state="Failed")["problem"]["reason"] == "EngineHung"
+                assert front.admin.get("/engine/alive").status_code == 503
+
+                process.send_signal(signal.SIGCONT)
+                front.until_status(state="Ready")
+                assert front.admin.get("/engine/alive").status_code == 200
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("patient", [True, False], ids=["a client waits", "every client gives up"])
+def test_a_dead_device_behind_a_healthy_route_is_called_hung(engine, serve, patient):
+    front = serve(hang_seconds=HANG_SECONDS)
+    engine.freeze()
+    client = front.begin_chat()
+    if patient:
+        assert error_of(client.reply()) == (502, "engine_error")
+    else:
+        until(lambda: engine.active)
+        client.close()
+    assert front.until_status(state="Failed")["problem"]["reason"] == "EngineHung"
+    probes = [
+        front.admin.get(path).status_code for path in ("/healthz", "/readyz", "/engine/alive", "/engine/released")
+    ]
+    assert probes == [200, 503, 503, 200]
+
+    engine.kill()  # as the kubelet does
+    front.until_status(state="Starting")
+    engine.start()
+    front.until_status(state="Ready", problem=None)
+    assert front.admin.get("/engine/alive").status_code == 200
+
+
+def test_a_full_engine_that_is_slow_is_not_called_hung(engine, serve):
+    """The reply is not streamed and the front's own probe has to wait, so only the engine's counters move."""
+    front = serve(hang_seconds=HANG_SECONDS)
+    engine.script(Say(Forever((" word", Pause(0.05)))))
+    engine.default = lambda body: Say(Gate())
+    front.begin_chat()
+    until(lambda: len(engine.requests) == 3 or front.status()["state"] != "Ready")  # the first probe has been judged
+    assert front.status().items() >= {"state": "Ready", "inFlight": 1}.items()
+
+
+def test_a_failing_health_route_does_not_cut_replies_that_still_flow(engine, serve, monkeypatch):
+    monkeypatch.setattr(watchdog, "_POLL_SECONDS", 0.1)
+    front = serve()
+    engine.script(Say(Forever((" word", Pause(0.001)))))
+    client = front.begin_chat(stream=True)
+    stream = client.head()
+    engine.health = 503
+    assert all(b"error" not in stream.readline() for _ in range(1200))
+    assert front.status()["state"] == "Ready"
+    client.close()
+    until(lambda: front.status()["state"] != "Ready")

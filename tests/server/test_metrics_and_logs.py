@@ -1,0 +1,105 @@
+import json
+
+from tests.support.background import until
+from tests.support.front import CHAT, error_of, events
+from tests.support.script import Fail, Gate, Say
+from textgen_runtime.server.generation.pipeline import Pipeline
+
+PRESETS = {"generation": {"presets": [{"name": "a"}]}}
+
+
+def logged(capsys, count):
+    """All that has been written once that many requests have their line, and those lines."""
+    written = []
+
+    def requests():
+        written.extend(capsys.readouterr())
+        lines = [line for line in map(json.loads, "".join(written[::2]).splitlines()) if line["message"] == "request"]
+        return len(lines) >= count and lines
+
+    lines = until(requests)
+    return "".join(written), lines
+
+
+def test_requests_tokens_attempts_and_violations_are_counted(engine, serve):
+    front = serve(live=PRESETS)
+    engine.script("no", "yes")
+    usage = front.chat(preset="a", regex="yes").json()["usage"]
+    streamed = events(front.chat(stream=True, stream_options={"include_usage": True}))[-2]["usage"]
+    front.chat(temperature=9)
+    assert front.metric("textgen_requests_total", route=CHAT, code="ok", preset="a") == 1
+    assert front.metric("textgen_requests_total", code="ok", preset="") == 1
+    assert front.metric("textgen_requests_total", code="invalid_request") == 1
+    assert front.metric("textgen_attempts_total") == 3
+    assert front.metric("textgen_constraint_violations_total", constraint="regex") == 1
+    assert front.metric("textgen_tokens_total", kind="prompt") == usage["prompt_tokens"] + streamed["prompt_tokens"]
+    assert front.metric("textgen_tokens_total", kind="completion") == 3
+    assert front.metric("textgen_time_to_first_token_seconds_count") == 1
+    assert front.metric("textgen_request_duration_seconds_count") == 2
+
+
+def test_the_queue_shows(engine, serve):
+    front = serve(live={"limits": {"maxConcurrency": 1}})
+    engine.script(Say(Gate()))
+    for _ in range(3):
+        front.begin_chat()
+    until(lambda: front.metric("textgen_queue_depth") == 2)
+    assert front.metric("textgen_requests_in_flight") == front.metric("textgen_ready") == 1
+
+
+def test_no_label_comes_from_a_request(front):
+    for number in range(3):
+        front.chat(preset=f"typed{number}")
+        front.chat(model=f"smol@typed{number}")
+        front.api.get(f"/typed{number}")
+        front.api.get(f"/v1/models/typed{number}")
+    assert front.metric("textgen_requests_total") == 12
+    assert "typed" not in front.admin.get("/metrics").text
+
+
+def test_the_engines_metrics_stand_beside_ours_which_outlive_them(engine, front):
+    assert front.metric("vllm:generation_tokens_total") == engine.tokens > 0
+    engine.kill()
+    front.until_status(state="Starting")
+    assert [each.value for each in front.samples() if each.name == "textgen_ready"] == [0]
+
+
+def test_each_request_has_one_line_and_none_holds_a_secret(engine, serve, tmp_path, capsys):
+    (keys := tmp_path / "keys").mkdir()
+    (keys / "one").write_text("SECRET-key")
+    front = serve(keys=keys, live=PRESETS)
+    key = {"authorization": "Bearer SECRET-key"}
+    private = [{"role": "user", "content": "SECRET prompt"}]
+    engine.script("SECRET reply", Say(Fail(500, "SECRET prompt")), "SECRET reply")
+    replies = [
+        front.chat(key | {"x-request-id": "mine"}, messages=private, preset="a"),
+        front.chat(key, messages=private),
+        front.chat(key, messages=private, regex="SECRET[0-9]", stream=True),
+        front.chat(key, preset="SECRET"),
+        front.chat({"authorization": "Bearer SECRET-guess"}),
+        front.api.get("/SECRET?key=SECRET", headers=key),
+    ]
+    written, lines = logged(capsys, len(replies))
+    assert "SECRET" not in written
+    assert [line["id"] for line in lines] == [reply.headers["x-request-id"] for reply in replies]
+    assert [(line["status"], line["code"]) for line in lines] == [
+        (200, "ok"),
+        (502, "engine_error"),
+        (200, "constraint_violation"),
+        (400, "unknown_preset"),
+        (401, "invalid_api_key"),
+        (404, "not_found"),
+    ]
+    assert lines[0].items() >= {"id": "mine", "route": CHAT, "preset": "a", "completion_tokens": 1}.items()
+
+
+def test_a_fault_of_ours_is_a_500_and_is_logged_without_its_message(front, monkeypatch, capsys):
+    async def faulty(*_):
+        raise KeyError("SECRET prompt")
+
+    monkeypatch.setattr(Pipeline, "prepare", faulty)
+    reply = front.chat()
+    assert error_of(reply) == (500, "internal_error")
+    written, _ = logged(capsys, 1)
+    assert "KeyError" in written
+    assert "SECRET" not in written + reply.text
