@@ -51,6 +51,7 @@ REGEXES = [
     (r"[^\s\S]", "no text matches"),
     (r"(?=\d)[a-z]+", "no text matches"),
     ("(" * 101 + ")" * 101, "nested more than 100 deep"),
+    ("." * 5001, "5,001 large character classes"),
     ("a" * 1_000_001, "limit is 1,000,000"),
 ]
 GRAMMARS = [
@@ -98,6 +99,7 @@ GRAMMARS = [
     ("start: NAME\n%import python.NAME", "`python.NAME` cannot be imported"),
     ("start: X\n%import .local.X", "`.local.X` cannot be imported"),
     ('start: t{"a"}\nt{x}: x | t{u{x}}\nu{x}: x x', "templates expand to more than 1,000 rules"),
+    ('start: t{"a"}\nt{x}: x | t{(x x)}', "templates expand to more than 1,000 rules"),
     ('start: t{"a", "b"}\nt{x}: x', "no template `t` takes 2 arguments"),
     ('start: A\nA: ~("a" A)', "do not recurse"),
     ("root ::= " + "(" * 101 + '"a"' + ")" * 101, "nested more than 100 deep"),

@@ -1,15 +1,16 @@
-"""Each of these takes a backtracker, or a plain Earley parser, from many seconds to for ever."""
+"""Answers of about 10 KB, in the shapes that make a backtracker or a plain Earley parser slow."""
 
 import json
 import time
 
 import pytest
 
-from tests.constraints.text.examples import JSON_GBNF, JSON_LARK
+from tests.constraints.text.examples import JSON_GBNF, JSON_LARK, TEN_THOUSAND
 from textgen_runtime.constraints import grammar, regex
 
 SIZE = 10_000
 RECORDS = json.dumps([{"id": number, "tags": ["x", f"name {number}"]} for number in range(SIZE // 35)])
+WORDS = TEN_THOUSAND[:2000]
 CASES = {
     "nested plus": (regex.parse, "(a+)+b", "a" * SIZE + "b"),
     "overlapping alternatives": (regex.parse, "(a|aa|a?)*b", "a" * SIZE + "b"),
@@ -17,6 +18,7 @@ CASES = {
     "counted words": (regex.parse, r"(\w+\s?){1,5000}\.", "word " * (SIZE // 5) + "."),
     "nested counts": (regex.parse, "(a{0,1000}){0,1000}b", "a" * (SIZE // 5) + "b"),
     "a lookahead at every place": (regex.parse, "((?=.*b)a)*b", "a" * SIZE + "b"),
+    "a long list of words": (regex.parse, f"(({'|'.join(WORDS)}),)+", ",".join(WORDS[::2]) + ","),
     "right recursion": (grammar.parse, 'root ::= "a" root | "b"', "a" * SIZE + "b"),
     "right recursion that may end anywhere": (grammar.parse, 'start: "a" x?\nx: "," start', "a," * (SIZE // 2) + "a"),
     "left recursion": (grammar.parse, 'root ::= x "a" | "b"\nx ::= root ","', "b" + ",a" * (SIZE // 2)),

@@ -39,8 +39,14 @@ def test_no_choice_is_lost_from_a_long_list(choices):
         (r"(\w+ ?){1,900}", "a " * 900, "a " * 901, "a  a"),
         (r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*\W).{8,128}", "aA1!" * 32, "aA1!" * 33, "aA11" * 2),
         ("(?![ab]*a[ab]{14}$)[ab]+", "b" * 15, "a" * 15, "c"),
+        (
+            "".join(f"[a-z]{{1,{300 + n}}}," for n in range(9)),
+            "a," * 9,
+            "a," * 8 + "a" * 309 + ",",
+            "a" * 301 + ",a" * 8 + ",",
+        ),
     ],
-    ids=["a far limit", "many words", "a password", "a lookahead with no small automaton"],
+    ids=["a far limit", "many words", "a password", "a lookahead with no small automaton", "many long fields"],
 )
 def test_what_would_slow_the_engine_is_left_to_the_check(pattern, valid, only_the_check_refuses, both_refuse):
     parsed = regex.parse(pattern)

@@ -16,6 +16,11 @@ compiler = xgrammar.GrammarCompiler(info, max_threads=1, cache_enabled=False)
 mask = xgrammar.allocate_token_bitmask(1, info.vocab_size)
 
 
+def offers(matcher, token):
+    matcher.fill_next_token_bitmask(mask)
+    return bool(int(mask[0, token // 32]) >> token % 32 & 1)
+
+
 def allows(compiled, text, seconds):
     matcher = xgrammar.GrammarMatcher(compiled)
     tokens = tokenizer.encode(text, add_special_tokens=False)
@@ -23,14 +28,16 @@ def allows(compiled, text, seconds):
         if not matcher.accept_string(text):
             return False
         tokens = []
-    for token in [*tokens, info.stop_token_ids[0]]:
+    for token in tokens:
         started = time.process_time()
-        matcher.fill_next_token_bitmask(mask)
-        offered = int(mask[0, token // 32]) >> token % 32 & 1 and matcher.accept_token(token)
+        taken = offers(matcher, token) and matcher.accept_token(token)
         seconds.append(time.process_time() - started)
-        if not offered:
+        if not taken:
             return False
-    return True
+    # Since 0.2.9 the stop token is also offered where its spelling would complete the grammar, as after `Answer: ` in
+    # `Answer: .+`. No grammar can prevent that, so such an answer is for the check to refuse.
+    complete = matcher.is_completed() if hasattr(matcher, "is_completed") else True
+    return complete and offers(matcher, info.stop_token_ids[0])
 
 
 def judge(grammar, texts):

@@ -51,6 +51,7 @@ class _Reader:
         self._templates: dict[str, _Template] = {}
         self._instances: dict[tuple[str, tuple[Expr, ...]], str] = {}
         self._uninstantiated: list[tuple[str, tuple[Expr, ...], int]] = []
+        self._passed: dict[Expr, Expr] = {}
         self._arguments: dict[str, Expr] = {}
         self._in_terminal = False
 
@@ -245,7 +246,7 @@ class _Reader:
         arguments = []
         with self._cursor.nested():
             while (argument := self._atom()) is not None:
-                arguments.append(argument)
+                arguments.append(self._as_rule(argument, start))
                 self._take(",")
         self._close("}", start)
         key = (name, tuple(arguments))
@@ -253,6 +254,12 @@ class _Reader:
             self._instances[key] = f"{name}{{{len(self._instances)}}}"
             self._uninstantiated.append((*key, start))
         return Ref(self._instances[key])
+
+    def _as_rule(self, argument: Expr, at: int) -> Expr:
+        """An argument is passed by name. Copied, it could double in size with each use."""
+        if not isinstance(argument, Ref) and argument not in self._passed:
+            self._passed[argument] = self._definitions.define(f"(argument {len(self._passed)})", argument, at)
+        return self._passed.get(argument, argument)
 
     def _close(self, closing: str, start: int) -> None:
         if self._take(re.escape(closing)):

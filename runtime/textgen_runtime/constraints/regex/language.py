@@ -5,10 +5,13 @@ from functools import cached_property
 
 from textgen_runtime.constraints.regex import lowering
 from textgen_runtime.constraints.regex.charset import ANY, Chars
-from textgen_runtime.constraints.regex.expression import NOTHING, Expr, Rules
+from textgen_runtime.constraints.regex.expression import NOTHING, Expr, Rules, walk
+from textgen_runtime.constraints.regex.loops import is_wide
 from textgen_runtime.constraints.regex.recognizer import Mismatch, Recognizer
-from textgen_runtime.constraints.types import Capabilities, Lowered
+from textgen_runtime.constraints.types import Capabilities, ConstraintError, Lowered
 
+MAX_WIDE_CLASSES = 5000
+MAX_RANGES = 500_000
 _CONTEXT = 30
 _SHOWN_RANGES = 12
 
@@ -16,6 +19,7 @@ _SHOWN_RANGES = 12
 class Language:
     def __init__(self, name: str, start: Expr, rules: Rules) -> None:
         """`name` is what a complaint calls it, such as "the grammar"."""
+        _require_compilable(start, rules)
         self._name = name
         self._tree = start, rules
         self._plain = lowering.plain(start, rules)
@@ -23,6 +27,11 @@ class Language:
     @property
     def is_empty(self) -> bool:
         return self._plain[0] == NOTHING
+
+    @property
+    def plain(self) -> tuple[Expr, Rules]:
+        """Its tree, with no lookarounds."""
+        return self._plain
 
     def lower(self, capabilities: Capabilities) -> Lowered:
         return Lowered("gbnf", lowering.to_gbnf(*self._plain))
@@ -34,6 +43,16 @@ class Language:
     @cached_property
     def _recognizer(self) -> Recognizer:
         return Recognizer(*self._tree)
+
+
+def _require_compilable(start: Expr, rules: Rules) -> None:
+    classes = [node for tree in (start, *rules.values()) for node in walk(tree) if isinstance(node, Chars)]
+    wide, ranges = sum(map(is_wide, classes)), sum(len(chars.ranges) for chars in classes)
+    if wide > MAX_WIDE_CLASSES or ranges > MAX_RANGES:
+        raise ConstraintError(
+            f"there are {wide:,} large character classes and {ranges:,} ranges in all, and the limits are "
+            f"{MAX_WIDE_CLASSES:,} and {MAX_RANGES:,}: write a count, such as .{{500}}, in place of many copies"
+        )
 
 
 def _explain(mismatch: Mismatch, answer: str) -> str:

@@ -7,6 +7,7 @@ afresh for each token: over a second for `(\\w+ ?){1,500}`. The same loop as an 
 
 from contextlib import suppress
 from functools import cache
+from typing import TypeGuard
 
 from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
 from textgen_runtime.constraints.regex.charset import Chars
@@ -29,7 +30,9 @@ from textgen_runtime.constraints.regex.recognizer import Recognizer
 
 MAX_STATES = 600  # each costs the engine up to one pass over its vocabulary
 MAX_COUNTED = 1000  # before xgrammar 0.2.9 even a counted class is slow; a limit further off is left to the check
-_WIDE = 20  # a class large enough to spell words
+FEW = 16  # a class whose two counts are this close keeps them
+_UNROLLED = 256  # the most states that xgrammar makes of a counted class
+_STATES_FOR_ALL_LOOPS = 2000
 _STEPS_FOR_ONE_LOOP = 80_000
 _STEPS_FOR_ALL_LOOPS = 500_000
 
@@ -39,20 +42,27 @@ def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
     rules = {name: rewrite(body, _without_far_limit) for name, body in rules.items()}
     made: dict[str, Expr] = {}
     allowance = Budget(_STEPS_FOR_ALL_LOOPS)
+    states_left = _STATES_FOR_ALL_LOOPS
 
     @cache
     def quick(expr: Expr) -> Expr:
+        nonlocal states_left
         match expr:
             case Seq(items):
                 return seq(*[quick(item) for item in items])
             case Alt(options):
                 return alt(*[quick(option) for option in options])
+            case Repeat(body, least, int(most)) if is_wide(body) and most - least > FEW:
+                states_left -= min(most, _UNROLLED)
+                return expr if states_left >= 0 else repeat(body, least)
             case Repeat(body, least, most):
+                room = max(min(states_left, MAX_STATES), FEW)
                 for form in _forms(expr, rules, allowance):
                     with suppress(TooLarge):
                         budget = Budget(_STEPS_FOR_ONE_LOOP, within=allowance)
-                        entry, states = determinize(form, rules, f"(loop {len(made)}) ", MAX_STATES, budget)
+                        entry, states = determinize(form, rules, f"(loop {len(made)}) ", room, budget)
                         made.update(states)
+                        states_left -= len(states)
                         return entry
                 return repeat(quick(body), least, most)
             case _:
@@ -61,6 +71,11 @@ def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
     start = quick(rewrite(start, _without_far_limit))
     quickened = {name: quick(body) for name, body in rules.items()}
     return start, quickened | made
+
+
+def is_wide(expr: Expr) -> TypeGuard[Chars]:
+    """A class that can spell words. Much of a vocabulary gets past it, so each of its states is dear to compile."""
+    return isinstance(expr, Chars) and len(expr) >= 20
 
 
 def _without_far_limit(expr: Expr) -> Expr:
@@ -80,7 +95,7 @@ def _forms(loop: Repeat, rules: Rules, allowance: Budget) -> list[Expr]:
         allowance.spend(len(nodes))
     except TooLarge:
         return []
-    letters = {chr(node.ranges[0][0]) for node in nodes if isinstance(node, Chars) and len(node) >= _WIDE}
+    letters = {chr(node.ranges[0][0]) for node in nodes if is_wide(node)}
     if not letters or recurses(used):
         return []
     one_round = Recognizer(loop.body, used)

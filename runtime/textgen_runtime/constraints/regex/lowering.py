@@ -30,9 +30,7 @@ from textgen_runtime.constraints.regex.expression import (
     seq,
     walk,
 )
-from textgen_runtime.constraints.regex.loops import MAX_STATES, quicken
-
-_FEW = 16
+from textgen_runtime.constraints.regex.loops import FEW, MAX_STATES, quicken
 
 
 def to_gbnf(start: Expr, rules: Rules) -> str:
@@ -110,4 +108,4 @@ def _uncounted(expr: Expr) -> Expr:
 
 
 def _counts_far(expr: Expr) -> bool:
-    return isinstance(expr, Repeat) and expr.most is not None and expr.most - expr.least > _FEW
+    return isinstance(expr, Repeat) and expr.most is not None and expr.most - expr.least > FEW

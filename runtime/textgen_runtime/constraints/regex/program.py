@@ -101,9 +101,7 @@ class Program:
         match expr:
             case Text(text):
                 for char in text if backwards else reversed(text):
-                    if char not in self._letters:
-                        self._letters[char] = Chars(((ord(char), ord(char)),))
-                    then = Take(self._letters[char], then)
+                    then = Take(self._letter(char), then)
                 return then
             case Chars():
                 return Take(expr, then)
@@ -112,7 +110,10 @@ class Program:
                     then = self.compile(item, then, backwards)
                 return then
             case Alt(options):
-                return Fork([self.compile(option, then, backwards) for option in options])
+                words = [option.text[:: -1 if backwards else 1] for option in options if isinstance(option, Text)]
+                fork = self._trie(words, then)
+                fork.ways += [self.compile(each, then, backwards) for each in options if not isinstance(each, Text)]
+                return fork
             case Repeat(body, 0, 1):
                 return Fork([self.compile(body, then, backwards), then])
             case Repeat(body, 0 | 1 as least, None):
@@ -127,6 +128,25 @@ class Program:
                 return Call(name, then)
             case Look():
                 return Test(self.number(expr), expr.negated, then)
+
+    def _trie(self, words: list[str], then: Step) -> Fork:
+        """Ten thousand words that begin alike are one thread, not ten thousand."""
+        root = Fork()
+        children: dict[tuple[Fork, str], Fork] = {}
+        for word in words:
+            node = root
+            for char in word:
+                if (node, char) not in children:
+                    children[node, char] = Fork()
+                    node.ways.append(Take(self._letter(char), children[node, char]))
+                node = children[node, char]
+            node.ways.append(then)
+        return root
+
+    def _letter(self, char: str) -> Chars:
+        if char not in self._letters:
+            self._letters[char] = Chars(((ord(char), ord(char)),))
+        return self._letters[char]
 
 
 Context = TypeVar("Context", bound=Hashable)
