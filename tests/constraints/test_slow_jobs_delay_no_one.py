@@ -1,4 +1,4 @@
-"""The pool, with real processes. A slow job reads a FIFO, so it ends when the test says and not after a time."""
+"""The pool, with real processes."""
 
 import asyncio
 import os
@@ -14,7 +14,8 @@ import uvloop
 from textgen_runtime.constraints import jobs
 from textgen_runtime.constraints.pool import JobFailed, Lane, Pool
 
-LANES = (Lane(seats=2, stay=0.02), Lane(seats=2, stay=None))
+LANES = (Lane(seats=2, stay=0.05), Lane(seats=2, stay=None))
+ENDLESS = partial(sum, range(10**15))
 
 
 @pytest.fixture
@@ -22,12 +23,6 @@ async def pool():
     pool = Pool(jobs.__name__, LANES, linger=0.05)
     yield pool
     await pool.close()
-
-
-@pytest.fixture
-def stuck(tmp_path):
-    os.mkfifo(tmp_path / "fifo")
-    return (tmp_path / "fifo").read_text
 
 
 def running(pid):
@@ -54,35 +49,28 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
-async def test_a_quick_job_overtakes_more_stuck_jobs_than_there_are_seats(pool, stuck):
+async def test_a_quick_job_overtakes_more_slow_jobs_than_there_are_seats(pool):
     fork_server = await pool.run(os.getppid, 30)
-    slow = [asyncio.create_task(pool.run(stuck, 100)) for _ in range(12)]
+    slow = [asyncio.create_task(pool.run(ENDLESS, 100)) for _ in range(8)]
     await asyncio.sleep(0)
 
-    # On a loaded machine even this job can outstay its lane and join the slow ones, so it is sent until one is quick.
-    quick = []
-    async with asyncio.timeout(30):
-        while not any(task.done() for task in quick):
-            quick.append(asyncio.create_task(pool.run(partial(pow, 2, 5), 100)))
-            await asyncio.wait(quick, timeout=0.5, return_when=asyncio.FIRST_COMPLETED)
-
-    assert {task.result() for task in quick if task.done()} == {32}
+    assert await pool.run(partial(pow, 2, 5), 60) == 32
     assert not any(task.done() for task in slow)
     await until(lambda: len(workers_of(fork_server)) <= 4)
-    for task in slow + quick:
+    for task in slow:
         task.cancel()
     await until(lambda: len(workers_of(fork_server)) <= 1)
 
 
 async def test_slow_jobs_that_had_to_wait_still_finish(pool):
-    job = partial(subprocess.check_output, ["sh", "-c", "sleep 0.1; echo done"])
-    assert await asyncio.gather(*(pool.run(job, 60) for _ in range(6))) == [b"done\n"] * 6
+    job = partial(sum, range(10**7))
+    assert await asyncio.gather(*(pool.run(job, 60) for _ in range(5))) == [10**7 * (10**7 - 1) // 2] * 5
 
 
-async def test_a_job_past_its_deadline_is_killed(pool, stuck):
+async def test_a_job_past_its_deadline_is_killed(pool):
     worker = await pool.run(os.getpid, 30)
     with pytest.raises(JobFailed, match=r"took longer than 0\.1 s"):
-        await pool.run(stuck, 0.1)
+        await pool.run(ENDLESS, 0.1)
     await until(lambda: not running(worker))
 
 

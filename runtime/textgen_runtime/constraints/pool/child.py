@@ -12,6 +12,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,6 +58,7 @@ def _work(line: socket.socket) -> NoReturn:
     try:
         _confine()
         line.setblocking(True)
+        line.sendall(frame(os.getpid()))
         jobs = line.makefile("rb")
         while header := jobs.read(HEADER.size):
             job, seconds = pickle.loads(jobs.read(*HEADER.unpack(header)))
@@ -64,7 +66,7 @@ def _work(line: socket.socket) -> NoReturn:
             outcome, value = _run(job)
             signal.alarm(0)
             bloated = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > _BLOATED
-            line.sendall(frame(Reply(outcome, value, bloated)))
+            line.sendall(frame(Reply(outcome, value, time.process_time(), bloated)))
     finally:
         os._exit(0)
 

@@ -16,11 +16,13 @@ from textgen_runtime.constraints.types import ConstraintError
 
 T = TypeVar("T")
 
+_TICK = 0.01  # of the processor time that the kernel reports
+
 
 @dataclass(frozen=True, slots=True)
 class Lane:
     seats: int
-    stay: float | None  # seconds; None in the last lane, where only the job's deadline counts
+    stay: float | None  # processor seconds; None in the last lane, where only the job's deadline counts
 
 
 LANES = (Lane(seats=4, stay=0.05), Lane(seats=3, stay=1), Lane(seats=2, stay=None))
@@ -70,6 +72,8 @@ class Pool:
                         worker = await self._hire()
                         running = worker.submit(job)
                     await asyncio.wait([running], timeout=stay)
+                    while stay and not running.done() and (left := stay - worker.spent()) > 0:
+                        await asyncio.wait([running], timeout=left + _TICK)
                 if running.done():
                     break
             reply = running.result()

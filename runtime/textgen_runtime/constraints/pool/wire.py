@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 # To the fork server: a worker's number. With a socket attached it means "fork", without one "kill".
 ORDER = struct.Struct("!Q")
-# Between the server and a worker: the length of the pickle that follows.
+# Between the server and a worker: the length of the pickle that follows. A worker's first is its process id.
 HEADER = struct.Struct("!I")
 
 
@@ -24,6 +24,7 @@ class Outcome(Enum):
 class Reply(NamedTuple):
     outcome: Outcome
     value: object
+    cpu_seconds: float  # in the worker's life so far
     bloated: bool  # the worker has grown, and should not be kept
 
 

@@ -7,11 +7,16 @@ import pickle
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import cast
 
 from textgen_runtime.constraints.pool.wire import HEADER, ORDER, Reply
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_WORTH_OF_WAITING = 1 / 20  # so that a job which is blocked, or on a system with no /proc, counts as slow in the end
 
 
 class JobFailed(Exception):
@@ -26,16 +31,29 @@ class Worker(asyncio.Protocol):
         self._kill = kill
         self._transport: asyncio.Transport | None = None
         self._received = bytearray()
+        self._pid: int | None = None
+        self._cpu_before = 0.0
+        self._submitted = 0.0
         self._reply: asyncio.Future[Reply | None] | None = None
 
     def submit(self, job: bytes) -> asyncio.Future[Reply | None]:
         """The future's result is None if the process dies first."""
         self._reply = asyncio.get_running_loop().create_future()
+        self._submitted = time.monotonic()
         if self.alive and self._transport:
             self._transport.write(job)
         else:
             self._resolve(None)
         return self._reply
+
+    def spent(self) -> float:
+        """Processor seconds on this job. By the clock, every job is slow on a busy machine."""
+        waited = (time.monotonic() - self._submitted) * _WORTH_OF_WAITING
+        try:
+            user, system = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        except OSError:
+            return waited
+        return max(waited, (int(user) + int(system)) / _TICKS_PER_SECOND - self._cpu_before)
 
     def kill(self) -> None:
         if self.alive:
@@ -51,9 +69,14 @@ class Worker(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         received = self._received
         received += data
-        if len(received) >= HEADER.size and len(received) == HEADER.size + HEADER.unpack_from(received)[0]:
-            self._resolve(pickle.loads(received[HEADER.size :]))
-            received.clear()
+        while len(received) >= HEADER.size and len(received) >= (end := HEADER.size + HEADER.unpack_from(received)[0]):
+            message = pickle.loads(received[HEADER.size : end])
+            del received[:end]
+            if isinstance(message, Reply):
+                self._cpu_before = message.cpu_seconds
+                self._resolve(message)
+            else:
+                self._pid = message
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
