@@ -13,6 +13,15 @@ _ARCH_OF_TYPE = "arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for asc
 _CPU_HAS_NO_DEVICES = "count, memory and resourceName do not apply to type cpu: use engine.resources"
 
 DEVICE_MEMORY_PATTERN = r"^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$"
+_WORKER_LACKS = "quantization and cpuOffload need name vllm or sglang"
+_WORKER_PARSERS = (
+    "with transformers and mindformers, toolParser is hermes or none, and reasoningParser is qwen3, deepseek_r1 or none"
+)
+
+WORKER_ENGINES = ["transformers", "mindformers"]
+_TOOL_PARSERS = ["hermes", "none"]
+_REASONING_PARSERS = ["qwen3", "deepseek_r1", "none"]
+_NO_WORKER = f"!has(self.name) || !(self.name in {WORKER_ENGINES})"
 
 _Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=63)]
 
@@ -62,12 +71,15 @@ class Engine(Model):
             "!has(self.extraArgs) || self.extraArgs.all(arg, !arg.matches("
             "'^--(host|port|model|model.path|grammar.backend|structured.outputs.config)([=. ]|$)'))": (
                 "extraArgs may not set the host, the port, the model or the grammar back end"
-            )
+            ),
+            f"{_NO_WORKER} || !has(self.quantization) && !has(self.cpuOffload)": _WORKER_LACKS,
+            f"{_NO_WORKER} || (!has(self.toolParser) || self.toolParser in {_TOOL_PARSERS})"
+            f" && (!has(self.reasoningParser) || self.reasoningParser in {_REASONING_PARSERS})": _WORKER_PARSERS,
         }
     )
 
-    name: Literal["vllm", "sglang"] = "vllm"
-    """The inference engine."""
+    name: Literal["vllm", "sglang", "transformers", "mindformers"] = "vllm"
+    """The inference engine. transformers and mindformers run on textgen's own worker, on one device."""
     image: Image | None = None
     """The engine's image; the chart's, or else the vendor's for this accelerator, if unset."""
     version: str | None = Field(None, pattern=r"^v?[0-9]+\.[0-9]+(\.[0-9]+)?$", max_length=32)
@@ -96,3 +108,13 @@ class Engine(Model):
     """Variables of the engine. They win over the chart's and the built-in ones."""
     extra_args: list[Annotated[str, Field(max_length=4096)]] = Field([], max_length=64)
     """Further arguments of the engine, put last. They may not set its host, port, model or grammar back end."""
+
+    @model_validator(mode="after")
+    def _worker_can(self) -> Self:
+        if self.name not in WORKER_ENGINES:
+            return self
+        if self.quantization or self.cpu_offload:
+            raise ValueError(_WORKER_LACKS)
+        if self.tool_parser not in (None, *_TOOL_PARSERS) or self.reasoning_parser not in (None, *_REASONING_PARSERS):
+            raise ValueError(_WORKER_PARSERS)
+        return self

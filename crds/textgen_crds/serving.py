@@ -73,6 +73,8 @@ class GenerationFields(Model):
     """Above 0, discourages tokens by how often the reply holds them."""
     repetition_penalty: float | None = Field(None, gt=0, le=2)
     """Above 1, discourages tokens that the conversation already holds."""
+    no_repeat_ngram_size: int | None = Field(None, ge=0, le=64)
+    """No run of this many tokens occurs twice, the prompt included; 0 is off. Only transformers and mindformers."""
     max_tokens: int | None = Field(None, ge=1)
     """The most tokens in a reply."""
     max_completion_tokens: int | None = Field(None, ge=1)

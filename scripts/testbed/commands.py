@@ -25,7 +25,7 @@ def main() -> None:
 
 
 def _engine_env(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    parser.add_argument("engine", choices=engines.VERSIONS)
+    parser.add_argument("engine", choices=engines.ENVIRONMENT)
     engine = parser.parse_args(arguments).engine
     if reason := machine.cannot_run_engines():
         raise SetupError(reason)
@@ -79,7 +79,8 @@ def _build_image(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> N
     archive = cache.CHECKOUT / "dist" / f"{runtime_image.REPOSITORY}-{runtime_image.TAG}.tar"
     print(f"Docker does not answer: building {runtime_image.NAME} with buildah, on {base or 'Debian with Python'}.")
     archive.parent.mkdir(exist_ok=True)
-    runtime_image.build_with_buildah(archive, base)
+    archive.unlink(missing_ok=True)
+    runtime_image.build_with_buildah(f"docker-archive:{archive}:{runtime_image.NAME}", base)
     print(f"Wrote {archive}, which `docker load` and `kind load image-archive` read.")
 
 

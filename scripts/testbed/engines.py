@@ -16,6 +16,8 @@ from testbed.errors import SetupError
 from testbed.shell import run
 
 VERSIONS: Mapping[str, str] = {"vllm": "0.32.0", "sglang": "1.0.1"}
+# Our own worker, which needs no vendor's image and runs from the checkout.
+WORKERS = ("transformers", "mindformers")
 
 _OFFLINE = {
     "DO_NOT_TRACK": "1",
@@ -36,6 +38,8 @@ ENVIRONMENT: Mapping[str, Mapping[str, str]] = {
         "VLLM_CPU_KVCACHE_SPACE": "1",
     },
     "sglang": {**_OFFLINE, "SGLANG_HOST_IP": "127.0.0.1", "OMP_NUM_THREADS": "1"},
+    "transformers": {**_OFFLINE, "PYTHONPATH": str(cache.CHECKOUT / "runtime"), "OMP_NUM_THREADS": "1"},
+    "mindformers": {**_OFFLINE, "PYTHONPATH": str(cache.CHECKOUT / "runtime")},
 }
 
 EXTRA_ARGS: Mapping[str, tuple[str, ...]] = {
@@ -45,6 +49,8 @@ EXTRA_ARGS: Mapping[str, tuple[str, ...]] = {
         "--max-total-tokens=16384",
         "--sleep-on-idle",
     ),
+    "transformers": (),
+    "mindformers": (),
 }
 
 _TORCH = ("python 3.11.*", "pytorch ==2.13.0 cpu*", "torchvision ==0.28.0 cpu*")
@@ -57,8 +63,8 @@ def torch_prefix() -> Path:
 
 def python_for(name: str) -> Path:
     """The Python of an environment that holds this engine, installed on first use."""
-    if name not in VERSIONS:
-        raise SetupError(f"no test build of the engine {name!r}: choose {' or '.join(VERSIONS)}")
+    if name not in ENVIRONMENT:
+        raise SetupError(f"no test build of the engine {name!r}: choose {' or '.join(ENVIRONMENT)}")
     base = torch_prefix()
     pins = _HERE / "pins" / f"{name}.txt"
     overlay = _HERE / "overlays" / name
@@ -72,7 +78,8 @@ def python_for(name: str) -> Path:
             env={**os.environ, "UV_CACHE_DIR": str(cache.root() / "downloads" / "uv")},
             cwd=folder,
         )
-        shutil.copytree(overlay, _site_packages(folder), dirs_exist_ok=True)
+        if overlay_files:
+            shutil.copytree(overlay, _site_packages(folder), dirs_exist_ok=True)
 
     return cache.built(name, [base.name, pins, *overlay_files], install) / "bin/python"
 

@@ -1,11 +1,12 @@
 """One file per engine: its command line, request dialect, capabilities and failure signatures. Pure."""
 
-from textgen_runtime.engines import sglang, vllm
+from textgen_runtime.engines import mindformers, sglang, transformers, vllm
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.launch import Launcher
 
-_DIALECTS = {dialect.name: dialect for dialect in (vllm.DIALECT, sglang.DIALECT)}
-_LAUNCHERS = {launcher.name: launcher for launcher in (vllm.LAUNCHER, sglang.LAUNCHER)}
+_ENGINES = (vllm, sglang, transformers, mindformers)
+_DIALECTS: dict[str, Dialect] = {engine.DIALECT.name: engine.DIALECT for engine in _ENGINES}
+_LAUNCHERS: dict[str, Launcher] = {engine.LAUNCHER.name: engine.LAUNCHER for engine in _ENGINES}
 
 
 def dialect_for(name: str) -> Dialect:

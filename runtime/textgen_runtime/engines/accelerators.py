@@ -28,6 +28,8 @@ class Build:
     """Empty where the user must bring one."""
     env: Mapping[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
+    weights: str = "huggingface"
+    """The format that it reads: a `WeightsFormat`."""
 
 
 _VIDEO_GROUP = 44
@@ -70,4 +72,12 @@ BUILDS: Mapping[tuple[str, str, str | None], Build] = {
     ("sglang", "ascend", "910b"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-910b", args=_SGLANG_NPU),
     ("sglang", "ascend", "a3"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-a3", args=_SGLANG_NPU),
     ("sglang", "cpu", None): Build("", args=_SGLANG_CPU),  # The makers' CPU image runs only on recent Xeons.
+    # The worker's images are built from images/, and are in no registry: the chart's values name yours.
+    ("transformers", "nvidia", None): Build("", args=("--device=cuda",), weights="safetensors"),
+    ("transformers", "amd", "gfx942"): Build("", args=("--device=cuda",), weights="safetensors"),  # as torch calls ROCm
+    ("transformers", "amd", "gfx950"): Build("", args=("--device=cuda",), weights="safetensors"),
+    ("transformers", "cpu", None): Build("", args=("--device=cpu",), weights="safetensors"),
+    ("mindformers", "ascend", "910b"): Build("", args=("--device=ascend",), weights="mindformers-ascend"),
+    ("mindformers", "ascend", "a3"): Build("", args=("--device=ascend",), weights="mindformers-ascend"),
+    ("mindformers", "cpu", None): Build("", args=("--device=cpu",), weights="mindformers"),
 }

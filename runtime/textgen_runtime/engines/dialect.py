@@ -21,3 +21,5 @@ class Dialect:
     """A route that answers at once, and with a 5xx when the engine is dead."""
     progress_metrics: tuple[str, ...]
     """Counters that grow while the engine works, even on a reply that it has not begun to send."""
+    no_repeat_ngram_size: bool = False
+    """Whether it honours that field. vLLM and SGLang take it, and do nothing."""

@@ -7,12 +7,20 @@ matching line is quoted, since other lines may hold a prompt.
 import re
 from dataclasses import dataclass
 
+from textgen_runtime.engines.mindformers_models import MISMATCH
+from textgen_runtime.engines.worker import CANNOT_START
+
 _QUOTE_LIMIT = 300
 _SIGILL = 128 + 4
 _WRONG_BUILD = "the image was built for other hardware: check accelerator.arch and engine.image"
 
 # reason, pattern, remedy. The first row that matches any line wins.
 _SIGNATURES = (
+    (
+        "VersionMismatch",
+        f"^{CANNOT_START}{MISMATCH}",
+        "install the versions named: the driver on the node, and the rest in engine.image",
+    ),
     (
         "BadEngineFlag",
         r"error: (unrecognized arguments|argument |ambiguous option)|invalid tool call parser",
@@ -59,7 +67,11 @@ _SIGNATURES = (
         r"architectures .* are not supported|does not recognize this architecture|has no SGL[a-z]+ implementation",
         "set a newer engine.image, or another engine.name",
     ),
-    ("WrongImage", r"No module named '?(vllm|sglang)'?\)?$", "engine.image does not hold the engine in engine.name"),
+    (
+        "WrongImage",
+        r"No module named '?(vllm|sglang|textgen_runtime|torch|transformers|mindformers|mindspore)'?\)?$",
+        "engine.image does not hold the engine in engine.name",
+    ),
 )
 
 
@@ -77,6 +89,8 @@ def explain_exit(exit_code: int, log: str) -> EngineFailure | None:
             # Drop the logger's prefix: a process id and a time would make each crash a new message.
             said = re.sub(r"^(\(\w+ pid=\d+\) *)?((ERROR|INFO|WARNING) [-\d: ]+)?(\[[^\]]*\] *)?", "", line).strip()
             return EngineFailure(reason, f'the engine said "{said[:_QUOTE_LIMIT]}": {remedy}')
+    if line := next((line for line in lines if line.startswith(CANNOT_START)), None):
+        return EngineFailure("WorkerCannotStart", line.removeprefix(CANNOT_START)[: 2 * _QUOTE_LIMIT])
     if exit_code == _SIGILL:
         return EngineFailure("IllegalInstruction", f"the engine died of an illegal instruction: {_WRONG_BUILD}")
     return None

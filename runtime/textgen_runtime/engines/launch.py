@@ -91,6 +91,8 @@ class Launcher:
     env: Mapping[str, str]
     reserved_flags: Mapping[str, str]
     parsers: Mapping[Family, Parsers]
+    modules: tuple[str, ...] = ()
+    """What its Python must have beside the distribution of its name, which does not bring these along."""
 
     def refusal(self, extra_args: Sequence[str]) -> str | None:
         """Why these arguments may not be added, if so. Both engines take abbreviations; vLLM also `_` and `.key`."""

@@ -19,6 +19,7 @@ class Settings(Struct, frozen=True, gc=False):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
     max_tokens: int | None = None
     max_length: int | None = None
     stop: list[str] | None = None

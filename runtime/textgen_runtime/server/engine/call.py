@@ -46,6 +46,8 @@ class Call(Struct, frozen=True):
                 body[name] = value
         if settings.top_k is not None:
             body["top_k"] = settings.top_k or -1  # SGLang refuses 0
+        if settings.no_repeat_ngram_size is not None and dialect.no_repeat_ngram_size:
+            body["no_repeat_ngram_size"] = settings.no_repeat_ngram_size
         if self.lowered:
             body.update(dialect.constraint_fields(self.lowered))
         if stream_options:

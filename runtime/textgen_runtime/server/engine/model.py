@@ -35,6 +35,8 @@ class Model:
     control_tokens: ControlTokens
     sampling: Settings
     """From generation_config.json, which SGLang's completions route would not apply."""
+    bans_ngrams: bool = False
+    """Whether its engine honours `no_repeat_ngram_size`."""
 
 
 class _AddedToken(Struct):
@@ -67,7 +69,8 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
     chats = await _has_chat_template(engine)
     listed, sampling = await asyncio.to_thread(_read_files, config.weights_dir)
     used = await _template_tokens(engine) if chats else set()
-    return Model(card.max_model_len, chats, ControlTokens((listed | used) - _THINKING, complete=bool(listed)), sampling)
+    control_tokens = ControlTokens((listed | used) - _THINKING, complete=bool(listed))
+    return Model(card.max_model_len, chats, control_tokens, sampling, engine.dialect.no_repeat_ngram_size)
 
 
 async def _has_chat_template(engine: Engine) -> bool:

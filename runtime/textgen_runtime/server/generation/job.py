@@ -40,6 +40,10 @@ async def prepare(
     request: Request, preset: Settings, defaults: Settings, model: Model, constraints: Constraints, record: Record
 ) -> Job:
     settings = request.settings.over(preset).over(defaults)
+    if settings.no_repeat_ngram_size and not model.bans_ngrams:
+        cause = "no_repeat_ngram_size is not supported: this engine cannot honour it"
+        remedy = "use repetition_penalty or stop_on_loop"
+        raise ApiError("unsupported_parameter", f"{cause}; {remedy}", "no_repeat_ngram_size")
     if settings.do_sample is False:
         settings = _greedy(settings, record)
     settings = settings.over(model.sampling)

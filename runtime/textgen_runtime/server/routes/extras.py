@@ -50,7 +50,6 @@ _REFUSED = {
     **dict.fromkeys(("logprobs", "top_logprobs", "prompt_logprobs"), _NOT_RELAYED),
     "echo": "only /v1/completions can echo its prompt",
     "suffix": "the engines cannot fill in the middle",
-    "no_repeat_ngram_size": "this engine cannot honour it; use repetition_penalty or stop_on_loop",
 }
 _REFUSED_PREFIXES = {
     "bootstrap_": _REACHES_INTO_ENGINE,

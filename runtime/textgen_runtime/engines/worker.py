@@ -1,0 +1,59 @@
+"""What the two engines that run on our own worker share: vLLM's dialect, and one command line."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from textgen_runtime.engines import vllm
+from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.engines.families import Family
+from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
+
+CANNOT_START = "textgen worker cannot start: "
+"""Opens the worker's last line when it knows the cause and the remedy."""
+
+TOOL_PARSERS = ("hermes",)
+# vLLM's names. They are one parser here, which sees in the prompt whether the reasoning has begun.
+REASONING_PARSERS = ("qwen3", "deepseek_r1")
+
+_MODULES = ("textgen_runtime", "jinja2", "llguidance", "numpy", "sentencepiece", "tokenizers")
+
+
+def dialect(name: str) -> Dialect:
+    return replace(vllm.DIALECT, name=name, no_repeat_ngram_size=True)
+
+
+def launcher(name: str, *, modules: tuple[str, ...], env: Mapping[str, str]) -> Launcher:
+    return Launcher(
+        name=name,
+        oldest=Version(0, 0),  # The flags are ours, whatever the framework's version.
+        arguments=partial(_arguments, name),
+        env=env,
+        reserved_flags={**RESERVED_FLAGS, "--backend": "set engine.name", "--device": "set accelerator.type"},
+        parsers={
+            Family.QWEN: Parsers("hermes"),
+            Family.QWEN3_HYBRID: Parsers("hermes", "qwen3"),
+            Family.QWEN3_THINKING: Parsers("hermes", "deepseek_r1"),
+            Family.R1_DISTILL: Parsers(reasoning="deepseek_r1"),
+        },
+        modules=(*modules, *_MODULES),
+    )
+
+
+def _arguments(backend: str, settings: Settings, place: Place) -> list[str]:
+    options = {
+        "--backend": backend,
+        "--model": place.weights,
+        "--host": LOOPBACK,
+        "--port": place.port,
+        "--served-model-name": settings.served_name,
+        "--chat-template": place.chat_template,
+        "--trust-remote-code": settings.trust_remote_code,
+        "--dtype": settings.dtype,
+        "--max-model-len": settings.max_model_len,
+        "--memory-fraction": settings.memory_fraction,
+        "--enforce-eager": settings.enforce_eager,
+        "--tool-call-parser": settings.parsers.tool,
+        "--reasoning-parser": settings.parsers.reasoning,
+    }
+    return ["-m", "textgen_runtime.worker", *flags(options)]

@@ -1,0 +1,1 @@
+"""The part of vLLM's HTTP API that the front uses."""

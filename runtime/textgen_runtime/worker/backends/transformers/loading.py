@@ -1,0 +1,132 @@
+"""Loads the weights onto the device, and sizes the KV cache by what is left."""
+
+import inspect
+import logging
+import math
+import os
+from pathlib import Path
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, PreTrainedModel
+
+from textgen_runtime.engines.accelerators import CPU_KV_CACHE_GIB
+from textgen_runtime.worker.backend import Limits, Options, StartError
+from textgen_runtime.worker.backends.transformers.model import Model
+
+_BLOCK_SIZE = 16
+_BATCH = 64
+_PREFILL_CHUNK = 512
+_UNSTATED_CONTEXT = 2048
+_MEMORY_FRACTION = 0.9
+_CACHE_SHARE = 0.7  # of the memory beside the weights; the rest is for a step, which gathers one layer of the cache
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+_log = logging.getLogger(__name__)
+
+
+def load(options: Options) -> Model:
+    _prepare_device(options.device)
+    model = _weights(options)
+    with torch.inference_mode():
+        cache = DynamicCache()
+        probe = model(torch.zeros((1, 1), dtype=torch.long, device=model.device), past_key_values=cache, use_cache=True)
+    one_token = [(layer.keys[0, :, 0], layer.values[0, :, 0]) for layer in cache.layers]
+    if not one_token:
+        raise StartError(_no_plain_cache(model.config.model_type))
+    token_bytes = sum(keys.nbytes + values.nbytes for keys, values in one_token)
+    limits = _limits(options, model, probe.logits.shape[-1], token_bytes)
+    slots = limits.blocks * _BLOCK_SIZE
+    try:
+        pool = [(k.new_empty((slots, *k.shape)), v.new_empty((slots, *v.shape))) for k, v in one_token]
+    except RuntimeError:
+        raise StartError(
+            f"a KV cache of {slots} tokens needs {slots * token_bytes / 2**30:.1f}Gi, which the device does not have: "
+            "lower --kv-cache-tokens"
+        ) from None
+    return Model(model, pool, limits, trims_logits="logits_to_keep" in inspect.signature(model.forward).parameters)
+
+
+def _prepare_device(device: str) -> None:
+    if device == "ascend":
+        raise StartError("Transformers does not run on Ascend here: use engine.name vllm, sglang or mindformers")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise StartError(
+            f"torch {torch.__version__} finds no GPU: check accelerator.type, the driver, "
+            "and that this build of torch is the one for the GPU"
+        )
+    # torch counts the node's cores, and threads beyond a container's quota only wait for each other.
+    if "OMP_NUM_THREADS" not in os.environ and _CPU_QUOTA.is_file():
+        quota, period = _CPU_QUOTA.read_text().split()
+        if quota != "max":
+            torch.set_num_threads(min(torch.get_num_threads(), math.ceil(int(quota) / int(period))))
+
+
+def _weights(options: Options) -> PreTrainedModel:
+    transformers.logging.disable_progress_bar()
+    source = {"trust_remote_code": options.trust_remote_code, "local_files_only": True}
+    try:
+        config = AutoConfig.from_pretrained(options.model, **source)
+        if not _ATTENTION_LAYERS.issuperset(getattr(config.get_text_config(), "layer_types", None) or ()):
+            raise StartError(_no_plain_cache(config.model_type))
+        model, found = AutoModelForCausalLM.from_pretrained(
+            options.model,
+            dtype=_dtype(options, config.dtype),
+            device_map=None if options.device == "cpu" else options.device,
+            output_loading_info=True,
+            **source,
+        )
+    except (OSError, ValueError, ImportError, RuntimeError) as problem:
+        said = " ".join(str(problem).split())
+        raise StartError(f"Transformers {transformers.__version__} cannot load the model: {said}") from None
+    if missing := sorted(found["missing_keys"]):  # which Transformers has filled with random numbers
+        raise StartError(f"the weights lack {len(missing)} tensors, such as {missing[0]}: check config.json")
+    if model._is_stateful:
+        raise StartError(_no_plain_cache(config.model_type))
+    return model.eval()
+
+
+def _dtype(options: Options, stored: torch.dtype | None) -> str:
+    lacks_bfloat16 = options.device == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+    return "float16" if options.dtype == "auto" and stored is torch.bfloat16 and lacks_bfloat16 else options.dtype
+
+
+def _limits(options: Options, model: PreTrainedModel, vocabulary: int, token_bytes: int) -> Limits:
+    trained = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    context = options.max_model_len or trained or _UNSTATED_CONTEXT
+    if trained and context > trained:
+        raise StartError(f"the model's context is {trained} tokens, not {context}: lower engine.maxModelLen")
+    batch = options.max_num_seqs or _BATCH
+    affordable = (options.kv_cache_tokens or _cache_bytes(options) // token_bytes) // _BLOCK_SIZE
+    blocks = min(affordable, batch * math.ceil(context / _BLOCK_SIZE))
+    if blocks < 1:
+        raise StartError("no memory is left for a KV cache: use a smaller model, or raise engine.memoryFraction")
+    if (room := blocks * _BLOCK_SIZE) < context:
+        if options.max_model_len:
+            raise StartError(
+                f"the KV cache holds {room} tokens, and one request may have {context}: "
+                "lower engine.maxModelLen, or give --kv-cache-tokens in engine.extraArgs"
+            )
+        _log.warning("The KV cache holds %d tokens, so the model's context of %d is cut to that.", room, context)
+        context = room
+    return Limits(
+        vocabulary=vocabulary,
+        context=context,
+        batch=batch,
+        blocks=blocks,
+        block_size=_BLOCK_SIZE,
+        prefill_chunk=_PREFILL_CHUNK,
+    )
+
+
+def _cache_bytes(options: Options) -> int:
+    if options.device == "cpu":
+        return CPU_KV_CACHE_GIB * 2**30
+    free, total = torch.cuda.mem_get_info()
+    allowed = (options.memory_fraction or _MEMORY_FRACTION) * total - torch.cuda.memory_reserved()
+    return int(min(allowed, free) * _CACHE_SHARE)
+
+
+def _no_plain_cache(model_type: str) -> str:
+    return f"a {model_type} model keeps more state than keys and values: use engine.name vllm or sglang"
