@@ -2,33 +2,41 @@
 
 import asyncio
 import contextlib
-import ctypes
 import os
 import re
 import shutil
 import signal
 import subprocess
-import sys
 from collections import deque
 from pathlib import Path
 
 from textgen_cli.console import UserError, say
+from textgen_cli.local import die_with_parent
 from textgen_runtime.config.pod import State
 from textgen_runtime.engines.failures import explain_exit
-from textgen_runtime.engines.launch import Command
+from textgen_runtime.engines.launch import Command, Launch
 from textgen_runtime.server.lifecycle import Lifecycle
 
 _STOP_SECONDS = 10
 _REMEMBERED_LINES = 500
-_PR_SET_PDEATHSIG = 1
 
 
-def installed_version(python: Path, engine: str) -> str | None:
+def installed_version(python: Path, launch: Launch) -> str | None:
     """The engine's version in that environment, if it says one. Asked before a download that may take an hour."""
     if shutil.which(python) is None:
         raise UserError(f"--engine-python: {python} is not a program; give a path such as VENV/bin/python")
-    question = "import importlib.metadata, sys; print(importlib.metadata.version(sys.argv[1]))"
-    answer = subprocess.run([python, "-c", question, engine], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    engine = launch.launcher.name
+    question = (
+        "import importlib.metadata, importlib.util, sys; print(importlib.metadata.version(sys.argv[1])); "
+        "sys.exit(not all(map(importlib.util.find_spec, sys.argv[2:])))"
+    )
+    answer = subprocess.run(
+        [python, "-c", question, engine, *launch.launcher.modules],
+        env={**os.environ, **launch.env},
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+    )
     if answer.returncode != 0:
         raise UserError(
             f'{engine} is not installed for {python}: run `pip install ".[{engine}]"` in the checkout, '
@@ -49,7 +57,7 @@ async def supervise(command: Command, lifecycle: Lifecycle) -> None:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,  # or Ctrl-C would reach it before its requests have finished
-            preexec_fn=_die_with_parent,
+            preexec_fn=die_with_parent,
         )
         relay = asyncio.create_task(_relay(process, log))
         try:
@@ -94,8 +102,3 @@ async def _relay(process: asyncio.subprocess.Process, log: deque[str]) -> None:
         for line in filter(None, lines):
             log.append(line.decode(errors="replace"))
             say(f"engine | {log[-1]}")
-
-
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -19,6 +19,12 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A TextGenService man
 CacheDir = Annotated[
     Path | None, typer.Option(help="Where weights are stored.", show_default="~/.cache/textgen/models", file_okay=False)
 ]
+EnginePython = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="The Python of an environment with the engine.")
+]
+Preset = Annotated[str | None, typer.Option(help="One of the service's presets.")]
+_URL_HELP = "A running service. Its key, if it needs one, is read from TEXTGEN_API_KEY."
+Url = Annotated[str, typer.Option("--url", metavar="URL", help=_URL_HELP, show_default=False)]
 
 
 def _print_version(asked: bool) -> None:
@@ -45,9 +51,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The API's port; 0 picks a free one.")] = 8000,
     admin_port: Annotated[int, typer.Option(min=0, max=65535, help="The port for probes, status and metrics.")] = 9090,
     cache_dir: CacheDir = None,
-    engine_python: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="The Python of an environment that has the engine.")
-    ] = None,
+    engine_python: EnginePython = None,
     engine_url: Annotated[
         str | None, typer.Option(metavar="URL", help="An engine that already runs. Nothing is downloaded.")
     ] = None,
@@ -71,6 +75,17 @@ def fetch(file: File, cache_dir: CacheDir = None) -> None:
     print(folder)
 
 
+@app.command(epilog="Example: textgen plan examples/vllm-cpu.yaml")
+def plan(file: File, as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False) -> None:
+    """Say whether a model fits its devices, and which images it needs. Downloads no weights.
+
+    Exits with 1 where the operator would refuse the model.
+    """
+    from textgen_cli import planning
+
+    raise typer.Exit(planning.plan(file, as_json))
+
+
 @app.command(epilog="Example: textgen render examples/vllm-cpu.yaml | less")
 def render(file: File) -> None:
     """Print the Kubernetes objects that the operator would make. Needs no cluster."""
@@ -81,6 +96,60 @@ def render(file: File) -> None:
 
     with manifest.explained():
         print(yaml.safe_dump_all(render(manifest.read(file)), sort_keys=False, allow_unicode=True, width=120), end="")
+
+
+@app.command(
+    epilog="Example: textgen batch reviews.csv -o out.csv --url URL --template '评论：{review}' --preset sentiment"
+)
+def batch(
+    source: Annotated[Path, typer.Argument(metavar="IN", help="CSV, TSV or JSON Lines.", show_default=False)],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .jsonl, .csv or .tsv file.")],
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help=_URL_HELP)] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="FILE", help="A manifest to serve here while the batch runs.")
+    ] = None,
+    template: Annotated[str | None, typer.Option(help="The prompt, with {column} for a row's values.")] = None,
+    preset: Preset = None,
+    encoding: Annotated[str | None, typer.Option(help="Of IN, if it cannot be told.")] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=4096, help="Rows under way at once.")] = 64,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Send again the rows that failed.")] = False,
+    cache_dir: CacheDir = None,
+    engine_python: EnginePython = None,
+) -> None:
+    """Answer every row of a file, in order. Run it again to resume.
+
+    Exits with 3 if some rows failed; the output has their errors.
+    """
+    from contextlib import nullcontext
+
+    from textgen_cli.batch.own_service import own_service
+    from textgen_cli.batch.run import Options, Service, run
+    from textgen_cli.endpoint import Endpoint
+
+    given = {"--cache-dir": cache_dir, "--engine-python": engine_python}
+    flags = [f"{flag}={value}" for flag, value in given.items() if value]
+    service: Service
+    if file and not url:
+        service = own_service(file, flags)
+    elif url and not file and not flags:
+        service = nullcontext((Endpoint(url), lambda: True))
+    else:
+        raise UserError("give either --url, or -f FILE with --cache-dir and --engine-python if it needs them")
+    options = Options(
+        template=template, preset=preset, encoding=encoding, concurrency=concurrency, retry_failed=retry_failed
+    )
+    if run(source, output, service, options):
+        raise typer.Exit(3)
+
+
+@app.command(epilog="Example: textgen chat --url http://127.0.0.1:8000")
+def chat(url: Url, preset: Preset = None) -> None:
+    """Chat with a service in the terminal."""
+    from textgen_cli.chat import Chat
+    from textgen_cli.endpoint import Endpoint
+
+    if not Chat(Endpoint(url), preset).run():
+        raise typer.Exit(1)
 
 
 @app.command()

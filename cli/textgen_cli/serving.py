@@ -5,16 +5,16 @@ import json
 import os
 import shlex
 import signal
-import socket
 import sys
 import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import uvloop
 
 from textgen_cli import engine_process, manifest
 from textgen_cli.console import UserError, say
+from textgen_cli.endpoint import checked_url
+from textgen_cli.local import KEYS_VARIABLE, free_port
 from textgen_crds import load
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.pod import ServerConfig, State
@@ -23,14 +23,12 @@ from textgen_runtime.engines.launch import LOOPBACK, Command
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.race import first
 
-_KEYS_VARIABLE = "TEXTGEN_API_KEYS"
-
 
 def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | None, engine_url: str | None) -> None:
     service = manifest.read(file)
     keys = _keys(service)
     for flag, port in (("--port", address.port), ("--admin-port", address.admin_port)):
-        _free_port(address.host or "", port, flag)
+        free_port(address.host or "", port, flag)
     if address.port and address.port == address.admin_port:
         raise UserError(f"--port and --admin-port are both {address.port}")
     with manifest.explained(), tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
@@ -48,7 +46,8 @@ def _own_engine(
     service: TextGenService, cache_dir: Path | None, python: Path, scratch: Path
 ) -> tuple[ServerConfig, Command]:
     spec = service.spec
-    version = spec.engine.version or engine_process.installed_version(python, spec.engine.name)
+    launch = resolve(service).engine
+    version = spec.engine.version or engine_process.installed_version(python, launch)
     engine = spec.engine.model_copy(update={"version": version})
     service = service.model_copy(update={"spec": spec.model_copy(update={"engine": engine})})
     resolve(service)  # what it refuses should not wait for the download
@@ -59,7 +58,7 @@ def _own_engine(
     if resolved.chat_template:
         template = scratch / "chat_template.jinja"
         template.write_text(resolved.chat_template, encoding="utf-8")
-    port = _free_port(LOOPBACK, 0, "the engine")
+    port = free_port(LOOPBACK, 0)
     command = resolved.engine.command(
         python=str(python), weights=str(weights), port=port, chat_template=str(template) if template else None
     )
@@ -67,38 +66,23 @@ def _own_engine(
 
 
 def _running_engine(service: TextGenService, url: str) -> ServerConfig:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username
-    except ValueError:
-        usable = False
-    if not usable:
-        raise UserError("--engine-url must look like http://127.0.0.1:8001")
     launching = service.spec.engine.model_dump(exclude_defaults=True, exclude={"name"})
     if unused := [
         *(f"engine.{name}" for name in launching),
         *(["model.chatTemplate"] if service.spec.model.chat_template else []),
     ]:
         say(f"The engine already runs, so these have no effect: {', '.join(unused)}.")
-    return resolve(service).server_config(url, None)
+    return resolve(service).server_config(checked_url(url, "--engine-url"), None)
 
 
 def _keys(service: TextGenService) -> list[bytes]:
-    given = os.environ.get(_KEYS_VARIABLE)
+    given = os.environ.get(KEYS_VARIABLE)
     keys = [os.fsencode(key) for key in (given or "").split(",") if key.strip()]
     if not keys and given is not None:
-        raise UserError(f"{_KEYS_VARIABLE} is set but holds no key: give it keys separated by commas, or unset it")
+        raise UserError(f"{KEYS_VARIABLE} is set but holds no key: give it keys separated by commas, or unset it")
     if not keys and service.spec.auth:
-        raise UserError(f"spec.auth asks for API keys, and here they come from {_KEYS_VARIABLE}: set it")
+        raise UserError(f"spec.auth asks for API keys, and here they come from {KEYS_VARIABLE}: set it")
     return keys
-
-
-def _free_port(host: str, port: int, flag: str) -> int:
-    try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            return int(probe.getsockname()[1])
-    except OSError as error:
-        raise UserError(f"cannot listen on {host}:{port} ({error.strerror}): choose another --host or {flag}") from None
 
 
 class _LiveFile:

@@ -5,6 +5,7 @@ import sys
 import pytest
 import yaml
 
+from tests.support.batch import echo, echoing_service
 from tests.support.manifests import CHECKOUT, manifest
 from tests.support.serve import TEXTGEN
 
@@ -28,6 +29,20 @@ def scripted_python(tmp_path):
     path.write_text(_STAND_IN.format(python=sys.executable, checkout=str(CHECKOUT)))
     path.chmod(0o755)
     return path
+
+
+@pytest.fixture(scope="module")
+def _echoing(tmp_path_factory):
+    with echoing_service(tmp_path_factory.mktemp("echo")) as both:
+        yield both
+
+
+@pytest.fixture
+def service(_echoing):
+    """A real front. Its engine, `service.engine`, repeats the last message unless it is scripted."""
+    _echoing.engine.default = echo
+    _echoing.engine.requests.clear()
+    return _echoing
 
 
 @pytest.fixture

@@ -1,0 +1,118 @@
+"""CSV and TSV, as spreadsheets save them.
+
+The template says which columns there must be, which takes the guessing out of the rest: the header is the first record
+that has them, and the delimiter is the one that makes it so.
+"""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from textgen_cli.batch.encoding import lines_of
+from textgen_cli.batch.rows import Result, Row, Value
+from textgen_cli.batch.template import Template
+from textgen_cli.console import UserError
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
+_HEADER_WITHIN_LINES = 50
+_MAX_CELL = 16 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    line: int
+    header: list[str]
+    delimiter: str
+    padded: bool
+    """A space follows each delimiter."""
+    quoted: bool = True
+
+
+class Table:
+    def __init__(self, path: Path, encoding: str, template: Template) -> None:
+        csv.field_size_limit(_MAX_CELL)
+        self._path, self._encoding, self._template = path, encoding, template
+        self._layout = self._find_header()
+        self.columns = _named(self._layout.header)
+        self._bound = template.bind(self.columns) or {}
+        for column in self._bound.values():
+            if [cell.strip() for cell in self._layout.header].count(column) > 1:
+                raise UserError(f"{path} has two columns named {column}: rename one")
+        try:
+            self.count = sum(1 for _ in self._records())
+        except UserError:
+            if self._layout.delimiter != "\t":
+                raise
+            self._layout = replace(self._layout, quoted=False)  # programs that write TSV mostly quote nothing
+            self.count = sum(1 for _ in self._records())
+
+    def __iter__(self) -> Iterator[Row]:
+        width = len(self.columns)
+        for line, cells in self._records():
+            values: dict[str, Value] = dict(zip(self.columns, cells, strict=False))
+            if any(cell.strip() for cell in cells[width:]):
+                values[self.columns[-1]] = self._layout.delimiter.join(cells[width - 1 :])
+                cause = f"line {line} has {len(cells)} cells and the header {width}"
+                yield Row(values, Result(error=f"{cause}: quote a cell that holds {self._layout.delimiter!r}"))
+            else:
+                yield Row(dict.fromkeys(self.columns, "") | values, self._template.fill(values, self._bound, line))
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        layout = self._layout
+        reader = csv.reader(
+            islice(lines_of(self._path, self._encoding), layout.line - 1, None),
+            delimiter=layout.delimiter,
+            skipinitialspace=layout.padded,
+            quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
+            strict=True,  # or one stray quote would swallow the rows after it
+        )
+        line = layout.line
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells) and cells != layout.header:
+                    yield line, cells
+                line = layout.line + reader.line_num
+        except csv.Error as error:
+            remedy = 'close the cell\'s quote, and write a quote inside a cell as ""'
+            raise UserError(f"{self._path}, line {line}: {error}: {remedy}") from None
+
+    def _find_header(self) -> _Layout:
+        lines = list(islice(lines_of(self._path, self._encoding), _HEADER_WITHIN_LINES))
+        readings = [_reading(lines, index, delimiter) for index in range(len(lines)) for delimiter in _DELIMITERS]
+        fitting = [layout for layout in readings if self._template.bind(_named(layout.header))]
+        if not fitting:
+            widest = max(readings, key=lambda layout: len(_named(layout.header)), default=None)
+            found = f"; it seems to have {', '.join(_named(widest.header))[:300]}" if widest else "; it is empty"
+            raise UserError(
+                f"{self._path} has no header with {' and '.join(self._template.names)}{found}. "
+                "Name its columns in --template, as in 'Review: {review}'"
+            )
+        # A title that is also a column's name has only that one cell.
+        layout = next((each for each in fitting if len(_named(each.header)) > 1), fitting[0])
+        if len(layout.header) == 1:
+            return replace(layout, delimiter=_NO_DELIMITER)
+        return layout
+
+
+def _reading(lines: list[str], index: int, delimiter: str) -> _Layout:
+    """The layout, if this line is the header and this the delimiter."""
+    padded = lines[index].count(delimiter) == lines[index].count(f"{delimiter} ") > 0
+    try:
+        header = next(csv.reader(lines[index:], delimiter=delimiter, skipinitialspace=padded))
+    except csv.Error:
+        header = []
+    return _Layout(index + 1, header, delimiter, padded)
+
+
+def _named(header: list[str]) -> list[str]:
+    """A name for every column up to the last that has one, and no name twice."""
+    names = [cell.strip() for cell in header]
+    while names and not names[-1]:
+        names.pop()
+    return [
+        name if name and name not in names[:index] else f"{name or 'column'}_{index + 1}"
+        for index, name in enumerate(names)
+    ]

@@ -1,0 +1,38 @@
+"""A prompt with places for a row's columns."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from textgen_cli.batch.rows import Ask, Result, Value, as_text
+from textgen_cli.console import UserError
+
+# Braces around anything else, such as an example in JSON, are only text. {{name}} gives {name}.
+_PLACE = re.compile(r'\{(\{[^{}"\n]+\})\}|\{([^{}"\n]+)\}')
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self.names = list(dict.fromkeys(name for _, name in _PLACE.findall(text) if name))
+        if not self.names:
+            raise UserError("--template names no column, so every row would be the same: write one as in '{review}'")
+
+    def bind(self, columns: Iterable[str]) -> dict[str, str] | None:
+        """The column for each name, or None if one has none. Case and spacing count only between alike columns."""
+        exact = list(columns)
+        alike = {_folded(column): column for column in reversed(exact)}
+        bound = {name: name if name in exact else alike.get(_folded(name), "") for name in self.names}
+        return bound if all(bound.values()) else None
+
+    def fill(self, values: Mapping[str, Value], bound: Mapping[str, str], line: int) -> Ask | Result:
+        if missing := [column for column in bound.values() if column not in values]:
+            return Result(error=f"line {line} has no {missing[0]}")
+        texts = {name: as_text(values[column]) for name, column in bound.items()}
+        if not any(text.strip() for text in texts.values()):
+            return Result(error=f"line {line} has nothing in {', '.join(bound.values())}")
+        return Ask.prompt(_PLACE.sub(lambda place: place[1] or texts[place[2]], self._text))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()

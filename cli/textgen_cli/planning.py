@@ -1,0 +1,74 @@
+"""`textgen plan`: what the operator would find out before it downloads anything."""
+
+import json
+from pathlib import Path
+
+from textgen_cli import manifest
+from textgen_crds.quantity import format_bytes
+from textgen_runtime.config.fit import Fit, Verdict, check_fit
+from textgen_runtime.config.resolve import Resolved, resolve
+from textgen_runtime.config.weights import Inspection
+
+_FORMAT_VERSION = 1
+_HEADINGS = {
+    Verdict.FITS: "Fits",
+    Verdict.UNKNOWN: "Not checked",
+    Verdict.WARNING: "Warning",
+    Verdict.REFUSED: "Does not fit",
+}
+
+
+def plan(file: Path, as_json: bool) -> int:
+    """Prints the plan, and gives the exit code."""
+    service = manifest.read(file)
+    with manifest.explained():
+        resolve(service)  # A mistake in the spec should not wait for a hub.
+        inspection = manifest.inspect(service)
+        resolved = resolve(service, inspection)
+    fit = check_fit(resolved, inspection)
+    print((_for_scripts if as_json else _for_people)(resolved, inspection, fit))
+    return int(fit.verdict is Verdict.REFUSED)
+
+
+def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
+    spec, use = resolved.service.spec, fit.budget.use
+    method = inspection.quantization.method if inspection.quantization else None
+    request = f"{format_bytes(use.request_bytes)} for one request of {use.context or 0:,} tokens"
+    rows = {
+        "Model": f"{spec.model.uri} at {inspection.revision}",
+        "Checkpoint": ", ".join(filter(None, [inspection.architecture, inspection.dtype, method])),
+        "Download": format_bytes(inspection.total_bytes),
+        "Engine": f"{spec.engine.name} on {spec.accelerator.count} x {spec.accelerator.type}",
+        "Weights": f"{format_bytes(use.weights)} on each device",
+        "KV cache": f"{request}, on each device" if use.request_bytes else "",
+    }
+    lines = [f"{name:<12}{value}" for name, value in rows.items() if value]
+    lines += ["", "Images to mirror:", *(f"  {image}" for image in _images(resolved))]
+    lines += ["", f"{_HEADINGS[fit.verdict]}: {fit.finding}."]
+    if fit.remedies:
+        lines += ["Any one of these would fit:", *(f"  - {remedy}" for remedy in fit.remedies)]
+    return "\n".join(lines)
+
+
+def _for_scripts(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
+    use = fit.budget.use
+    document = {
+        "version": _FORMAT_VERSION,
+        "model": {"uri": resolved.request.uri, **inspection.model_dump(exclude={"version"}, exclude_none=True)},
+        "images": _images(resolved),
+        "fit": {
+            "verdict": fit.verdict,
+            "reason": fit.reason,
+            "message": fit.message,
+            "deviceBytes": fit.memory,
+            "weightBytes": use.weights,
+            "cacheBytesPerToken": use.cache.token_bytes if use.cache else None,
+            "cacheTokens": fit.budget.cache_tokens,
+            "remedies": [{"use": remedy.instead, "set": remedy.settings} for remedy in fit.remedies],
+        },
+    }
+    return json.dumps(document, indent=2, ensure_ascii=False)
+
+
+def _images(resolved: Resolved) -> list[str]:
+    return list(dict.fromkeys(filter(None, [resolved.engine_image, resolved.runtime_image])))

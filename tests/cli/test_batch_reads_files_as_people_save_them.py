@@ -1,0 +1,105 @@
+import pytest
+
+from textgen_cli.batch.rows import Result
+from textgen_cli.batch.source import open_source
+from textgen_cli.console import UserError
+
+CLEAN = 'id,review\n007,"很好, 真的\n推荐"\n1.50,"说 ""好"" 的人"\n'
+ROWS = [("007", "评论：很好, 真的\n推荐"), ("1.50", '评论：说 "好" 的人')]
+
+
+def read(tmp_path, content, template="评论：{review}", encoding=None, name="in.csv"):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    source = open_source(path, template, encoding)
+    rows = list(source)
+    assert len(rows) == source.count
+    return rows
+
+
+def outcomes(rows):
+    return [row.ask.error if isinstance(row.ask, Result) else row.ask.body["prompt"] for row in rows]
+
+
+SAVED = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "gb18030": CLEAN.encode("gb18030"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "semicolons": 'id;review\n007;"很好, 真的\n推荐"\n1.50;"说 ""好"" 的人"\n',
+    "sep line": 'sep=;\nid;review\n007;"很好, 真的\n推荐"\n1.50;"说 ""好"" 的人"\n',
+    "tabs": 'id\treview\n007\t"很好, 真的\n推荐"\n1.50\t"说 ""好"" 的人"\n',
+    "spaces after commas": 'id, review\n007, "很好, 真的\n推荐"\n1.50, "说 ""好"" 的人"\n',
+    "title": "Reviews, December\n\n" + CLEAN,
+    "title that is a column's name": "Review,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n1.50", "\n\n,\n1.50") + ",\n\n",
+    "empty columns": 'id,review,,\n007,"很好, 真的\n推荐",,\n1.50,"说 ""好"" 的人",,\n',
+    "header in another case": CLEAN.replace("review", " Review "),
+    "two files joined": CLEAN.replace("\n1.50", "\n\ufeffid,review\n1.50"),
+    "no final newline": CLEAN.rstrip(),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_every_way_of_saving_gives_the_same_rows(tmp_path, content):
+    rows = read(tmp_path, content)
+    assert list(zip((row.values["id"] for row in rows), outcomes(rows), strict=True)) == ROWS
+
+
+def test_one_column_needs_no_quotes_around_a_comma(tmp_path):
+    assert outcomes(read(tmp_path, 'prompt\nGood, very\n"a\nb"\n', None)) == ["Good, very", "a\nb"]
+
+
+def test_a_tsv_that_quotes_nothing(tmp_path):
+    assert outcomes(read(tmp_path, 'id\tprompt\n1\t"Good" film\n2\t"so\n', None)) == ['"Good" film', '"so']
+
+
+def test_a_bad_row_is_named_and_keeps_its_cells(tmp_path):
+    rows = read(tmp_path, "id,review\n1,good, very\n2\n3, \n4,fine\n")
+    assert outcomes(rows) == [
+        "line 2 has 3 cells and the header 2: quote a cell that holds ','",
+        "line 3 has no review",
+        "line 4 has nothing in review",
+        "评论：fine",
+    ]
+    assert rows[0].values["review"] == "good, very"
+
+
+def test_a_template_leaves_json_and_values_with_braces_alone(tmp_path):
+    rows = read(tmp_path, "id,review\n1,{id}\n", '{"a": {"b": 1}} {{id}} {review}')
+    assert outcomes(rows) == ['{"a": {"b": 1}} {id} {id}']
+
+
+def test_json_lines_of_prompts_and_of_rows(tmp_path):
+    rows = read(tmp_path, '"one"\n\n{"prompt": "two\u2028"}\n{"prompt": \n[1]\n', None, name="in.jsonl")
+    assert outcomes(rows)[:2] == ["one", "two\u2028"]
+    assert [outcome[:27] for outcome in outcomes(rows)[2:]] == [f"line {line} is not a JSON object" for line in (4, 5)]
+    assert outcomes(read(tmp_path, '{"review": 1.50}', name="in.txt")) == ["评论：1.50"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("id,review\n1,café très bien\n".encode("cp1252"), "not UTF-8: see line 2. Pass --encoding"),
+        ("id,review\n1,Größe müßig\n".encode("cp1252"), "Pass --encoding"),
+        ("id,review\n1,とても良い映画です\n".encode("shift_jis"), "Pass --encoding"),
+        ("id,comment\n1,a\n", "no header with review; it seems to have id, comment"),
+        ("review,review\n1,a\n", "two columns named review"),
+        ('id,review\n1,ok\n2,"open\n3,ok\n', "line 3: unexpected end of data"),
+        ("id,review\n\n", "has no rows"),
+        ("", "it is empty"),
+        (b"PK\x03\x04", "a workbook"),
+        ('{"comment": "a"}', "has no key review; it has comment"),
+        ('{"a": 1,\n"review": 2}', "is not JSON Lines"),
+    ],
+)
+def test_a_file_that_cannot_be_read_for_sure_says_why(tmp_path, content, cause):
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path, content)
+
+
+def test_a_stated_encoding_is_used(tmp_path):
+    assert outcomes(read(tmp_path, "id,review\n1,café\n".encode("cp1252"), encoding="cp1252")) == ["评论：café"]
