@@ -11,8 +11,6 @@ from textgen_crds.quantity import Quantity
 _ARCHITECTURES = {"amd": ["gfx942", "gfx950"], "ascend": ["910b", "a3", "310p"]}
 _ARCH_OF_TYPE = "arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for ascend, and unset otherwise"
 _CPU_HAS_NO_DEVICES = "count, memory and resourceName do not apply to type cpu: use engine.resources"
-
-DEVICE_MEMORY_PATTERN = r"^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$"
 _WORKER_LACKS = "quantization and cpuOffload need name vllm or sglang"
 _WORKER_PARSERS = (
     "with transformers and mindformers, toolParser is hermes or none, and reasoningParser is qwen3, deepseek_r1 or none"
@@ -43,7 +41,7 @@ class Accelerator(Model):
     """Devices for each replica, all on one node."""
     arch: Literal["gfx942", "gfx950", "910b", "a3", "310p"] | None = None
     """Picks the image's variant; gfx942 for amd and 910b for ascend if unset."""
-    memory: str | None = Field(None, pattern=DEVICE_MEMORY_PATTERN, max_length=16)
+    memory: str | None = Field(None, pattern=r"^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$", max_length=16)
     """One device's memory, such as 24Gi. Weights that exceed it are refused; if unset, node labels give a warning."""
     resource_name: str | None = Field(None, pattern=r"^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=253)
     """The resource that the device plugin offers, such as nvidia.com/mig-3g.40gb; the vendor's usual one if unset."""

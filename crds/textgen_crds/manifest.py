@@ -94,6 +94,8 @@ def _cause(problem: ErrorDetails) -> str:
             return _unknown_field(problem["loc"])
         case "value_error":
             return str(problem["ctx"]["error"])
+        case "string_type" | "string_pattern_mismatch" if problem["loc"][-2:] == ("accelerator", "memory"):
+            return f"{_brief(value)} is not a device's memory: write it like 24Gi"
         case "string_type" if isinstance(value, bool):
             words = "yes, on or true" if value else "no, off or false"
             return f"must be text, and YAML reads a bare {words} as a boolean: put it in quotes"

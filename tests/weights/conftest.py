@@ -1,3 +1,5 @@
+import functools
+import http.client
 import json
 import os
 import random
@@ -6,13 +8,17 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
+import botocore.session
 import huggingface_hub.constants
 import pytest
 
 from testbed.hub import Hub
+from tests.support.sources import FaultyS3, ModelScopeHub, moto_server
 from textgen_runtime.config.weights import ModelRequest
 from textgen_runtime.weights import retry
+from textgen_runtime.weights.sources import open_source
 
 CONFIG = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "max_position_embeddings": 2048}
 FILES = {
@@ -20,6 +26,8 @@ FILES = {
     "tokenizer_config.json": {"chat_template": "{{ messages }}"},
     "model.safetensors": random.Random(0).randbytes(2**20),
 }
+_SETTINGS = ("HF_", "HUGGING", "TEXTGEN_", "TRANSFORMERS_", "MODELSCOPE_", "AWS_")
+_one_loader = functools.cache(botocore.session.create_loader)
 
 
 class Clock:
@@ -43,9 +51,16 @@ def clock(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.upper().startswith(("HF_", "HUGGING", "TEXTGEN_", "TRANSFORMERS_")) or name.upper().endswith("_PROXY"):
+        if name.upper().startswith(_SETTINGS) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf-home"))
+    monkeypatch.setenv("MODELSCOPE_HOME", str(tmp_path / "modelscope-home"))
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "aws-sesame1234")
+    monkeypatch.setattr(botocore.session, "create_loader", _one_loader)  # so that the API's description is read once
     monkeypatch.setenv("SSL_CERT_FILE", "")  # Loading the system's authorities takes longer than most of these tests.
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
@@ -53,8 +68,21 @@ def _no_outside_settings(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def hub():
-    with Hub() as hub:
+def scheme():
+    """The source under test. `every_source` varies it."""
+    return "hf"
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with moto_server() as moto:
+        yield moto
+
+
+@pytest.fixture
+def hub(scheme, request):
+    servers = {"hf": Hub, "modelscope": ModelScopeHub, "s3": lambda: FaultyS3(request.getfixturevalue("moto"))}
+    with servers[scheme]() as hub:
         yield hub
 
 
@@ -79,12 +107,12 @@ def write_model(tmp_path_factory):
 
 
 @pytest.fixture
-def publish(hub, write_model):
+def publish(scheme, hub, write_model):
     """Puts such a model on the hub, and returns the request for it."""
 
     def publish(changes=None, **options):
         hub.add("org/tiny", write_model(changes), **options)
-        return ModelRequest(uri="hf://org/tiny", endpoint=hub.endpoint)
+        return ModelRequest(uri=f"{scheme}://org/tiny", endpoint=hub.endpoint)
 
     return publish
 
@@ -95,13 +123,42 @@ def origin(write_model):
 
 
 @pytest.fixture
-def commit(hub, origin):
-    return hub.add("org/tiny", origin)
+def model(scheme, hub, origin):
+    hub.add("org/tiny", origin)
+    return ModelRequest(uri=f"{scheme}://org/tiny", endpoint=hub.endpoint)
 
 
 @pytest.fixture
-def model(hub, commit):
-    return ModelRequest(uri="hf://org/tiny", endpoint=hub.endpoint)
+def commit(scheme, hub, model):
+    return hub.repos["org/tiny"].revisions["main"].sha if scheme == "hf" else open_source(model).resolve()
+
+
+@pytest.fixture
+def relay(hub):
+    """Answers as the hub would, but without a length and ignoring any range, as a plain mirror may."""
+
+    def relay(handler):
+        connection = http.client.HTTPConnection(*hub.server_address)
+        path = urlsplit(handler.path)._replace(scheme="", netloc="").geturl()
+        connection.request(handler.command, path, headers={k: v for k, v in handler.headers.items() if k != "Range"})
+        response = connection.getresponse()
+        headers = {name: value.removeprefix(hub.endpoint) for name, value in response.getheaders()}
+        if handler.command == "GET":
+            headers = {name: value for name, value in headers.items() if name.lower() != "content-length"}
+        return response.status, headers, response.read()
+
+    return relay
+
+
+@pytest.fixture
+def via(scheme, server):
+    """The request for the model at a server that answers so."""
+
+    def via(answer, tls=None):
+        endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{server(answer, tls)}"
+        return ModelRequest(uri=f"{scheme}://org/tiny", endpoint=endpoint)
+
+    return via
 
 
 @pytest.fixture
@@ -114,7 +171,7 @@ def contents():
 
 @pytest.fixture
 def server():
-    """Starts a server that answers each GET with `answer(handler) -> (status, headers, body)`, and gives its port."""
+    """Starts a server that answers with `answer(handler) -> (status, headers, body)`, and gives its port."""
     servers = []
 
     def start(answer, tls=None):
@@ -126,6 +183,8 @@ def server():
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(body)
+
+            do_HEAD = do_PUT = do_GET
 
             def log_message(self, *_):
                 pass

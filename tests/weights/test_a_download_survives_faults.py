@@ -1,36 +1,20 @@
-import http.client
+import re
+import shutil
 import ssl
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import pytest
 import trustme
 
+from tests.support.sources import every_source
 from textgen_runtime.config.weights import store_folder
 from textgen_runtime.weights import WeightsError, fetch, inspect
 
 HALF = 2**19
 
 
-@pytest.fixture
-def relay(hub):
-    """Answers a request as the hub would, but without a length and ignoring any range, as a plain mirror may."""
-
-    def relay(handler):
-        connection = http.client.HTTPConnection(*hub.server_address)
-        connection.request("GET", urlsplit(handler.path)._replace(scheme="", netloc="").geturl())
-        response = connection.getresponse()
-        location = response.getheader("Location", "").removeprefix(hub.endpoint)
-        return response.status, {"Location": location} if location else {}, response.read()
-
-    return relay
-
-
-def through(model, endpoint):
-    return model.model_copy(update={"endpoint": endpoint})
-
-
+@every_source
 def test_a_broken_connection_resumes(hub, model, origin, store, contents):
     hub.flow.hold(after_bytes=HALF)
     with ThreadPoolExecutor() as pool:
@@ -42,10 +26,11 @@ def test_a_broken_connection_resumes(hub, model, origin, store, contents):
     assert hub.flow.bytes_served < 2**20 + 1000
 
 
+@every_source
 def test_a_stall_is_reported_and_costs_nothing_later(hub, model, origin, store, contents, monkeypatch, clock):
     weights = fetch(model, store).folder / "model.safetensors"
     weights.unlink()  # With one file to fetch, it is known which one stalls.
-    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+    monkeypatch.setenv("TEXTGEN_STALL_SECONDS", "1")
     monkeypatch.setattr(clock, "sleep", lambda _: setattr(clock, "now", clock.now + 60))
     hub.flow.hold(after_bytes=HALF)
 
@@ -55,12 +40,13 @@ def test_a_stall_is_reported_and_costs_nothing_later(hub, model, origin, store, 
     assert (raised.value.failure.reason, raised.value.failure.permanent) == ("DownloadStalled", False)
     hub.flow.cut()
     served = hub.flow.bytes_served
-    monkeypatch.delenv("HF_HUB_DOWNLOAD_TIMEOUT")
+    monkeypatch.delenv("TEXTGEN_STALL_SECONDS")
     assert contents(fetch(model, store).folder) == contents(origin)
     assert hub.flow.bytes_served - served == HALF
 
 
-def test_a_link_that_keeps_breaking_but_advances_is_not_given_up(model, origin, store, contents, server, relay, clock):
+@every_source
+def test_a_link_that_keeps_breaking_but_advances_is_not_given_up(model, origin, store, contents, via, relay, clock):
     limits = iter(range(2**17, 2**21, 2**17))
 
     def break_later_each_time(handler):
@@ -70,7 +56,7 @@ def test_a_link_that_keeps_breaking_but_advances_is_not_given_up(model, origin, 
             body = body[: next(limits)]
         return status, headers, body
 
-    folder = fetch(through(model, f"http://127.0.0.1:{server(break_later_each_time)}"), store).folder
+    folder = fetch(via(break_later_each_time), store).folder
 
     assert contents(folder) == contents(origin)
     assert clock.now >= 8 * 60
@@ -87,30 +73,41 @@ def test_a_wrong_partial_file_is_started_again(model, commit, origin, store, con
     assert progress[-1].done_bytes == progress[-1].total_bytes
 
 
-def test_a_short_outage_is_ridden_out_as_long_as_the_hub_asks(model, commit, server, relay, clock):
+@every_source
+def test_a_short_outage_is_ridden_out_as_long_as_the_hub_asks(commit, via, relay, clock):
     refusals = [(503, {}, b""), (429, {"Retry-After": "7"}, b"")]
-    port = server(lambda handler: refusals.pop() if refusals else relay(handler))
+    request = via(lambda handler: refusals.pop() if refusals else relay(handler))
 
-    assert inspect(through(model, f"http://127.0.0.1:{port}")).revision == commit
+    assert inspect(request).revision == commit
     assert 7 < clock.now < 8
 
 
+@every_source
 def test_shards_download_side_by_side(hub, publish, store, wait_until):
     request = publish({"model.safetensors": None, **{f"model-{n}.safetensors": bytes(2**20) for n in range(3)}})
     hub.flow.hold(after_bytes=1000)
     with ThreadPoolExecutor() as pool:
         fetching = pool.submit(fetch, request, store)
         try:
-            wait_until(lambda: len({line for line in list(hub.requests) if "/blobs/" in line}) == 3)
+            wait_until(lambda: len(set(re.findall(r"GET \S*(model-\d)", " ".join(hub.requests)))) == 3)
         finally:
             hub.flow.release()
 
     assert fetching.result().inspection.weight_bytes == 3 * 2**20
 
 
-def test_memory_does_not_grow_with_the_file(publish, store):
-    request = publish({"model.safetensors": bytes(32 * 2**20)})
-    inspect(request)  # imports the client
+@every_source
+def test_memory_does_not_grow_with_the_file(publish, store, via, relay):
+    publish({"model.safetensors": bytes(16 * 2**20)})
+    answers = {}  # Kept, since the servers run in this process and their memory would count.
+
+    def as_before(handler):
+        if (key := (handler.command, handler.path)) not in answers:
+            answers[key] = relay(handler)
+        return answers[key]
+
+    request = via(as_before)
+    shutil.rmtree(fetch(request, store).folder)
     tracemalloc.start()
     try:
         fetch(request, store)
@@ -121,6 +118,7 @@ def test_memory_does_not_grow_with_the_file(publish, store):
     assert peak < 8 * 2**20
 
 
+@every_source
 def test_a_proxy_is_used(hub, model, origin, store, contents, server, relay, monkeypatch):
     asked = []
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{server(lambda h: asked.append(h.path) or relay(h))}")
@@ -129,12 +127,11 @@ def test_a_proxy_is_used(hub, model, origin, store, contents, server, relay, mon
     assert len(asked) == len(hub.requests)
 
 
-def test_a_private_authority_fails_at_once_until_it_is_given(
-    model, commit, server, relay, monkeypatch, tmp_path, clock
-):
+@every_source
+def test_a_private_authority_fails_at_once_until_it_is_given(model, commit, via, relay, monkeypatch, tmp_path, clock):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
-    request = through(model, f"https://127.0.0.1:{server(relay, tls)}")
+    request = via(relay, tls)
 
     with pytest.raises(WeightsError, match="caBundleRef") as raised:
         inspect(request)
@@ -145,7 +142,7 @@ def test_a_private_authority_fails_at_once_until_it_is_given(
     assert inspect(request).revision == commit
 
 
-def test_the_token_stays_with_the_hub_and_no_telemetry_goes_out(hub, model, store, server, relay, monkeypatch):
+def test_the_token_stays_with_the_hub_and_no_telemetry_goes_out(model, store, server, via, relay, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_sesame1234")
     at_hub, at_storage = [], []
     storage = server(lambda handler: at_storage.append(handler.headers) or relay(handler))
@@ -153,9 +150,9 @@ def test_the_token_stays_with_the_hub_and_no_telemetry_goes_out(hub, model, stor
     def redirect_to_storage(handler):
         at_hub.append(handler.headers)
         status, headers, body = relay(handler)
-        return status, {name: f"http://127.0.0.1:{storage}{path}" for name, path in headers.items()}, body
+        return status, {"Location": f"http://127.0.0.1:{storage}{headers['Location']}"} if status == 302 else {}, body
 
-    fetch(through(model, f"http://127.0.0.1:{server(redirect_to_storage)}"), store)
+    fetch(via(redirect_to_storage), store)
 
     assert {headers["Authorization"] for headers in at_hub} == {"Bearer hf_sesame1234"}
     assert [headers["Authorization"] for headers in at_storage] == [None]

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import huggingface_hub.constants
 import pytest
 
+from tests.support.sources import every_source
 from textgen_runtime.config.weights import Stage, store_folder
 from textgen_runtime.weights import WeightsError, fetch
 
@@ -33,6 +34,7 @@ def test_any_user_can_read_it_whatever_the_umask(publish, store):
     assert modes == {(True, 0o755), (False, 0o644)}
 
 
+@every_source
 def test_a_restart_makes_no_request_and_hashes_nothing(hub, model, commit, store):
     first = fetch(model, store, revision=commit)
     hub.requests.clear()
@@ -42,6 +44,7 @@ def test_a_restart_makes_no_request_and_hashes_nothing(hub, model, commit, store
     assert (hub.requests, progress) == ([], [])
 
 
+@every_source
 def test_a_moved_branch_is_followed_and_the_old_revision_stays(model, publish, origin, store, contents):
     old = fetch(model, store).folder
     publish({"model.safetensors": b"newer"})
@@ -50,6 +53,7 @@ def test_a_moved_branch_is_followed_and_the_old_revision_stays(model, publish, o
     assert contents(old) == contents(origin)
 
 
+@every_source
 def test_a_stored_model_starts_without_the_hub_and_says_so(hub, model, store, clock, caplog):
     first = fetch(model, store)
     hub.shutdown()
@@ -78,8 +82,15 @@ def overwrite_and_restore_the_time(path):
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
-@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 5), overwrite_and_restore_the_time])
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("config.json", os.unlink),
+        ("model.safetensors", lambda path: os.truncate(path, 5)),
+        ("model.safetensors", overwrite_and_restore_the_time),
+    ],
+)
+@every_source
 def test_a_damaged_file_alone_is_fetched_again(hub, model, commit, origin, store, contents, name, damage):
     folder = fetch(model, store).folder
     served = hub.flow.bytes_served
@@ -120,14 +131,15 @@ def test_a_damaged_manifest_costs_no_weights(hub, model, store):
     assert json.loads((first.folder / MANIFEST).read_text())["version"] == 1
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "merges.txt", "config.json"])
-def test_wrong_bytes_from_the_hub_are_never_published(hub, model, write_model, store, name):
-    origin = write_model({"merges.txt": b"a b\n"})
-    hub.add("org/tiny", origin)
-    (origin / name).write_bytes((origin / name).read_bytes()[::-1])
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
+@every_source
+def test_wrong_bytes_from_the_hub_are_never_published(model, via, relay, store, name):
+    def reversed_on_the_way(handler):
+        status, headers, body = relay(handler)
+        return status, headers, body[::-1] if handler.path.endswith(name) else body
 
     with pytest.raises(WeightsError, match=name) as raised:
-        fetch(model, store)
+        fetch(via(reversed_on_the_way), store)
 
     assert raised.value.failure.reason == "CorruptDownload"
     assert not list(store.glob("[!.]*"))

@@ -2,11 +2,16 @@ import socket
 
 import pytest
 
+from tests.support.sources import every_source
 from textgen_runtime.config.weights import ModelRequest
 from textgen_runtime.weights import WeightsError, fetch, inspect
 from textgen_runtime.weights.sources import network
 
 SECRET = "hf_sesame1234"
+
+first_requests = pytest.mark.parametrize(
+    ("scheme", "revision"), [("hf", None), ("hf", "0" * 40), ("modelscope", None), ("s3", None)]
+)
 
 
 def failure_of(request, **changes):
@@ -26,11 +31,11 @@ def failure_of(request, **changes):
         ({"uri": "org/tiny"}, "InvalidSource", "write hf://org/tiny"),
         ({"uri": "https://huggingface.co/org/tiny/tree/main"}, "InvalidSource", "write hf://org/tiny"),
         ({"uri": "/models/tiny"}, "InvalidSource", "write file:///models/tiny"),
-        ({"uri": "ftp://host/tiny"}, "InvalidSource", "hf://org/name or file:///path"),
+        ({"uri": "ftp://host/tiny"}, "InvalidSource", "pvc://claim/path or file:///path"),
         ({"uri": "hf://org/tiny@v2"}, "InvalidSource", "model.revision"),
         ({"uri": "hf://org/../tiny"}, "InvalidSource", "write hf://org/name"),
         ({"uri": f"hf://me:{SECRET}@org/tiny"}, "InvalidSource", "write hf://org/name"),
-        ({"uri": "file://models/tiny", "endpoint": None}, "InvalidSource", "the path is relative"),
+        ({"uri": "file://models/tiny", "endpoint": None}, "InvalidSource", "the folder's whole path"),
         ({"uri": "file:///absent/tiny", "endpoint": None}, "ModelNotFound", "file:///absent/tiny: there is no such"),
         ({"uri": "file:///absent/tiny", "revision": "v2"}, "InvalidSource", "remove model.revision"),
         ({"endpoint": f"me:{SECRET}@127.0.0.1"}, "InvalidSource", "the endpoint '127.0.0.1' is not valid"),
@@ -38,6 +43,25 @@ def failure_of(request, **changes):
     ],
 )
 def test_a_mistake_fails_at_once(model, clock, changes, reason, words):
+    failure = failure_of(model, **changes)
+
+    assert (failure.reason, failure.permanent, clock.now) == (reason, True, 0)
+    assert words in failure.message
+
+
+@pytest.mark.parametrize(
+    ("scheme", "changes", "reason", "words"),
+    [
+        ("modelscope", {"uri": "modelscope://org/absent", "revision": "v2"}, "ModelNotFound", "no such model"),
+        ("modelscope", {"revision": "main"}, "RevisionNotFound", "such as master"),
+        ("s3", {"uri": "s3://absent/tiny"}, "ModelNotFound", "NoSuchBucket"),
+        ("s3", {"uri": "s3://org/tin"}, "ModelNotFound", "name the prefix"),
+        ("s3", {"uri": "s3://org"}, "UnusableModel", "its model is in a subfolder"),
+        ("s3", {"revision": "main"}, "InvalidSource", "remove model.revision"),
+        ("hf", {"uri": "pvc://models/../etc"}, "InvalidSource", "write pvc://claim/path"),
+    ],
+)
+def test_so_does_a_mistake_at_another_source(model, clock, changes, reason, words):
     failure = failure_of(model, **changes)
 
     assert (failure.reason, failure.permanent, clock.now) == (reason, True, 0)
@@ -65,15 +89,20 @@ def test_a_gated_model_needs_a_token_with_access(publish, store, monkeypatch, cl
         ((407, {}, b""), "BadCredentials"),
         ((404, {}, b""), "ModelNotFound"),
         ((200, {}, b"<html>Sign in</html>"), "InvalidSource"),
-        ((200, {}, b'{"id": "org/tiny", "sha": "../main"}'), "InvalidSource"),
     ],
 )
-def test_a_refusal_is_not_retried(model, server, monkeypatch, clock, answer, reason):
+@every_source
+def test_a_refusal_is_not_retried(via, monkeypatch, clock, answer, reason):
     monkeypatch.setenv("HF_TOKEN", SECRET)
+    monkeypatch.setenv("MODELSCOPE_API_TOKEN", SECRET)
 
-    failure = failure_of(model, endpoint=f"http://127.0.0.1:{server(lambda _: answer)}")
+    failure = failure_of(via(lambda _: answer))
 
     assert (failure.reason, failure.permanent, clock.now) == (reason, True, 0)
+
+
+def test_a_commit_that_is_no_commit_is_refused(via):
+    assert failure_of(via(lambda _: (200, {}, b'{"id": "org/tiny", "sha": "../main"}'))).reason == "InvalidSource"
 
 
 def test_a_mirrors_bare_404_for_a_revision_does_not_blame_the_model(model, server):
@@ -98,7 +127,7 @@ def test_a_bad_setting_is_named(model, monkeypatch, variable, value, words):
     assert words in failure_of(model).message
 
 
-@pytest.mark.parametrize("revision", [None, "0" * 40], ids=["resolving", "listing"])
+@first_requests
 def test_a_hub_that_is_down_is_retried_with_backoff_and_reported_within_half_a_minute(hub, model, clock, revision):
     hub.outage = 503
 
@@ -109,13 +138,14 @@ def test_a_hub_that_is_down_is_retried_with_backoff_and_reported_within_half_a_m
     assert 5 < len(hub.requests) < 15
 
 
+@every_source
 def test_an_unreachable_hub_is_named_without_its_password(model, caplog):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{closed.getsockname()[1]}"
         failure = failure_of(model, endpoint=f"http://me:{SECRET}@{host}")
 
-    assert failure.message.startswith(f"hf://org/tiny: cannot reach {host}")
+    assert failure.message.startswith(f"{model.uri}: cannot reach {host}")
     assert "Trying again" in caplog.text
     assert SECRET not in caplog.text
 
@@ -134,11 +164,11 @@ def test_a_mirrors_password_is_left_out_of_a_refusal(hub, model):
     assert f"no such model at {hub.endpoint}" in failure.message
 
 
-@pytest.mark.parametrize("revision", [None, "0" * 40], ids=["resolving", "listing"])
-def test_a_hub_that_accepts_and_never_answers_times_out(monkeypatch, revision):
+@first_requests
+def test_a_hub_that_accepts_and_never_answers_times_out(scheme, monkeypatch, revision):
     monkeypatch.setattr(network, "ANSWER_SECONDS", 0.01)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        failure = failure_of(ModelRequest(uri="hf://org/tiny", endpoint=endpoint, revision=revision))
+        failure = failure_of(ModelRequest(uri=f"{scheme}://org/tiny", endpoint=endpoint, revision=revision))
 
     assert failure.reason == "HubUnreachable"

@@ -1,7 +1,9 @@
 import json
+from urllib.parse import quote
 
 import pytest
 
+from tests.support.sources import every_source
 from textgen_runtime.config.weights import ModelRequest
 from textgen_runtime.weights import WeightsError, fetch
 
@@ -15,6 +17,7 @@ def index_of(*names):
     return {"weight_map": {f"tensor.{number}": name for number, name in enumerate(names)}}
 
 
+@every_source
 def test_duplicates_code_and_clutter_stay_on_the_hub(publish, store, contents):
     needed = ["tokenizer.model", "merges.txt", "chat_template.jinja", "additional_chat_templates/tools.jinja"]
     clutter = ["pytorch_model.bin", "pytorch_model.bin.index.json", "consolidated.safetensors", "model.gguf"]
@@ -75,15 +78,33 @@ def test_an_unusable_model_is_an_error(publish, store, changes, words):
 
 
 @pytest.mark.parametrize("name", ["a/../../../../escaped.py", "{outside}/escaped.py", "a//b.py", "a\0.py"])
-def test_a_listed_name_cannot_leave_the_store(server, store, tmp_path, name):
-    listing = [{"type": "file", "path": name.format(outside=tmp_path), "size": 1, "oid": "0" * 40}]
-    port = server(lambda _: (200, {}, json.dumps(listing).encode()))
-    request = ModelRequest(uri="hf://org/tiny", endpoint=f"http://127.0.0.1:{port}", trust_remote_code=True)
+@every_source
+def test_a_listed_name_cannot_leave_the_store(scheme, via, store, tmp_path, name):
+    name = name.format(outside=tmp_path)
+    listings = {
+        "hf": json.dumps([{"type": "file", "path": name, "size": 1, "oid": "0" * 40}]),
+        "modelscope": json.dumps({"Data": {"Files": [{"Path": name, "Size": 1}]}}),
+        "s3": f"<ListBucketResult><EncodingType>url</EncodingType><Contents><Key>tiny/{quote(name)}</Key>"
+        "<Size>1</Size><ETag>e</ETag></Contents></ListBucketResult>",
+    }
+    request = via(lambda _: (200, {}, listings[scheme].encode())).model_copy(update={"trust_remote_code": True})
 
     with pytest.raises(WeightsError, match="does not stay in the model's folder"):
         fetch(request, store, revision="0" * 40)
 
     assert not list(tmp_path.rglob("*.py"))
+
+
+def test_a_long_listing_is_followed_at_the_mirror_whatever_its_links_say(model, origin, store, contents, via, relay):
+    def one_file_a_page(handler):
+        status, headers, body = relay(handler)
+        if "/tree/" not in handler.path:
+            return status, headers, body
+        page = int(handler.path.partition("cursor=")[2] or 0)
+        link = {"Link": f'<http://127.0.0.1:{handler.server.server_port}/elsewhere?cursor={page + 1}>; rel="next"'}
+        return 200, link if page < 2 else {}, json.dumps([json.loads(body)[page]]).encode()
+
+    assert contents(fetch(via(one_file_a_page), store).folder) == contents(origin)
 
 
 def test_a_folder_is_used_in_place(origin, store, tmp_path):

@@ -47,7 +47,7 @@ def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> 
     rules = memory_rules(spec.engine.name)
     if uneven_split(resolved, inspection):
         counts = sorted(resolved.device.counts, key=lambda count: abs(count - spec.accelerator.count))
-        return tuple(search.first(_splits(spec, counts)))
+        return tuple(search.first(_splits(spec, counts)) or search.larger_devices(_splits(spec, counts)))
     found = search.first([{}], shortest=_CONTEXT_STEP)
     if resolved.device.resource is None or memory is None:
         return tuple(found)
@@ -62,8 +62,7 @@ def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> 
         if rules.quantizes:
             found += _four_bit_copy(resolved, inspection, memory)
     found += search.first(_offloads(resolved, now))
-    found.append(Remedy({"accelerator.memory": f"{now.memory_needed // _GIB}Gi"}, "larger devices"))
-    return tuple(found)
+    return tuple(found + search.larger_devices([{}]))
 
 
 def _splits(spec: Spec, counts: Iterable[int]) -> Iterator[Changes]:
@@ -103,16 +102,22 @@ class _Search:
 
     def first(self, candidates: Iterable[Changes], shortest: int = _USEFUL_CONTEXT) -> list[Remedy]:
         """The first candidate that fits, with a shorter context if it needs one."""
-        for changes in candidates:
-            changed = self._applied(changes)
-            if changed is None or uneven_split(changed, self.inspection):
-                continue
-            after = budget(changed, self.inspection, self.memory)
+        for changes, after in self._measured(candidates):
             if after.holds_one_request:
                 return [Remedy(changes)]
             if (longest := _longest_context(after)) >= shortest:
                 return [Remedy({**changes, "engine.maxModelLen": longest})]
         return []
+
+    def larger_devices(self, candidates: Iterable[Changes]) -> list[Remedy]:
+        for changes, after in self._measured(candidates):
+            return [Remedy({**changes, "accelerator.memory": f"{after.memory_needed // _GIB}Gi"}, "larger devices")]
+        return []
+
+    def _measured(self, candidates: Iterable[Changes]) -> Iterator[tuple[Changes, Budget]]:
+        for changes in candidates:
+            if (changed := self._applied(changes)) and not uneven_split(changed, self.inspection):
+                yield changes, budget(changed, self.inspection, self.memory)
 
     def _applied(self, changes: Changes) -> Resolved | None:
         service = self.resolved.service

@@ -4,7 +4,7 @@ Repositories often hold the same weights several times over, so this names what 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from textgen_runtime.config.weights import Reason
@@ -33,9 +33,17 @@ _CODE = re.compile(r"[^.].*\.py")
 _UNUSABLE = {
     r"adapter_model\.\w+": "it is a LoRA adapter: merge it into its base model first",
     r".*\.gguf": "its weights are GGUF: use the model that they were made from, or an AWQ or GPTQ copy",
+    r"[^/]+\.ckpt": "of the engines only mindformers reads a .ckpt, and only MindSpore's: use a copy in safetensors",
+    r"(.*/)?rank_\d+/[^/]+\.ckpt": "its .ckpt is split by rank: merge it into one file beside config.json",
     r".*\.(onnx|h5|msgpack|pth?|ckpt)": "its weights are in another format: use a copy in safetensors",
     r".*/config\.json": "its model is in a subfolder: name that folder, or a repository with the model at its top",
 }
+
+
+def may_be_needed(name: str) -> bool:
+    """Whether `select` could take this file, as far as its name tells."""
+    settings = _SETTINGS.fullmatch(name) and not _NOT_SETTINGS.fullmatch(name)
+    return bool(settings or _CODE.fullmatch(name)) or name.endswith((".safetensors", ".bin", ".ckpt", ".index.json"))
 
 
 @dataclass(frozen=True)
@@ -45,12 +53,19 @@ class Selection:
 
 
 def select(
-    listing: Mapping[str, ModelFile], shards_of: Callable[[ModelFile], set[str]], *, with_code: bool
+    listing: Mapping[str, ModelFile],
+    shards_of: Callable[[ModelFile], set[str]],
+    *,
+    with_code: bool,
+    checkpoints: Sequence[ModelFile] = (),
 ) -> Selection:
-    """`shards_of` reads an index, and gives the names of the files that it refers to."""
+    """`shards_of` reads an index, and gives the files that it names. One of `checkpoints` beats all other weights."""
     if not listing:
         raise WeightsError(Reason.UNUSABLE_MODEL, "it holds no files: check model.uri and model.revision")
-    found = _weights(listing, shards_of)
+    if len(checkpoints) > 1:
+        names = " and ".join(file.path for file in checkpoints[:2])
+        raise WeightsError(Reason.UNUSABLE_MODEL, f"it holds both {names}: keep one .ckpt, with the whole model in it")
+    found = Selection(list(checkpoints), []) if checkpoints else _weights(listing, shards_of)
     if "config.json" not in listing:
         raise WeightsError(Reason.UNUSABLE_MODEL, "it has no config.json: use a copy in the Transformers layout")
     others = [

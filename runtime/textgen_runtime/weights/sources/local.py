@@ -1,4 +1,4 @@
-"""`file:///path`: a folder that is used in place, and never written to."""
+"""`file:///path` and `pvc://claim/path`: a folder that is used in place, and never written to."""
 
 import hashlib
 import os
@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from textgen_runtime.config.weights import ModelRequest, Reason
+from textgen_runtime.config.weights import ModelRequest, Reason, claim_of
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 
 
 class LocalFolder:
     def __init__(self, request: ModelRequest) -> None:
-        self.folder = Path(unquote(request.uri.removeprefix("file://")))
-        if not self.folder.is_absolute():
-            raise WeightsError(Reason.INVALID_SOURCE, f"the path is relative: write {self.folder.resolve().as_uri()}")
+        claim = claim_of(request.uri)
+        self.folder = Path(claim.folder if claim else unquote(request.uri.removeprefix("file://")))
         for field, value in (("revision", request.revision), ("endpoint", request.endpoint)):
             if value is not None:
                 raise WeightsError(Reason.INVALID_SOURCE, f"a folder has no {field}: remove model.{field}")

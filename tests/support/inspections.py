@@ -1,0 +1,25 @@
+"""Real models' numbers, as inspection reads them from their config.json."""
+
+from textgen_runtime.config.weights import Inspection
+from textgen_runtime.weights.model_config import ModelConfig
+
+QWEN_7B_BYTES = 15_231_271_888
+QWEN_7B = {
+    "architectures": ["Qwen2ForCausalLM"],
+    "model_type": "qwen2",
+    "torch_dtype": "bfloat16",
+    "max_position_embeddings": 32768,
+    "num_hidden_layers": 28,
+    "hidden_size": 3584,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+    "vocab_size": 152064,
+}
+
+
+def inspected(weight_bytes=QWEN_7B_BYTES, **changes):
+    """Qwen2.5-7B-Instruct, with these changes to its config.json."""
+    config = ModelConfig(QWEN_7B | changes)
+    facts = ("architecture", "model_type", "dtype", "context_length", "dimensions", "quantization")
+    sizes = {"total_bytes": weight_bytes, "weight_bytes": weight_bytes}
+    return Inspection(revision="0" * 40, **sizes, **{fact: getattr(config, fact) for fact in facts})

@@ -1,0 +1,124 @@
+"""Servers for modelscope:// and s3://, with the hub stand-in's controls, so that one fault test serves every source."""
+
+import hashlib
+import http.client
+import logging
+import re
+from contextlib import contextmanager
+from urllib.parse import parse_qsl, urlsplit
+
+import botocore.session
+import pytest
+
+from testbed.hub import Hub, _Handler
+
+every_source = pytest.mark.parametrize("scheme", ["hf", "modelscope", "s3"])
+
+
+class ModelScopeHub(Hub):
+    """The two routes that a download uses. Like the real hub, it names no commit."""
+
+    def __init__(self, host="127.0.0.1"):
+        super().__init__(host)
+        self.RequestHandlerClass = _ModelScopeHandler
+        self.listings = {}
+
+    def add(self, repo, folder, *, revision="master", token=None):
+        super().add(repo, folder, revision=revision, token=token)
+        commit = self.repos[repo].revisions[revision]
+        self.listings[repo, revision] = [_listed(entry, folder) for entry in commit.tree("", recursive=True)]
+
+
+def _listed(entry, folder):
+    if entry["type"] == "directory":
+        return {"Path": entry["path"], "Type": "tree", "Size": 0, "Sha256": ""}
+    sha256 = hashlib.sha256((folder / entry["path"]).read_bytes()).hexdigest()
+    return {"Path": entry["path"], "Type": "blob", "Size": entry["size"], "Sha256": sha256}
+
+
+class _ModelScopeHandler(_Handler):
+    def _answer(self):
+        url = urlsplit(self.path)
+        query = dict(parse_qsl(url.query))
+        route = re.fullmatch("/api/v1/models/(?P<repo>[^/]+/[^/]+)/repo(?P<list>/files)?", url.path)
+        if self.server.outage:
+            return self._refuse(self.server.outage)
+        repo = route and self.server.repos.get(route["repo"])
+        if not repo or query["Revision"] not in repo.revisions:
+            return self._refuse(404)
+        if repo.token and self.headers["Cookie"] != f"m_session_id={repo.token}":
+            return self._refuse(403)
+        if route["list"]:
+            files = self.server.listings[route["repo"], query["Revision"]]
+            return self._send_json({"Code": 200, "Success": True, "Data": {"Files": files}})
+        file = repo.revisions[query["Revision"]].files.get(query["FilePath"])
+        return self._send_file(file, {}) if file else self._refuse(404)
+
+    def _refuse(self, status):
+        self._send_json({"Code": status, "Success": False, "Message": "refused"}, status)
+
+
+class Moto:
+    """moto's S3 server, and a client to fill it."""
+
+    def __init__(self, endpoint):
+        self.endpoint = endpoint
+        self.s3 = self.client("s3")
+
+    def client(self, service):
+        keys = {"aws_access_key_id": "admin", "aws_secret_access_key": "admin"}
+        return botocore.session.Session().create_client(service, "us-east-1", endpoint_url=self.endpoint, **keys)
+
+
+@contextmanager
+def moto_server():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        yield Moto(f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    finally:
+        server.stop()
+
+
+class FaultyS3(Hub):
+    """Passes each request on to moto, unchanged. Only the outage and the flow of bytes are its own."""
+
+    def __init__(self, moto):
+        from moto.s3.models import s3_backends
+
+        super().__init__()
+        self.RequestHandlerClass = _RelayHandler
+        self.moto = moto
+        s3_backends.reset()
+
+    def add(self, repo, folder):
+        bucket, _, prefix = repo.partition("/")
+        self.moto.s3.create_bucket(Bucket=bucket)
+        self.moto.s3.put_object(Bucket=bucket, Key=f"{prefix}/")  # as a console marks a folder
+        for path in folder.rglob("*"):
+            if path.is_file():
+                self.moto.s3.put_object(
+                    Bucket=bucket, Key=f"{prefix}/{path.relative_to(folder)}", Body=path.read_bytes()
+                )
+
+
+class _RelayHandler(_Handler):
+    def _answer(self):
+        if self.server.outage:
+            self._send_head(self.server.outage, 0, {})
+            return
+        connection = http.client.HTTPConnection(urlsplit(self.server.moto.endpoint).netloc)
+        connection.request(self.command, self.path, headers=dict(self.headers))
+        response = connection.getresponse()
+        body = memoryview(response.read())
+        self.send_response_only(response.status)
+        for header in response.getheaders():
+            self.send_header(*header)
+        self.end_headers()
+        is_file = response.status < 300 and "list-type" not in self.path
+        while body and (granted := self.server.flow.take(min(2**16, len(body))) if is_file else len(body)):
+            self.wfile.write(body[:granted])
+            body = body[granted:]

@@ -1,0 +1,188 @@
+"""What is particular to s3://, against moto's server."""
+
+import json
+import random
+
+import pytest
+
+from textgen_runtime.weights import WeightsError, fetch, inspect
+from textgen_runtime.weights.sources import s3
+
+WEIGHTS = {"Bucket": "org", "Key": "tiny/model.safetensors"}
+BYTES = random.Random(1).randbytes(2**20)
+
+
+@pytest.fixture
+def scheme():
+    return "s3"
+
+
+@pytest.fixture
+def upload(moto, model, monkeypatch):
+    """Replaces the weights with BYTES, whole or in parts that end at these offsets."""
+    monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 1)
+
+    def upload(ends=None, **options):
+        if not ends:
+            return moto.s3.put_object(**WEIGHTS, Body=BYTES, **options)
+        job = {**WEIGHTS, "UploadId": moto.s3.create_multipart_upload(**WEIGHTS, **options)["UploadId"]}
+        parts = [
+            {"PartNumber": n, "ETag": moto.s3.upload_part(**job, PartNumber=n, Body=BYTES[start:end])["ETag"]}
+            for n, (start, end) in enumerate(zip([0, *ends], ends, strict=False), start=1)
+        ]
+        return moto.s3.complete_multipart_upload(**job, MultipartUpload={"Parts": parts})
+
+    return upload
+
+
+def failure_of(request):
+    with pytest.raises(WeightsError) as raised:
+        inspect(request)
+    return raised.value.failure
+
+
+def recorded_hash(folder):
+    files = json.loads((folder / ".textgen-manifest.json").read_text())["files"]
+    return next(file["digest"] and file["algorithm"] for file in files if file["path"] == "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("options", "checked_by"),
+    [
+        pytest.param({}, "etag", id="whole"),
+        pytest.param({"ChecksumAlgorithm": "SHA256"}, "sha256", id="with a stated SHA-256"),
+        pytest.param({"ends": [400_000, 800_000, 2**20]}, "etag", id="equal parts and a rest"),
+        pytest.param({"ends": [2**19, 2**20]}, "etag", id="equal parts"),
+        pytest.param({"ends": [2**20]}, "etag", id="one part"),
+        pytest.param({"ends": [100_000, 800_000, 2**20]}, None, id="unequal parts"),
+        pytest.param({"ServerSideEncryption": "aws:kms"}, None, id="KMS"),
+    ],
+)
+def test_an_object_is_checked_by_the_hash_that_it_really_has(model, upload, store, options, checked_by):
+    upload(**options)
+
+    folder = fetch(model, store).folder
+
+    assert ((folder / "model.safetensors").read_bytes(), recorded_hash(folder)) == (BYTES, checked_by)
+
+
+def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, upload, store):
+    upload(ServerSideEncryption="aws:kms")
+    weights = fetch(model, store).folder / "model.safetensors"
+    weights.unlink()
+    weights.write_bytes(bytes(len(BYTES)))
+
+    fetch(model, store)
+
+    assert weights.read_bytes() == BYTES
+
+
+def test_etags_that_only_look_like_md5_can_be_declared_opaque(model, upload, store, via, relay, monkeypatch):
+    real = upload()["ETag"].strip('"')
+
+    def with_another_etag(handler):
+        del handler.headers["If-Match"]
+        status, headers, body = relay(handler)
+        headers = {name: value.replace(real, "0" * 32) for name, value in headers.items()}
+        return status, headers, body.replace(real.encode(), b"0" * 32)
+
+    request = via(with_another_etag)
+    with pytest.raises(WeightsError, match="TEXTGEN_S3_ETAGS=opaque"):
+        fetch(request, store)
+
+    monkeypatch.setenv("TEXTGEN_S3_ETAGS", "opaque")
+    assert (fetch(request, store).folder / "model.safetensors").read_bytes() == BYTES
+
+
+@pytest.mark.parametrize("heeds_condition", [True, False])
+def test_an_object_replaced_in_mid_download_is_not_joined_to_the_old_half(
+    hub, model, upload, store, via, relay, heeds_condition
+):
+    def cut_and_replace(handler):
+        if not heeds_condition:
+            del handler.headers["If-Match"]
+        status, headers, body = relay(handler)
+        if len(body) == 2**20 and body != BYTES:
+            upload()
+            body = body[:1000]
+        return status, headers, body
+
+    with pytest.raises(WeightsError) as raised:
+        fetch(via(cut_and_replace), store)
+
+    assert raised.value.failure.reason == "SourceChanged"
+    assert not list(store.glob("[!.]*"))
+
+
+def test_a_prefix_is_a_folder_and_may_span_pages(moto, model, origin, store, contents, monkeypatch):
+    moto.s3.put_object(Bucket="org", Key="tiny-awq/quantize_config.json", Body=b"{}")
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
+    direct = model.model_copy(update={"endpoint": moto.endpoint})
+
+    assert contents(fetch(direct, store).folder) == contents(origin)
+    assert inspect(direct.model_copy(update={"uri": "s3://org/tiny/"})) == inspect(direct)
+
+
+def test_odd_characters_in_keys(hub, model, write_model, store, contents):
+    origin = write_model({"词表 a+b%20.txt": b"x"})
+    hub.add("org/模型 1", origin)
+
+    assert contents(fetch(model.model_copy(update={"uri": "s3://org/模型 1"}), store).folder) == contents(origin)
+
+
+def test_a_whole_bucket_named_by_mistake_is_not_walked(model, monkeypatch):
+    monkeypatch.setattr(s3, "_MOST_OBJECTS", 2)
+
+    assert "name the prefix that holds config.json" in failure_of(model).message
+
+
+def test_without_keys_a_public_bucket_works_and_no_metadata_service_is_asked(
+    moto, model, origin, store, contents, server, monkeypatch
+):
+    asked = []
+    port = server(lambda handler: asked.append(handler.path) or (404, {}, b""))
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"http://127.0.0.1:{port}")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_EC2_METADATA_DISABLED"):
+        monkeypatch.delenv(name)
+
+    failure = failure_of(model)
+    assert (failure.reason, "no credentials were given" in failure.message) == ("BadCredentials", True)
+
+    for path in origin.iterdir():
+        moto.s3.put_object_acl(Bucket="org", Key=f"tiny/{path.name}", ACL="public-read")
+    assert contents(fetch(model, store).folder) == contents(origin)
+    assert asked == []
+
+
+def test_signatures_hold_and_wrong_keys_are_named(moto, model, origin, store, contents, monkeypatch, clock):
+    iam = moto.client("iam")
+    iam.create_user(UserName="reader")
+    rule = {"Effect": "Allow", "Action": "s3:*", "Resource": "*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+    iam.put_user_policy(UserName="reader", PolicyName="read", PolicyDocument=policy)
+    key = iam.create_access_key(UserName="reader")["AccessKey"]
+    monkeypatch.setattr("moto.settings.INITIAL_NO_AUTH_ACTION_COUNT", 0)
+    assert "correct AWS_ACCESS_KEY_ID" in failure_of(model).message
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", key["AccessKeyId"] + "\n")  # as `echo | base64` leaves it in a Secret
+    assert "correct AWS_SECRET_ACCESS_KEY" in failure_of(model).message
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", key["SecretAccessKey"] + "\n")
+    assert contents(fetch(model, store).folder) == contents(origin)
+    assert clock.now == 0
+
+
+def test_half_a_pair_of_keys_is_named(model, monkeypatch):
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+
+    assert "missing: AWS_SECRET_ACCESS_KEY" in failure_of(model).message
+
+
+def test_a_bucket_in_another_region_is_followed_there(model, origin, store, contents, via, relay):
+    def only_in_ireland(handler):
+        if "/eu-west-1/s3/" in handler.headers["Authorization"]:
+            return relay(handler)
+        error = b"<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-west-1</Region></Error>"
+        return 400, {"x-amz-bucket-region": "eu-west-1"}, error
+
+    assert contents(fetch(via(only_in_ireland), store).folder) == contents(origin)
