@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
-from testbed import cache, cluster, engines, machine, runtime_image, target
+from testbed import cache, cluster, engines, machine, programs, runtime_image, target
 from testbed.errors import SetupError
 from testbed.shell import succeeds
 
@@ -37,6 +37,7 @@ def _cluster(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     match parser.parse_args(arguments).verb:
         case "up":
             cluster.up()
+            programs.prometheus()
             print("The cluster is up. Try: scripts/in-cluster kubectl get nodes")
         case "down":
             cluster.down()
@@ -57,6 +58,7 @@ def _with_cluster(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
     # Where there can be no test cluster the tests still run, to say what they skip and why.
     if target.is_named() or cluster.inside() or machine.cannot_run_cluster():
         os.execvp("env", ["env", "--", *command])
+    programs.prometheus()
     with cluster.running():
         sys.exit(subprocess.call(cluster.node().command(*command), env=cluster.node().environment()))
 

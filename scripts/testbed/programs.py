@@ -39,6 +39,11 @@ def buildah() -> Path:
     return _conda("buildah", _BUILDAH)
 
 
+def prometheus() -> Path:
+    """Tests cannot install it from inside the cluster, so whatever starts one for them calls this first."""
+    return _conda("prometheus", ("prometheus ==2.34.0",)) / "bin/prometheus"
+
+
 def system() -> Path:
     """The root under which the distribution's packages are unpacked."""
     return cache.built("system", [Path("/etc/os-release"), *_SYSTEM], _unpack) / "root"
