@@ -259,10 +259,13 @@ spec:
               engine:
                 properties:
                   name:
-                    description: 'The inference engine. Default: vllm.'
+                    description: 'The inference engine. transformers and mindformers run on textgen''s own worker, on one
+                      device. Default: vllm.'
                     enum:
                     - vllm
                     - sglang
+                    - transformers
+                    - mindformers
                     type: string
                   image:
                     maxLength: 512
@@ -430,6 +433,14 @@ spec:
                 - message: extraArgs may not set the host, the port, the model or the grammar back end
                   rule: '!has(self.extraArgs) || self.extraArgs.all(arg, !arg.matches(''^--(host|port|model|model.path|grammar.backend|structured.outputs.config)([=.
                     ]|$)''))'
+                - message: quantization and cpuOffload need name vllm or sglang
+                  rule: '!has(self.name) || !(self.name in [''transformers'', ''mindformers'']) || !has(self.quantization)
+                    && !has(self.cpuOffload)'
+                - message: with transformers and mindformers, toolParser is hermes or none, and reasoningParser is qwen3,
+                    deepseek_r1 or none
+                  rule: '!has(self.name) || !(self.name in [''transformers'', ''mindformers'']) || (!has(self.toolParser)
+                    || self.toolParser in [''hermes'', ''none'']) && (!has(self.reasoningParser) || self.reasoningParser in
+                    [''qwen3'', ''deepseek_r1'', ''none''])'
                 description: The inference engine and its settings. A change replaces the pods.
               runtime:
                 properties:
@@ -463,6 +474,52 @@ spec:
                 minimum: 0
                 type: integer
                 default: 1
+              storage:
+                properties:
+                  type:
+                    description: 'Ephemeral: each pod downloads for itself. Volume: a PersistentVolumeClaim. NodeCache: a
+                      folder on each node. Default: Ephemeral.'
+                    enum:
+                    - Ephemeral
+                    - Volume
+                    - NodeCache
+                    type: string
+                  size:
+                    pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    description: Room for the model; its size with headroom if unset. For a Volume, another size means a new
+                      claim.
+                  storageClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: The class of the claim; the cluster's default if unset.
+                  accessMode:
+                    enum:
+                    - ReadWriteOnce
+                    - ReadWriteMany
+                    type: string
+                    description: ReadWriteOnce, as if unset, keeps replicas on one node. ReadWriteMany downloads before any
+                      device is taken.
+                  claimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: An existing claim, which many services may share, in place of one that the operator makes.
+                  retain:
+                    description: 'Keep the claim when the service is deleted or moves to another model. Default: false.'
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - message: storageClassName, accessMode, claimName and retain apply only to type Volume
+                  rule: has(self.type) && self.type == 'Volume' || !has(self.storageClassName) && !has(self.accessMode) &&
+                    !has(self.claimName) && !(has(self.retain) && self.retain)
+                - message: size, storageClassName, accessMode and retain do not apply to the existing claim in claimName
+                  rule: '!has(self.claimName) || !has(self.size) && !has(self.storageClassName) && !has(self.accessMode) &&
+                    !(has(self.retain) && self.retain)'
+                - message: size does not apply to type NodeCache
+                  rule: '!has(self.type) || self.type != ''NodeCache'' || !has(self.size)'
+                description: Where the pods keep the weights.
               generation:
                 description: A request wins over its preset, a preset over the defaults. Applied without a restart.
                 properties:
@@ -542,6 +599,12 @@ spec:
                         type: number
                         description: Above 1, discourages tokens that the conversation already holds.
                         minimum: 0
+                      noRepeatNgramSize:
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        description: No run of this many tokens occurs twice, the prompt included; 0 is off. Only transformers
+                          and mindformers.
                       maxTokens:
                         minimum: 1
                         type: integer
@@ -660,6 +723,12 @@ spec:
                           type: number
                           description: Above 1, discourages tokens that the conversation already holds.
                           minimum: 0
+                        noRepeatNgramSize:
+                          maximum: 64
+                          minimum: 0
+                          type: integer
+                          description: No run of this many tokens occurs twice, the prompt included; 0 is off. Only transformers
+                            and mindformers.
                         maxTokens:
                           minimum: 1
                           type: integer
@@ -828,11 +897,17 @@ spec:
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
                   maxUnavailable:
-                    description: 'Pods, or a percentage, that may be missing during a change. Set 1 where there is no spare
-                      device. Default: 0.'
                     minimum: 0
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
+                    description: Pods, or a percentage, that may be missing during a change. If unset, none until surgeWaitSeconds
+                      pass.
+                  surgeWaitSeconds:
+                    description: 'How long a new pod waits for a device before one old pod gives up its own. Unused if maxUnavailable
+                      is set. Default: 120.'
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
                   drainSeconds:
                     description: 'How long a stopping pod may take to finish its requests. A change replaces the pods. Default:
                       570.'
@@ -866,6 +941,30 @@ spec:
                       type: string
                 type: object
                 description: The Service, which is named as the resource.
+              podTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        description: Labels of the pods. The prefix textgen.dev/ is the operator's.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        description: Annotations of the pods.
+                        type: object
+                        additionalProperties:
+                          type: string
+                    type: object
+                    description: Added to the metadata of every pod.
+                  spec:
+                    description: Part of a pod's spec. Lists are merged by name; the containers are engine and runtime, and
+                      the init one fetch.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: Merged into the pods last. Host access, privilege and service accounts need the administrator's
+                  consent.
             required:
             - model
             - accelerator
@@ -884,6 +983,13 @@ spec:
             - message: model.servedName may not hold a colon with SGLang, which reads what follows it as a LoRA adapter
               rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''sglang'' || !has(self.model.servedName)
                 || !self.model.servedName.contains('':'')'
+            - message: 'transformers and mindformers use one device: leave out accelerator.count, and scale with replicas'
+              rule: '!(has(self.engine) && has(self.engine.name) && self.engine.name in [''transformers'', ''mindformers''])
+                || !has(self.accelerator.count) || self.accelerator.count == 1'
+            - message: 'generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty'
+              rule: has(self.engine) && has(self.engine.name) && self.engine.name in ['transformers', 'mindformers'] || !has(self.generation)
+                || [self.generation].all(g, (!has(g.defaults) || !has(g.defaults.noRepeatNgramSize)) && (!has(g.presets) ||
+                g.presets.all(preset, !has(preset.noRepeatNgramSize))))
             description: What to serve, and how.
           status:
             properties:
@@ -891,6 +997,7 @@ spec:
                 enum:
                 - Pending
                 - Fetching
+                - Converting
                 - Starting
                 - Warming
                 - Ready
@@ -959,7 +1066,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec serves).
+                      description: Fits, WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec
+                        serves).
                       type: string
                     status:
                       description: Whether the condition holds.

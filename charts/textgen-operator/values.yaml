@@ -4,20 +4,58 @@ image:
   tag: ""  # the chart's appVersion if empty
   pullPolicy: IfNotPresent
 
-# Defaults for each engine and accelerator. A resource's own fields win over them. For example:
+# Takes the place of the registry in each stock engine image, and in ours if image.repository names none.
+registryMirror: ""
+
+# Names of Secrets for pulling every pod's images. Each namespace with a service needs its own copy.
+imagePullSecrets: []
+
+# The namespaces to serve, with rights in those alone. All if empty.
+namespaces: []
+
+# Defaults by engine/accelerator or engine/accelerator/arch. A resource's own fields win over them. For example:
 #   vllm/nvidia:
 #     image: registry.example/vllm-openai:v0.29.0
 #     env: {NCCL_DEBUG: WARN}
 #     extraArgs: [--max-num-seqs=128]
+# The images of transformers and mindformers are in no registry. Build them from images/, and name them here:
+#   transformers/nvidia: {image: registry.example/textgen-transformers:0.1.0}
+#   mindformers/ascend: {image: registry.example/textgen-mindformers:0.1.0}
 engines: {}
 
 hub:
   # A Hugging Face mirror, for the resources that set no model.endpoint.
   endpoint: ""
 
+nodeCache:
+  # The folder on each node under which storage.type NodeCache keeps models. Off if empty.
+  root: ""
+
+# What users may put in spec.podTemplate.
+podTemplate:
+  allowHostAccess: false
+  allowPrivilege: false
+  allowServiceAccounts: false
+
+# A NetworkPolicy for each service and for the operator. The lists hold NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  apiFrom: []      # who may call the API; everyone if empty
+  metricsFrom: []  # who may read metrics, beside the operator
+
+# The first two need the Prometheus Operator's CRDs; the dashboard is a ConfigMap for Grafana's sidecar.
+monitoring:
+  podMonitors: false
+  alerts: false
+  dashboard: false
+  labels: {}  # by which your Prometheus selects monitors and rules
+
 crd:
   # False where the CRD is applied by other means, from the crds folder of the checkout.
   install: true
+
+# Lets the built-in edit and view roles use TextGenServices.
+userRoles: true
 
 # Of the operator's own pod.
 resources:

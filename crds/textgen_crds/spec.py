@@ -7,19 +7,23 @@ author wrote.
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import Field, JsonValue, PlainValidator, WithJsonSchema, model_validator
 
 from textgen_crds.base import Model, cel
 from textgen_crds.core import Image, Resources, SecretRef
-from textgen_crds.engine import Accelerator, Engine
+from textgen_crds.engine import WORKER_ENGINES, Accelerator, Engine
 from textgen_crds.model import ModelSpec
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
+from textgen_crds.storage import Storage
 
 _PERCENT = "^(100|[1-9]?[0-9])%$"
 _ROLLOUT_MOVES = "with maxSurge 0, maxUnavailable must be above 0, or no rollout could begin"
 _DEVICES_ADD_UP = "engine.parallelism: tensor times pipeline must equal accelerator.count"
 _NO_DEVICE_MEMORY = "engine.memoryFraction and engine.cpuOffload do not apply to accelerator.type cpu"
 _PRESET_EXISTS = "warmup.probes: each preset must be one of generation.presets"
+_ONE_DEVICE = "transformers and mindformers use one device: leave out accelerator.count, and scale with replicas"
+_NGRAMS = "generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty"
+_ON_WORKER = f"has(self.engine) && has(self.engine.name) && self.engine.name in {WORKER_ENGINES}"
 _NO_COLON = "model.servedName may not hold a colon with SGLang, which reads what follows it as a LoRA adapter"
 
 
@@ -59,14 +63,16 @@ class Rollout(Model):
 
     max_surge: _Pods = 1
     """Pods, or a percentage, that may run above replicas during a change."""
-    max_unavailable: _Pods = 0
-    """Pods, or a percentage, that may be missing during a change. Set 1 where there is no spare device."""
+    max_unavailable: _Pods | None = None
+    """Pods, or a percentage, that may be missing during a change. If unset, none until surgeWaitSeconds pass."""
+    surge_wait_seconds: int = Field(120, ge=0, le=86400)
+    """How long a new pod waits for a device before one old pod gives up its own. Unused if maxUnavailable is set."""
     drain_seconds: int = Field(570, ge=0, le=86400)
     """How long a stopping pod may take to finish its requests. A change replaces the pods."""
 
     @model_validator(mode="after")
     def _moves(self) -> Self:
-        if {self.max_surge, self.max_unavailable} <= {0, "0%"}:
+        if {self.max_surge, self.max_unavailable or 0} <= {0, "0%"}:
             raise ValueError(_ROLLOUT_MOVES)
         return self
 
@@ -78,6 +84,22 @@ class ServiceSpec(Model):
     """The Service's port."""
     annotations: dict[str, str] = Field({})
     """The Service's annotations, such as a load balancer's settings."""
+
+
+class PodMetadata(Model):
+    labels: dict[str, str] = Field({})
+    """Labels of the pods. The prefix textgen.dev/ is the operator's."""
+    annotations: dict[str, str] = Field({})
+    """Annotations of the pods."""
+
+
+class PodTemplate(Model):
+    metadata: PodMetadata = PodMetadata()
+    """Added to the metadata of every pod."""
+    spec: Annotated[
+        dict[str, JsonValue], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+    ] = Field({})
+    """Part of a pod's spec. Lists are merged by name; the containers are engine and runtime, and the init one fetch."""
 
 
 class Spec(Model):
@@ -94,6 +116,10 @@ class Spec(Model):
             " && self.generation.presets.exists(preset, preset.name == probe.preset))": _PRESET_EXISTS,
             "!has(self.engine) || !has(self.engine.name) || self.engine.name != 'sglang'"
             " || !has(self.model.servedName) || !self.model.servedName.contains(':')": _NO_COLON,
+            f"!({_ON_WORKER}) || !has(self.accelerator.count) || self.accelerator.count == 1": _ONE_DEVICE,
+            f"{_ON_WORKER} || !has(self.generation) || [self.generation].all(g,"
+            " (!has(g.defaults) || !has(g.defaults.noRepeatNgramSize))"
+            " && (!has(g.presets) || g.presets.all(preset, !has(preset.noRepeatNgramSize))))": _NGRAMS,
         }
     )
 
@@ -107,6 +133,8 @@ class Spec(Model):
     """The container in front of the engine. A change replaces the pods."""
     replicas: int = Field(1, ge=0, le=1000)
     """How many pods serve. kubectl scale and autoscalers set it; the operator never does."""
+    storage: Storage = Storage()
+    """Where the pods keep the weights."""
     generation: Generation = Generation()
     guided: Guided = Guided()
     limits: Limits = Limits()
@@ -117,6 +145,8 @@ class Spec(Model):
     """How pods are replaced."""
     service: ServiceSpec = ServiceSpec()
     """The Service, which is named as the resource."""
+    pod_template: PodTemplate = PodTemplate()
+    """Merged into the pods last. Host access, privilege and service accounts need the administrator's consent."""
 
     @property
     def tensor_parallelism(self) -> int:
@@ -135,4 +165,10 @@ class Spec(Model):
                 raise ValueError(f"{_PRESET_EXISTS}, and {probe.preset} is not")
         if engine.name == "sglang" and ":" in (self.model.served_name or ""):
             raise ValueError(_NO_COLON)
+        layers = (self.generation.defaults, *self.generation.presets)
+        if engine.name in WORKER_ENGINES:
+            if self.accelerator.count != 1:
+                raise ValueError(_ONE_DEVICE)
+        elif any(each.no_repeat_ngram_size is not None for each in layers):
+            raise ValueError(_NGRAMS)
         return self

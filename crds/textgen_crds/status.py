@@ -11,6 +11,7 @@ from textgen_crds.base import Model
 class Phase(StrEnum):
     PENDING = "Pending"
     FETCHING = "Fetching"
+    CONVERTING = "Converting"
     STARTING = "Starting"
     WARMING = "Warming"
     READY = "Ready"
@@ -20,7 +21,7 @@ class Phase(StrEnum):
 
 class Condition(Model):
     type: str
-    """WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec serves)."""
+    """Fits, WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec serves)."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str

@@ -1,6 +1,6 @@
 """The administrator's defaults, in the shape of the chart's values. A resource's own fields win over them."""
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from textgen_crds.base import Model
 
@@ -15,12 +15,44 @@ class Hub(Model):
     endpoint: str | None = None
 
 
+class NodeCache(Model):
+    root: str | None = None
+
+
+class PodTemplateRights(Model):
+    allow_host_access: bool = False
+    allow_privilege: bool = False
+    allow_service_accounts: bool = False
+
+
+class NetworkPeers(Model):
+    """Who may reach each port of a model's pods, as NetworkPolicy peers. An empty list is everyone."""
+
+    api_from: list[JsonValue] = Field([])
+    admin_from: list[JsonValue] = Field([])
+
+
 class Defaults(Model):
     runtime_image: str = "textgen:0.1.0"
     runtime_pull_policy: str = "IfNotPresent"
     engines: dict[str, EngineDefaults] = Field({})
-    """By engine and accelerator, such as `vllm/nvidia`."""
+    """By engine and accelerator, such as `vllm/nvidia`, or with an architecture, such as `sglang/amd/gfx950`."""
     hub: Hub = Hub()
+    registry_mirror: str | None = None
+    image_pull_secrets: list[str] = Field([])
+    node_cache: NodeCache = NodeCache()
+    pod_template: PodTemplateRights = PodTemplateRights()
+    network_policy: NetworkPeers | None = None
+    namespaces: list[str] = Field([])
+    """Those that the operator watches; all if empty."""
+
+    def mirrored(self, image: str) -> str:
+        """A stock image, with the mirror in place of its registry."""
+        if not self.registry_mirror or not image:
+            return image
+        first, slash, rest = image.partition("/")
+        has_registry = slash and ("." in first or ":" in first)
+        return f"{self.registry_mirror.rstrip('/')}/{rest if has_registry else image}"
 
 
 NO_DEFAULTS = Defaults()

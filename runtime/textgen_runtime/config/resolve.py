@@ -13,7 +13,7 @@ from textgen_crds.spec import Spec
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
 from textgen_runtime.config.pod import LiveConfig, ServerConfig
 from textgen_runtime.config.resources import engine_resources, runtime_resources
-from textgen_runtime.config.weights import Inspection, ModelRequest
+from textgen_runtime.config.weights import Inspection, ModelRequest, WeightsFormat
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
 from textgen_runtime.engines.families import family_of
@@ -27,6 +27,7 @@ class SpecError(ValueError):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resolved:
     service: TextGenService
+    defaults: Defaults
     request: ModelRequest
     live: LiveConfig
     engine: Launch
@@ -66,6 +67,7 @@ def weights_request(service: TextGenService, defaults: Defaults = NO_DEFAULTS) -
         revision=model.revision,
         endpoint=model.endpoint or mirror or None,
         trust_remote_code=model.trust_remote_code,
+        format=WeightsFormat(_table_row(service.spec)[1].weights),
     )
 
 
@@ -77,8 +79,9 @@ def resolve(
     launcher = launcher_for(spec.engine.name)
     device, build = _table_row(spec)
     pair = f"{spec.engine.name}/{spec.accelerator.type}"
-    admin = defaults.engines.get(pair, EngineDefaults())
-    image = spec.engine.image or admin.image or build.image
+    variant = f"{pair}/{spec.accelerator.arch or DEFAULT_ARCH.get(spec.accelerator.type)}"
+    admin = defaults.engines.get(variant) or defaults.engines.get(pair, EngineDefaults())
+    image = spec.engine.image or admin.image or defaults.mirrored(build.image)
 
     for field, extra_args in (
         ("spec.engine.extraArgs", spec.engine.extra_args),
@@ -90,6 +93,7 @@ def resolve(
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
     return Resolved(
         service=service,
+        defaults=defaults,
         request=weights_request(service, defaults),
         live=LiveConfig(generation=spec.generation, guided=spec.guided, limits=spec.limits),
         engine=Launch(
@@ -114,7 +118,8 @@ def resolve_for_pods(service: TextGenService, inspection: Inspection | None, def
         raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use pvc://claim/path or a hub")
     if not resolved.engine_image:
         raise SpecError(
-            f"spec.engine.image: required, as {spec.engine.name} has no stock {spec.accelerator.type} image"
+            f"spec.engine.image: required, as {spec.engine.name} has no stock {spec.accelerator.type} image; "
+            f"the chart's engines.{spec.engine.name}/{spec.accelerator.type}.image can name one for all resources"
         )
     return resolved
 
