@@ -1,0 +1,35 @@
+"""The libraries that applications use, unmodified. Each program asserts what it got."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from testbed import clients, engines
+
+PROGRAMS = Path(__file__).parent / "programs"
+QUIET = {**os.environ, **engines.ENVIRONMENT["sglang"], "LANGSMITH_TRACING": "false"}
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(command, env=QUIET, capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
+
+
+@pytest.mark.parametrize("program", ["with_langchain", "with_pydantic_ai", "with_instructor"])
+def test_a_framework_returns_typed_objects(served, program):
+    run(clients.python(), PROGRAMS / f"{program}.py", f"{served.url}/v1")
+
+
+def test_a_program_on_sglangs_own_client(served):
+    run(engines.python_for("sglang"), PROGRAMS / "with_sglang.py", served.url)
+
+
+def test_requests_generated_from_the_openapi_description_get_no_5xx(served, tmp_path):
+    (tmp_path / "schemathesis.toml").write_text(f'hooks = "{PROGRAMS / "short_replies.py"}"\n')
+    options = ("--checks=not_a_server_error,response_schema_conformance,status_code_conformance", "--phases=fuzzing")
+    limits = ("--max-examples=40", "--seed=1", "--request-timeout=120", "--suppress-health-check=all")
+    run(
+        clients.python().with_name("schemathesis"), "run", f"{served.url}/openapi.json", *options, *limits, cwd=tmp_path
+    )

@@ -1,0 +1,139 @@
+import json
+
+import jsonschema
+import openai
+import pytest
+
+ASK = [{"role": "user", "content": "What is the weather in Paris?"}]
+
+
+def tool(name, values):
+    """Every tool defines `Unit`, each differently."""
+    parameters = {
+        "$defs": {"Unit": {"enum": values}},
+        "type": "object",
+        "properties": {"unit": {"$ref": "#/$defs/Unit"}},
+        "required": ["unit"],
+    }
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+TOOLS = [tool("weather", ["celsius", "kelvin"]), tool("distance", ["km", "mile"])]
+SCHEMAS = {each["function"]["name"]: each["function"]["parameters"] for each in TOOLS}
+
+
+def ask(served, stream, messages=ASK, **fields):
+    fields = {"model": "smol", "messages": messages, "temperature": 0, "max_tokens": 128, **fields}
+    if not stream:
+        return served.openai.chat.completions.create(**fields).choices[0]
+    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    for chunk in served.openai.chat.completions.create(**fields, stream=True):
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot.choices[0]
+
+
+def checked_calls(choice):
+    assert choice.finish_reason == "tool_calls"
+    for call in choice.message.tool_calls:
+        jsonschema.validate(json.loads(call.function.arguments), SCHEMAS[call.function.name])
+    return [call.function.name for call in choice.message.tool_calls]
+
+
+def imitating(reply):
+    """The test model calls no tools, but it repeats what it has said before."""
+    return [*ASK, {"role": "assistant", "content": reply}] * 4 + ASK
+
+
+def hermes(name, unit):
+    return f'<tool_call>\n{{"name": "{name}", "arguments": {{"unit": "{unit}"}}}}\n</tool_call>'
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+class TestWithNoParser:
+    def test_a_named_call(self, served, stream):
+        named = {"type": "function", "function": {"name": "distance"}}
+        assert checked_calls(ask(served, stream, tools=TOOLS, tool_choice=named)) == ["distance"]
+
+    def test_a_required_call_among_tools_whose_defs_collide(self, served, stream):
+        assert (
+            len(checked_calls(ask(served, stream, tools=TOOLS, tool_choice="required", parallel_tool_calls=False))) == 1
+        )
+
+    def test_parallel_calls(self, served, stream):
+        both = [{"name": "weather", "arguments": {"unit": "kelvin"}}, {"name": "distance", "arguments": {"unit": "km"}}]
+        choice = ask(served, stream, imitating(json.dumps(both)), tools=TOOLS, tool_choice="required")
+        assert checked_calls(choice) == ["weather", "distance"]
+
+    def test_a_cut_call_is_not_reported_as_a_call(self, served, stream):
+        choice = ask(served, stream, tools=TOOLS, tool_choice="required", max_tokens=5)
+        assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
+
+    @pytest.mark.parametrize("calls", [False, True], ids=["answer", "calls"])
+    def test_tools_with_a_response_format(self, served, stream, calls):
+        schema = {"type": "object", "properties": {"sunny": {"type": "boolean"}}, "required": ["sunny"]}
+        form = {"type": "json_schema", "json_schema": {"name": "sky", "schema": schema}}
+        shown = (
+            {"tool_calls": [{"name": "weather", "arguments": {"unit": "kelvin"}}]}
+            if calls
+            else {"answer": {"sunny": True}}
+        )
+        choice = ask(served, stream, imitating(json.dumps(shown)), tools=TOOLS, response_format=form)
+        if calls:
+            assert checked_calls(choice) == ["weather"]
+        else:
+            assert (choice.finish_reason, json.loads(choice.message.content)) == ("stop", {"sunny": True})
+
+    def test_auto_says_that_it_needs_a_parser(self, served, stream):
+        with pytest.raises(openai.BadRequestError, match=r"engine\.toolParser"):
+            ask(served, stream, tools=TOOLS)
+
+
+def test_a_tool_result_goes_back_to_the_model(served):
+    call = ask(served, False, tools=TOOLS, tool_choice="required", parallel_tool_calls=False).message
+    result = {"role": "tool", "tool_call_id": call.tool_calls[0].id, "content": "21"}
+    assert ask(served, False, [*ASK, call, result], tools=TOOLS, tool_choice="none", max_tokens=8).message.content
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+class TestWithParsers:
+    def test_auto_returns_the_calls_that_the_parser_found(self, served_with_parsers, stream):
+        choice = ask(served_with_parsers, stream, imitating(hermes("weather", "kelvin")), tools=TOOLS)
+        assert checked_calls(choice) == ["weather"]
+
+    def test_auto_returns_plain_text_too(self, served_with_parsers, stream):
+        choice = ask(served_with_parsers, stream, imitating("It is sunny."), tools=TOOLS)
+        assert (choice.finish_reason, choice.message.content) == ("stop", "It is sunny.")
+
+    def test_auto_never_returns_arguments_that_break_the_schema(self, served_with_parsers, stream):
+        try:
+            choice = ask(served_with_parsers, stream, imitating(hermes("weather", "furlong")), tools=TOOLS)
+        except openai.APIError as error:
+            assert error.code == "constraint_violation"  # noqa: PT017 (a retry may also succeed)
+        else:
+            assert not stream
+            assert not choice.message.tool_calls or checked_calls(choice)
+
+    @pytest.mark.parametrize("limit", [12, 24])
+    def test_auto_does_not_report_a_cut_call_as_complete(self, served_with_parsers, stream, limit):
+        choice = ask(served_with_parsers, stream, imitating(hermes("weather", "kelvin")), tools=TOOLS, max_tokens=limit)
+        assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
+
+    def test_a_forced_call_is_constrained_without_strict(self, served_with_parsers, stream):
+        named = {"type": "function", "function": {"name": "weather"}}
+        choice = ask(
+            served_with_parsers, stream, imitating(hermes("weather", "furlong")), tools=TOOLS, tool_choice=named
+        )
+        assert checked_calls(choice) == ["weather"]
+
+    def test_thinking_is_neither_constrained_nor_checked(self, served_with_parsers, stream):
+        # It says "sky" until the penalty lets the end of thinking win.
+        ids = served_with_parsers.http.post("/tokenize", json={"prompt": " sky</think>"}).json()["tokens"]
+        steered = {"logit_bias": dict.fromkeys(map(str, ids), 100), "frequency_penalty": 2}
+        fields = {"enable_thinking": True, "guided_choice": ["晴", "雨"], **steered}
+        choice = ask(served_with_parsers, stream, extra_body=fields)
+        assert (choice.finish_reason, choice.message.content in ("晴", "雨")) == ("stop", True)
+        assert "sky" in choice.message.reasoning_content
+
+    def test_without_thinking_the_answer_is_content(self, served_with_parsers, stream):
+        choice = ask(served_with_parsers, stream, extra_body={"guided_json": {"enum": [[1], [2]]}})
+        assert json.loads(choice.message.content) in ([1], [2])
