@@ -1,5 +1,6 @@
 """Calls to the engine. Every failure leaves here as an ApiError."""
 
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self, TypeVar
 
@@ -131,14 +132,15 @@ class ChunkStream:
         self._engine.under_way -= 1
         self._response.__exit__(kind, error, trace)
 
-    async def read(self) -> list[wire.Chunk] | None:
-        """The chunks that have arrived, which may be none yet; None at the end."""
+    async def read(self, relay: Callable[[list[wire.Chunk]], bool] | None = None) -> list[wire.Chunk] | None:
+        """The chunks that have arrived, which may be none yet; None at the end. `relay` is as in Response.read."""
         try:
-            data = await self._response.read()
+            data = await self._response.read((lambda part: relay(self._chunks(part))) if relay else None)
         except OSError as cause:
             raise _lost(cause) from None
-        if not data:
-            return None
+        return self._chunks(data) if data else None
+
+    def _chunks(self, data: bytes) -> list[wire.Chunk]:
         # Only whole lines are decoded, so a character that the network split is whole again.
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         chunks = [wire.read_chunk(line[5:]) for line in lines if line[:5] == b"data:" and b"[DONE]" not in line[:12]]

@@ -1,5 +1,6 @@
 """One attempt at a choice: what the engine says, gathered into an unchecked Choice."""
 
+from functools import partial
 from io import StringIO
 
 from textgen_runtime.constraints.service import Constraints
@@ -56,8 +57,9 @@ class Draft:
         stop_on_loop = bool(self._call.settings.stop_on_loop)
         # The usual stream holds nothing back, and skips the work of finding out what it may send.
         self._direct = scanner is None and type(contract).visible is Contract.visible
+        relay = partial(self._relay, listener) if listener and self._direct and not stop_on_loop else None
         async with engine.stream(self._call, running_usage=stop_on_loop or scanner is not None) as stream:
-            while (chunks := await stream.read()) is not None:
+            while (chunks := await stream.read(relay)) is not None:
                 for chunk in chunks:
                     self._take(chunk, listener)
                     if scanner and (answer := await scanner.answer_in(self._text.getvalue())) is not None:
@@ -71,6 +73,11 @@ class Draft:
                         self._release((scanner or contract).visible(self._text.getvalue()), listener)
                     if listener.flush():
                         await listener.cleared()
+
+    def _relay(self, listener: Listener, chunks: list[wire.Chunk]) -> bool:
+        for chunk in chunks:
+            self._take(chunk, listener)
+        return not listener.flush()
 
     def _take(self, chunk: wire.Chunk, listener: Listener | None) -> None:
         if chunk.usage:

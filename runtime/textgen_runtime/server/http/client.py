@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self, cast
 from urllib.parse import urlsplit
@@ -89,6 +90,7 @@ class Response(asyncio.Protocol):
         self._loop = loop
         self._parser = httptools.HttpResponseParser(self)
         self._waiter: asyncio.Future[None] | None = None
+        self._relay: Callable[[bytes], bool] | None = None
         self._buffer = b""
         self._paused = False
         self._complete = False
@@ -114,10 +116,18 @@ class Response(asyncio.Protocol):
         while not self.status:
             await self._more()
 
-    async def read(self) -> bytes:
-        """What has arrived since the last call, waiting if nothing has. Empty at the end."""
-        while not self._buffer and not self._complete:
-            await self._more()
+    async def read(self, relay: Callable[[bytes], bool] | None = None) -> bytes:
+        """What has arrived since the last call, waiting if nothing has. Empty at the end.
+
+        While this waits, what arrives goes to `relay` instead, for as long as that returns True. It spares waking a
+        task for each token. What `relay` raises is raised here.
+        """
+        self._relay = relay
+        try:
+            while not self._buffer and not self._complete:
+                await self._more()
+        finally:
+            self._relay = None
         data, self._buffer = self._buffer, b""
         if self._paused and not self.transport.is_closing():
             self._paused = False
@@ -148,6 +158,14 @@ class Response(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.fail(ConnectionError("the reply is not HTTP"))
+        if self._relay and self._buffer and not self._complete:
+            data, self._buffer = self._buffer, b""
+            try:
+                if not self._relay(data):
+                    self._relay = None
+            except Exception as error:
+                self.fail(error)
+            return
         if len(self._buffer) > _READ_BUFFER and not self._paused and not self.transport.is_closing():
             self._paused = True
             self.transport.pause_reading()
