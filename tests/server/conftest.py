@@ -15,6 +15,13 @@ def _quick_polls(monkeypatch):
     monkeypatch.setattr(lifecycle, "_FIRST_RETRY_SECONDS", 0.05)
 
 
+@pytest.fixture(autouse=True)
+def _nothing_escapes_to_the_loop(caplog):
+    """An exception in a protocol's callback only closes its connection, which a test could take for the right end."""
+    yield
+    assert not [record.getMessage() for record in caplog.get_records("call") if record.name == "asyncio"]
+
+
 @pytest.fixture
 def dialect():
     """Tests that concern both engines parametrize this."""

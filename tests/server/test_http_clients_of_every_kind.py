@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import socket
@@ -163,9 +164,10 @@ def test_a_body_that_ends_early_is_refused(front):
     assert error_of(client.reply()) == (400, "invalid_request")
 
 
-def test_stalled_and_idle_connections_are_closed_and_working_ones_are_not(engine, front, monkeypatch):
-    for name in ("_READING", "_IDLE"):
-        monkeypatch.setattr(server, name, 0.5)
+def test_stalled_and_idle_connections_are_closed_and_working_ones_are_not(engine, serve, monkeypatch):
+    monkeypatch.setattr(server, "_READING", 0.5)
+    monkeypatch.setattr("textgen_runtime.server.front.Server", functools.partial(server.Server, idle_seconds=0.5))
+    front = serve()
     engine.script(Say(gate := Gate(), "Hi"))
     working = front.begin_chat()
     until(lambda: gate.waiting)

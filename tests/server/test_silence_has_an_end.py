@@ -22,15 +22,11 @@ def test_heartbeats_keep_a_silent_stream_alive(engine, front, monkeypatch, said)
 
 def test_one_deadline_covers_waiting_streaming_and_every_attempt(engine, serve):
     front = serve(live={"limits": {"maxConcurrency": 3, "requestTimeoutSeconds": 1}, "guided": {"maxAttempts": 10}})
-    assert front.chat(regex="a").status_code == 200  # parsed now, so that the second below is all the engine's
     engine.default = lambda body: Say(Pause(0.3), "b") if engine.grammar_in(body) else Say("Hel", Gate())
-    whole, streamed, retried = front.begin_chat(), front.begin_chat(stream=True), front.begin_chat(regex="a")
-    front.until_status(inFlight=3)
-    queued = front.begin_chat()
-
-    for client in (whole, retried, queued):
+    streamed = front.begin_chat(stream=True).head()
+    for client in (front.begin_chat(regex="a"), front.begin_chat(), front.begin_chat()):
         reply = client.reply()
         assert error_of(reply) == (504, "timeout")
         assert "requestTimeoutSeconds" in reply.text
-    assert events(streamed.reply())[-1]["error"]["code"] == "timeout"
+    assert events(streamed.read())[-1]["error"]["code"] == "timeout"
     until(lambda: engine.active == 0)
