@@ -30,7 +30,14 @@ class _Value(BaseModel):
 class WeightsFormat(StrEnum):
     """The layout in which an engine reads a model."""
 
-    HUGGINGFACE = "huggingface"
+    HUGGINGFACE = "huggingface"  # safetensors or pytorch_model.bin, as published
+    SAFETENSORS = "safetensors"
+    MINDFORMERS = "mindformers"  # a .ckpt
+    MINDFORMERS_ASCEND = "mindformers-ascend"  # a .ckpt, or safetensors for the newer families
+
+    @property
+    def takes_ckpt(self) -> bool:
+        return self in (WeightsFormat.MINDFORMERS, WeightsFormat.MINDFORMERS_ASCEND)
 
 
 class ModelRequest(_Value):
@@ -76,6 +83,8 @@ class Inspection(_Value):
     total_bytes: int
     """Of all the files that the engine needs."""
     weight_bytes: int
+    converted_bytes: int = 0
+    """About how much a conversion writes beside the download; 0 if none is needed, so a folder serves in place."""
     architecture: str | None = Field(default=None, max_length=128)
     model_type: str | None = Field(default=None, max_length=128)
     dtype: str | None = Field(default=None, max_length=128)
@@ -96,6 +105,7 @@ class Reason(StrEnum):
     BAD_CREDENTIALS = "BadCredentials"
     UNTRUSTED_CERTIFICATE = "UntrustedCertificate"
     UNUSABLE_MODEL = "UnusableModel"
+    CONVERSION_FAILED = "ConversionFailed"
     VOLUME_FULL = "VolumeFull"
     STORE_NOT_WRITABLE = "StoreNotWritable"
     HUB_UNREACHABLE = "HubUnreachable"
@@ -151,6 +161,7 @@ class Stage(StrEnum):
     WAITING = "Waiting"  # for the source's listing, or for another process that fetches the same model
     VERIFYING = "Verifying"
     DOWNLOADING = "Downloading"
+    CONVERTING = "Converting"
 
 
 class Progress(_Value):

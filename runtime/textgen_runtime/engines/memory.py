@@ -43,6 +43,7 @@ _RULES = {
         halves_float32=True,
         quantizes={"fp8": 8, "bitsandbytes": 4},
     ),
+    "mindformers": MemoryRules(halves_float32=True),
 }
 
 

@@ -6,8 +6,5 @@ DIALECT = worker.dialect("mindformers")
 LAUNCHER = worker.launcher(
     "mindformers",
     modules=("mindspore",),
-    env={
-        "USE_TORCH": "0",  # MindFormers imports Hugging Face's libraries, which would import a torch that they find.
-        "OPENBLAS_NUM_THREADS": "1",  # NumPy runs inside MindSpore's graph, whose own threads have the cores.
-    },
+    env={"OPENBLAS_NUM_THREADS": "1"},  # NumPy runs inside MindSpore's graph, whose own threads have the cores.
 )

@@ -43,7 +43,9 @@ def fetch(
             return Fetched(inspection, store.folder(request, revision))
         source = open_source(request)
         if source.folder:
-            return Fetched(examine(source, request, source.resolve()).inspection, source.folder)
+            inspection = examine(source, request, source.resolve()).inspection
+            if not inspection.converted_bytes:
+                return Fetched(inspection, source.folder)
         resolved = revision or _resolve(source, store.remembered(request))
         inspection = store.intact(request, resolved) or store.fill(source, request, resolved, listener)
         if not revision:

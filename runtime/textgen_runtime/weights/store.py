@@ -15,11 +15,13 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from textgen_runtime.config.weights import Inspection, ModelRequest, Reason, Stage, store_folder
+from textgen_runtime.weights.conversion import convert
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile, readable_size
 from textgen_runtime.weights.inspection import Contents, examine
@@ -48,19 +50,30 @@ class Store:
             return manifest.inspection if manifest and not manifest.changed(folder) else None
 
     def fill(self, source: Source, request: ModelRequest, revision: str, listener: Listener) -> Inspection:
-        """Downloads whatever is missing or damaged."""
+        """Downloads whatever is missing or damaged, and converts it if the engine needs that."""
         folder = self.folder(request, revision)
         partial = self._root / ".partial" / folder.name
         with self._explained(), self._locked(folder.name):
             manifest = Manifest.load(folder / MANIFEST)
             contents = Contents(manifest.inspection, manifest.files) if manifest else examine(source, request, revision)
             wanted = _damaged(folder, manifest.changed(folder) if manifest else contents.files, listener)
+            if manifest and wanted and manifest.inspection.converted_bytes:  # The source has no such file to fetch.
+                contents = examine(source, request, revision)
+                wanted = contents.files
             if wanted:
                 partial.mkdir(parents=True, exist_ok=True)
-                self._check_room(partial, wanted)
-                meter = Meter(listener, Stage.DOWNLOADING, sum(file.size for file in wanted))
+                in_place = contents.conversion.inputs if contents.conversion and source.folder else []
+                downloads = [file for file in wanted if file not in in_place]
+                self._check_room(partial, downloads, contents.inspection.converted_bytes)
+                meter = Meter(listener, Stage.DOWNLOADING, sum(file.size for file in downloads))
                 meter.add(0)
-                transfer(source, revision, wanted, partial, meter)
+                transfer(source, revision, downloads, partial, meter)
+            if conversion := contents.conversion:
+                made = convert(conversion, source.folder or partial, partial, listener)
+                for file in filter(conversion.replaces, contents.files):
+                    (partial / file.path).unlink(missing_ok=True)
+                contents = Contents(contents.inspection, [*filterfalse(conversion.replaces, contents.files), made])
+                wanted = [*filterfalse(conversion.replaces, wanted), made]
             _publish(partial, folder, wanted, lambda place: _manifest(request, contents, place))
             return contents.inspection
 
@@ -94,9 +107,9 @@ class Store:
         finally:
             lock.release()
 
-    def _check_room(self, partial: Path, files: Sequence[ModelFile]) -> None:
+    def _check_room(self, partial: Path, files: Sequence[ModelFile], converted: int) -> None:
         stamps = (Stamp.of(partial / file.path) for file in files)
-        needed = sum(file.size for file in files) - sum(stamp.size for stamp in stamps if stamp)
+        needed = converted + sum(file.size for file in files) - sum(stamp.size for stamp in stamps if stamp)
         disk = shutil.disk_usage(partial)
         if disk.total and needed > disk.free:  # Some FUSE file systems report no size at all.
             message = f"{readable_size(needed)} are still to come and {self._root} has {readable_size(disk.free)} free"
@@ -126,6 +139,8 @@ def _damaged(folder: Path, suspects: Sequence[ModelFile], listener: Listener) ->
 
 
 def _is_sound(path: Path, file: ModelFile, meter: Meter) -> bool:
+    if file.digest is None:  # Nothing but another download can vouch for it.
+        return False
     try:
         with path.open("rb") as stream:
             return os.fstat(stream.fileno()).st_size == file.size and checksum_of(file, stream, meter).matches()

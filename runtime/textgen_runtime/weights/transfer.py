@@ -20,7 +20,7 @@ from textgen_runtime.weights.sources import Source
 
 _THREADS = 8
 _BLOCK = 2**20
-_WRITEBACK = 16 * 2**20
+WRITEBACK = 16 * 2**20
 
 
 def transfer(source: Source, revision: str, files: Sequence[ModelFile], folder: Path, meter: Meter) -> None:
@@ -106,14 +106,14 @@ class _Download:
                 stream.write(chunk)
                 stream.flush()  # The next read may stall, and this thread be left behind.
                 self._meter.add(len(chunk))
-                if checksum.size - flushed >= _WRITEBACK:
-                    _start_writeback(stream, flushed, checksum.size - flushed)
+                if checksum.size - flushed >= WRITEBACK:
+                    start_writeback(stream, flushed, checksum.size - flushed)
                     flushed = checksum.size
         if checksum.size < self._file.size:  # A reply that states no length ends without an error when it is cut.
             raise self._file.arrived_damaged()
 
 
-def _start_writeback(stream: BinaryIO, offset: int, size: int) -> None:
+def start_writeback(stream: BinaryIO, offset: int, size: int) -> None:
     """Unwritten pages count against a container's memory limit, and would all be left for the final fsync."""
     if sys.platform == "linux":
         os.posix_fadvise(stream.fileno(), offset, size, os.POSIX_FADV_DONTNEED)
