@@ -1,14 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
+# PyTorch stays out of the development environment.
+RUN_BIN := .venv-run/bin
+RUN_VENV := .venv-run/.installed
+FILE := examples/quickstart.yaml
 
 .DEFAULT_GOAL := help
 # One engine or cluster at a time, also under `make -j`.
 .NOTPARALLEL:
-.PHONY: help venv check lint test test-quick test-packaging test-engine test-cluster demo cluster-up cluster-down images generate
+.PHONY: help run venv check lint test test-quick test-packaging test-engine test-cluster demo cluster-up cluster-down images generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' Makefile
+
+run: $(RUN_VENV) ## Serve a small model on this machine; takes FILE=MANIFEST and ARGS='--port 8080'
+	@exec $(RUN_BIN)/textgen serve '$(FILE)' $(ARGS)
+
+$(RUN_VENV): requirements/image.txt requirements/transformers.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make run PYTHON=python3.11")'
+	@echo "Installing textgen and Transformers into .venv-run, which takes a few minutes once."
+	@test -x $(RUN_BIN)/pip || $(PYTHON) -m venv .venv-run
+	@$(RUN_BIN)/python scripts/install_torch.py
+	$(RUN_BIN)/pip install --quiet -c requirements/image.txt -c requirements/transformers.txt --editable '.[transformers]'
+	@touch $@
 
 venv: $(VENV) ## Install the project and its development tools into .venv
 

@@ -49,7 +49,7 @@ EXTRA_ARGS: Mapping[str, tuple[str, ...]] = {
         "--max-total-tokens=16384",
         "--sleep-on-idle",
     ),
-    "transformers": (),
+    "transformers": ("--dtype=float32",),
     "mindformers": (),
 }
 

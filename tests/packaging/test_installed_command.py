@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from testbed.cache import CHECKOUT
+from testbed.errors import SetupError
 from testbed.shell import run
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
@@ -56,13 +57,18 @@ def test_it_renders_the_example(installed):
     assert "Deployment" in kinds
 
 
+def test_without_the_extra_it_says_what_to_install(installed):
+    with pytest.raises(SetupError, match=r'pip install "\.\[transformers\]"'):
+        installed("textgen", "serve", "examples/quickstart.yaml", "--port=0", "--admin-port=0")
+
+
 def test_every_module_of_the_checkout_imports(installed):
     """The command imports lazily, so it would start without a file or a dependency that only pods need."""
     modules = [
         ".".join(path.relative_to((CHECKOUT / package).parent).with_suffix("").parts).removesuffix(".__init__")
         for package in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
         for path in (CHECKOUT / package).rglob("*.py")
-        if path.name != "__main__.py"
+        if path.name != "__main__.py" and "worker" not in path.relative_to(CHECKOUT).parts  # which needs an extra
     ]
     script = "import importlib, sys\nfor name in sys.argv[1:]: print(importlib.import_module(name).__file__)"
     files = installed("python", "-c", script, *modules).splitlines()

@@ -54,6 +54,11 @@ REFUSED = [
     ("spec.model.endpoint", manifest(model={"endpoint": "mirror.example"})),
     ("spec.model.servedName", manifest(model={"servedName": "a@b"})),
     ("colon", manifest(model={"servedName": "qwen:7b"}, engine={"name": "sglang"})),
+    ("need name vllm or sglang", manifest(engine={"name": "transformers", "quantization": "awq"})),
+    ("hermes or none", manifest(engine={"name": "mindformers", "toolParser": "mistral"})),
+    ("use one device", manifest(accelerator=_GPUS, engine={"name": "transformers"})),
+    ("noRepeatNgramSize needs", manifest(generation={"defaults": {"noRepeatNgramSize": 3}})),
+    ("noRepeatNgramSize needs", manifest(generation=_presets({"name": "a", "noRepeatNgramSize": 3}))),
     ("spec.replicas", manifest(replicas=-1)),
     ("spec.engine.maxModelLength", manifest(engine={"maxModelLength": 8})),
     ("spec.engine.memoryFraction", manifest(accelerator=_GPUS, engine={"memoryFraction": 0})),
@@ -76,6 +81,10 @@ REFUSED = [
     ("maxUnavailable must be above 0", manifest(rollout={"maxSurge": "0%", "maxUnavailable": 0})),
     ("spec.rollout.maxSurge", manifest(rollout={"maxSurge": "many"})),
     ("spec.rollout.maxSurge", manifest(rollout={"maxSurge": -1})),
+    ("only to type Volume", manifest(storage={"storageClassName": "fast"})),
+    ("existing claim", manifest(storage={"type": "Volume", "claimName": "models", "size": "1Gi"})),
+    ("size does not apply", manifest(storage={"type": "NodeCache", "size": "1Gi"})),
+    ("spec.podTemplate.nodeSelector", manifest(podTemplate={"nodeSelector": {"a": "b"}})),
     ("spec.service.port", manifest(service={"port": 0})),
 ]
 
@@ -87,11 +96,12 @@ EVERY_FIELD = manifest(
         "servedName": "qwen-7b",
         "endpoint": "https://mirror.example",
         "credentialsSecretRef": {"name": "hub"},
+        "caBundleRef": {"name": "authorities"},
         "env": [{"name": "HTTPS_PROXY", "value": "http://proxy.example:3128"}],
         "chatTemplate": "{{ messages[-1].content }} $(HOME)",
         "trustRemoteCode": True,
     },
-    accelerator={"type": "nvidia", "count": 4, "resourceName": "example.com/gpu"},
+    accelerator={"type": "nvidia", "count": 4, "memory": "24Gi", "resourceName": "example.com/gpu"},
     engine={
         "name": "vllm",
         "image": "registry.example/vllm:custom",
@@ -111,6 +121,14 @@ EVERY_FIELD = manifest(
     },
     runtime={"image": "registry.example/textgen:1", "resources": {"requests": {"cpu": "0.5"}}},
     replicas=2,
+    storage={"type": "Volume", "size": "40960Mi", "storageClassName": "fast", "accessMode": "ReadWriteOnce"},
+    podTemplate={
+        "metadata": {"labels": {"team": "search"}},
+        "spec": {
+            "nodeSelector": {"pool": "inference"},
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8192Mi"}}],
+        },
+    },
     generation={
         "defaults": {"temperature": 0.7, "maxTokens": 512, "seed": 2**40},
         "presets": [{"name": "sentiment", "temperature": 0, "constraint": {"choice": ["正面", "负面", "中性"]}}],

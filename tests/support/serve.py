@@ -24,13 +24,13 @@ def until(condition, what, seconds=60):
 
 
 class Serve:
-    def __init__(self, folder, manifest, *flags, env=None):
+    def __init__(self, folder, manifest, *flags, env=None, textgen=TEXTGEN):
         folder.mkdir(parents=True, exist_ok=True)
         self.file, self._stderr, self._stdout = folder / "service.yaml", folder / "stderr", folder / "stdout"
         self.write(manifest)
         with self._stderr.open("w") as stderr, self._stdout.open("w") as stdout:
             self.process = subprocess.Popen(
-                [TEXTGEN, "serve", self.file, "--port=0", "--admin-port=0", *flags],
+                [textgen, "serve", self.file, "--port=0", "--admin-port=0", *flags],
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,

@@ -30,7 +30,7 @@ class TokenizerConfig(Struct):
     eos_token: AddedToken | str | None = None
     pad_token: AddedToken | str | None = None
     unk_token: AddedToken | str | None = None
-    add_bos_token: bool = True
+    add_bos_token: bool | None = None
     added_tokens_decoder: dict[int, AddedToken] = {}
     chat_template: str | list[NamedTemplate] | None = None
 

@@ -87,7 +87,7 @@ def _from_sentencepiece(folder: Folder) -> Tokenizer:
         if each.special:
             special.add(token)
     whole = re.compile("(" + "|".join(map(re.escape, sorted(added, key=len, reverse=True))) + ")")
-    opening = [inner.bos_id()] if folder.tokenizer.add_bos_token and inner.bos_id() >= 0 else []
+    opening = [inner.bos_id()] if folder.tokenizer.add_bos_token is not False and inner.bos_id() >= 0 else []
 
     def encode(text: str, *, add_special_tokens: bool) -> list[int]:
         tokens = [*opening] if add_special_tokens else []

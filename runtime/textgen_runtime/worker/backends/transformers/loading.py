@@ -1,7 +1,6 @@
 """Loads the weights onto the device, and sizes the KV cache by what is left."""
 
 import inspect
-import logging
 import math
 import os
 from pathlib import Path
@@ -11,32 +10,33 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, PreTrainedModel
 
 from textgen_runtime.engines.accelerators import CPU_KV_CACHE_GIB
-from textgen_runtime.worker.backend import Limits, Options, StartError
-from textgen_runtime.worker.backends.transformers.model import Model
+from textgen_runtime.worker.backend import Options, StartError
+from textgen_runtime.worker.backends.sizing import limits_for
+from textgen_runtime.worker.backends.transformers.model import Model, Pool
 
 _BLOCK_SIZE = 16
 _BATCH = 64
 _PREFILL_CHUNK = 512
-_UNSTATED_CONTEXT = 2048
 _MEMORY_FRACTION = 0.9
 _CACHE_SHARE = 0.7  # of the memory beside the weights; the rest is for a step, which gathers one layer of the cache
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
-_log = logging.getLogger(__name__)
-
 
 def load(options: Options) -> Model:
     _prepare_device(options.device)
     model = _weights(options)
-    with torch.inference_mode():
-        cache = DynamicCache()
-        probe = model(torch.zeros((1, 1), dtype=torch.long, device=model.device), past_key_values=cache, use_cache=True)
-    one_token = [(layer.keys[0, :, 0], layer.values[0, :, 0]) for layer in cache.layers]
-    if not one_token:
-        raise StartError(_no_plain_cache(model.config.model_type))
+    vocabulary, one_token = _probe(model)
     token_bytes = sum(keys.nbytes + values.nbytes for keys, values in one_token)
-    limits = _limits(options, model, probe.logits.shape[-1], token_bytes)
+    limits = limits_for(
+        options,
+        vocabulary=vocabulary,
+        trained_context=getattr(model.config.get_text_config(), "max_position_embeddings", None),
+        cache_tokens=_cache_bytes(options) // token_bytes,
+        batch=_BATCH,
+        block_size=_BLOCK_SIZE,
+        prefill_chunk=_PREFILL_CHUNK,
+    )
     slots = limits.blocks * _BLOCK_SIZE
     try:
         pool = [(k.new_empty((slots, *k.shape)), v.new_empty((slots, *v.shape))) for k, v in one_token]
@@ -82,8 +82,11 @@ def _weights(options: Options) -> PreTrainedModel:
         raise StartError(f"Transformers {transformers.__version__} cannot load the model: {said}") from None
     if missing := sorted(found["missing_keys"]):  # which Transformers has filled with random numbers
         raise StartError(f"the weights lack {len(missing)} tensors, such as {missing[0]}: check config.json")
-    if model._is_stateful:
+    if getattr(model, "_is_stateful", False):
         raise StartError(_no_plain_cache(config.model_type))
+    # Without them, a model may count a row's padding among its positions.
+    if "position_ids" not in inspect.signature(model.forward).parameters:
+        raise StartError(f"a {config.model_type} model takes no positions, which a batch needs: use engine.name vllm")
     return model.eval()
 
 
@@ -92,32 +95,18 @@ def _dtype(options: Options, stored: torch.dtype | None) -> str:
     return "float16" if options.dtype == "auto" and stored is torch.bfloat16 and lacks_bfloat16 else options.dtype
 
 
-def _limits(options: Options, model: PreTrainedModel, vocabulary: int, token_bytes: int) -> Limits:
-    trained = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    context = options.max_model_len or trained or _UNSTATED_CONTEXT
-    if trained and context > trained:
-        raise StartError(f"the model's context is {trained} tokens, not {context}: lower engine.maxModelLen")
-    batch = options.max_num_seqs or _BATCH
-    affordable = (options.kv_cache_tokens or _cache_bytes(options) // token_bytes) // _BLOCK_SIZE
-    blocks = min(affordable, batch * math.ceil(context / _BLOCK_SIZE))
-    if blocks < 1:
-        raise StartError("no memory is left for a KV cache: use a smaller model, or raise engine.memoryFraction")
-    if (room := blocks * _BLOCK_SIZE) < context:
-        if options.max_model_len:
-            raise StartError(
-                f"the KV cache holds {room} tokens, and one request may have {context}: "
-                "lower engine.maxModelLen, or give --kv-cache-tokens in engine.extraArgs"
-            )
-        _log.warning("The KV cache holds %d tokens, so the model's context of %d is cut to that.", room, context)
-        context = room
-    return Limits(
-        vocabulary=vocabulary,
-        context=context,
-        batch=batch,
-        blocks=blocks,
-        block_size=_BLOCK_SIZE,
-        prefill_chunk=_PREFILL_CHUNK,
-    )
+def _probe(model: PreTrainedModel) -> tuple[int, Pool]:
+    """The width of the logits, and what one token leaves in the cache. Configurations spell both in too many ways."""
+    cache, token = DynamicCache(), torch.zeros((1, 1), dtype=torch.long, device=model.device)
+    try:
+        with torch.inference_mode():
+            logits = model(token, past_key_values=cache, use_cache=True).logits
+        one_token = [(layer.keys[0, :, 0], layer.values[0, :, 0]) for layer in cache.layers]
+    except (AttributeError, IndexError, TypeError, ValueError) as problem:
+        raise StartError(f"{_no_plain_cache(model.config.model_type)} ({problem})") from None
+    if not one_token:
+        raise StartError(_no_plain_cache(model.config.model_type))
+    return logits.shape[-1], one_token
 
 
 def _cache_bytes(options: Options) -> int:
@@ -129,4 +118,4 @@ def _cache_bytes(options: Options) -> int:
 
 
 def _no_plain_cache(model_type: str) -> str:
-    return f"a {model_type} model keeps more state than keys and values: use engine.name vllm or sglang"
+    return f"a {model_type} model does not work with a plain KV cache: use engine.name vllm or sglang"
