@@ -13,7 +13,7 @@ from testbed.errors import SetupError
 from testbed.image_store import ImageStore
 from testbed.node import Node
 
-_ALL_ENGINES = tuple(engines.VERSIONS)
+_ALL_ENGINES = (*engines.VERSIONS, "mindformers")
 
 
 def node() -> Node:
@@ -68,9 +68,11 @@ def _load_images(store: ImageStore, engine_names: Sequence[str]) -> None:
         with store.replacing(base_image.SLEEPER, inputs):
             store.load(base_image.sleeper())
     if not store.has(inputs := runtime_image.inputs()):
-        name = runtime_image.NAME
-        with _step(f"building {name}"), store.replacing(name, inputs), store.inbox() as archive:
-            runtime_image.build_with_buildah(archive)
+        # The layout is kept, so buildah writes only the layers that changed.
+        name, layout = runtime_image.NAME, store.node.home / "runtime-image"
+        with _step(f"building {name}"), store.replacing(name, inputs):
+            runtime_image.build_with_buildah(f"oci:{layout}:latest")
+            store.load_layout(name, layout)
     for engine in engine_names:
         if not store.has(inputs := engine_images.inputs(engine)):
             name = engine_images.name_of(engine)
@@ -85,7 +87,7 @@ def _values() -> dict[str, object]:
         "engines": {
             f"{name}/cpu": {
                 "image": engine_images.name_of(name),
-                "env": dict(engines.ENVIRONMENT[name]),
+                "env": {key: value for key, value in engines.ENVIRONMENT[name].items() if key != "PYTHONPATH"},
                 "extraArgs": list(engines.EXTRA_ARGS[name]),
             }
             for name in _ALL_ENGINES

@@ -1,4 +1,4 @@
-"""An image made of ready layers, written in the format of `docker save`, for which no builder is needed."""
+"""Image archives, written without a builder: from ready layers, or from what is new in an OCI layout."""
 
 import hashlib
 import io
@@ -7,6 +7,8 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+_EPOCH = "1970-01-01T00:00:00Z"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Image:
             "os": "linux",
             "architecture": "amd64",
             "config": {"Env": [f"{name}={value}" for name, value in self.environment.items()], "Cmd": self.command},
+            # Without a history buildah makes one up, dated now, and then no step of a build is ever cached.
+            "created": _EPOCH,
+            "history": [{"created": _EPOCH} for _ in digests],
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for digest in digests]},
         }
         with tarfile.open(path, "w") as archive:
@@ -30,6 +35,25 @@ class Image:
                 archive.add(layer, digest)
             _add_json(archive, "config.json", config)
             _add_json(archive, "manifest.json", [{"RepoTags": [self.name], "Config": "config.json", "Layers": digests}])
+
+
+def write_new_parts(layout: Path, name: str, known_blobs: Path, path: Path) -> None:
+    """Archive the tagged image of an OCI layout, less the layers that containerd has: most of it, on a rebuild."""
+
+    def blob(digest: str) -> str:
+        return f"blobs/{digest.replace(':', '/')}"
+
+    # Earlier builds stay in the index, without their tag.
+    (entry,) = (
+        each for each in json.loads((layout / "index.json").read_text())["manifests"] if each.get("annotations")
+    )
+    manifest = json.loads((layout / blob(entry["digest"])).read_text())
+    new_layers = [layer for layer in manifest["layers"] if not (known_blobs / blob(layer["digest"])).exists()]
+    with tarfile.open(path, "w") as archive:
+        for file in ("oci-layout", *(blob(part["digest"]) for part in (entry, manifest["config"], *new_layers))):
+            archive.add(layout / file, file)
+        named = {**entry, "annotations": {"io.containerd.image.name": name}}
+        _add_json(archive, "index.json", {"schemaVersion": 2, "manifests": [named]})
 
 
 def _sha256(path: Path) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from testbed import programs
 from testbed.errors import SetupError
-from testbed.image_archive import Image
+from testbed.image_archive import Image, write_new_parts
 from testbed.node import Node
 
 
@@ -25,19 +25,13 @@ class ImageStore:
         yield
         self._label(name, inputs)
 
-    @contextlib.contextmanager
-    def inbox(self) -> Iterator[Path]:
-        """A path to write an archive to. It is loaded when the block ends."""
-        archive = self.node.state / "image.tar"
-        try:
-            yield archive
-            self._ctr("import", archive)
-        finally:
-            archive.unlink(missing_ok=True)
-
     def load(self, image: Image) -> None:
-        with self.inbox() as archive:
+        with self._inbox() as archive:
             image.write(archive)
+
+    def load_layout(self, name: str, layout: Path) -> None:
+        with self._inbox() as archive:
+            write_new_parts(layout, _in_full(name), self.node.images / "io.containerd.content.v1.content", archive)
 
     def layer_holding(self, file: str) -> Path:
         """The folder of the unpacked layer that holds this file."""
@@ -46,11 +40,24 @@ class ImageStore:
                 return layer
         raise SetupError(f"containerd has unpacked no layer that holds {file} under {self.node.images}")
 
+    @contextlib.contextmanager
+    def _inbox(self) -> Iterator[Path]:
+        """A path to write an archive to. It is loaded when the block ends."""
+        archive = self.node.state / "image.tar"
+        try:
+            yield archive
+            self._ctr("import", archive)
+        finally:
+            archive.unlink(missing_ok=True)
+
     def _label(self, name: str, inputs: str) -> None:
-        for stored in self._ctr("list", "--quiet").split():
-            # containerd puts the default registry in front of a short name.
-            if stored == name or stored.endswith(f"/library/{name}"):
-                self._ctr("label", stored, f"inputs={inputs}")
+        if _in_full(name) in self._ctr("list", "--quiet").split():
+            self._ctr("label", _in_full(name), f"inputs={inputs}")
 
     def _ctr(self, *arguments: str | Path) -> str:
         return self.node.run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "images", *arguments)
+
+
+def _in_full(name: str) -> str:
+    """The name under which the kubelet looks for an image."""
+    return name if "/" in name else f"docker.io/library/{name}"

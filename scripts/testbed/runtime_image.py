@@ -32,25 +32,34 @@ def build_with_docker(base: str | None) -> None:
     run("docker", "build", "--file", _DOCKERFILE, "--tag", NAME, *base_argument, CHECKOUT)
 
 
-def build_with_buildah(archive: Path, base: str | None = None) -> None:
-    """Build into an archive as from `docker save`. With no base named, use the one that is bootstrapped here."""
+def build_with_buildah(destination: str, base: str | None = None) -> None:
+    """Build into `destination`, such as `oci:FOLDER:TAG`. With no base named, use the one that is bootstrapped here."""
     options = [f"--build-arg=BASE={base}"] if base else _offline_options()
+    prefix, home = programs.buildah(), cache.root() / "builds"
+    home.mkdir(exist_ok=True)
+    policy, settings = home / "policy.json", home / "containers.conf"
     with cache.locked("buildah"):
-        _buildah(
-            *("build", "--layers", "--isolation=chroot", "--format=docker", "--file", _DOCKERFILE, "--tag", NAME),
+        policy.write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
+        settings.write_text(f'[engine]\nhelper_binaries_dir = ["{prefix}/lib/podman"]\n')
+        run(
+            # buildah's storage mounts itself. In a mount namespace of its own nothing of that outlives it.
+            *("unshare", "--mount", prefix / "bin/buildah"),
+            *("--root", home / "storage", "--runroot", home / "run", "--storage-driver=overlay"),
+            *("build", "--layers", "--isolation=chroot", "--format=docker", "--signature-policy", policy),
             # Its default limits are higher than a process without CAP_SYS_RESOURCE may set.
             *("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"),
-            *options,
-            CHECKOUT,
+            *("--file", _DOCKERFILE, "--tag", destination, *options, CHECKOUT),
+            env={**os.environ, "CONTAINERS_CONF": str(settings), "TMPDIR": str(home)},
         )
-        archive.unlink(missing_ok=True)
-        _buildah("push", NAME, f"docker-archive:{archive}:{NAME}")
 
 
 def _offline_options() -> list[str]:
     """Packages are downloaded outside the build, where pip's mirror, proxy and certificates are configured."""
     wheels = cache.built("wheels", [_PINS / "image.txt", _PINS / "dev.txt"], _download_wheels)
-    base = cache.built("base-archive", [base_image.layer().parent.name], _write_base) / "base.tar"
+    base = (
+        cache.built("base-archive", [base_image.layer().parent.name, repr(base_image.sleeper())], _write_base)
+        / "base.tar"
+    )
     return [
         f"--build-arg=BASE=docker-archive:{base}",
         f"--volume={wheels}:/mnt:ro",
@@ -76,18 +85,3 @@ def _download_wheels(folder: Path) -> None:
 
 def _write_base(folder: Path) -> None:
     base_image.sleeper().write(folder / "base.tar")
-
-
-def _buildah(verb: str, *arguments: str | Path) -> None:
-    prefix, home = programs.buildah(), cache.root() / "builds"
-    home.mkdir(exist_ok=True)
-    policy, settings = home / "policy.json", home / "containers.conf"
-    policy.write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
-    settings.write_text(f'[engine]\nhelper_binaries_dir = ["{prefix}/lib/podman"]\n')
-    # buildah's storage mounts itself. In a mount namespace of its own nothing of that outlives it.
-    run(
-        *("unshare", "--mount", prefix / "bin/buildah"),
-        *("--root", home / "storage", "--runroot", home / "run", "--storage-driver=overlay"),
-        *(verb, "--signature-policy", policy, *arguments),
-        env={**os.environ, "CONTAINERS_CONF": str(settings), "TMPDIR": str(home)},
-    )
