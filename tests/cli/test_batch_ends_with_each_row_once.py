@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import yaml
 
+from tests.support.background import until
 from tests.support.batch import (
     assert_each_row_once,
     batch,
@@ -18,7 +19,7 @@ from tests.support.batch import (
 )
 from tests.support.manifests import manifest
 from tests.support.script import Cut, Fail, Gate, Say
-from tests.support.serve import TEXTGEN, until
+from tests.support.serve import TEXTGEN
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def test_openais_batch_format(service, tmp_path, output):
 def test_it_resumes_after_being_stopped(service, tmp_path, output, stop):
     source, gate = numbered(tmp_path / "in.csv", 60), holding(service, "row 30")
     with subprocess.Popen(command(service.url, source, output), stderr=subprocess.PIPE, text=True) as process:
-        until(lambda: checkpointed(output) == 30, "the rows before the held one")
+        until(lambda: checkpointed(output) == 30)
         if stop == signal.SIGKILL:
             assert "another batch is writing" in batch(service.url, source, output).stderr
         process.send_signal(stop)
@@ -112,9 +113,9 @@ def test_it_outlasts_429s_errors_and_an_engine_restart(tmp_path, output):
         source, gate = numbered(tmp_path / "in.csv", 16), holding(service, "row 9")
         service.engine.script(Say(Fail()), Say(Cut()))
         with subprocess.Popen(command(service.url, source, output, "--concurrency=8")) as process:
-            until(lambda: gate.waiting, "a row to be under way")
+            until(lambda: gate.waiting)
             service.engine.kill()
-            until(lambda: service.http.get("/health").status_code == 503, "the front to notice")
+            until(lambda: service.http.get("/health").status_code == 503)
             gate.open()
             service.engine.start()
         assert process.returncode == 0

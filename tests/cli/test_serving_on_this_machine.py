@@ -10,9 +10,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.background import until
 from tests.support.manifests import manifest
 from tests.support.scripted_engine import ScriptedEngine
-from tests.support.serve import Serve, until
+from tests.support.serve import Serve
 
 ANY_PORTS = ("--port=0", "--admin-port=0")
 BRIEF = {"builtin": False}
@@ -70,7 +71,7 @@ def test_ctrl_c_lets_a_stream_finish_and_then_stops_the_engine(own_engine):
 
 def test_the_engine_does_not_outlive_a_killed_command(own_engine):
     own_engine.process.kill()
-    until(lambda: not runs(engine_pid(own_engine)), "the engine to end")
+    until(lambda: not runs(engine_pid(own_engine)))
 
 
 def test_an_engine_that_cannot_start_is_explained(textgen, weights, scripted_python):
@@ -84,7 +85,7 @@ def test_an_edited_preset_and_keys_from_the_environment(tmp_path, engine):
         url = f"{serve.ready().url}/v1/models"
         assert httpx.get(url).status_code == 401
         serve.write(manifest(warmup=BRIEF, generation={"presets": [{"name": "new"}]}))
-        until(lambda: "smol@new" in httpx.get(url, headers={"authorization": "Bearer b"}).text, "the preset")
+        until(lambda: "smol@new" in httpx.get(url, headers={"authorization": "Bearer b"}).text)
         serve.write(manifest(warmup=BRIEF, model={"servedName": "other"}))
         serve.hear("need a restart")
 

@@ -9,7 +9,8 @@ import pydantic
 import pytest
 
 from testbed import engines
-from tests.support.serve import Serve, until
+from tests.support.background import until
+from tests.support.serve import Serve
 
 ASK = [{"role": "user", "content": "Tell me about the sea."}]
 TURN_START = 1  # the id of `<|im_start|>`
@@ -192,12 +193,12 @@ def test_no_other_engine_route_is_reachable(served, path):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 def test_a_client_that_leaves_stops_the_engines_work(served, stream):
-    until(lambda: not engine_busy(served), "an idle engine")
+    until(lambda: not engine_busy(served))
     body = json.dumps({"messages": ASK, "max_tokens": 1900, "ignore_eos": True, "stream": stream}).encode()
     with socket.create_connection(("127.0.0.1", httpx.URL(served.url).port)) as client:
         client.sendall(b"POST /v1/chat/completions HTTP/1.1\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
-        until(lambda: engine_busy(served), "the engine to begin")
-    until(lambda: not engine_busy(served), "the engine to stop", seconds=35)
+        until(lambda: engine_busy(served))
+    until(lambda: not engine_busy(served), seconds=35)
 
 
 def test_a_request_after_the_engine_closed_its_idle_connections(served):
@@ -211,5 +212,5 @@ def test_a_request_after_the_engine_closed_its_idle_connections(served):
 
 def test_the_log_holds_no_prompt(served):
     request_id = chat(served, messages=[{"role": "user", "content": "my-private-words"}]).headers["x-request-id"]
-    until(lambda: request_id in served.log, "the log line")
+    until(lambda: request_id in served.log)
     assert "my-private-words" not in served.log + served.said

@@ -69,3 +69,10 @@ def test_an_engine_error_in_warmup_is_reported(engine, serve):
 
 def test_another_engine_than_the_named_one_is_reported(serve):
     assert serve(state="Failed", engine="sglang").status()["problem"]["reason"] == "WrongEngine"
+
+
+def test_a_preset_that_fails_its_check_on_the_warmup_prompt_does_not_keep_the_model_unready(engine, serve):
+    engine.default = lambda body: Say("no") if body["messages"][0]["content"] == "Strict." else engine.obey(body)
+    presets = [{"name": "strict", "systemPrompt": "Strict.", "constraint": {"choice": ["yes"]}}]
+    front = serve(warmup={}, live={"generation": {"presets": presets}})
+    assert error_of(front.chat(preset="strict")) == (422, "constraint_violation")

@@ -27,8 +27,9 @@ def run(coroutine):
 
 def until(condition, seconds=PATIENCE_SECONDS):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition.__code__}"
-        time.sleep(0.005)
+        time.sleep(pause)
+        pause = min(1.2 * pause, 0.2)
     return value

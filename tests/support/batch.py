@@ -5,10 +5,11 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.background import until
 from tests.support.manifests import manifest
 from tests.support.script import Say
 from tests.support.scripted_engine import ScriptedEngine
-from tests.support.serve import TEXTGEN, Serve, until
+from tests.support.serve import TEXTGEN, Serve
 
 
 def echo(body):
@@ -67,7 +68,7 @@ def run_measured(argv, output, kill_after=None):
         peak = next((int(line.split()[1]) for line in status if line.startswith("VmHWM")), peak)
         return process.poll() is not None or (kill_after and checkpointed(output) >= kill_after)
 
-    until(reached, "the batch", seconds=800)
+    until(reached, seconds=800)
     process.kill()
     assert process.wait() == (-9 if kill_after else 0)
     return peak

@@ -5,22 +5,15 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import httpx
 import openai
 import yaml
 
+from tests.support.background import until
+
 TEXTGEN = Path(sys.executable).with_name("textgen")
-
-
-def until(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.05)
-    return found
 
 
 class Serve:
@@ -63,7 +56,7 @@ class Serve:
             assert found or not exited, f"textgen serve exited:\n{self.said[-6000:]}"
             return found
 
-        return until(said, repr(pattern), seconds)
+        return until(said, seconds)
 
     def ready(self, seconds=600):
         self.url = self.hear(r"Ready: \S+ at (\S+)/v1", seconds)[1]

@@ -14,7 +14,7 @@ from textgen_runtime.server.errors import ApiError, quoted
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Logprobs
-from textgen_runtime.server.request import Conversation, Message, Request, Settings
+from textgen_runtime.server.request import UNSET, Conversation, Message, Request, Settings
 
 _PROMPT = "Is the sea salty?"
 _FEW_TOKENS = 4
@@ -52,7 +52,7 @@ class _Unheard:
 
 async def warm(pipeline: Pipeline, warmup: Warmup) -> None:
     """Raises WarmupError."""
-    await _generate(pipeline, "a plain request", Settings(max_tokens=_FEW_TOKENS))
+    await _exercise(pipeline, "a plain request")
     if warmup.builtin:
         await _builtin(pipeline)
     for probe in warmup.probes:
@@ -60,35 +60,53 @@ async def warm(pipeline: Pipeline, warmup: Warmup) -> None:
 
 
 async def _builtin(pipeline: Pipeline) -> None:
-    brief = Settings(max_tokens=_FEW_TOKENS)
-    await _generate(pipeline, "a streamed request", brief, stream=True)
-    await _generate(pipeline, "a batch", Settings(max_tokens=_FEW_TOKENS, temperature=0.7, top_p=0.9), n=_BATCH)
+    await _exercise(pipeline, "a streamed request", stream=True)
+    await _exercise(pipeline, "a batch", Settings(temperature=0.7, top_p=0.9), n=_BATCH)
     for constraint in _CONSTRAINTS:
         settings = Settings(max_tokens=48, temperature=0, enable_thinking=False, constraint=constraint)
         step = f"a request with a {constraint.kind} constraint"
-        choice = await _generate(pipeline, step, settings)
+        try:
+            choice = await _generate(pipeline, settings)
+        except ApiError as error:
+            raise WarmupError("WarmupFailed", f"{step} failed: {error.message}") from None
         if choice.finish_reason == "length" and not choice.reasoning and not choice.text.startswith("{"):
             raise WarmupError("WarmupFailed", f"the engine ignored the constraint of {step}: check engine.name")
     for name in list(pipeline.presets.named):
-        await _generate(pipeline, f"preset {name}", brief, preset=name)
+        await _exercise(pipeline, f"preset {name}", preset=name)
 
 
 async def _probe(pipeline: Pipeline, probe: Probe) -> None:
-    limit = pipeline.presets.named.get(probe.preset or "", Settings()).over(pipeline.presets.defaults).max_tokens
+    limit = pipeline.presets.named.get(probe.preset or "", UNSET).over(pipeline.presets.defaults).max_tokens
     settings = Settings(temperature=0, max_tokens=limit or _PROBE_TOKENS)
     try:
-        choice = await _generate(pipeline, f"probe {probe.name}", settings, prompt=probe.prompt, preset=probe.preset)
-    except WarmupError as error:
-        raise WarmupError("ProbeFailed", error.problem.message) from None
+        choice = await _generate(pipeline, settings, prompt=probe.prompt, preset=probe.preset)
+    except ApiError as error:
+        raise WarmupError("ProbeFailed", f"probe {probe.name} failed: {error.message}") from None
     if probe.expect_regex and not re.search(probe.expect_regex, choice.text):
         cut = ", cut by the token limit" if choice.finish_reason == "length" else ""
         cause = f"probe {probe.name} expected {quoted(probe.expect_regex)} and got {quoted(choice.text, 300)}{cut}"
         raise WarmupError("ProbeFailed", cause)
 
 
-async def _generate(
+async def _exercise(
     pipeline: Pipeline,
     step: str,
+    settings: Settings = UNSET,
+    *,
+    preset: str | None = None,
+    n: int = 1,
+    stream: bool = False,
+) -> None:
+    try:
+        await _generate(pipeline, settings.over(Settings(max_tokens=_FEW_TOKENS)), preset=preset, n=n, stream=stream)
+    except ApiError as error:
+        # The user's constraint was not made for our prompt, and a reply that fails it has warmed the engine too.
+        if error.code != "constraint_violation":
+            raise WarmupError("WarmupFailed", f"{step} failed: {error.message}") from None
+
+
+async def _generate(
+    pipeline: Pipeline,
     settings: Settings,
     *,
     prompt: str = _PROMPT,
@@ -98,8 +116,5 @@ async def _generate(
 ) -> Choice:
     conversation = Conversation([Message("user", prompt)], template_optional=True)
     request = Request(prompts=[conversation], settings=settings, preset=preset, n=n)
-    try:
-        reply = await pipeline.run(request, Record("", "", time.monotonic(), {}), _Unheard() if stream else None)
-    except ApiError as error:
-        raise WarmupError("WarmupFailed", f"{step} failed: {error.message}") from None
+    reply = await pipeline.run(request, Record("", "", time.monotonic(), {}), _Unheard() if stream else None)
     return reply.choices[0]
