@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from textgen_crds.pasted import pasting_hint
 from textgen_crds.schema import structural_schema
 from textgen_crds.service import KIND, NAME_PATTERN, TextGenService
 
@@ -20,7 +21,20 @@ class ManifestError(ValueError):
 
 def load(path: str | os.PathLike[str]) -> TextGenService:
     """The one TextGenService in a YAML or JSON file. Documents of other kinds may stand beside it."""
-    documents = list(_documents(Path(path)))
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise ManifestError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        return _service_in(content, str(path))
+    except ManifestError as error:
+        raise ManifestError(f"{error}{pasting_hint(content)}") from None
+    except RecursionError:
+        raise ManifestError(f"{path}: it nests without end: remove the alias that refers to its own anchor") from None
+
+
+def _service_in(content: bytes, path: str) -> TextGenService:
+    documents = list(_documents(content, path))
     services = [document for document in documents if document.get("kind") == KIND]
     if not services:
         kinds = ", ".join(str(document.get("kind", "a document with no kind")) for document in documents)
@@ -55,17 +69,20 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def _documents(path: Path) -> Iterator[dict[str, Any]]:
+def _documents(content: bytes, path: str) -> Iterator[dict[str, Any]]:
     try:
         # Given bytes, the reader finds the encoding by the byte order mark.
-        documents = list(yaml.load_all(path.read_bytes(), _Loader))
-    except OSError as error:
-        raise ManifestError(f"cannot read {path}: {error.strerror}") from None
+        documents = list(yaml.load_all(content, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ManifestError(f"{path}{line}: not valid YAML: {error.problem}") from None
-    except yaml.YAMLError:
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode" and error.character:  # With a zero, it is UTF-16 without its mark.
+            message = f"character {error.position + 1} is the control character U+{error.character:04X}: remove it"
+            raise ManifestError(f"{path}: {message}") from None
         raise ManifestError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except ValueError as error:  # from a tag such as !!int
+        raise ManifestError(f"{path}: not valid YAML: {error}") from None
     for document in documents:
         is_list = isinstance(document, dict) and isinstance(document.get("items"), list)
         yield from (item for item in (document["items"] if is_list else [document]) if isinstance(item, dict))

@@ -23,6 +23,7 @@ _HUBS = {
     rf"(?:{_SITE}modelscope[.]cn/|(?:modelscope|ms):/*)(?:models/)?": ("modelscope", None),
     rf"{_SITE}modelscope[.]ai/(?:models/)?": ("modelscope", "https://www.modelscope.ai"),
 }
+_MAIN_BRANCH = {"hf": "main", "modelscope": "master"}
 _BUCKET = "(?P<bucket>[a-z0-9][-.a-z0-9]+)"
 _BUCKETS = (
     rf"https?://{_BUCKET}[.]s3[-.a-z0-9]*[.]amazonaws[.]com",
@@ -37,7 +38,7 @@ def is_model_uri(text: str) -> bool:
 
 def advice(text: str) -> str:
     """What to write in place of a text that is no model URI."""
-    text = text.strip()
+    text = re.sub("^[a-z]+://(?=https?://)", "", text.strip())
     if is_model_uri(text):
         return f"write {text}, with no space around it"
     for site, (scheme, endpoint) in _HUBS.items():
@@ -45,7 +46,7 @@ def advice(text: str) -> str:
             if page["repo"].startswith(("datasets/", "spaces/", "collections/", "studios/")):
                 return f"this page is no model's: write {scheme}://org/name"
             revision = page["revision"] or page["tag"]
-            settings = {"revision": revision not in ("main", "master") and revision, "endpoint": endpoint}
+            settings = {"revision": revision != _MAIN_BRANCH[scheme] and revision, "endpoint": endpoint}
             more = "".join(f", and model.{name}: {unquote(value)}" for name, value in settings.items() if value)
             return f"write {scheme}://{page['repo'].removesuffix('.git')}{more}"
     for site in _BUCKETS:
