@@ -9,10 +9,11 @@ from collections.abc import Mapping
 
 from kubernetes.aio.client import ApiClient
 
-from textgen_operator import names
+from textgen_operator import metrics, names
 from textgen_operator.objects import Kind, Manifest, name_of
 
 _TIMEOUT_SECONDS = 30
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _LOG_TAIL = {"tailLines": "400", "limitBytes": "262144"}
 
 
@@ -24,6 +25,8 @@ class ApiError(Exception):
             message = body[:200].decode(errors="replace")
         super().__init__(message)
         self.status = status
+        # A quota, a policy or a bad value. Server-side apply answers an unknown field with a 500.
+        self.is_refusal = status in (400, 403, 413, 422) or b"failed to create typed patch object" in body
         self.namespace_is_going = b'"NamespaceTerminating"' in body
 
 
@@ -44,6 +47,11 @@ class Api:
     async def select(self, kind: Kind, *, labels: str = "", fields: str = "") -> list[Manifest]:
         body = await self._call("GET", self._path(kind), {"labelSelector": labels, "fieldSelector": fields})
         return [kind.header | item for item in json.loads(body)["items"]]
+
+    async def node_labels(self) -> list[dict[str, str]]:
+        # A node's status lists its images, and is a hundred times the size of its labels.
+        body = await self._call("GET", "/api/v1/nodes", {"resourceVersion": "0"}, accept=_METADATA_ONLY)
+        return [node["metadata"].get("labels", {}) for node in json.loads(body)["items"] or []]
 
     async def log(self, pod: str, container: str, *, previous: bool) -> str:
         query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL}
@@ -87,12 +95,14 @@ class Api:
         query: Mapping[str, str] | None = None,
         body: Manifest | None = None,
         content_type: str = "application/json",
+        accept: str = "application/json, */*",
     ) -> bytes:
+        metrics.API_REQUESTS.labels(method).inc()
         request = await self._client.param_serialize(
             method,
             path,
             query_params=[(key, value) for key, value in (query or {}).items() if value],
-            header_params={"Accept": "application/json, */*", "Content-Type": content_type},
+            header_params={"Accept": accept, "Content-Type": content_type},
             body=body,
             auth_settings=["BearerToken"],
         )

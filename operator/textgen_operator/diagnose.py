@@ -1,11 +1,12 @@
 """What a pod is doing, or what is wrong with it and how to mend it. Pure."""
 
+import signal
 from dataclasses import dataclass
 from enum import IntEnum
 
 from textgen_crds.quantity import format_bytes
 from textgen_crds.status import Download, Phase
-from textgen_operator.children.pod import ENGINE, FETCH, RUNTIME
+from textgen_operator.names import ENGINE, FETCH, PREPARE, RUNTIME
 from textgen_operator.pods import Exit, Pod
 from textgen_runtime.config.pod import State
 from textgen_runtime.config.weights import Progress, Report, Stage
@@ -34,6 +35,7 @@ SERVING = Finding(Phase.READY, "Serving", "")
 STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_STOPPED = {128 + signal.SIGKILL, 128 + signal.SIGTERM}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
 
 # For each container: where its image is set, and what to do when it runs out of memory.
@@ -56,11 +58,16 @@ def cannot_start(pod: Pod, device: str | None = None) -> Finding | None:
     if pod.unschedulable is not None:
         said = pod.unschedulable.partition(" preemption:")[0].partition(" no new claims")[0].rstrip(".")
         if device and f"Insufficient {device}" in said:
-            remedy = "free or add one, or during a change set rollout.maxUnavailable: 1"
+            remedy = "free or add one, or during a change let an old pod go first with rollout.maxUnavailable: 1"
             message = f"waiting for a free {device} ({said}): {remedy}"
             return Finding(Phase.PENDING, "WaitingForDevice", message, Severity.HELD_UP)
+        if "unbound immediate PersistentVolumeClaims" in said:
+            return Finding(Phase.PENDING, "WaitingForVolume", "waiting for the volume")
         message = f"no node can take the pod ({said}): add a node, or ask for less in engine.resources"
         return Finding(Phase.PENDING, "Unschedulable", message, Severity.HELD_UP)
+    if pod.complaint:
+        message = f"pod {pod.name} cannot be set up: {pod.complaint}"
+        return Finding(Phase.PENDING, "PodSetupFailed", message, Severity.HELD_UP)
     for name, container in pod.containers.items():
         if container.waiting_reason in _PULL_FAILURES:
             # Without the kubelet's words, which alternate between the error and the back-off.
@@ -79,18 +86,30 @@ def step_failure(pod: Pod, container: str, ended: Exit, phase: Phase) -> Finding
     if report and (failure := report.failure):
         severity = Severity.FAILED if failure.permanent else Severity.HELD_UP
         return Finding(phase, failure.reason, failure.message, severity)
+    if ended.code in _STOPPED and ended.reason != "OOMKilled":
+        return Finding(phase, "Interrupted", f"the {container} step was stopped, and will go on", Severity.HELD_UP)
     return _unexplained(pod, container, ended, phase)
+
+
+def downloading(pod: Pod) -> Finding | None:
+    progress = pod.answer if pod.container(FETCH).running and isinstance(pod.answer, Progress) else None
+    if progress is None or progress.stage is Stage.WAITING:
+        return None
+    message = f"{progress.stage.lower()} {progress.percent}% of {format_bytes(progress.total_bytes)}"
+    download = Download(done_bytes=progress.done_bytes, total_bytes=progress.total_bytes)
+    if progress.stage is Stage.CONVERTING:
+        return Finding(Phase.CONVERTING, "Converting", message, download=download)
+    return Finding(Phase.FETCHING, "Downloading", message, download=download)
 
 
 def _fetching(pod: Pod) -> Finding | None:
     fetch = pod.container(FETCH)
     if fetch.exit and fetch.exit.code == 0:
         return None
-    progress = pod.answer if fetch.running and isinstance(pod.answer, Progress) else None
-    if progress and progress.stage is not Stage.WAITING:
-        message = f"{progress.stage.lower()} {progress.percent}% of {format_bytes(progress.total_bytes)}"
-        download = Download(done_bytes=progress.done_bytes, total_bytes=progress.total_bytes)
-        return Finding(Phase.FETCHING, "Downloading", message, download=download)
+    if progress := downloading(pod):
+        return progress
+    if (prepared := pod.container(PREPARE).exit) and prepared.code:
+        return _unexplained(pod, PREPARE, prepared, Phase.PENDING)
     if fetch.exit:
         return step_failure(pod, FETCH, fetch.exit, Phase.FETCHING)
     if fetch.running:
@@ -131,7 +150,9 @@ def _unexplained(pod: Pod, container: str, ended: Exit, phase: Phase) -> Finding
             phase, "WrongImage", f"{message}check {_IMAGE_FIELD.get(container, _OUR_IMAGE)}", Severity.FAILED
         )
     message = f"the {container} container exited with code {ended.code}: see kubectl logs {pod.name} -c {container}"
-    return Finding(phase, f"{container.title()}Crashed", message if pod.job else f"{message} -p", Severity.FAILED)
+    return Finding(
+        phase, f"{container.title().replace('-', '')}Crashed", message if pod.job else f"{message} -p", Severity.FAILED
+    )
 
 
 def rejected(said: str) -> Finding:

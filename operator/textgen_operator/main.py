@@ -6,25 +6,28 @@ kopf's timers, daemons and change handlers are left unused on purpose: they add 
 import asyncio
 import logging
 import os
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import kopf
+import prometheus_client
 from kubernetes.aio import config as kube_config
 from kubernetes.aio.client import ApiClient, Configuration
 
 from textgen_operator import names
 from textgen_operator.api import Api, ApiError
 from textgen_operator.objects import Kind
+from textgen_operator.observe import Observer
 from textgen_operator.pod_poller import PodPoller
 from textgen_operator.reconcile import reconcile
 from textgen_operator.work_queue import Key, WorkQueue
 from textgen_runtime.config.defaults import Defaults
 
 _WORKERS = 8
-_CHILD_KINDS = (Kind.CONFIG_MAP, Kind.SERVICE, Kind.DEPLOYMENT, Kind.JOB, Kind.POD)
+_CHILD_KINDS = (Kind.CONFIG_MAP, Kind.SERVICE, Kind.DEPLOYMENT, Kind.DISRUPTION_BUDGET, Kind.CLAIM, Kind.JOB, Kind.POD)
 
 
 def run() -> None:
@@ -44,19 +47,26 @@ def _defaults(path: str | None) -> Defaults:
 
 async def _operate(defaults: Defaults) -> None:
     queue = WorkQueue()
+    kinds = (*_CHILD_KINDS, Kind.NETWORK_POLICY) if defaults.network_policy else _CHILD_KINDS
+    if metrics_port := os.environ.get("TEXTGEN_OPERATOR_METRICS_PORT"):
+        prometheus_client.start_http_server(int(metrics_port))
     health_port = os.environ.get("TEXTGEN_OPERATOR_HEALTH_PORT")
     async with ApiClient(await _connection()) as client, aiohttp.ClientSession() as session:
         await _require_crd(client)
         poller = PodPoller(session, queue.add)
+        observer = Observer(poller, kinds)
         workers = [
-            asyncio.create_task(queue.work(partial(reconcile, client, poller, defaults))) for _ in range(_WORKERS)
+            asyncio.create_task(queue.work(partial(reconcile, client, observer, defaults))) for _ in range(_WORKERS)
         ]
-        logging.getLogger(__name__).info("watching all namespaces of %s", client.configuration.host)
+        logging.getLogger(__name__).info(
+            "watching %s of %s", ", ".join(defaults.namespaces) or "all namespaces", client.configuration.host
+        )
         try:
             await kopf.operator(
-                registry=_handlers(queue),
-                settings=_kopf_settings(),
-                clusterwide=True,
+                registry=_handlers(queue, kinds),
+                settings=_kopf_settings(kinds),
+                clusterwide=not defaults.namespaces,
+                namespaces=defaults.namespaces,
                 standalone=True,
                 liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
             )
@@ -90,7 +100,7 @@ async def _require_crd(client: ApiClient) -> None:
         )
 
 
-def _handlers(queue: WorkQueue) -> kopf.OperatorRegistry:
+def _handlers(queue: WorkQueue, kinds: Collection[Kind]) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
     kopf.on.login(registry=registry)(kopf.login_via_client)
 
@@ -103,19 +113,19 @@ def _handlers(queue: WorkQueue) -> kopf.OperatorRegistry:
         await resource_changed(namespace=namespace, name=labels.get(names.SERVICE_LABEL))
 
     kopf.on.event(*_resource(Kind.TEXTGEN_SERVICE), registry=registry)(resource_changed)
-    for kind in _CHILD_KINDS:
+    for kind in kinds:
         kopf.on.event(*_resource(kind), id=kind.plural, registry=registry)(child_changed)
     return registry
 
 
-def _kopf_settings() -> kopf.OperatorSettings:
+def _kopf_settings(kinds: Collection[Kind]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # Needs no right to watch CRDs and namespaces.
     # A connection that died silently is noticed when the server's own timeout does not arrive.
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
-    for kind in _CHILD_KINDS:
+    for kind in kinds:
         settings.watching.label_selectors[_resource(kind)] = names.SERVICE_LABEL
     return settings
 

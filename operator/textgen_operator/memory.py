@@ -18,6 +18,7 @@ from textgen_crds.service import TextGenService
 from textgen_crds.status import ResolvedStatus
 from textgen_operator import names
 from textgen_operator.objects import Manifest, short_hash
+from textgen_operator.store import ManagedClaim
 from textgen_runtime.config.weights import Inspection
 
 # What does not shape a pod. Listed this way round, a new field replaces the pods unless it is added here.
@@ -48,7 +49,12 @@ class KeptModel(_Kept):
 class KeptTemplate(_Kept):
     template: Manifest
     resolved: ResolvedStatus
+    claim: ManagedClaim | None = None
+    store: str = ""
+    """Names the volume and the folder of the weights."""
     has_served: bool = False
+    gives_way: bool = False
+    """An old pod may stop before one of this template is ready."""
 
     @property
     def label(self) -> str:
@@ -62,5 +68,6 @@ def model_key(service: TextGenService) -> str:
 
 def template_key(service: TextGenService, revision: str) -> str:
     written = service.spec.model_dump(mode="json", exclude_unset=True, exclude=_LIVE_SECTIONS)
+    written.get("storage", {}).pop("retain", None)
     written |= service.spec.rollout.model_dump(exclude_unset=True, include={"drain_seconds"})
     return short_hash([written, revision, service.metadata.annotations.get(names.RESTART)])

@@ -7,7 +7,10 @@ MANAGER = "textgen-operator"
 SERVICE_LABEL = "textgen.dev/service"
 COMPONENT_LABEL = "textgen.dev/component"
 SERVER = "server"
-INSPECT = "inspect"
+STORE = "store"
+
+# Containers. A Job's component is the name of its container.
+INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
 
 # On pods: which template made this one.
 TEMPLATE_LABEL = "textgen.dev/template"
@@ -23,8 +26,9 @@ RESTART = "textgen.dev/restart"
 
 
 def child_names(service: str) -> dict[Kind, str]:
-    """The children of which there is one each."""
-    return {Kind.CONFIG_MAP: f"{service}-textgen", Kind.SERVICE: service, Kind.DEPLOYMENT: service}
+    """The children of which there is at most one each."""
+    ours = dict.fromkeys((Kind.CONFIG_MAP, Kind.DISRUPTION_BUDGET, Kind.NETWORK_POLICY), f"{service}-textgen")
+    return {Kind.SERVICE: service, Kind.DEPLOYMENT: service, **ours}
 
 
 def selector_labels(service: str, component: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from textgen_crds.service import Metadata, TextGenService
 from textgen_crds.status import Status
-from textgen_operator.objects import Kind, Manifest
+from textgen_operator.objects import Kind, Manifest, name_of
 from textgen_operator.pods import Pod
 
 
@@ -21,9 +21,18 @@ class Observed:
     strangers: Sequence[Manifest] = ()
     """Objects that have a child's name and another owner, or none."""
     jobs: Sequence[Manifest] = ()
-    job_refusals: Mapping[str, str] = field(default_factory=dict)
-    """Why a Job's pod was not created, by the Job's name."""
     pods: Sequence[Pod] = ()
+    claims: Mapping[str, Manifest] = field(default_factory=dict)
+    """By name: those that the operator made for this service, and those that its spec names."""
+    complaints: Mapping[str, str] = field(default_factory=dict)
+    """What an Event says holds up a Job, a claim or a pod, by that object's name."""
+    may_get_complaints: bool = False
+    device_memory: int | None = None
+    """The bytes of the largest device of the spec's type, by the nodes' labels."""
+
+    def live(self, desired: Manifest) -> Manifest | None:
+        kind = Kind.of(desired)
+        return self.claims.get(name_of(desired)) if kind is Kind.CLAIM else self.children.get(kind)
 
     @property
     def servers(self) -> list[Pod]:

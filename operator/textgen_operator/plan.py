@@ -2,27 +2,27 @@
 
 from dataclasses import dataclass, field, replace
 
-from textgen_crds.service import TextGenService
 from textgen_crds.status import Phase, ResolvedStatus, Status
 from textgen_operator import names, reload
-from textgen_operator.children.config_map import config_map
+from textgen_operator.children.claim import claim
 from textgen_operator.children.deployment import deployment
-from textgen_operator.children.pod import pod_template
-from textgen_operator.children.service import service as service_object
+from textgen_operator.children.steady import steady_children
+from textgen_operator.claims import named_claims, unbound_claim, unused_claims
 from textgen_operator.diagnose import Finding, Severity
-from textgen_operator.drift import is_part_of, stamped
-from textgen_operator.inspecting import Inspecting, inspect
-from textgen_operator.memory import KeptModel, KeptTemplate, model_key, template_key
-from textgen_operator.objects import Kind, Manifest, annotation, is_deleting, name_of
+from textgen_operator.drift import differs, stamped
+from textgen_operator.memory import KeptTemplate
+from textgen_operator.objects import Kind, Manifest, is_deleting, name_of
 from textgen_operator.observed import Observed
 from textgen_operator.serving import assess
-from textgen_operator.status import Assessment, event_of, status_of
+from textgen_operator.status import Assessment, events_of, status_of
+from textgen_operator.surge import seconds_until_giving_way
+from textgen_operator.target import Target, target_of
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.pod import digest
-from textgen_runtime.config.resolve import Resolved, SpecError, resolve_for_pods
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.config.resolve import SpecError
 
-_CONFLICT_POLL_SECONDS = 15  # A stranger has no label of ours, so we hear nothing when it goes.
+_CONFLICT_POLL_SECONDS = 10  # A stranger has no label of ours, so we hear nothing when it goes.
+_COMPLAINT_POLL_SECONDS = 5  # Some causes show only in an Event, and we watch none.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,22 +34,47 @@ class Plan:
     touch: list[reload.Touch] = field(default_factory=list)
     status: Status | None = None
     """`None` if it is unchanged."""
-    event: Manifest | None = None
+    events: list[Manifest] = field(default_factory=list)
     again_in: float | None = None
 
 
 def plan(observed: Observed, defaults: Defaults) -> Plan:
-    service = observed.service
-    if isinstance(service, str):
-        return halted(observed, "InvalidSpec", service)
-    if observed.strangers:
-        taken = " and ".join(f"{stranger['kind']} {name_of(stranger)}" for stranger in observed.strangers)
-        message = f"the name of {taken} is taken by an object of another owner: delete that, or use another name"
-        return replace(halted(observed, "NameConflict", message), again_in=_CONFLICT_POLL_SECONDS)
+    if isinstance(observed.service, str):
+        return halted(observed, "InvalidSpec", observed.service)
     try:
-        return _converge(observed, service, defaults)
+        target = target_of(observed, observed.service, defaults)
     except SpecError as error:
         return halted(observed, "InvalidSpec", str(error))
+
+    target, assessment, surge_wait = _follow_pods(observed, target)
+    desired = _desired(observed, target)
+    kinds = {Kind.of(each) for each in desired}
+    if strangers := [each for each in observed.strangers if Kind.of(each) in kinds or Kind.of(each) is Kind.DEPLOYMENT]:
+        taken = " and ".join(f"{stranger['kind']} {name_of(stranger)}" for stranger in strangers)
+        message = f"the name of {taken} is taken by an object of another owner: delete that, or use another name"
+        return replace(halted(observed, "NameConflict", message), again_in=_CONFLICT_POLL_SECONDS)
+
+    waiting, live_digest = target.waiting, digest(target.resolved.live.dump())
+    unneeded = [job for job in observed.jobs if not (waiting and name_of(job) in waiting.keep)]
+    unneeded += [each for kind, each in observed.children.items() if kind not in kinds and kind is not Kind.DEPLOYMENT]
+    if not waiting and (assessment.serves or not assessment.progressing):  # Until then, an old pod may yet be replaced.
+        unneeded += unused_claims(observed, target.claim.name if target.claim else None)
+
+    timers = (
+        waiting.again_in if waiting else surge_wait,
+        reload.RETRY_SECONDS if any(reload.lags(pod, live_digest) for pod in observed.servers) else None,
+        _COMPLAINT_POLL_SECONDS if observed.may_get_complaints else None,
+    )
+    return replace(
+        _reporting(observed, assessment, target.template.resolved if target.template else None),
+        apply=[
+            *(each for each in map(stamped, desired) if differs(each, observed.live(each))),
+            *([waiting.create] if waiting and waiting.create else []),
+        ],
+        prune=[each for each in unneeded if not is_deleting(each)],
+        touch=reload.touches(observed, live_digest),
+        again_in=min(filter(None, timers), default=None),
+    )
 
 
 def halted(observed: Observed, reason: str, message: str) -> Plan:
@@ -58,73 +83,46 @@ def halted(observed: Observed, reason: str, message: str) -> Plan:
     return _reporting(observed, Assessment(finding=finding, weights=finding), observed.status.resolved)
 
 
-def _converge(observed: Observed, service: TextGenService, defaults: Defaults) -> Plan:
-    resolved = resolve_for_pods(service, None, defaults)
-    live_digest = digest(resolved.live.dump())
-    model = _kept_model(observed, model_key(service))
-    template = KeptTemplate.read(annotation(observed.children.get(Kind.DEPLOYMENT), names.KEPT_TEMPLATE))
-
-    found = model.inspection if model and model.key == model_key(service) else inspect(observed, resolved)
-    if isinstance(found, Inspecting):
-        # The model before this one, if any, keeps serving and scaling.
-        step = found
-        assessment = Assessment(finding=step.finding, weights=step.finding)
+def _follow_pods(observed: Observed, target: Target) -> tuple[Target, Assessment, float | None]:
+    """Notes in the template what its pods have done. The last part is the seconds until an old pod gives way."""
+    service, surge_wait = target.resolved.service, None
+    if target.waiting:
+        assessment = Assessment(finding=target.waiting.finding, weights=target.waiting.finding)
     else:
-        model = KeptModel(key=model_key(service), inspection=found)
-        resolved = resolve_for_pods(service, found, defaults)
-        template, assessment = _choose_template(observed, resolved, found, template, live_digest)
-        step = Inspecting(finding=assessment.finding)
+        assert target.template
+        template, surge_wait = _updated(target.template, observed, target)
+        target = replace(target, template=template)
+        assessment = assess(observed, target.resolved, template, makes_room=template.gives_way or bool(surge_wait))
 
-    remembered = {names.KEPT_MODEL: model.dump()} if model else {}
-    desired = [config_map(resolved, remembered), service_object(service)]
+    claims = [*named_claims(service), *([target.claim.name] if target.claim else [])]
+    if unbound := unbound_claim(observed, claims):
+        assessment = replace(assessment, finding=unbound, weights=unbound)
+    return target, replace(assessment, fit=target.fit), surge_wait
+
+
+def _updated(template: KeptTemplate, observed: Observed, target: Target) -> tuple[KeptTemplate, float | None]:
+    rollout = target.resolved.service.spec.rollout
+    left = seconds_until_giving_way(observed, rollout, template.label, target.resolved.device.resource)
+    old_pods_remain = any(pod.template not in (None, template.label) and not pod.eviction for pod in observed.pods)
+    # Once begun it holds for the whole rollout, or each further pod would wait as long again.
+    gives_way = old_pods_remain and (template.gives_way or (left is not None and left <= 0))
+    has_served = template.has_served or any(pod.ready and pod.template == template.label for pod in observed.servers)
+    return template.model_copy(update={"gives_way": gives_way, "has_served": has_served}), None if gives_way else left
+
+
+def _desired(observed: Observed, target: Target) -> list[Manifest]:
+    service, template = target.resolved.service, target.template
+    remembered = {names.KEPT_MODEL: target.model.dump()} if target.model else {}
+    desired = steady_children(target.resolved, remembered)
+    if target.claim:
+        desired.append(claim(service, target.claim, observed.claims.get(target.claim.name)))
     if template:
-        desired.append(deployment(service, template.template, remembered | {names.KEPT_TEMPLATE: template.dump()}))
-    differing = [each for each in map(stamped, desired) if not is_part_of(each, observed.children.get(Kind.of(each)))]
-
-    lagging = any(reload.lags(pod, live_digest) for pod in observed.servers)
-    return replace(
-        _reporting(observed, assessment, template.resolved if template else None),
-        apply=[*differing, *([step.create] if step.create else [])],
-        prune=[job for job in observed.jobs if name_of(job) not in step.keep and not is_deleting(job)],
-        touch=reload.touches(observed, live_digest),
-        again_in=reload.RETRY_SECONDS if lagging else step.again_in,
-    )
-
-
-def _kept_model(observed: Observed, key: str) -> KeptModel | None:
-    """The one with this key if a child has it, or else the last model's, to which the user may return."""
-    holders = (observed.children.get(kind) for kind in (Kind.CONFIG_MAP, Kind.DEPLOYMENT))
-    kept = [model for holder in holders if (model := KeptModel.read(annotation(holder, names.KEPT_MODEL)))]
-    return max(kept, key=lambda model: model.key == key, default=None)
-
-
-def _choose_template(
-    observed: Observed, resolved: Resolved, inspection: Inspection, kept: KeptTemplate | None, live_digest: str
-) -> tuple[KeptTemplate, Assessment]:
-    """The kept one while its spec is unchanged, unless it fails and never served: new defaults may be the remedy."""
-
-    def assessed(template: KeptTemplate) -> Assessment:
-        replicas, device = resolved.service.spec.replicas, resolved.device.resource
-        return assess(observed, template=template.label, digest=live_digest, replicas=replicas, device=device)
-
-    key = template_key(resolved.service, inspection.revision)
-    if kept and kept.key == key:
-        assessment = assessed(kept)
-        served = kept.has_served or any(pod.ready and pod.template == kept.label for pod in observed.servers)
-        if served or assessment.finding.severity is not Severity.FAILED:
-            return kept.model_copy(update={"has_served": served}), assessment
-    summary = ResolvedStatus(
-        revision=inspection.revision,
-        weight_bytes=inspection.weight_bytes,
-        total_bytes=inspection.total_bytes,
-        engine_image=resolved.engine_image,
-        runtime_image=resolved.runtime_image,
-    )
-    fresh = KeptTemplate(key=key, template=pod_template(resolved, inspection.revision), resolved=summary)
-    return fresh, assessed(fresh)
+        annotations = remembered | {names.KEPT_TEMPLATE: template.dump()}
+        desired.append(deployment(service, template.template, annotations, gives_way=template.gives_way))
+    return desired
 
 
 def _reporting(observed: Observed, assessment: Assessment, resolved: ResolvedStatus | None) -> Plan:
     status = status_of(observed, assessment, resolved)
     changed = status.model_dump() != observed.status.model_dump()
-    return Plan(status=status if changed else None, event=event_of(observed, assessment.finding))
+    return Plan(status=status if changed else None, events=events_of(observed, assessment))

@@ -12,7 +12,7 @@ import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
-from textgen_operator.children.pod import FETCH, RUNTIME
+from textgen_operator.names import FETCH, RUNTIME
 from textgen_operator.pods import Answer, Pod
 from textgen_operator.work_queue import Key
 from textgen_runtime.config.pod import ADMIN_PORT, RuntimeStatus, State

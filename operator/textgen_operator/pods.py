@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
 
+from textgen_crds.quantity import parse_quantity
 from textgen_operator import names
-from textgen_operator.objects import Manifest, annotation, condition, is_deleting
+from textgen_operator.objects import Manifest, annotation, condition, is_deleting, short_hash
 from textgen_runtime.config.pod import RuntimeStatus
 from textgen_runtime.config.weights import Progress
 
@@ -16,6 +19,7 @@ class Exit:
     code: int
     reason: str = ""
     message: str = ""
+    at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,7 +46,15 @@ class Pod:
     gone: bool = False
     """Stopping, or evicted and left behind."""
     unschedulable: str | None = None
+    waiting_since: datetime | None = None
+    """Since when it is unschedulable."""
+    requests: Mapping[str, Decimal] = field(default_factory=dict)
+    placement: str = ""
+    """Equal for two pods that may go to the same nodes."""
+    claims: frozenset[str] = frozenset()
     eviction: str | None = None
+    complaint: str | None = None
+    """What an Event says keeps its containers from being created."""
     containers: Mapping[str, Container] = field(default_factory=dict)
     reload: str = ""
     answer: Answer | None = None
@@ -54,6 +66,11 @@ class Pod:
         return self.containers.get(name, Container())
 
     @property
+    def is_being_set_up(self) -> bool:
+        """On a node, where its volumes and network are not there yet."""
+        return bool(self.containers) and not self.ip and not self.gone
+
+    @property
     def runtime(self) -> RuntimeStatus | None:
         return self.answer if isinstance(self.answer, RuntimeStatus) else None
 
@@ -62,6 +79,8 @@ def parse_pod(manifest: Manifest) -> Pod:
     metadata, status = manifest["metadata"], manifest.get("status", {})
     scheduled = condition(manifest, "PodScheduled")
     statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    spec, unschedulable = manifest["spec"], scheduled.get("reason") == "Unschedulable"
+    sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes", []))
     failed = status.get("phase") == "Failed"
     return Pod(
         name=metadata["name"],
@@ -71,11 +90,23 @@ def parse_pod(manifest: Manifest) -> Pod:
         job=next((owner["name"] for owner in metadata.get("ownerReferences", []) if owner["kind"] == "Job"), None),
         ready=condition(manifest, "Ready").get("status") == "True",
         gone=is_deleting(manifest) or failed or status.get("phase") == "Succeeded",
-        unschedulable=scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None,
+        unschedulable=scheduled.get("message", "") if unschedulable else None,
+        waiting_since=datetime.fromisoformat(scheduled["lastTransitionTime"]) if unschedulable else None,
+        requests=_requests(spec["containers"]),
+        placement=short_hash([spec.get("nodeSelector"), spec.get("affinity", {}).get("nodeAffinity")]),
+        claims=frozenset(source["claimName"] for source in sources if source),
         eviction=status.get("message") if failed and not is_deleting(manifest) else None,
         containers={entry["name"]: _container(entry) for entry in statuses},
         reload=annotation(manifest, names.RELOAD) or "",
     )
+
+
+def _requests(containers: list[Manifest]) -> dict[str, Decimal]:
+    total: dict[str, Decimal] = {}
+    for container in containers:
+        for name, amount in container.get("resources", {}).get("requests", {}).items():
+            total[name] = total.get(name, 0) + parse_quantity(amount)
+    return total
 
 
 def _container(status: Manifest) -> Container:
@@ -99,4 +130,5 @@ def _exit(ended: Manifest) -> Exit:
         code=ended["exitCode"],
         reason=ended.get("reason", ""),
         message=ended.get("message", ""),
+        at=datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,
     )

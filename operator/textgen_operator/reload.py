@@ -7,7 +7,7 @@ The operator may not read Secrets and cannot see one change; it takes a request 
 from dataclasses import dataclass
 
 from textgen_operator import names
-from textgen_operator.children.pod import RUNTIME
+from textgen_operator.names import RUNTIME
 from textgen_operator.objects import short_hash
 from textgen_operator.observed import Observed
 from textgen_operator.pods import Pod

@@ -4,24 +4,35 @@ from dataclasses import replace
 
 from textgen_crds.status import Phase
 from textgen_operator.diagnose import SERVING, STARTING_POD, Finding, Severity, diagnose, rejected
+from textgen_operator.memory import KeptTemplate
 from textgen_operator.objects import Kind, condition
 from textgen_operator.observed import Observed
 from textgen_operator.pods import Pod
 from textgen_operator.reload import lags
 from textgen_operator.status import Assessment
+from textgen_runtime.config.pod import digest
+from textgen_runtime.config.resolve import Resolved
 
 _PHASES = list(Phase)
 
 
-def assess(observed: Observed, *, template: str, digest: str, replicas: int, device: str | None) -> Assessment:
-    """How far the pods are from `replicas` of this template that serve this live config."""
+_MAKING_ROOM = Finding(
+    Phase.PENDING, "MakingRoom", "no device is free: after rollout.surgeWaitSeconds an old pod gives way"
+)
+
+
+def assess(observed: Observed, resolved: Resolved, kept: KeptTemplate, *, makes_room: bool = False) -> Assessment:
+    """How far the pods are from enough of this template, serving the spec's live config."""
+    template, replicas = kept.label, resolved.service.spec.replicas
     if replicas == 0:
         idle = Finding(Phase.PENDING, "ScaledToZero", "replicas is 0")
         return Assessment(finding=idle, weights=idle, progressing=False)
 
     current = [pod for pod in observed.servers if pod.template == template]
-    findings = [diagnose(pod, device) for pod in current]
-    has_weights = any(_PHASES.index(finding.phase) > _PHASES.index(Phase.FETCHING) for finding in findings)
+    findings = [
+        _MAKING_ROOM if makes_room and pod.unschedulable else diagnose(pod, resolved.device.resource) for pod in current
+    ]
+    has_weights = any(_PHASES.index(finding.phase) >= _PHASES.index(Phase.STARTING) for finding in findings)
     if len(current) < replicas and (refusal := _refusal(observed)):
         findings.append(refusal)
     if all(finding is STARTING_POD for finding in findings):
@@ -31,7 +42,7 @@ def assess(observed: Observed, *, template: str, digest: str, replicas: int, dev
     finding = max(findings, key=lambda each: (each.severity, -_PHASES.index(each.phase)), default=STARTING_POD)
     weights = None if has_weights else finding
     ready = sum(pod.ready for pod in current)
-    change = _unfinished_change(observed, template, digest) if ready else None
+    change = _unfinished_change(observed, template, digest(resolved.live.dump())) if ready else None
     if finding.severity or not ready:
         return Assessment(finding=finding, weights=weights, serves=bool(ready) and not change)
     if change:
@@ -43,15 +54,15 @@ def assess(observed: Observed, *, template: str, digest: str, replicas: int, dev
     return Assessment(finding=SERVING, weights=None, serves=True, progressing=False)
 
 
-def _unfinished_change(observed: Observed, template: str, digest: str) -> Finding | None:
+def _unfinished_change(observed: Observed, template: str, live: str) -> Finding | None:
     serving = [pod for pod in observed.servers if pod.ready]
     for pod in serving:
-        if pod.runtime and pod.runtime.rejected_digest == digest:
+        if pod.runtime and pod.runtime.rejected_digest == live:
             message = f"{pod.runtime.rejection}; the pods keep their earlier settings until this is mended"
             return Finding(Phase.READY, "ConfigRejected", message, Severity.FAILED)
     if any(pod.template != template for pod in serving):
         return Finding(Phase.READY, "RollingOut", "replacing the old pods")
-    if any(lags(pod, digest) for pod in serving):
+    if any(lags(pod, live) for pod in serving):
         return Finding(Phase.READY, "Reloading", "the pods are reading the new settings")
     return None
 

@@ -4,6 +4,7 @@ Status holds no clock and no counter, so an unchanged service gives an unchanged
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 from textgen_crds.status import Condition, Phase, ResolvedStatus, Status
 from textgen_operator import names
@@ -11,8 +12,11 @@ from textgen_operator.children.service import url
 from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.objects import Kind, Manifest
 from textgen_operator.observed import Observed
+from textgen_runtime.config.fit import Fit, Verdict
 
 _MESSAGE_LIMIT = 1000  # of an Event
+_FITS = {Verdict.FITS: True, Verdict.REFUSED: False}
+_TRUTH: dict[bool | None, Literal["True", "False", "Unknown"]] = {True: "True", False: "False", None: "Unknown"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,6 +27,7 @@ class Assessment:
     serves: bool = False
     """All traffic gets the current spec."""
     progressing: bool = True
+    fit: Fit | None = None
 
 
 def status_of(observed: Observed, assessment: Assessment, resolved: ResolvedStatus | None) -> Status:
@@ -34,8 +39,9 @@ def status_of(observed: Observed, assessment: Assessment, resolved: ResolvedStat
         phase = Phase.FAILED if finding.severity is Severity.FAILED else finding.phase
 
     why = (finding.reason, _shortened(finding.message))
-    weights = assessment.weights
+    weights, fit = assessment.weights, assessment.fit
     conditions = {
+        "Fits": (_FITS.get(fit.verdict), fit.reason, _shortened(fit.message)) if fit else (None, "NotChecked", ""),
         "WeightsReady": (False, weights.reason, _shortened(weights.message)) if weights else (True, "Fetched", ""),
         "Progressing": (assessment.progressing and finding.severity is not Severity.FAILED, *why),
         "Available": (True, "Serving", "") if ready else (False, "NoPodReady", "no pod gets traffic"),
@@ -56,10 +62,19 @@ def status_of(observed: Observed, assessment: Assessment, resolved: ResolvedStat
     )
 
 
-def event_of(observed: Observed, finding: Finding) -> Manifest | None:
-    """One Event for each change of reason."""
-    if any(old.type == "Ready" and old.reason == finding.reason for old in observed.status.conditions):
-        return None
+def events_of(observed: Observed, assessment: Assessment) -> list[Manifest]:
+    """One Event for each change of reason, and one for a new doubt about the fit."""
+    finding, fit = assessment.finding, assessment.fit
+    before = {(old.type, old.reason) for old in observed.status.conditions}
+    events = []
+    if fit and fit.verdict is Verdict.WARNING and ("Fits", fit.reason) not in before:
+        events.append(_event(observed, Finding(finding.phase, fit.reason, fit.message, Severity.HELD_UP)))
+    if ("Ready", finding.reason) not in before:
+        events.append(_event(observed, finding))
+    return events
+
+
+def _event(observed: Observed, finding: Finding) -> Manifest:
     owner = observed.metadata
     subject = {"name": owner.name, "namespace": owner.namespace, "uid": owner.uid}
     return Kind.EVENT.header | {
@@ -75,11 +90,11 @@ def event_of(observed: Observed, finding: Finding) -> Manifest | None:
     }
 
 
-def _condition(observed: Observed, type_: str, holds: bool, reason: str, message: str) -> Condition:
-    unchanged = (old for old in observed.status.conditions if old.type == type_ and old.status == str(holds))
+def _condition(observed: Observed, type_: str, holds: bool | None, reason: str, message: str) -> Condition:
+    unchanged = (old for old in observed.status.conditions if old.type == type_ and old.status == _TRUTH[holds])
     return Condition(
         type=type_,
-        status="True" if holds else "False",
+        status=_TRUTH[holds],
         reason=reason,
         message=message,
         observed_generation=observed.metadata.generation,

@@ -1,12 +1,15 @@
 """One operator, installed from the chart, and one real model that the tests share. Every namespace is `restricted`."""
 
 import contextlib
+import json
 from dataclasses import dataclass, field
 
 import openai
 import pytest
 
 from testbed import target
+from testbed.hub import Hub
+from tests.support import light
 from tests.support.kube import Cluster, Namespace, eventually
 from tests.support.manifests import manifest
 
@@ -58,6 +61,50 @@ def space(cluster, operator):
         yield fresh
 
 
+@pytest.fixture
+def test_cluster(cluster):
+    if not cluster.target.is_test_cluster:
+        pytest.skip("changes the node or reaches into it, so it runs only on the test cluster")
+    return cluster
+
+
+@pytest.fixture
+def hub(test_cluster, tmp_path_factory):
+    """With two tiny models, for the scripted engine."""
+    with Hub(host=test_cluster.target.host_address) as running:
+        for name in light.MODELS:
+            running.add(name, light.write_model(tmp_path_factory.mktemp("model")))
+        yield running
+
+
+@pytest.fixture
+def serve(hub):
+    """Applies a service `smol` on the scripted engine, which is up in seconds."""
+
+    def apply(space, **sections):
+        space.kubectl("apply", "--server-side", "--filename=-", document=light.engine_config_map())
+        space.apply(light.service(hub, **sections))
+
+    return apply
+
+
+@pytest.fixture
+def offer_devices(test_cluster, operator):
+    """Has the node offer devices, as a device plugin would."""
+    offered = {}
+
+    def patch(devices):
+        status = json.dumps({"status": {"capacity": devices, "allocatable": devices}})
+        operator.home.kubectl("patch", "node", "node1", "--subresource=status", "--type=merge", f"--patch={status}")
+
+    def offer(devices):
+        offered.update(devices)
+        patch({name: str(count) for name, count in devices.items()})
+
+    yield offer
+    patch(dict.fromkeys(offered))
+
+
 @pytest.fixture(scope="session")
 def started_model(cluster, operator):
     with cluster.namespace() as space:
@@ -80,3 +127,8 @@ def model(started_model):
 def client(model):
     with model.client() as connected:
         yield connected
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("before_the_shared_operator"))

@@ -97,5 +97,5 @@ def test_a_signal_alone_can_be_the_cause():
 
 
 def test_the_manual_lists_each_stock_image():
-    manual = (CHECKOUT / "docs/install.md").read_text()
+    manual = (CHECKOUT / "docs/engines.md").read_text()
     assert [build.image for build in BUILDS.values() if build.image and f"`{build.image}`" not in manual] == []

@@ -25,6 +25,7 @@ class World:
         self.defaults = Defaults()
         self.status = Status()
         self.children, self.jobs, self.pods, self.events, self.strangers = {}, {}, [], [], []
+        self.claims, self.complaints, self.device_memory = {}, {}, None
         self.generation = 0
         self.write()
 
@@ -53,19 +54,28 @@ class World:
             strangers=self.strangers,
             jobs=list(self.jobs.values()),
             pods=self.pods,
+            claims=dict(self.claims),
+            complaints=self.complaints,
+            device_memory=self.device_memory,
         )
         steps = plan(observed, self.defaults)
         for applied in json.loads(json.dumps(steps.apply, sort_keys=True)):
             applied["metadata"]["creationTimestamp"] = self.now.isoformat()
             if Kind.of(applied) is Kind.JOB:
                 self.jobs[name_of(applied)] = applied
+            elif Kind.of(applied) is Kind.CLAIM:
+                self.claims[name_of(applied)] = applied
             else:
                 self.children[Kind.of(applied)] = applied
-        for job in steps.prune:
-            del self.jobs[name_of(job)]
-            self.pods = [pod for pod in self.pods if pod.job != name_of(job)]
+        for pruned in steps.prune:
+            assert (
+                self.jobs.pop(name_of(pruned), None)
+                or self.claims.pop(name_of(pruned), None)
+                or self.children.pop(Kind.of(pruned))
+            )
+            self.pods = [pod for pod in self.pods if pod.job != name_of(pruned)]
         self.status = steps.status or self.status
-        self.events += [steps.event["reason"]] if steps.event else []
+        self.events += [event["reason"] for event in steps.events]
         return steps
 
     def end_job(self, *, failure=None, revision="c0ffee"):
@@ -73,7 +83,9 @@ class World:
         name, job = list(self.jobs.items())[-1]
         inspection = None if failure else Inspection(revision=revision, total_bytes=2**30, weight_bytes=2**30)
         ended = Exit(code=3 if failure else 0, message=Report(inspection=inspection, failure=failure).encode().decode())
-        self.pods.append(Pod(name=f"{name}-x", job=name, gone=True, containers={"inspect": Container(exit=ended)}))
+        self.pods.append(
+            Pod(name=f"{name}-x", job=name, gone=True, containers={name.split("-")[1]: Container(exit=ended)})
+        )
         outcome = {"type": "Failed" if failure else "Complete", "status": "True"}
         job["status"] = {"conditions": [outcome | {"lastTransitionTime": self.now.isoformat()}]}
 
@@ -110,7 +122,8 @@ class World:
 
     @property
     def holding(self):
-        return {each.type for each in self.status.conditions if each.status == "True"}
+        """The true conditions, Fits aside."""
+        return {each.type for each in self.status.conditions if each.status == "True" and each.type != "Fits"}
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ def test_a_job_whose_pod_was_removed_is_tried_again(world):
     world.end_job()
     world.pods = []
     world.wait(world.reconcile().again_in)
-    assert world.state == ("Pending", "InspectionLost")
+    assert world.state == ("Pending", "Interrupted")
     assert [each["kind"] for each in world.reconcile().apply] == ["Job"]
 
 

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from testbed import programs
-from tests.support.manifests import CHECKOUT
+from tests.support.manifests import CHECKOUT, resource
+from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults
 
 pytestmark = pytest.mark.packaging
@@ -38,6 +39,34 @@ def test_the_crd_is_the_generated_one_and_survives_an_uninstall():
     assert rendered("CustomResourceDefinition", crd={"install": False}) == []
 
 
+def test_a_mirror_and_pull_secrets_reach_every_pod():
+    values = {"registryMirror": "mirror.example/all", "imagePullSecrets": ["pull"]}
+    service = resource(accelerator={"type": "ascend"}, storage={"type": "Volume", "accessMode": "ReadWriteMany"})
+    objects = rendered("Deployment", **values) + render(service, None, defaults(**values))
+    pods = [each["spec"]["template"]["spec"] for each in objects if each["kind"] in ("Deployment", "Job")]
+    assert [pod["imagePullSecrets"] for pod in pods] == [[{"name": "pull"}]] * 4
+    assert {each["image"] for pod in pods for each in pod["containers"] + pod.get("initContainers", [])} == {
+        "mirror.example/all/textgen:0.1.0",
+        "mirror.example/all/ascend/vllm-ascend:v0.23.0",
+    }
+    own_registry = {"repository": "own.example/textgen"}
+    assert defaults(image=own_registry, **values).runtime_image == "own.example/textgen:0.1.0"
+
+
+def test_an_operator_for_some_namespaces_has_no_cluster_wide_right():
+    assert [role["metadata"]["namespace"] for role in rendered("RoleBinding", namespaces=["a", "b"])] == ["a", "b"]
+    assert rendered("ClusterRoleBinding", namespaces=["a", "b"]) == []
+
+
+def test_the_network_policy_lets_the_operator_and_the_scraper_reach_the_admin_port():
+    scraper = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
+    objects = render(resource(), None, defaults(networkPolicy={"enabled": True, "metricsFrom": [scraper]}))
+    ((api, admin),) = [each["spec"]["ingress"] for each in objects if each["kind"] == "NetworkPolicy"]
+    (operator,) = rendered("Deployment")
+    assert "from" not in api
+    assert [peer["podSelector"] for peer in admin["from"]] == [operator["spec"]["selector"], scraper["podSelector"]]
+
+
 def test_the_chart_and_the_cli_agree_on_the_default_image():
     assert defaults().runtime_image == Defaults().runtime_image
 
@@ -53,6 +82,7 @@ def test_values_reach_the_operator_as_written():
         ({"imgae": {}}, "imgae"),
         ({"engines": {"vllm/gpu": {}}}, "vllm/gpu"),
         ({"engines": {"vllm/cpu": {"env": {"THREADS": 1}}}}, "THREADS"),
+        ({"nodeCache": {"root": "/"}}, "root"),
         ({"hub": {"endpoint": "mirror.example"}}, "endpoint"),
     ],
 )

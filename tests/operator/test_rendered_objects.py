@@ -8,6 +8,7 @@ import yaml
 
 from tests.support.manifests import EVERY_FIELD, manifest, resource
 from textgen_crds import parse
+from textgen_crds.engine import WORKER_ENGINES
 from textgen_operator.render import render
 from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.accelerators import BUILDS, DEVICES
@@ -18,6 +19,7 @@ GOLDEN = {
     "vllm-nvidia": manifest("qwen", model=QWEN, accelerator={"type": "nvidia"}),
     "sglang-amd": manifest("qwen", model=QWEN, accelerator={"type": "amd", "count": 2}, engine={"name": "sglang"}),
     "vllm-ascend": manifest("qwen", model=QWEN, accelerator={"type": "ascend", "arch": "a3"}),
+    "shared-volume": manifest(storage={"type": "Volume", "accessMode": "ReadWriteMany"}),
     "every-field": EVERY_FIELD,
 }
 
@@ -37,10 +39,12 @@ def test_the_objects_are_the_golden_ones(name):
 
 @pytest.mark.parametrize(("engine", "kind", "arch"), [row for row in BUILDS if row[1] != "cpu"])
 def test_each_row_asks_for_its_device_and_tolerates_its_taint(engine, kind, arch):
-    pod = pod_of(resource(accelerator={"type": kind, "arch": arch, "count": 2}, engine={"name": engine}))
+    stock, count = BUILDS[engine, kind, arch].image, 1 if engine in WORKER_ENGINES else 2
+    sections = {"accelerator": {"type": kind, "arch": arch, "count": count}}
+    pod = pod_of(resource(engine={"name": engine, "image": None if stock else "own"}, **sections))
     device, container = DEVICES[kind, arch].resource, pod["containers"][1]
-    assert container["image"] == BUILDS[engine, kind, arch].image
-    assert container["resources"]["requests"][device] == container["resources"]["limits"][device] == "2"
+    assert container["image"] == (stock or "own")
+    assert container["resources"]["requests"][device] == container["resources"]["limits"][device] == str(count)
     assert [toleration["key"] for toleration in pod["tolerations"]] == [device]
 
 

@@ -114,5 +114,5 @@ def test_a_pod_that_the_operator_cannot_reach_is_taken_at_the_kubelets_word(depl
 def test_a_long_message_becomes_one_line_that_keeps_its_remedy(deployed):
     problem = Problem(reason="ProbeFailed", message="cause\n" + "x" * 5000 + " remedy")
     deployed.pods = [deployed.pod(answer=RuntimeStatus(state=State.FAILED, problem=problem))]
-    message = deployed.reconcile().event["message"]
+    message = deployed.reconcile().events[0]["message"]
     assert (message[:7], message[-6:], len(message)) == ("cause x", "remedy", 1000)

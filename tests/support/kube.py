@@ -16,10 +16,13 @@ _GROUPS = {
     "textgenservices": "apis/textgen.dev/v1alpha1",
     "deployments": "apis/apps/v1",
     "replicasets": "apis/apps/v1",
+    "poddisruptionbudgets": "apis/policy/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
     "jobs": "apis/batch/v1",
     "endpointslices": "apis/discovery.k8s.io/v1",
 }
 _RELEASE = "textgen"
+NODE_CACHE = "/run/textgen-test-cache"  # In the test cluster, /run is its own.
 
 
 def eventually(look, holds=bool, *, within):
@@ -94,6 +97,15 @@ class Namespace:
             lambda: self.status(service), lambda now: condition(now, "Ready").get("reason") == reason, within=within
         )
 
+    def serving_pods(self, service, count, *, within=120):
+        """Once exactly so many serve the current spec."""
+
+        def serves(status):
+            return condition(status, "Ready").get("reason") == "Serving" and status["readyReplicas"] == count
+
+        eventually(lambda: self.status(service), serves, within=within)
+        return self.pods(service)
+
     def _path(self, plural):
         return f"/{_GROUPS.get(plural, 'api/v1')}/namespaces/{self.name}/{plural}"
 
@@ -159,7 +171,16 @@ class Operator:
     def upgrade(self, *options):
         chart, values = CHECKOUT / "charts/textgen-operator", f"--values={self.home.target.values}"
         # An uninstalled release leaves its CRD behind.
-        self.helm("upgrade", "--install", "--take-ownership", self._release, chart, values, *options)
+        self.helm(
+            "upgrade",
+            "--install",
+            "--take-ownership",
+            self._release,
+            chart,
+            values,
+            f"--set=nodeCache.root={NODE_CACHE}",
+            *options,
+        )
         self._wait()
         return self
 

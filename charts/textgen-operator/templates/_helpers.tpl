@@ -1,10 +1,13 @@
-{{/* One operator serves the whole cluster. A fixed name makes Helm refuse a second release, which would fight the first. */}}
+{{/* A fixed name makes Helm refuse a second cluster-wide release, which would fight the first. */}}
 {{- define "textgen.name" -}}
 textgen-operator
 {{- end }}
 
 {{- define "textgen.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- if and .Values.registryMirror (not (regexMatch "^[^/]*[.:][^/]*/" .Values.image.repository)) }}
+{{- .Values.registryMirror }}/
+{{- end }}
+{{- .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
 {{- define "textgen.selector" -}}
@@ -18,6 +21,21 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* What the operator reads: see Defaults in runtime/textgen_runtime/config/defaults.py. */}}
 {{- define "textgen.defaults" -}}
-{{- dict "runtimeImage" (include "textgen.image" .) "runtimePullPolicy" .Values.image.pullPolicy "engines" (.Values.engines | default dict) "hub" (.Values.hub | default dict) | toJson }}
+{{- $defaults := pick .Values "engines" "hub" "registryMirror" "imagePullSecrets" "namespaces" "nodeCache" "podTemplate" }}
+{{- $_ := set $defaults "runtimeImage" (include "textgen.image" .) }}
+{{- $_ := set $defaults "runtimePullPolicy" .Values.image.pullPolicy }}
+{{- if .Values.networkPolicy.enabled }}
+{{- $namespace := dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace) }}
+{{- $pods := dict "matchLabels" (include "textgen.selector" . | fromYaml) }}
+{{- $admins := prepend .Values.networkPolicy.metricsFrom (dict "namespaceSelector" $namespace "podSelector" $pods) }}
+{{- $_ := set $defaults "networkPolicy" (dict "apiFrom" .Values.networkPolicy.apiFrom "adminFrom" $admins) }}
+{{- end }}
+{{- toJson $defaults }}
+{{- end }}
+
+{{- define "textgen.monitoringMetadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- merge (include "textgen.labels" . | fromYaml) .Values.monitoring.labels | toYaml | nindent 2 }}
 {{- end }}

@@ -18,6 +18,12 @@ spec:
     spec:
       serviceAccountName: {{ include "textgen.name" . }}
       enableServiceLinks: false
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+      {{- range . }}
+      - name: {{ quote . }}
+      {{- end }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -31,9 +37,11 @@ spec:
         env:
         - {name: TEXTGEN_OPERATOR_CONFIG, value: /etc/textgen/defaults.json}
         - {name: TEXTGEN_OPERATOR_HEALTH_PORT, value: "8080"}
+        - {name: TEXTGEN_OPERATOR_METRICS_PORT, value: "9090"}
         - {name: USER, value: textgen}  # kopf asks for a user name
         ports:
         - {name: health, containerPort: 8080}
+        - {name: metrics, containerPort: 9090}
         startupProbe:
           httpGet: {path: /healthz, port: health}
           periodSeconds: 1

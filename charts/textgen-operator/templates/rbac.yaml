@@ -4,12 +4,18 @@ metadata:
   name: {{ include "textgen.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "textgen.labels" . | nindent 4 }}
+{{- /* A Role in each namespace that is served, or one ClusterRole. */}}
+{{- range $namespace := .Values.namespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $kind }}
 metadata:
-  name: {{ include "textgen.name" . }}
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  name: {{ include "textgen.name" $ }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "textgen.labels" $ | nindent 4 }}
 rules:
 - apiGroups: [textgen.dev]
   resources: [textgenservices]
@@ -26,6 +32,17 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+{{- if $.Values.networkPolicy.enabled }}
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [get, list, watch, create, patch]
+{{- end }}
 # patch: a changed annotation makes the kubelet refresh a pod's settings and keys at once.
 - apiGroups: [""]
   resources: [pods]
@@ -34,21 +51,31 @@ rules:
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]
-# list: only an Event says why a Job's pod was refused.
+# list: only an Event says why a Job has no pod, or a claim no volume.
 - apiGroups: [""]
   resources: [events]
   verbs: [create, list]
+{{- if not $namespace }}
+# Their labels tell the memory of their devices.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $kind }}Binding
 metadata:
-  name: {{ include "textgen.name" . }}
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  name: {{ include "textgen.name" $ }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "textgen.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "textgen.name" . }}
+  kind: {{ $kind }}
+  name: {{ include "textgen.name" $ }}
 subjects:
 - kind: ServiceAccount
-  name: {{ include "textgen.name" . }}
-  namespace: {{ .Release.Namespace | quote }}
+  name: {{ include "textgen.name" $ }}
+  namespace: {{ $.Release.Namespace | quote }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.userRoles }}
 # Whoever may create pods in a namespace may create services there, and whoever may view it may view them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -20,3 +21,4 @@ rules:
 - apiGroups: [textgen.dev]
   resources: [textgenservices, textgenservices/scale]
   verbs: [get, list, watch]
+{{- end }}

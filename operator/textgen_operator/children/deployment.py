@@ -11,14 +11,21 @@ from textgen_operator.objects import Kind, Manifest
 _NO_DEADLINE = 2**31 - 1
 
 
-def deployment(service: TextGenService, template: Manifest, annotations: Mapping[str, str] | None = None) -> Manifest:
+def deployment(
+    service: TextGenService,
+    template: Manifest,
+    annotations: Mapping[str, str] | None = None,
+    *,
+    gives_way: bool = False,
+) -> Manifest:
     rollout = service.spec.rollout
+    unavailable = int(gives_way) if rollout.max_unavailable is None else rollout.max_unavailable
     spec = {
         "replicas": service.spec.replicas,
         "selector": {"matchLabels": names.selector_labels(service.metadata.name, names.SERVER)},
         "strategy": {
             "type": "RollingUpdate",
-            "rollingUpdate": {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable},
+            "rollingUpdate": {"maxSurge": rollout.max_surge, "maxUnavailable": unavailable},
         },
         "revisionHistoryLimit": 2,
         "progressDeadlineSeconds": _NO_DEADLINE,

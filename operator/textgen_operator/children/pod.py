@@ -5,35 +5,32 @@ model's settings, and users' text passes through no command line.
 """
 
 from textgen_operator import names
-from textgen_operator.children.common import (
+from textgen_operator.blueprint import Blueprint
+from textgen_operator.children.common import without_empty
+from textgen_operator.children.config_map import LIVE_FILE
+from textgen_operator.children.pod_parts import (
+    HOSTNAME,
     confined,
-    labels,
+    fetch_container,
     literal,
     own_container,
-    pod_basics,
-    weights_container,
-    without_empty,
+    pod_frame,
+    prepare_container,
+    source_volumes,
 )
-from textgen_operator.children.config_map import LIVE_FILE
 from textgen_operator.objects import Kind, Manifest, short_hash
+from textgen_operator.overlay import over_server
+from textgen_operator.store import Volume
 from textgen_runtime.config.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
-from textgen_runtime.config.resolve import Resolved
-from textgen_runtime.config.weights import fetch_command, store_folder
 from textgen_runtime.engines.launch import LOOPBACK
 
-FETCH, ENGINE, RUNTIME = "fetch", "engine", "runtime"
-
 _ENGINE_PORT = 8001
+_SETTINGS_PATH = "/etc/textgen/settings"
 _SERVER_FILE, _CHAT_TEMPLATE_FILE = "server.json", "chat-template.jinja"
-_PATHS = {
-    "store": "/var/lib/textgen/models",
-    "settings": "/etc/textgen/settings",
-    "live": "/etc/textgen/live",
-    "api-keys": "/etc/textgen/api-keys",
-    "engine-tmp": "/tmp",
-    "runtime-tmp": "/tmp",
-    "shm": "/dev/shm",
-}
+_RUNTIME_TMP = Volume("runtime-tmp", "/tmp", {"emptyDir": {}})
+_ENGINE_TMP = Volume("engine-tmp", "/tmp", {"emptyDir": {}})
+# The engines' processes talk through shared memory, and a container's own is 64Mi.
+_SHM = Volume("shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})
 
 _LONGEST_LOAD_SECONDS = 3 * 3600
 _EXIT_SECONDS = 20
@@ -51,74 +48,74 @@ except OSError:
 """
 
 
-def pod_template(resolved: Resolved, revision: str) -> Manifest:
-    service, device = resolved.service, resolved.device
-    weights = f"{_PATHS['store']}/{store_folder(resolved.request, revision)}"
-    files = {_SERVER_FILE: resolved.server_config(f"http://{LOOPBACK}:{_ENGINE_PORT}", weights).dump()}
+def pod_template(design: Blueprint) -> Manifest:
+    resolved, service = design.resolved, design.resolved.service
+    files = {_SERVER_FILE: resolved.server_config(f"http://{LOOPBACK}:{_ENGINE_PORT}", design.store.weights).dump()}
     if resolved.chat_template:
         files[_CHAT_TEMPLATE_FILE] = resolved.chat_template
+    settings, live, keys = _settings(list(files)), _live(design), _keys(design)
+    both_read = [design.store.volume, *filter(None, [design.source]), settings]
+    volumes = [design.store.volume, *source_volumes(design), settings, live, *keys, _RUNTIME_TMP, _ENGINE_TMP, _SHM]
 
-    spec: Manifest = pod_basics() | {
+    template = pod_frame(design, names.SERVER, volumes)
+    template["metadata"]["annotations"] = without_empty(
+        {
+            **{_annotation(file): text for file, text in files.items()},
+            "kubectl.kubernetes.io/default-container": names.ENGINE,
+            names.RESTART: service.metadata.annotations.get(names.RESTART),
+        }
+    )
+    prepare = [prepare_container(design)] if service.spec.storage.type == "NodeCache" else []
+    template["spec"] |= {
         "terminationGracePeriodSeconds": LINGER_SECONDS + service.spec.rollout.drain_seconds + _EXIT_SECONDS,
-        "initContainers": [_fetch(resolved, revision)],
+        # Also for one replica, so that scaling changes no pod.
+        "topologySpreadConstraints": [_spread(service.metadata.name)],
+        "initContainers": [*prepare, fetch_container(design)],
         # The runtime is first, so that it starts while the engine's image is still being pulled.
-        "containers": [_runtime(resolved), _engine(resolved, weights)],
-        "volumes": _volumes(resolved, list(files)),
+        "containers": [_runtime(design, both_read, live, keys), _engine(design, both_read)],
     }
-    if device.resource:
-        spec["tolerations"] = [{"key": device.resource, "operator": "Exists", "effect": "NoSchedule"}]
-    if device.groups:
-        spec["securityContext"]["supplementalGroups"] = list(device.groups)
+    if resolved.device.groups:
+        template["spec"]["securityContext"]["supplementalGroups"] = list(resolved.device.groups)
 
-    annotations = {_annotation(file): text for file, text in files.items()}
-    annotations["kubectl.kubernetes.io/default-container"] = ENGINE
-    if restart := service.metadata.annotations.get(names.RESTART):
-        annotations[names.RESTART] = restart
-    identity = {names.TEMPLATE_LABEL: short_hash([annotations, spec])}
-    return {"metadata": {"labels": labels(service, names.SERVER) | identity, "annotations": annotations}, "spec": spec}
+    template = over_server(template, service.spec.pod_template)
+    template["metadata"]["labels"][names.TEMPLATE_LABEL] = short_hash(template)
+    return template
 
 
-def _fetch(resolved: Resolved, revision: str) -> Manifest:
-    # It reports progress on the admin port, which nothing else holds yet.
-    command = fetch_command(resolved.request, revision, _PATHS["store"], ADMIN_PORT)
-    return weights_container(resolved, FETCH, command) | {"volumeMounts": _mounts(write=["store"])}
-
-
-def _runtime(resolved: Resolved) -> Manifest:
-    keys = ["api-keys"] if resolved.service.spec.auth else []
+def _runtime(design: Blueprint, reads: list[Volume], live: Volume, keys: list[Volume]) -> Manifest:
     command = [
         *("python", "-m", "textgen_runtime.server"),
-        f"--config={_PATHS['settings']}/{_SERVER_FILE}",
-        f"--live-config={_PATHS['live']}/{LIVE_FILE}",
-        *(f"--api-keys={_PATHS[volume]}" for volume in keys),
+        f"--config={_SETTINGS_PATH}/{_SERVER_FILE}",
+        f"--live-config={live.path}/{LIVE_FILE}",
+        *(f"--api-keys={volume.path}" for volume in keys),
     ]
-    return own_container(resolved, RUNTIME, command, resolved.runtime_resources) | {
+    return own_container(design.resolved, names.RUNTIME, command, design.resolved.runtime_resources) | {
         "ports": [{"name": "http", "containerPort": API_PORT}, {"name": "admin", "containerPort": ADMIN_PORT}],
         "readinessProbe": _ask_runtime("/readyz") | {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 2},
         "livenessProbe": _ask_runtime("/healthz") | _fatal_probe(period=10, failures=6),
-        "volumeMounts": _mounts(read=["store", "settings", "live", *keys], write=["runtime-tmp"]),
+        "volumeMounts": [*(volume.mount() for volume in (*reads, live, *keys)), _RUNTIME_TMP.mount(writable=True)],
     }
 
 
-def _engine(resolved: Resolved, weights: str) -> Manifest:
-    device = resolved.device
-    chat_template = f"{_PATHS['settings']}/{_CHAT_TEMPLATE_FILE}" if resolved.chat_template else None
+def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
+    resolved, device, weights = design.resolved, design.resolved.device, design.store.weights
+    chat_template = f"{_SETTINGS_PATH}/{_CHAT_TEMPLATE_FILE}" if resolved.chat_template else None
     command = resolved.engine.command(python="python3", weights=weights, port=_ENGINE_PORT, chat_template=chat_template)
 
     # Our UID is in no vendor's /etc/passwd, and PyTorch asks for a user name and a home for its caches.
-    env = {"USER": "textgen", "HOME": _PATHS["engine-tmp"], **command.env}
+    env = {"USER": "textgen", "HOME": _ENGINE_TMP.path, **command.env}
     own_env = resolved.service.spec.engine.env
     for variable in own_env:
         env.pop(variable.name, None)
 
     security = confined()
+    if device.root:  # With the runtime's usual capabilities: the drivers' files belong to other users.
+        security = {"allowPrivilegeEscalation": False, "runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
     if device.unconfined:
         security["seccompProfile"] = {"type": "Unconfined"}
-    if device.root:
-        security = {"allowPrivilegeEscalation": False, "runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
 
     return {
-        "name": ENGINE,
+        "name": names.ENGINE,
         "image": resolved.engine_image,
         "args" if device.keeps_entrypoint else "command": literal(command.argv),
         "env": [
@@ -131,34 +128,41 @@ def _engine(resolved: Resolved, weights: str) -> Manifest:
         "livenessProbe": {"exec": {"command": ["python3", "-ISc", _FAILS_ONLY_IF_HUNG]}}
         | _fatal_probe(period=10, failures=2),
         "lifecycle": {"preStop": _ask_runtime("/engine/released")},
-        "volumeMounts": _mounts(read=["store", "settings"], write=["engine-tmp", "shm"]),
+        "volumeMounts": [
+            *(volume.mount() for volume in reads),
+            _ENGINE_TMP.mount(writable=True),
+            _SHM.mount(writable=True),
+        ],
     }
 
 
-def _volumes(resolved: Resolved, files: list[str]) -> list[Manifest]:
-    projected = [
+def _settings(files: list[str]) -> Volume:
+    items = [
         {"path": file, "fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{_annotation(file)}']"}}
         for file in files
     ]
-    volumes: list[Manifest] = [
-        {"name": "store", "emptyDir": {}},
-        {"name": "settings", "downwardAPI": {"items": projected}},
-        {"name": "live", "configMap": {"name": names.child_names(resolved.service.metadata.name)[Kind.CONFIG_MAP]}},
-        {"name": "runtime-tmp", "emptyDir": {}},
-        {"name": "engine-tmp", "emptyDir": {}},
-        # The engines' processes talk through shared memory, and a container's own is 64Mi.
-        {"name": "shm", "emptyDir": {"medium": "Memory"}},
-    ]
-    if auth := resolved.service.spec.auth:
-        volumes.append({"name": "api-keys", "secret": {"secretName": auth.api_keys_secret_ref.name, "optional": True}})
-    return volumes
+    return Volume("settings", _SETTINGS_PATH, {"downwardAPI": {"items": items}})
 
 
-def _mounts(*, write: list[str], read: list[str] | None = None) -> list[Manifest]:
-    return [
-        *({"name": volume, "mountPath": _PATHS[volume], "readOnly": True} for volume in read or []),
-        *({"name": volume, "mountPath": _PATHS[volume]} for volume in write),
-    ]
+def _live(design: Blueprint) -> Volume:
+    name = names.child_names(design.resolved.service.metadata.name)[Kind.CONFIG_MAP]
+    return Volume("live", "/etc/textgen/live", {"configMap": {"name": name}})
+
+
+def _keys(design: Blueprint) -> list[Volume]:
+    if not (auth := design.resolved.service.spec.auth):
+        return []
+    source = {"secret": {"secretName": auth.api_keys_secret_ref.name, "optional": True}}
+    return [Volume("api-keys", "/etc/textgen/api-keys", source)]
+
+
+def _spread(service: str) -> Manifest:
+    return {
+        "topologyKey": HOSTNAME,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": names.selector_labels(service, names.SERVER)},
+    }
 
 
 def _ask_runtime(path: str) -> Manifest:

@@ -35,7 +35,8 @@ class Build:
 _VIDEO_GROUP = 44
 DEFAULT_ARCH = {"amd": "gfx942", "ascend": "910b"}
 
-_AMD = Device(resource="amd.com/gpu", groups=(_VIDEO_GROUP,), unconfined=True)
+# As root, like AMD's own examples: /dev/kfd belongs to the group render, whose number differs from host to host.
+_AMD = Device(resource="amd.com/gpu", groups=(_VIDEO_GROUP,), unconfined=True, root=True)
 
 
 def _ascend(resource: str, *counts: int) -> Device:

@@ -1,7 +1,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: qwen-inspect-4603dde3-1
+  name: qwen-inspect-ba655fd1-1
   labels:
     textgen.dev/service: qwen
     textgen.dev/component: inspect
@@ -17,6 +17,7 @@ spec:
         textgen.dev/component: inspect
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
+        team: search
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -26,6 +27,21 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      tolerations:
+      - key: example.com/gpu
+        operator: Exists
+        effect: NoSchedule
+      volumes:
+      - name: ca
+        configMap:
+          name: authorities
+          items:
+          - key: ca.crt
+            path: ca.crt
+      - name: shm
+        emptyDir:
+          medium: Memory
+          sizeLimit: 8192Mi
       restartPolicy: Never
       containers:
       - name: inspect
@@ -53,9 +69,17 @@ spec:
         env:
         - name: HTTPS_PROXY
           value: http://proxy.example:3128
+        - name: TEXTGEN_CA_BUNDLE
+          value: /etc/textgen/ca/ca.crt
         envFrom:
         - secretRef:
             name: hub
+        volumeMounts:
+        - name: ca
+          mountPath: /etc/textgen/ca
+          readOnly: true
+      nodeSelector:
+        pool: inference
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -91,6 +115,40 @@ spec:
     targetPort: 8000
     protocol: TCP
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: qwen-textgen
+  labels:
+    textgen.dev/service: qwen
+    textgen.dev/component: server
+    app.kubernetes.io/name: textgen
+    app.kubernetes.io/managed-by: textgen-operator
+spec:
+  selector:
+    matchLabels:
+      textgen.dev/service: qwen
+      textgen.dev/component: server
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: qwen-44e20b3a04
+  labels:
+    textgen.dev/service: qwen
+    textgen.dev/component: store
+    app.kubernetes.io/name: textgen
+    app.kubernetes.io/managed-by: textgen-operator
+spec:
+  accessModes:
+  - ReadWriteOnce
+  storageClassName: fast
+  resources:
+    requests:
+      storage: 40960Mi
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -120,7 +178,9 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: beac6c4d11
+        claim.textgen.dev/d7847d543e: ''
+        team: search
+        textgen.dev/template: a5f44b6737
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen-7b","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4ac5810dce0f27953033","toolParser":true,"reasoningParser":true,"warmup":{"probes":[{"name":"mood","prompt":"Good.","preset":"sentiment","expectRegex":"正面"}]},"drainSeconds":60,"hangSeconds":90.0}'
         textgen.dev/chat-template.jinja: '{{ messages[-1].content }} $(HOME)'
@@ -134,7 +194,64 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+      tolerations:
+      - key: example.com/gpu
+        operator: Exists
+        effect: NoSchedule
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchLabels:
+                claim.textgen.dev/d7847d543e: ''
+      volumes:
+      - name: store
+        persistentVolumeClaim:
+          claimName: qwen-44e20b3a04
+      - name: ca
+        configMap:
+          name: authorities
+          items:
+          - key: ca.crt
+            path: ca.crt
+      - name: settings
+        downwardAPI:
+          items:
+          - path: server.json
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.annotations['textgen.dev/server.json']
+          - path: chat-template.jinja
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.annotations['textgen.dev/chat-template.jinja']
+      - name: live
+        configMap:
+          name: qwen-textgen
+      - name: api-keys
+        secret:
+          secretName: keys
+          optional: true
+      - name: runtime-tmp
+        emptyDir: {}
+      - name: engine-tmp
+        emptyDir: {}
+      - name: shm
+        emptyDir:
+          medium: Memory
+          sizeLimit: 8192Mi
       terminationGracePeriodSeconds: 85
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            textgen.dev/service: qwen
+            textgen.dev/component: server
       initContainers:
       - name: fetch
         image: registry.example/textgen:1
@@ -164,10 +281,15 @@ spec:
         env:
         - name: HTTPS_PROXY
           value: http://proxy.example:3128
+        - name: TEXTGEN_CA_BUNDLE
+          value: /etc/textgen/ca/ca.crt
         envFrom:
         - secretRef:
             name: hub
         volumeMounts:
+        - name: ca
+          mountPath: /etc/textgen/ca
+          readOnly: true
         - name: store
           mountPath: /var/lib/textgen/models
       containers:
@@ -327,35 +449,5 @@ spec:
           mountPath: /tmp
         - name: shm
           mountPath: /dev/shm
-      volumes:
-      - name: store
-        emptyDir: {}
-      - name: settings
-        downwardAPI:
-          items:
-          - path: server.json
-            fieldRef:
-              apiVersion: v1
-              fieldPath: metadata.annotations['textgen.dev/server.json']
-          - path: chat-template.jinja
-            fieldRef:
-              apiVersion: v1
-              fieldPath: metadata.annotations['textgen.dev/chat-template.jinja']
-      - name: live
-        configMap:
-          name: qwen-textgen
-      - name: runtime-tmp
-        emptyDir: {}
-      - name: engine-tmp
-        emptyDir: {}
-      - name: shm
-        emptyDir:
-          medium: Memory
-      - name: api-keys
-        secret:
-          secretName: keys
-          optional: true
-      tolerations:
-      - key: example.com/gpu
-        operator: Exists
-        effect: NoSchedule
+      nodeSelector:
+        pool: inference

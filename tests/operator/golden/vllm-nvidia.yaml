@@ -1,7 +1,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: qwen-inspect-bd18fb28-1
+  name: qwen-inspect-c2e1d9b7-1
   labels:
     textgen.dev/service: qwen
     textgen.dev/component: inspect
@@ -26,6 +26,10 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+        effect: NoSchedule
       restartPolicy: Never
       containers:
       - name: inspect
@@ -112,7 +116,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 232f993c61
+        textgen.dev/template: 660fbd294e
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"reasoningParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -125,7 +129,39 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+        effect: NoSchedule
+      volumes:
+      - name: store
+        emptyDir: {}
+      - name: settings
+        downwardAPI:
+          items:
+          - path: server.json
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.annotations['textgen.dev/server.json']
+      - name: live
+        configMap:
+          name: qwen-textgen
+      - name: runtime-tmp
+        emptyDir: {}
+      - name: engine-tmp
+        emptyDir: {}
+      - name: shm
+        emptyDir:
+          medium: Memory
       terminationGracePeriodSeconds: 595
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            textgen.dev/service: qwen
+            textgen.dev/component: server
       initContainers:
       - name: fetch
         image: textgen:0.1.0
@@ -143,6 +179,7 @@ spec:
           requests:
             cpu: 100m
             memory: 128Mi
+            ephemeral-storage: 17664Mi
           limits:
             memory: 512Mi
         securityContext:
@@ -293,27 +330,3 @@ spec:
           mountPath: /tmp
         - name: shm
           mountPath: /dev/shm
-      volumes:
-      - name: store
-        emptyDir: {}
-      - name: settings
-        downwardAPI:
-          items:
-          - path: server.json
-            fieldRef:
-              apiVersion: v1
-              fieldPath: metadata.annotations['textgen.dev/server.json']
-      - name: live
-        configMap:
-          name: qwen-textgen
-      - name: runtime-tmp
-        emptyDir: {}
-      - name: engine-tmp
-        emptyDir: {}
-      - name: shm
-        emptyDir:
-          medium: Memory
-      tolerations:
-      - key: nvidia.com/gpu
-        operator: Exists
-        effect: NoSchedule

@@ -1,0 +1,49 @@
+groups:
+- name: textgen
+  rules:
+  - alert: TextGenServiceFailed
+    expr: max by (namespace, textgen_service) (textgen_service_phase{phase="Failed"})
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} serves nothing: kubectl get tgs says why"
+  - alert: TextGenServiceDegraded
+    expr: max by (namespace, textgen_service) (textgen_service_phase{phase="Degraded"})
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} cannot reach its spec: kubectl get tgs says why"
+  - alert: TextGenRequestsFail
+    expr: |
+      sum by (namespace, textgen_service) (rate(textgen_requests_total{code=~"internal_error|engine_error|not_ready|timeout"}[5m]))
+        / sum by (namespace, textgen_service) (rate(textgen_requests_total[5m])) > 0.05
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.namespace }}/{{ $labels.textgen_service }} fail"
+  - alert: TextGenOverloaded
+    expr: sum by (namespace, textgen_service) (rate(textgen_requests_total{code="overloaded"}[5m])) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} turns requests away: add replicas"
+  - alert: TextGenConstraintsViolated
+    expr: |
+      sum by (namespace, textgen_service) (rate(textgen_requests_total{code="constraint_violation"}[15m]))
+        / sum by (namespace, textgen_service) (rate(textgen_requests_total[15m])) > 0.05
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} often uses up its attempts at a valid reply"
+  - alert: TextGenOperatorFails
+    expr: sum(rate(textgen_operator_reconcile_errors_total[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The textgen operator keeps failing to reconcile; see its log
+  - alert: TextGenOperatorAbsent
+    expr: absent(textgen_operator_reconcile_errors_total)
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The textgen operator is down or not scraped; models serve on, but changes wait

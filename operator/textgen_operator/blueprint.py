@@ -1,0 +1,40 @@
+"""All that the builders of pods are given."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from textgen_crds.service import TextGenService
+from textgen_operator.guards import check_overlay
+from textgen_operator.store import Store, Volume, source_claim, store_of
+from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.config.resolve import Resolved, resolve_for_pods
+from textgen_runtime.config.weights import Inspection
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Blueprint:
+    resolved: Resolved
+    revision: str
+    store: Store
+    source: Volume | None
+    shared_claims: Collection[str]
+
+    def binds_to_node(self, volume: Volume) -> bool:
+        shared = self.store.shared if volume is self.store.volume else volume.claim in self.shared_claims
+        return volume.claim is not None and not shared
+
+
+def blueprint(
+    service: TextGenService, inspection: Inspection | None, defaults: Defaults, shared_claims: Collection[str] = ()
+) -> Blueprint:
+    """Raises `SpecError`. Without an inspection, the revision is as the spec spells it and the model has no size."""
+    check_overlay(service.spec.pod_template, defaults.pod_template)
+    resolved = resolve_for_pods(service, inspection, defaults)
+    revision = inspection.revision if inspection else service.spec.model.revision or "main"
+    return Blueprint(
+        resolved=resolved,
+        revision=revision,
+        store=store_of(resolved, revision, inspection, shared_claims),
+        source=source_claim(resolved),
+        shared_claims=shared_claims,
+    )

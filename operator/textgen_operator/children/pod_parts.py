@@ -1,0 +1,117 @@
+"""What the serving pod and the Jobs' pods have alike."""
+
+from collections.abc import Iterable, Sequence
+
+from textgen_crds.core import Resources
+from textgen_operator import names
+from textgen_operator.blueprint import Blueprint
+from textgen_operator.children.common import labels, without_empty
+from textgen_operator.objects import Manifest, short_hash
+from textgen_operator.store import CA_FILE, STORE_PATH, Volume, authorities
+from textgen_runtime.config import resources
+from textgen_runtime.config.pod import ADMIN_PORT
+from textgen_runtime.config.resolve import Resolved
+from textgen_runtime.config.weights import fetch_command
+
+USER = 65532
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> Manifest:
+    """A pod template with these volumes and no containers yet."""
+    resolved, device = design.resolved, design.resolved.device.resource
+    security: Manifest = {
+        "runAsNonRoot": True,
+        "runAsUser": USER,
+        "runAsGroup": USER,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    if design.store.volume.claim and design.store.volume in volumes:
+        # At each start, a change of every file's group would make the store hash them all again.
+        security |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
+
+    # The scheduler does not know that a ReadWriteOnce volume is taken by another node. It places a pod freely when the
+    # only match of its affinity is the pod itself, and each later one beside it.
+    together = {
+        f"claim.textgen.dev/{short_hash(volume.claim)}": "" for volume in volumes if design.binds_to_node(volume)
+    }
+    terms = [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {key: ""}}} for key in together]
+    spec = {
+        "automountServiceAccountToken": False,
+        # A Service named vllm would otherwise set VLLM_PORT, which the engine reads.
+        "enableServiceLinks": False,
+        "securityContext": security,
+        "imagePullSecrets": [{"name": name} for name in resolved.defaults.image_pull_secrets],
+        # Also on Jobs, which ask for no device: a cluster may have no other nodes.
+        "tolerations": [{"key": device, "operator": "Exists", "effect": "NoSchedule"}] if device else [],
+        "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}} if terms else {},
+        "volumes": [volume.manifest() for volume in volumes],
+    }
+    return {"metadata": {"labels": labels(resolved.service, component) | together}, "spec": without_empty(spec)}
+
+
+def source_volumes(design: Blueprint) -> list[Volume]:
+    """What a step needs to reach the model's source."""
+    return [volume for volume in (design.source, authorities(design.resolved)) if volume]
+
+
+def confined() -> Manifest:
+    return {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+def own_container(resolved: Resolved, name: str, command: list[str], size: Resources) -> Manifest:
+    """A container of our image."""
+    return {
+        "name": name,
+        "image": resolved.runtime_image,
+        "imagePullPolicy": resolved.runtime_pull_policy,
+        "command": literal(command),
+        "resources": without_empty(size.model_dump()),
+        "securityContext": confined() | {"readOnlyRootFilesystem": True},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def weights_container(design: Blueprint, name: str, command: list[str]) -> Manifest:
+    """A step that talks to the model's source. No other container gets the credentials."""
+    model = design.resolved.service.spec.model
+    secret = model.credentials_secret_ref
+    env = [variable.model_dump(exclude_none=True) for variable in model.env]
+    if model.ca_bundle_ref:
+        env = [
+            *(each for each in env if each["name"] != "TEXTGEN_CA_BUNDLE"),
+            {"name": "TEXTGEN_CA_BUNDLE", "value": CA_FILE},
+        ]
+    access = {
+        "env": env,
+        "envFrom": [{"secretRef": {"name": secret.name}}] if secret else [],
+        "volumeMounts": [volume.mount() for volume in source_volumes(design)],
+    }
+    return own_container(design.resolved, name, command, resources.FETCH) | without_empty(access)
+
+
+def fetch_container(design: Blueprint) -> Manifest:
+    # It reports progress on the admin port, which nothing else holds yet.
+    command = fetch_command(design.resolved.request, design.revision, STORE_PATH, ADMIN_PORT)
+    container = weights_container(design, names.FETCH, command)
+    container["volumeMounts"] = [*container.get("volumeMounts", []), design.store.volume.mount(writable=True)]
+    if design.store.node_disk:
+        container["resources"]["requests"]["ephemeral-storage"] = design.store.node_disk
+    return container
+
+
+def prepare_container(design: Blueprint) -> Manifest:
+    """The kubelet makes a node's cache folder for root. Root runs one fixed command, of the administrator's image."""
+    command = ["chown", f"{USER}:{USER}", STORE_PATH]
+    container = own_container(design.resolved, names.PREPARE, command, resources.FETCH)
+    as_root = {"runAsNonRoot": False, "runAsUser": 0, "capabilities": {"drop": ["ALL"], "add": ["CHOWN"]}}
+    return container | {
+        "image": design.resolved.defaults.runtime_image,
+        "securityContext": container["securityContext"] | as_root,
+        "volumeMounts": [design.store.volume.mount(writable=True)],
+    }
+
+
+def literal(texts: Iterable[str]) -> list[str]:
+    """Escaped against the kubelet, which expands $(NAME) in commands and variables."""
+    return [text.replace("$", "$$") for text in texts]

@@ -1,0 +1,32 @@
+"""Ending the deadlock of a rollout in which the new pod waits for the device that an old pod holds. Pure.
+
+Giving way costs availability, so it is done only when it will help: the old pod is where the new one may go, and holds
+all that the new one lacks.
+"""
+
+import re
+
+from textgen_crds.spec import Rollout
+from textgen_operator.observed import Observed
+from textgen_operator.pods import Pod
+
+
+def seconds_until_giving_way(observed: Observed, rollout: Rollout, template: str, device: str | None) -> float | None:
+    """Zero or less when it is time; `None` if no old pod will give way."""
+    if rollout.max_unavailable is not None:
+        return None
+    old = [pod for pod in observed.servers if pod.template != template and pod.unschedulable is None]
+    waits = [
+        (observed.now - pod.waiting_since).total_seconds()
+        for pod in observed.servers
+        if pod.template == template and pod.waiting_since and any(_makes_room(each, pod, device) for each in old)
+    ]
+    return rollout.surge_wait_seconds - max(waits) if waits else None
+
+
+def _makes_room(old: Pod, new: Pod, device: str | None) -> bool:
+    lacking = {name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", new.unschedulable or "")}
+    if device:
+        lacking &= {device}  # Nodes without the device may lack anything else as well.
+    holds = all(old.requests.get(name, 0) >= new.requests.get(name, 0) for name in lacking)
+    return bool(lacking) and holds and old.placement == new.placement

@@ -1,0 +1,136 @@
+from dataclasses import replace
+
+import pytest
+
+from textgen_operator.objects import Kind
+from textgen_operator.plan import Plan
+from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.config.weights import Failure, Reason
+
+VOLUME = {"type": "Volume"}
+SHARED = {"type": "Volume", "accessMode": "ReadWriteMany"}
+
+
+def inspected(world, **sections):
+    world.write(**sections)
+    world.reconcile()
+    world.end_job()
+    return world.reconcile()
+
+
+def pod_spec(world):
+    return world.deployment["template"]["spec"]
+
+
+def existing(name, mode):
+    return {name: {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": {"accessModes": [mode]}}}
+
+
+def test_an_ephemeral_pod_reserves_the_nodes_disk(deployed):
+    assert pod_spec(deployed)["initContainers"][0]["resources"]["requests"]["ephemeral-storage"] == "1178Mi"
+
+
+def test_a_volume_for_one_node_is_bound_by_the_engines_pod_and_keeps_replicas_together(world):
+    assert {each["kind"] for each in inspected(world, storage=VOLUME).apply} >= {"PersistentVolumeClaim", "Deployment"}
+    (claim,) = world.claims.values()
+    assert (claim["spec"]["resources"]["requests"]["storage"], world.jobs) == ("2Gi", {})
+    (term,) = pod_spec(world)["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert term["labelSelector"]["matchLabels"].items() <= world.deployment["template"]["metadata"]["labels"].items()
+
+
+def test_no_device_waits_for_a_download_to_a_shared_volume(world):
+    inspected(world, storage=SHARED, accelerator={"type": "nvidia"})
+    (job,) = world.jobs.values()
+    assert "nvidia.com/gpu" not in str(job["spec"]["template"]["spec"]["containers"])
+    assert (world.state, Kind.DEPLOYMENT in world.children) == (("Fetching", "Downloading"), False)
+
+    world.end_job()
+    world.reconcile()
+    assert (world.jobs, "affinity" in pod_spec(world)) == ({}, False)
+
+    world.write(storage=SHARED, accelerator={"type": "nvidia"}, engine={"maxModelLen": 9})
+    assert [each["kind"] for each in world.reconcile().apply] == ["Deployment"]
+
+
+def test_a_full_volume_is_mended_by_a_larger_size(world):
+    inspected(world, storage=SHARED)
+    world.end_job(failure=Failure.of(Reason.VOLUME_FULL, "full"))
+    world.reconcile()
+    assert world.state == ("Failed", "VolumeFull")
+    world.write(storage=SHARED | {"size": "9Gi"})
+    claim, job = world.reconcile().apply
+    assert claim["spec"]["resources"]["requests"]["storage"] == "9Gi"
+    assert claim["metadata"]["name"] in str(job)
+
+
+@pytest.mark.parametrize(("retain", "left"), [(False, 1), (True, 2)])
+def test_the_old_models_claim_goes_only_when_nothing_needs_it(world, retain, left):
+    inspected(world, storage=VOLUME | {"retain": retain})
+    old = replace(world.ready_pod("old"), claims=frozenset(world.claims))
+    inspected(world, storage=VOLUME | {"retain": retain}, model={"revision": "v2", "uri": "hf://org/next"})
+    assert len(world.claims) == 2  # No pod is there just now, but the old one may be replaced.
+    world.pods = [replace(old, gone=True), world.ready_pod("new")]
+    world.reconcile()
+    assert len(world.claims) == 2
+    del world.pods[0]
+    world.reconcile()
+    assert len(world.claims) == left
+
+
+def test_retain_can_be_set_later_and_restarts_nothing(world):
+    inspected(world, storage=VOLUME)
+    world.write(storage=VOLUME | {"retain": True})
+    (claim,) = world.reconcile().apply
+    assert "ownerReferences" not in claim["metadata"]
+
+
+def test_a_claim_that_was_expanded_is_not_shrunk(world):
+    inspected(world, storage=VOLUME)
+    (name,) = world.claims
+    world.claims[name]["spec"]["resources"]["requests"]["storage"] = "50Gi"
+    world.reconcile()
+    assert world.claims[name]["spec"]["resources"]["requests"]["storage"] == "50Gi"
+    assert world.reconcile() == Plan()
+
+
+def test_a_users_claim_is_waited_for_and_never_written(world):
+    world.write(storage=VOLUME | {"claimName": "models"})
+    assert world.reconcile().again_in
+    assert (world.state, world.jobs) == (("Failed", "ClaimNotFound"), {})
+    world.claims = existing("models", "ReadWriteMany")
+    steps = inspected(world, storage=VOLUME | {"claimName": "models"})
+    assert [each["kind"] for each in steps.apply] == ["ConfigMap", "Job"]
+    assert world.claims == existing("models", "ReadWriteMany")
+
+
+def test_a_model_on_a_claim_is_used_in_place_and_read_only(world):
+    world.claims = existing("models", "ReadOnlyMany")
+    inspected(world, model={"uri": "pvc://models/org/smol"})
+    engine = pod_spec(world)["containers"][1]
+    assert "/mnt/claim/org/smol" in engine["command"]
+    assert {"name": "source", "mountPath": "/mnt/claim", "readOnly": True} in engine["volumeMounts"]
+    assert "fsGroup" not in pod_spec(world)["securityContext"]
+
+
+def test_a_node_cache_needs_the_administrator_and_is_the_namespaces_own(world):
+    world.write(storage={"type": "NodeCache"})
+    world.reconcile()
+    assert "nodeCache.root" in world.status.message
+    world.defaults = Defaults.model_validate({"nodeCache": {"root": "/var/cache/models"}})
+    inspected(world, storage={"type": "NodeCache"}, runtime={"image": "users/own:1"})
+    assert pod_spec(world)["volumes"][0]["hostPath"]["path"] == "/var/cache/models/team"
+    assert [each["image"] for each in pod_spec(world)["initContainers"]] == ["textgen:0.1.0", "users/own:1"]
+
+
+def test_weights_that_exceed_the_stated_memory_stop_before_any_download(world):
+    inspected(world, storage=SHARED, accelerator={"type": "nvidia", "memory": "256Mi"})
+    assert (world.status.phase, world.condition("Fits").status) == ("Failed", "False")
+    assert (world.claims, world.jobs, Kind.DEPLOYMENT in world.children) == ({}, {}, False)
+
+
+def test_a_doubt_from_node_labels_only_warns(world):
+    world.device_memory = 2**29
+    steps = inspected(world, accelerator={"type": "nvidia"})
+    assert (world.condition("Fits").status, steps.events[0]["type"]) == ("Unknown", "Warning")
+    assert Kind.DEPLOYMENT in world.children
+    assert not world.reconcile().events
