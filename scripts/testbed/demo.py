@@ -32,7 +32,7 @@ _CITY = {
 def main() -> None:
     _show(
         *("helm", "upgrade", "--install", "textgen", "charts/textgen-operator"),
-        *("--namespace", "textgen-system", "--create-namespace", "--values", str(cluster.chart_values()), "--wait"),
+        *("--namespace", "textgen", "--create-namespace", "--values", str(cluster.chart_values()), "--wait"),
     )
     _show("kubectl", "apply", "-f", "examples/vllm-cpu.yaml")
     url = _follow_phases()

@@ -48,7 +48,9 @@ def build_with_buildah(destination: str, base: str | None = None) -> None:
             *("build", "--layers", "--isolation=chroot", "--format=docker", "--signature-policy", policy),
             # Its default limits are higher than a process without CAP_SYS_RESOURCE may set.
             *("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"),
-            *("--file", _DOCKERFILE, "--tag", destination, *options, CHECKOUT),
+            *("--file", _DOCKERFILE, "--tag", destination),
+            *options,
+            CHECKOUT,
             env={**os.environ, "CONTAINERS_CONF": str(settings), "TMPDIR": str(home)},
         )
 

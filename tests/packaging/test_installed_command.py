@@ -13,6 +13,7 @@ from testbed.errors import SetupError
 from testbed.shell import run
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+NEED_AN_EXTRA = {"worker", "ui"}
 CLEAN = {
     name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "GIT_DIR", "GIT_INDEX"))
 }
@@ -68,7 +69,7 @@ def test_every_module_of_the_checkout_imports(installed):
         ".".join(path.relative_to((CHECKOUT / package).parent).with_suffix("").parts).removesuffix(".__init__")
         for package in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
         for path in (CHECKOUT / package).rglob("*.py")
-        if path.name != "__main__.py" and "worker" not in path.relative_to(CHECKOUT).parts  # which needs an extra
+        if path.name != "__main__.py" and NEED_AN_EXTRA.isdisjoint(path.relative_to(CHECKOUT).parts)
     ]
     script = "import importlib, sys\nfor name in sys.argv[1:]: print(importlib.import_module(name).__file__)"
     files = installed("python", "-c", script, *modules).splitlines()

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found, no-any-return"
 """The one kernel for which SGLang has no PyTorch form: the noise behind seeded sampling.
 
 The sampler needs 32 well-mixed bits for each (seed, position, token), and the same bits every time.
