@@ -117,9 +117,9 @@ class Spec(Model):
             "!has(self.engine) || !has(self.engine.name) || self.engine.name != 'sglang'"
             " || !has(self.model.servedName) || !self.model.servedName.contains(':')": _NO_COLON,
             f"!({_ON_WORKER}) || !has(self.accelerator.count) || self.accelerator.count == 1": _ONE_DEVICE,
-            f"{_ON_WORKER} || !has(self.generation) || [self.generation].all(g,"
-            " (!has(g.defaults) || !has(g.defaults.noRepeatNgramSize))"
-            " && (!has(g.presets) || g.presets.all(preset, !has(preset.noRepeatNgramSize))))": _NGRAMS,
+            f"{_ON_WORKER} || !has(self.generation) ||"
+            " (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize))"
+            " && (!has(self.generation.presets) || self.generation.presets.all(p, !has(p.noRepeatNgramSize)))": _NGRAMS,
         }
     )
 

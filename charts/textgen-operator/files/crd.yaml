@@ -988,8 +988,8 @@ spec:
                 || !has(self.accelerator.count) || self.accelerator.count == 1'
             - message: 'generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty'
               rule: has(self.engine) && has(self.engine.name) && self.engine.name in ['transformers', 'mindformers'] || !has(self.generation)
-                || [self.generation].all(g, (!has(g.defaults) || !has(g.defaults.noRepeatNgramSize)) && (!has(g.presets) ||
-                g.presets.all(preset, !has(preset.noRepeatNgramSize))))
+                || (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize)) && (!has(self.generation.presets)
+                || self.generation.presets.all(p, !has(p.noRepeatNgramSize)))
             description: What to serve, and how.
           status:
             properties:
