@@ -12,7 +12,8 @@ import pytest
 
 from testbed.hub import Hub, _Handler
 
-every_source = pytest.mark.parametrize("scheme", ["hf", "modelscope", "s3"])
+SCHEMES = ["hf", "modelscope", "s3"]
+every_source = pytest.mark.parametrize("scheme", SCHEMES)
 
 
 class ModelScopeHub(Hub):

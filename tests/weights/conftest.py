@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.client
 import json
 import os
@@ -76,6 +77,7 @@ def scheme():
 @pytest.fixture(scope="session")
 def moto():
     with moto_server() as moto:
+        gc.freeze()  # or each full collection would walk all that moto and botocore have loaded
         yield moto
 
 

@@ -186,3 +186,18 @@ def test_a_bucket_in_another_region_is_followed_there(model, origin, store, cont
         return 400, {"x-amz-bucket-region": "eu-west-1"}, error
 
     assert contents(fetch(via(only_in_ireland), store).folder) == contents(origin)
+
+
+def test_a_service_accounts_token_is_exchanged_for_a_roles_keys(moto, model, via, relay, monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("a-projected-token")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto.endpoint)
+    monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/reader")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+    tokens = set()
+
+    inspect(via(lambda handler: tokens.add(handler.headers["X-Amz-Security-Token"]) or relay(handler)))
+
+    assert len(tokens) == 1
+    assert None not in tokens

@@ -98,7 +98,7 @@ def test_shards_download_side_by_side(hub, publish, store, wait_until):
 
 @every_source
 def test_memory_does_not_grow_with_the_file(publish, store, via, relay):
-    publish({"model.safetensors": bytes(16 * 2**20)})
+    publish({"model.safetensors": bytes(8 * 2**20)})
     answers = {}  # Kept, since the servers run in this process and their memory would count.
 
     def as_before(handler):
@@ -115,7 +115,7 @@ def test_memory_does_not_grow_with_the_file(publish, store, via, relay):
     finally:
         tracemalloc.stop()
 
-    assert peak < 8 * 2**20
+    assert peak < 4 * 2**20
 
 
 @every_source

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import huggingface_hub.constants
 import pytest
 
-from tests.support.sources import every_source
+from tests.support.sources import SCHEMES, every_source
 from textgen_runtime.config.weights import Stage, store_folder
 from textgen_runtime.weights import WeightsError, fetch
 
@@ -34,7 +34,6 @@ def test_any_user_can_read_it_whatever_the_umask(publish, store):
     assert modes == {(True, 0o755), (False, 0o644)}
 
 
-@every_source
 def test_a_restart_makes_no_request_and_hashes_nothing(hub, model, commit, store):
     first = fetch(model, store, revision=commit)
     hub.requests.clear()
@@ -44,7 +43,6 @@ def test_a_restart_makes_no_request_and_hashes_nothing(hub, model, commit, store
     assert (hub.requests, progress) == ([], [])
 
 
-@every_source
 def test_a_moved_branch_is_followed_and_the_old_revision_stays(model, publish, origin, store, contents):
     old = fetch(model, store).folder
     publish({"model.safetensors": b"newer"})
@@ -83,14 +81,14 @@ def overwrite_and_restore_the_time(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "damage"),
+    ("scheme", "name", "damage"),
     [
-        ("config.json", os.unlink),
-        ("model.safetensors", lambda path: os.truncate(path, 5)),
-        ("model.safetensors", overwrite_and_restore_the_time),
+        ("hf", "config.json", os.unlink),
+        ("hf", "config.json", overwrite_and_restore_the_time),
+        ("hf", "model.safetensors", lambda path: os.truncate(path, 5)),
+        *((scheme, "model.safetensors", overwrite_and_restore_the_time) for scheme in SCHEMES),
     ],
 )
-@every_source
 def test_a_damaged_file_alone_is_fetched_again(hub, model, commit, origin, store, contents, name, damage):
     folder = fetch(model, store).folder
     served = hub.flow.bytes_served

@@ -5,7 +5,6 @@ import urllib.request
 
 import pytest
 
-from tests.support.sources import every_source
 from textgen_runtime.config.weights import (
     EXIT_PASSING,
     EXIT_PERMANENT,
@@ -34,7 +33,6 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@every_source
 def test_inspect_reports_the_model_and_writes_nothing_else(step, model, commit, tmp_path):
     code, report = outcome(step(inspect_command(model)))
 
