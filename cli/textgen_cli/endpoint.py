@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -47,18 +47,32 @@ class Endpoint:
 
     def chat(self, body: dict[str, object]) -> Iterator[Piece]:
         """Closing the iterator stops the reply."""
-        url, finished = f"{self.url}/v1/chat/completions", False
+        url, events = f"{self.url}/v1/chat/completions", _Events()
         try:
             with httpx2.stream("POST", url, json={**body, "stream": True}, headers=self.headers, timeout=600) as reply:
                 if reply.status_code != 200:
                     raise UserError(explain(reply.status_code, reply.read()))
-                for piece in _pieces(reply.iter_bytes()):
-                    finished |= piece.finish_reason is not None
-                    yield piece
+                for data in reply.iter_bytes():
+                    yield from events.read(data)
         except httpx2.HTTPError as error:
             raise self._unreachable(error) from None
-        if not finished:
-            raise UserError("the reply broke off")
+        events.end()
+
+    async def chat_async(self, body: dict[str, object]) -> AsyncGenerator[Piece, None]:
+        url, events = f"{self.url}/v1/chat/completions", _Events()
+        try:
+            async with (
+                httpx2.AsyncClient(headers=self.headers, timeout=600) as client,
+                client.stream("POST", url, json={**body, "stream": True}) as reply,
+            ):
+                if reply.status_code != 200:
+                    raise UserError(explain(reply.status_code, await reply.aread()))
+                async for data in reply.aiter_bytes():
+                    for piece in events.read(data):
+                        yield piece
+        except httpx2.HTTPError as error:
+            raise self._unreachable(error) from None
+        events.end()
 
     def _unreachable(self, error: Exception) -> UserError:
         return UserError(f"cannot reach {self.url}: {str(error) or type(error).__name__}")
@@ -89,14 +103,21 @@ def explain(status: int, body: bytes) -> str:
     return f"{text}; set {KEY_VARIABLE}" if status == 401 else text
 
 
-def _pieces(received: Iterator[bytes]) -> Iterator[Piece]:
-    rest = b""
-    for data in received:
-        *lines, rest = (rest + data).split(b"\n")  # not as text, which also has a line end at U+2028
+class _Events:
+    def __init__(self) -> None:
+        self._rest, self._finished = b"", False
+
+    def read(self, data: bytes) -> Iterator[Piece]:
+        *lines, self._rest = (self._rest + data).split(b"\n")  # not as text, which also has a line end at U+2028
         for event in (line[6:] for line in lines if line.startswith(b"data: {")):
             chunk = json.loads(event)
             if "error" in chunk:
                 raise UserError(explain(200, event))
             for choice in chunk["choices"]:
                 delta = choice["delta"]
+                self._finished |= choice["finish_reason"] is not None
                 yield Piece(delta.get("content") or "", delta.get("reasoning_content") or "", choice["finish_reason"])
+
+    def end(self) -> None:
+        if not self._finished:
+            raise UserError("the reply broke off")

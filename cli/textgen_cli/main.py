@@ -152,6 +152,19 @@ def chat(url: Url, preset: Preset = None) -> None:
         raise typer.Exit(1)
 
 
+@app.command(epilog="Example: textgen ui --url http://127.0.0.1:8000")
+def ui(
+    url: Url,
+    host: Annotated[str, typer.Option(help="The address to listen on. The page has no login.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port; 0 picks a free one.")] = 8080,
+) -> None:
+    """Chat with a service in the browser. Needs the ui extra."""
+    from textgen_cli.endpoint import Endpoint
+    from textgen_cli.ui.launch import launch
+
+    launch(Endpoint(url), host, port)
+
+
 @app.command()
 def operator() -> None:
     """Run the operator, against the cluster that it is in or the one that KUBECONFIG names."""

@@ -1,0 +1,1 @@
+"""`textgen ui`: a conversation in the browser, on Chainlit."""
