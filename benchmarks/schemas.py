@@ -125,7 +125,24 @@ def offline(cases: list[Case]) -> Report:
     return Report(figures, details)
 
 
-async def online(cases: list[Case], url: str, options: argparse.Namespace) -> Report:
+class Journal:
+    """One side's replies, written as they come, so that a run which is cut short can be taken up again."""
+
+    def __init__(self, folder: Path | None, side: str) -> None:
+        self._path = folder / f"{side}.jsonl" if folder else None
+        written = self._path.read_bytes() if self._path and self._path.exists() else b""
+        self.replies = {reply.id: reply for reply in msgspec.json.Decoder(Reply).decode_lines(written)}
+
+    def add(self, reply: Reply) -> None:
+        self.replies[reply.id] = reply
+        if self._path:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(msgspec.json.encode(reply) + b"\n")
+
+
+async def online(cases: list[Case], url: str, journal: Journal, options: argparse.Namespace) -> Report:
+    pending = [case for case in cases if case.id not in journal.replies]
     seats = asyncio.Semaphore(options.concurrency)
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=600)) as session:
         async with session.get(f"{url}/v1/models", raise_for_status=True) as response:
@@ -148,15 +165,20 @@ async def online(cases: list[Case], url: str, options: argparse.Namespace) -> Re
             except (aiohttp.ClientError, TimeoutError) as error:
                 return Reply(case.id, Outcome.NO_REPLY, repr(error))
 
+        async def record(case: Case) -> None:
+            journal.add(await ask(case))
+
         await ask(Case("warm-up", msgspec.Raw(b'{"type": "boolean"}')))
         began = time.monotonic()
-        replies = await asyncio.gather(*map(ask, cases))
+        await asyncio.gather(*map(record, pending))
         seconds = time.monotonic() - began
+    replies = [journal.replies[case.id] for case in cases]
     counts = Counter(reply.outcome for reply in replies)
     figures: dict[str, float] = {outcome.value: counts[outcome] for outcome in Outcome}
     figures["retried"] = sum(reply.attempts > 1 for reply in replies)
     figures["seconds"] = round(seconds)
-    figures["valid per second"] = round(counts[Outcome.VALID] / seconds, 2)
+    valid_now = sum(journal.replies[case.id].outcome is Outcome.VALID for case in pending)
+    figures["valid per second"] = round(valid_now / seconds, 2)
     return Report(figures, [asdict(reply) for reply in replies])
 
 
@@ -183,6 +205,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--max-tokens", type=int, default=256)
     parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--concurrency", type=int, default=16)
+    parser.add_argument("--journal", type=Path, metavar="FOLDER", help="keep replies here, and skip those it has")
     parser.add_argument("--json", action="store_true", help="print the figures and every reply as JSON")
     options = parser.parse_args(arguments)
 
@@ -196,7 +219,9 @@ def main(arguments: list[str] | None = None) -> int:
         side: url.rstrip("/").removesuffix("/v1") for side in ("engine", "front") if (url := getattr(options, side))
     }
     try:
-        reports = {side: asyncio.run(online(cases, url, options)) for side, url in urls.items()}
+        reports = {
+            side: asyncio.run(online(cases, url, Journal(options.journal, side), options)) for side, url in urls.items()
+        }
     except aiohttp.ClientError as error:
         parser.error(f"cannot list the models: {error}")
     reports = reports or {"offline": offline(cases)}

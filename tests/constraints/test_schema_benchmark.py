@@ -3,7 +3,7 @@ import json
 import msgspec
 import pytest
 
-from benchmarks.schemas import Case, Outcome, judge, main
+from benchmarks.schemas import Case, Journal, Outcome, Reply, judge, main
 
 
 def test_offline_it_counts_refusals_and_wrong_verdicts(tmp_path, capsys):
@@ -33,3 +33,10 @@ def test_replies_are_sorted_by_what_the_caller_got(status, finish, text, outcome
     case = Case("a", msgspec.Raw(b'{"properties": {"d": {"format": "date-time"}}}'))
     body = json.dumps({"choices": [{"finish_reason": finish, "message": {"content": text}}]})
     assert judge(case, status, body)[0] is outcome
+
+
+def test_a_journal_remembers_each_side_apart(tmp_path):
+    reply = Reply("a", Outcome.VALID, "{}", attempts=2)
+    Journal(tmp_path / "run", "front").add(reply)
+    assert Journal(tmp_path / "run", "front").replies == {"a": reply}
+    assert Journal(tmp_path / "run", "engine").replies == {}
