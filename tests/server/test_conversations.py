@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.server.routes import text_of
 from tests.support.front import CHAT, HELLO, error_of
 from tests.support.script import Fail, Say
 from tests.support.scripted_engine import rendered
@@ -62,6 +63,12 @@ def test_the_tokenizers_files_name_control_tokens_of_any_shape(engine, serve, tm
     assert engine.requests[-1]["messages"] == [says("user", "[\u200bINST] <table> <|unknown|>")]
 
 
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_control_token_that_the_engine_kept_for_its_tool_parser_is_not_returned(engine, front, stream):
+    engine.script(Say("a <|im_start|>", "b <|im_", "end|>", "c <", "d <|im"))
+    assert text_of(front.chat(tools=TOOLS, stream=stream)) == "a b c <d <|im"
+
+
 def test_a_raw_prompt_is_left_as_it_is(engine, front):
     front.api.post("/v1/completions", json={"prompt": TYPED})
     assert engine.requests[-1]["prompt"] == TYPED
@@ -108,6 +115,15 @@ class TestTruncation:
         assert engine.requests[-1]["max_tokens"] == 50
         one_more = [self.SYSTEM, *self.long()[dropped - 3 :]]
         assert error_of(front.chat(messages=one_more, max_tokens=50)) == (400, "context_length_exceeded")
+
+    def test_the_tools_of_a_forced_call_outlast_the_first_message(self, engine, front):
+        reply = front.chat(messages=self.long()[1:], truncation="auto", tools=TOOLS, tool_choice="required")
+        assert reply.raise_for_status().headers["x-textgen-truncated"]
+        assert '"name":"f"' in engine.requests[-1]["messages"][0]["content"]
+
+    def test_a_limit_that_could_never_fit_does_not_cost_the_history(self, engine, front):
+        front.chat(messages=[*self.turn(1), *HELLO], truncation="auto", max_tokens=400).raise_for_status()
+        assert len(engine.requests[-1]["messages"]) == 5
 
     def test_what_fits_is_left_alone(self, front):
         assert "x-textgen-truncated" not in front.chat(messages=self.turn(1), truncation="auto").headers

@@ -198,3 +198,7 @@ def test_no_other_route_of_the_engine_is_reachable(front):
         assert error_of(front.api.post(path, content=BODY)) == (404, "not_found")
     wrong = front.api.get(CHAT)
     assert (error_of(wrong), wrong.headers["allow"]) == ((405, "method_not_allowed"), "POST")
+
+
+def test_a_header_may_end_in_spaces(front):
+    assert front.connect().send(b"GET /health HTTP/1.1\r\ncontent-length: 0 \r\n\r\n").reply().status_code == 200

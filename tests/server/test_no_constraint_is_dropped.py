@@ -95,3 +95,16 @@ def test_media_is_refused(engine, front):
         "messages[0].content[1]",
     )
     assert not engine.requests
+
+
+def test_a_constraint_beside_its_place_is_refused(engine, front):
+    misplaced = [
+        front.chat(response_format={"type": "json_object", "value": SCHEMA}),
+        front.chat(response_format={"type": "json_object", "json_schema": SCHEMA}),
+        front.chat(response_format={"type": "text", "regex": "a"}),
+        front.chat(structured_output={"choice": ["a"]}),
+        ask(front, "/v1/responses", text={"type": "json_schema", "schema": SCHEMA}),
+        front.api.post("/generate", json={"text": "Hello", "sampling_params": {"preset": "mood"}}),
+    ]
+    assert [reply.status_code for reply in misplaced] == [400] * len(misplaced)
+    assert not engine.requests

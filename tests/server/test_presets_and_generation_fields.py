@@ -76,6 +76,11 @@ def test_do_sample_false_is_greedy_and_says_what_it_overrides(engine, serve):
     assert [body["temperature"] for body in engine.requests] == [0, 0, 0]
 
 
+def test_sglangs_name_for_the_seed_is_the_seed(engine, front):
+    ask(front, "/generate", preset="a", sampling_seed=7, n=2).raise_for_status()
+    assert {body["seed"] for body in engine.requests} == {7, 8}
+
+
 def test_a_value_out_of_range_is_refused_by_name(front):
     for name, value in {"temperature": -1, "top_p": 0, "max_tokens": 0, "n": 1000, "seed": 2**70, "stop": [""]}.items():
         reply = front.chat(**{name: value})

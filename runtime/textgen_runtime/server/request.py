@@ -66,6 +66,14 @@ class Conversation(Struct, frozen=True):
     messages: list[Message]
     template_optional: bool = False
     """A model with no chat template gets the messages as plain text, rather than the caller an error."""
+    note: str | None = None
+    """Opens whichever message comes first: not every template takes a system message, and some have a default one."""
+
+    def noted(self) -> list[Message]:
+        if self.note is None:
+            return self.messages
+        first, *rest = self.messages
+        return [structs.replace(first, content=f"{self.note}\n\n{first.content}"), *rest]
 
 
 Prompt = Conversation | str | list[int]

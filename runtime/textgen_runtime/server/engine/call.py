@@ -34,7 +34,7 @@ class Call(Struct, frozen=True):
 
     def prompt_fields(self) -> dict[str, object]:
         if isinstance(self.prompt, Conversation):
-            return {"messages": self.prompt.messages, **self.template_fields}
+            return {"messages": self.prompt.noted(), **self.template_fields}
         return {"prompt": self.prompt}
 
     def encode(self, dialect: Dialect, model: str, stream_options: dict[str, bool] | None = None) -> bytes:

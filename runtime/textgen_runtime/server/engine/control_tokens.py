@@ -1,10 +1,11 @@
-"""Keeps a model's control tokens, when typed in a message, from opening a turn.
+"""Keeps a model's control tokens, when typed in a message, from opening a turn, and keeps them out of replies.
 
 Engines render the chat template to text and then tokenize it, so they cannot tell a typed `<|im_start|>` from the
 template's own. A zero-width space after the first character makes it ordinary text that reads the same.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection
 from itertools import groupby
 from typing import TypeVar, cast
@@ -21,6 +22,9 @@ class ControlTokens:
         """If the list may not be complete, whatever has the usual shape of a control token counts as one."""
         words = sorted({token for token in tokens if len(token) > 1 and not re.search(r'[\s"\\]', token)})
         patterns = [f"{re.escape(first)}(?={_any_of(rests)})" for first, rests in _by_first_character(words)]
+        self._words = words
+        self._whole = re.compile(_any_of(words) if words else "(?!)")
+        self._longest = max(map(len, words), default=0)
         if not complete:
             patterns.append(_USUAL_SHAPE)
         self._pattern = re.compile("|".join(patterns) or "(?!)")
@@ -31,6 +35,16 @@ class ControlTokens:
         if not self._pattern.search(encoded.decode()):
             return value
         return msgspec.convert(self._walk(msgspec.json.decode(encoded)), shape)
+
+    def remove(self, text: str) -> tuple[str, str]:
+        """The text without the listed tokens, split before an ending that more text could make into one."""
+        text = self._whole.sub("", text)
+        for start in range(max(0, len(text) - self._longest), len(text)):
+            ending = text[start:]
+            at = bisect_left(self._words, ending)
+            if at < len(self._words) and self._words[at].startswith(ending):
+                return text[:start], ending
+        return text, ""
 
     def _walk(self, value: object) -> object:
         if isinstance(value, str):

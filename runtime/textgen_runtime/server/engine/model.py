@@ -37,6 +37,7 @@ class Model:
     """From generation_config.json, which SGLang's completions route would not apply."""
     bans_ngrams: bool = False
     """Whether its engine honours `no_repeat_ngram_size`."""
+    vocabulary_size: int | None = None
 
 
 class _AddedToken(Struct):
@@ -47,6 +48,11 @@ class _AddedToken(Struct):
 class _TokenizerFile(Struct):
     added_tokens: list[_AddedToken] = []  # tokenizer.json
     added_tokens_decoder: dict[str, _AddedToken] = {}  # tokenizer_config.json
+
+
+class _ModelConfig(Struct):
+    vocab_size: int | None = None
+    text_config: "_ModelConfig | None" = None
 
 
 class _GenerationConfig(Struct):
@@ -67,10 +73,10 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
     engine.model = card.id
 
     chats = await _has_chat_template(engine)
-    listed, sampling = await asyncio.to_thread(_read_files, config.weights_dir)
+    listed, sampling, vocabulary = await asyncio.to_thread(_read_files, config.weights_dir)
     used = await _template_tokens(engine) if chats else set()
     control_tokens = ControlTokens((listed | used) - _THINKING, complete=bool(listed))
-    return Model(card.max_model_len, chats, control_tokens, sampling, engine.dialect.no_repeat_ngram_size)
+    return Model(card.max_model_len, chats, control_tokens, sampling, engine.dialect.no_repeat_ngram_size, vocabulary)
 
 
 async def _has_chat_template(engine: Engine) -> bool:
@@ -93,9 +99,9 @@ async def _template_tokens(engine: Engine) -> set[str]:
     return {text for token in ids if _MARKUP.fullmatch(text := (await engine.detokenize([token])).strip())}
 
 
-def _read_files(folder: str | None) -> tuple[set[str], Settings]:
+def _read_files(folder: str | None) -> tuple[set[str], Settings, int | None]:
     if folder is None:
-        return set(), UNSET
+        return set(), UNSET, None
     tokens: set[str] = set()
     for name in ("tokenizer_config.json", "tokenizer.json"):
         listing = _read(Path(folder, name), _TokenizerFile)
@@ -103,7 +109,8 @@ def _read_files(folder: str | None) -> tuple[set[str], Settings]:
             each.content for each in (*listing.added_tokens, *listing.added_tokens_decoder.values()) if each.special
         )
     sampling = _read(Path(folder, "generation_config.json"), _GenerationConfig)
-    return tokens, Settings(**msgspec.structs.asdict(sampling))
+    config = _read(Path(folder, "config.json"), _ModelConfig)
+    return tokens, Settings(**msgspec.structs.asdict(sampling)), (config.text_config or config).vocab_size
 
 
 def _read(path: Path, shape: type[T]) -> T:

@@ -5,9 +5,9 @@ from msgspec import structs
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.errors import ApiError
-from textgen_runtime.server.request import Conversation, Message
+from textgen_runtime.server.request import Conversation
 
-_REPLY_SHARE = 4  # with no token limit, truncation leaves a quarter of the window for the reply
+_REPLY_SHARE = 4  # with no token limit that could fit, truncation leaves a quarter of the window for the reply
 
 
 async def fit(call: Call, engine: Engine, context_length: int | None) -> tuple[Call, int]:
@@ -26,22 +26,22 @@ async def fit(call: Call, engine: Engine, context_length: int | None) -> tuple[C
     window = min(windows)
 
     used, dropped = len(await engine.tokenize(call)), 0
-    budget = window - (settings.max_tokens or window // _REPLY_SHARE)
+    limit = settings.max_tokens or window
+    budget = window - (limit if limit < window else window // _REPLY_SHARE)
     if truncating and isinstance(prompt, Conversation) and used > budget:
-        call, used, dropped = await _truncate(call, prompt.messages, used, budget, engine)
+        call, used, dropped = await _truncate(call, prompt, used, budget, engine)
     if used >= window:
-        limit = "max_length" if window == settings.max_length else "the model's context"
+        bound = "max_length" if window == settings.max_length else "the model's context"
         what = "the system message and the last turn have" if truncating else "the prompt has"
-        message = f"{what} {used} tokens, which leaves no room for a reply in {limit} of {window}"
-        raise ApiError("context_length_exceeded", message, "max_length" if limit == "max_length" else "messages")
-    room = min(window - used, settings.max_tokens or window)
+        message = f"{what} {used} tokens, which leaves no room for a reply in {bound} of {window}"
+        raise ApiError("context_length_exceeded", message, "max_length" if bound == "max_length" else "messages")
+    room = min(window - used, limit)
     return structs.replace(call, settings=structs.replace(settings, max_tokens=room)), dropped
 
 
-async def _truncate(
-    call: Call, messages: list[Message], used: int, budget: int, engine: Engine
-) -> tuple[Call, int, int]:
+async def _truncate(call: Call, prompt: Conversation, used: int, budget: int, engine: Engine) -> tuple[Call, int, int]:
     """Drop the fewest old turns that bring the call within the budget, or all but the last."""
+    messages = prompt.messages
     # A turn begins with a user's message, so a tool call and its result stay or go together.
     starts = [index for index, message in enumerate(messages) if message.role == "user"][1:]
     best = call, used, 0
@@ -51,7 +51,7 @@ async def _truncate(
         kept = [
             message for index, message in enumerate(messages) if index >= starts[middle] or message.role == "system"
         ]
-        shorter = structs.replace(call, prompt=Conversation(kept))
+        shorter = structs.replace(call, prompt=structs.replace(prompt, messages=kept))
         length = len(await engine.tokenize(shorter))
         if length <= budget or middle == len(starts) - 1:
             best = shorter, length, len(messages) - len(kept)

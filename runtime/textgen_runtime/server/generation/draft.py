@@ -32,6 +32,7 @@ class Draft:
         self._usage: wire.EngineUsage | None = None
         self._direct = False
         self._released = ""
+        self._held = ""  # what may be the beginning of a control token
 
     @property
     def sent(self) -> str:
@@ -91,6 +92,11 @@ class Draft:
                 self._take_calls(said.tool_calls)
         else:
             text, reasoning = choice.text or "", ""
+        if tokens := self._job.unskipped:
+            text, self._held = tokens.remove(self._held + text)
+            if choice.finish_reason:
+                text, self._held = text + self._held, ""
+            reasoning = "".join(tokens.remove(reasoning))
         self._characters += self._text.write(text)
         if reasoning:
             self._characters += self._reasoning.write(reasoning)

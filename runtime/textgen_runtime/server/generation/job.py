@@ -5,6 +5,7 @@ from msgspec import Raw, Struct, structs
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import ConstraintError, Kind, Lowered
 from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.generation import prompt
@@ -34,6 +35,8 @@ class Job(Struct, frozen=True):
     stops: list[str] | None
     """The stop strings that are applied here rather than by the engine."""
     context_length: int | None
+    unskipped: ControlTokens | None
+    """Control tokens that the engine would leave in the text: it keeps them all for its tool parser."""
 
 
 async def prepare(
@@ -71,11 +74,13 @@ async def prepare(
         else None
     )
     prompts = [
-        prompt.conversation(each, settings, note, model) if isinstance(each, Conversation) else prompt.raw(each, preset)
+        prompt.conversation(each, settings, note, model)
+        if isinstance(each, Conversation)
+        else prompt.raw(each, preset, model)
         for each in request.prompts
     ]
     calls = [Call(each, settings, lowered, fields, extras) for each in prompts]
-    return Job(calls, contract, stops, model.context_length)
+    return Job(calls, contract, stops, model.context_length, model.control_tokens if parsed else None)
 
 
 def _greedy(settings: Settings, record: Record) -> Settings:

@@ -1,7 +1,6 @@
 """The prompt as the engine gets it: with its system prompt and tools, and typed control tokens made harmless."""
 
 import msgspec
-from msgspec import structs
 
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.errors import ApiError
@@ -9,14 +8,11 @@ from textgen_runtime.server.request import Conversation, Message, Prompt, Reques
 
 
 def conversation(prompt: Conversation, settings: Settings, note: str | None, model: Model) -> Prompt:
-    """`note` opens the first message: not every template takes a system message, and some have a default one."""
     messages = prompt.messages
     if settings.system_prompt and not any(message.role == "system" for message in messages):
         messages = [Message("system", settings.system_prompt), *messages]
-    if note:
-        messages = [structs.replace(messages[0], content=f"{note}\n\n{messages[0].content}"), *messages[1:]]
     if model.has_chat_template:
-        return Conversation(model.control_tokens.defuse(messages, list[Message]))
+        return model.control_tokens.defuse(Conversation(messages, note=note), Conversation)
     if prompt.template_optional:
         return "\n\n".join(message.content for message in messages)
     raise ApiError(
@@ -24,8 +20,12 @@ def conversation(prompt: Conversation, settings: Settings, note: str | None, mod
     )
 
 
-def raw(prompt: str | list[int], preset: Settings) -> Prompt:
+def raw(prompt: str | list[int], preset: Settings, model: Model) -> Prompt:
     """The caller has laid the prompt out, so only a preset that they chose may add to it; the defaults may not."""
+    # SGLang does not check this, and an index past the embeddings is a fatal error on the device.
+    if isinstance(prompt, list) and model.vocabulary_size and max(prompt) >= model.vocabulary_size:
+        cause = f"the prompt has the token id {max(prompt)}, and this model's ids end at {model.vocabulary_size - 1}"
+        raise ApiError("invalid_request", f"{cause}: send text, or ids from /tokenize", "prompt")
     if preset.system_prompt is None:
         return prompt
     if isinstance(prompt, list):

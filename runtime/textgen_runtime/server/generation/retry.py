@@ -50,4 +50,5 @@ def with_complaint(call: Call, failed: Choice, complaint: str, context: int | No
     needed = grown + (call.settings.max_tokens or 2 * failed.usage.completion_tokens)
     if any(window and needed >= window for window in (context, call.settings.max_length)):
         return call
-    return structs.replace(call, prompt=Conversation([*call.prompt.messages, *tokens.defuse(turns, list[Message])]))
+    messages = [*call.prompt.messages, *tokens.defuse(turns, list[Message])]
+    return structs.replace(call, prompt=structs.replace(call.prompt, messages=messages))

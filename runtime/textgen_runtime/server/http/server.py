@@ -156,7 +156,7 @@ class _Connection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._exchange is None:  # otherwise a trailer
-            self._headers[name.lower()] = value
+            self._headers[name.lower()] = value.rstrip()
 
     def on_headers_complete(self) -> None:
         parser = self._parser

@@ -41,6 +41,7 @@ _REFUSED = {
         ("choice", "format", "grammar", "guided_decoding", "json", "nvext", "output_config", "schema", "text"),
         _MISPLACED,
     ),
+    **dict.fromkeys(("json_object", "output_format", "response_schema", "structured_output"), _MISPLACED),
     **dict.fromkeys(("extra_body", "parameters", "sampling_params"), "its fields belong at the top of the body"),
     **dict.fromkeys(("functions", "function_call"), "use tools and tool_choice"),
     **dict.fromkeys(("tools", "tool_choice", "messages"), "use /v1/chat/completions"),
@@ -73,7 +74,7 @@ _OFF_BY_DEFAULT = frozenset(
         "use_beam_search",
     }
 )
-_OTHER_NAMES = {"min_new_tokens": "min_tokens", "sampling_seed": "seed"}
+_OTHER_NAMES = {"min_new_tokens": "min_tokens"}
 
 
 def screen(unknown: dict[str, Raw]) -> dict[str, Raw]:

@@ -16,6 +16,7 @@ _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "max_o
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Seed = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Stop = Annotated[str, Meta(min_length=1, max_length=1024)]
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 
@@ -34,7 +35,8 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
     min_p: Annotated[float, Meta(ge=0, le=1)] | None = None
     do_sample: bool | None = None
-    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    seed: Seed | None = None
+    sampling_seed: Seed | None = None  # SGLang's name
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Meta(gt=0, le=2)] | None = None
@@ -76,7 +78,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             top_k=self.top_k,
             min_p=self.min_p,
             do_sample=self.do_sample,
-            seed=self.seed,
+            seed=self.sampling_seed if self.seed is None else self.seed,
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             repetition_penalty=self.repetition_penalty,

@@ -34,8 +34,9 @@ class ResponsesTool(Struct):
     strict: bool | None = None
 
 
-class TextOptions(Struct):
+class TextOptions(Struct, forbid_unknown_fields=True):  # or a schema one level too high would be dropped
     format: spellings.ResponseFormat | None = None
+    verbosity: str | None = None
 
 
 class ReasoningOptions(Struct):
@@ -65,7 +66,10 @@ async def handle(visit: Visit) -> None:
     request = body.request(
         [Conversation(_messages(body))],
         unknown,
-        own={"reasoning_effort": body.reasoning and body.reasoning.effort},
+        own={
+            "reasoning_effort": body.reasoning and body.reasoning.effort,
+            "verbosity": body.text and body.text.verbosity,
+        },
         tools=messages.tools(_functions(body.tools or []), body.tool_choice, body.parallel_tool_calls),
         also_spelled=spellings.in_format(body.text.format if body.text else None, "text.format"),
     )

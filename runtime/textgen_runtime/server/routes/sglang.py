@@ -89,6 +89,9 @@ async def generate(visit: Visit) -> None:
     params, unknown = read_fields(given, SamplingParams, "sampling_params")
     for name in beside.keys() & set(SamplingParams.__struct_fields__):
         raise ApiError("invalid_request", f"{name} belongs in sampling_params", name)
+    for name in ("model", "preset", "stream"):
+        if getattr(params, name) is not None:
+            raise ApiError("invalid_request", f"{name} belongs beside sampling_params", f"sampling_params.{name}")
     texts = body.input_ids if body.text is None else body.text
     if texts is None or (body.text is not None and body.input_ids is not None):
         raise ApiError("invalid_request", "send one of text and input_ids", "text")
@@ -100,8 +103,9 @@ async def generate(visit: Visit) -> None:
     if params.max_new_tokens == 0:
         if body.stream:
             raise ApiError("unsupported_parameter", "with max_new_tokens 0 there is nothing to stream", "stream")
+        job = await visit.pipeline.prepare(visit.with_header_preset(request), visit.record)
         async with visit.pipeline.place() as engine:
-            read_in = [await _read_prompt(engine, prompt, body) for prompt in prompts]
+            read_in = [await _read_prompt(engine, call.prompt, body) for call in job.calls]
         visit.reply(read_in if several else read_in[0])
     elif body.return_logprob:
         cause = "return_logprob needs max_new_tokens 0 here: for a reply's logprobs use /v1/completions"

@@ -28,8 +28,13 @@ class NamedSchema(Struct):
     schema: Raw = OPTIONAL
 
 
-class ResponseFormat(Struct):
+class ResponseFormat(Struct, forbid_unknown_fields=True):
+    """An unknown field here may be a constraint, as TGI's `value` is."""
+
     type: str
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
     json_schema: NamedSchema | None = None
     schema: Raw = OPTIONAL  # where the Responses API, and llama.cpp's clients, put it
 
@@ -70,8 +75,9 @@ def in_format(form: ResponseFormat | None, field: str) -> Iterator[Spelled]:
         message = f"{field}.type is {quoted(form.type)}: use text, json_object or json_schema"
         raise ApiError("unsupported_parameter", message, f"{field}.type")
     schemas = [each for each in (form.json_schema.schema if form.json_schema else NULL, form.schema) if each != NULL]
-    if form.type == "json_schema" and not schemas:
-        raise ApiError("invalid_constraint", f"{field} has the type json_schema and no schema", field)
+    if (form.type == "json_schema" or form.json_schema) and not schemas:
+        place = f"{field}.json_schema.schema" if form.json_schema else f"{field}.schema"
+        raise ApiError("invalid_constraint", f"{field} has no schema: put it in {place}", field)
     if form.type == "text" and schemas:
         raise ApiError("invalid_constraint", f"{field} has a schema, so its type must be json_schema", field)
     for schema in schemas:
