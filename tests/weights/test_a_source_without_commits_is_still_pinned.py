@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,16 @@ def test_modelscope_takes_a_token_and_tells_nothing_of_the_machine(publish, stor
     assert all(path.startswith("/api/v1/models/org/tiny/repo") for path, _ in seen)
     assert {re.sub("/[^;]*", "", headers["User-Agent"]) for _, headers in seen} == {"modelscope_hub; textgen"}
     assert not (tmp_path / "modelscope-home").exists()
+
+
+@only_modelscope
+def test_modelscope_works_for_a_user_with_no_home(model, monkeypatch):
+    monkeypatch.delenv("HOME")
+    monkeypatch.delenv("MODELSCOPE_HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+
+    assert inspect(model).weight_bytes == 2**20
+    assert Path.home()  # which the client asks for as it is imported
 
 
 def test_a_claim_is_used_in_place(origin, store, monkeypatch):

@@ -106,7 +106,7 @@ class _Hub(LegacyClient):
 def _token(endpoint: str) -> str | None:
     try:
         token = HubConfig(endpoint=endpoint).token
-    except (OSError, RuntimeError):  # An arbitrary UID may have no home folder, or be unable to look into it.
+    except OSError:  # An arbitrary UID may be unable to look into its home folder.
         token = os.getenv("MODELSCOPE_API_TOKEN")
     return network.checked_secret("MODELSCOPE_API_TOKEN", token)
 
