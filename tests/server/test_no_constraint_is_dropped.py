@@ -4,6 +4,7 @@ import pytest
 
 from tests.server.routes import ROUTES, ask, text_of
 from tests.support.front import error_of
+from tests.support.script import Say
 
 SCHEMA = {"enum": ["json"]}
 SPELLINGS = [
@@ -102,9 +103,23 @@ def test_a_constraint_beside_its_place_is_refused(engine, front):
         front.chat(response_format={"type": "json_object", "value": SCHEMA}),
         front.chat(response_format={"type": "json_object", "json_schema": SCHEMA}),
         front.chat(response_format={"type": "text", "regex": "a"}),
+        front.chat(json_schema={"name": "a", "schema": SCHEMA}),
         front.chat(structured_output={"choice": ["a"]}),
         ask(front, "/v1/responses", text={"type": "json_schema", "schema": SCHEMA}),
         front.api.post("/generate", json={"text": "Hello", "sampling_params": {"preset": "mood"}}),
     ]
     assert [reply.status_code for reply in misplaced] == [400] * len(misplaced)
     assert not engine.requests
+
+
+@pytest.mark.parametrize("waits", [False, True], ids=["no parser", "a reasoning parser"])
+def test_a_raw_prompt_is_refused_where_the_engine_would_wait_for_the_end_of_thinking(engine, serve, tmp_path, waits):
+    (tmp_path / "tokenizer.json").write_text(json.dumps({"added_tokens": [{"content": "</think>"}]}))
+    if waits:
+        engine.default = lambda body: engine.obey(body) if "</think>" in body.get("prompt", "</think>") else Say("So")
+    front = serve(weights_dir=str(tmp_path))
+    for route in ("/v1/completions", "/generate"):
+        assert error_of(ask(front, route, regex="a")) == ((400, "unsupported_parameter") if waits else (200, None))
+        assert ask(front, route).is_success
+    assert text_of(ask(front, "/v1/completions", prompt="Hello<think></think>", regex="a")) == "a"
+    assert text_of(front.chat(regex="a")) == "a"

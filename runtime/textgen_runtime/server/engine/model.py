@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from textgen_runtime.config.pod import ServerConfig
+from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.control_tokens import ControlTokens
@@ -38,6 +39,8 @@ class Model:
     bans_ngrams: bool = False
     """Whether its engine honours `no_repeat_ngram_size`."""
     vocabulary_size: int | None = None
+    awaits_thinking: bool = False
+    """Whether its engine holds a constraint back until `</think>`, even after a raw prompt."""
 
 
 class _AddedToken(Struct):
@@ -73,10 +76,13 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
     engine.model = card.id
 
     chats = await _has_chat_template(engine)
-    listed, sampling, vocabulary = await asyncio.to_thread(_read_files, config.weights_dir)
+    added, sampling, vocabulary = await asyncio.to_thread(_read_files, config.weights_dir)
+    listed = {token.content for token in added if token.special}
     used = await _template_tokens(engine) if chats else set()
     control_tokens = ControlTokens((listed | used) - _THINKING, complete=bool(listed))
-    return Model(card.max_model_len, chats, control_tokens, sampling, engine.dialect.no_repeat_ngram_size, vocabulary)
+    awaits_thinking = any(token.content in _THINKING for token in added) and not await _constrains_at_once(engine)
+    bans_ngrams = engine.dialect.no_repeat_ngram_size
+    return Model(card.max_model_len, chats, control_tokens, sampling, bans_ngrams, vocabulary, awaits_thinking)
 
 
 async def _has_chat_template(engine: Engine) -> bool:
@@ -89,6 +95,12 @@ async def _has_chat_template(engine: Engine) -> bool:
     return True
 
 
+async def _constrains_at_once(engine: Engine) -> bool:
+    """vLLM with a reasoning parser does not: it takes any raw prompt for the beginning of a thought."""
+    reply = await engine.generate(Call("Hi", Settings(max_tokens=1, temperature=0), Lowered("gbnf", 'root ::= "~"')))
+    return any("~" in (choice.text or "") for choice in reply.choices or ())
+
+
 async def _template_tokens(engine: Engine) -> set[str]:
     """The tokens with which the template marks turns."""
     turns = [Message("user", "a"), Message("assistant", "a"), Message("user", "a")]
@@ -99,15 +111,13 @@ async def _template_tokens(engine: Engine) -> set[str]:
     return {text for token in ids if _MARKUP.fullmatch(text := (await engine.detokenize([token])).strip())}
 
 
-def _read_files(folder: str | None) -> tuple[set[str], Settings, int | None]:
+def _read_files(folder: str | None) -> tuple[list[_AddedToken], Settings, int | None]:
     if folder is None:
-        return set(), UNSET, None
-    tokens: set[str] = set()
+        return [], UNSET, None
+    tokens: list[_AddedToken] = []
     for name in ("tokenizer_config.json", "tokenizer.json"):
         listing = _read(Path(folder, name), _TokenizerFile)
-        tokens.update(
-            each.content for each in (*listing.added_tokens, *listing.added_tokens_decoder.values()) if each.special
-        )
+        tokens += [*listing.added_tokens, *listing.added_tokens_decoder.values()]
     sampling = _read(Path(folder, "generation_config.json"), _GenerationConfig)
     config = _read(Path(folder, "config.json"), _ModelConfig)
     return tokens, Settings(**msgspec.structs.asdict(sampling)), (config.text_config or config).vocab_size

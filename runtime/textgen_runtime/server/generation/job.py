@@ -61,6 +61,9 @@ async def prepare(
             raise ApiError(
                 "unsupported_parameter", f"{name} cannot be combined with a constraint or a forced tool", name
             )
+        if model.awaits_thinking:
+            for each in request.prompts:
+                prompt.require_thinking_ended(each)
         if settings.stop:
             stops = settings.stop if contract.constraint.kind in (Kind.REGEX, Kind.GRAMMAR) else None
             settings = structs.replace(settings, stop=None)

@@ -35,6 +35,14 @@ def raw(prompt: str | list[int], preset: Settings, model: Model) -> Prompt:
     return f"{preset.system_prompt}\n\n{prompt}"
 
 
+def require_thinking_ended(prompt: Prompt) -> None:
+    """For an engine that would otherwise answer a raw prompt with no constraint at all."""
+    if isinstance(prompt, str) and prompt.rfind("</think>") <= prompt.rfind("<think>"):
+        cause = "with its reasoning parser, this engine applies a constraint only after </think>"
+        remedy = "end the raw prompt with <think></think>, or send a conversation"
+        raise ApiError("unsupported_parameter", f"{cause}: {remedy}", "prompt")
+
+
 def tools_note(instruction: str, offered: list[ToolSpec]) -> str:
     return "\n".join([instruction, *(msgspec.json.encode(_described(tool)).decode() for tool in offered)])
 

@@ -110,9 +110,16 @@ def _constraint(kind: Kind, value: Raw, field: str) -> Constraint:
             read(value, list[str], field)
         elif kind is not Kind.SCHEMA or text.startswith('"'):
             text = read(value, str, field)
+        elif field == "json_schema" and text.startswith("{") and _is_wrapper(read(value, dict[str, Raw], field)):
+            raise ApiError("invalid_constraint", f"{field} takes the schema itself: send what is under its key schema")
     except ApiError as error:
         raise ApiError("invalid_constraint", error.message, field) from None
     return Constraint(kind, text)
+
+
+def _is_wrapper(fields: dict[str, Raw]) -> bool:
+    """`response_format` has one under the same name. Read as a schema, it would allow anything."""
+    return "schema" in fields and fields.keys() <= {"name", "description", "schema", "strict"}
 
 
 def _same(first: Spelled, second: Spelled) -> bool:
