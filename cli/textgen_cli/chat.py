@@ -1,6 +1,7 @@
 """`textgen chat`: a conversation in the terminal."""
 
 import contextlib
+import io
 import re
 import sys
 
@@ -29,6 +30,8 @@ class Chat:
 
     def run(self) -> bool:
         """Until the input ends. Returns whether every message got its reply."""
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(errors="surrogateescape")  # so that a bad byte costs only its own line
         if interactive := sys.stdin.isatty():
             with contextlib.suppress(ImportError):
                 import readline  # noqa: F401 (gives `input` its line editing and recall)
@@ -93,7 +96,10 @@ def _read(prompt: str) -> str:
     while lines[-1].endswith("\\"):
         lines[-1] = lines[-1][:-1]
         lines.append(input("… " if prompt else ""))
-    return "\n".join(lines)
+    text = "\n".join(lines)
+    if re.search("[\ud800-\udfff]", text):
+        raise UserError(f"that line is not {sys.stdin.encoding}: convert the input, or set the terminal's encoding")
+    return text
 
 
 def _printable(text: str) -> str:

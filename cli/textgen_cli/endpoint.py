@@ -81,6 +81,7 @@ class Endpoint:
 def checked_url(url: str, flag: str) -> str:
     try:
         parts = urlsplit(url)
+        (parts.hostname or "").encode("idna")  # as the resolver will, where `a..b` is no OSError
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
             return url
     except ValueError:

@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 
+import aiohttp
 import pytest
 import yaml
 
@@ -20,6 +21,9 @@ from tests.support.batch import (
 from tests.support.manifests import manifest
 from tests.support.script import Cut, Fail, Gate, Say
 from tests.support.serve import TEXTGEN
+from textgen_cli.batch import sender
+from textgen_cli.batch.rows import Ask
+from textgen_cli.endpoint import Endpoint
 
 
 @pytest.fixture
@@ -123,10 +127,30 @@ def test_it_outlasts_429s_errors_and_an_engine_restart(tmp_path, output):
     assert_each_row_once(output, 16)
 
 
+def test_sigterm_stops_a_batch_that_a_script_put_in_the_background(service, tmp_path, output):
+    source, gate = numbered(tmp_path / "in.csv", 1), holding(service, "row 0")
+    with subprocess.Popen(["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command(service.url, source, output)]) as job:
+        until(lambda: gate.waiting)
+        job.terminate()
+        try:
+            assert job.wait(30) == 130
+        finally:
+            job.kill()
+
+
+async def test_a_row_that_outlasts_the_patience_for_an_outage_fails_alone(service, monkeypatch):
+    monkeypatch.setattr(sender, "_OUTAGE_SECONDS", 0)
+    service.engine.script(Say(Fail()))
+    async with aiohttp.ClientSession() as session:
+        result = await sender.Sender(session, Endpoint(service.url), None, print).send(Ask.prompt("Hi"))
+    assert result.error.startswith("engine_error")
+
+
 def test_mistakes_are_named_before_any_row_is_sent(service, tmp_path, output):
     source = numbered(tmp_path / "in.csv", 3)
     assert "choose one of cold" in batch(service.url, source, output, "--preset", "hot").stderr
     assert "cannot reach" in batch("http://127.0.0.1:1", source, output).stderr
+    assert "--url must look like" in batch("http://127.0..1", source, output).stderr
     assert "must end in .jsonl" in batch(service.url, source, tmp_path / "out.xlsx").stderr
     assert "No such file or directory" in batch(service.url, source, tmp_path / "no" / "out.csv").stderr
     assert not service.engine.requests

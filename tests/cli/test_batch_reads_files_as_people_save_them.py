@@ -53,6 +53,19 @@ def test_one_column_needs_no_quotes_around_a_comma(tmp_path):
     assert outcomes(read(tmp_path, 'prompt\nGood, very\n"a\nb"\n', None)) == ["Good, very", "a\nb"]
 
 
+@pytest.mark.parametrize("odd", ["Text, call or write", "text"])
+def test_in_one_column_a_row_that_looks_like_a_header_is_a_row(tmp_path, odd):
+    for rows in (["Hello", odd, "Bye", "See you, then", "Later"], ["Hello", odd]):
+        assert outcomes(read(tmp_path, "\n".join(["text", *rows]), "{text}")) == rows
+
+
+def test_what_is_left_out_or_not_sent_is_said(tmp_path, capsys):
+    read(tmp_path, SAVED["title"])
+    assert "is line 3" in capsys.readouterr().err
+    assert outcomes(read(tmp_path, '{"prompt": "a", "body": "b", "guided_choice": ["c"]}', None)) == ["a"]
+    assert "only copied to the output: guided_choice" in capsys.readouterr().err
+
+
 def test_a_tsv_that_quotes_nothing(tmp_path):
     assert outcomes(read(tmp_path, 'id\tprompt\n1\t"Good" film\n2\t"so\n', None)) == ['"Good" film', '"so']
 
@@ -92,6 +105,8 @@ def test_json_lines_of_prompts_and_of_rows(tmp_path):
         ("id,review\n\n", "has no rows"),
         ("", "it is empty"),
         (b"PK\x03\x04", "a workbook"),
+        ('review\n"Good" film\n', "line 2: the line's end expected"),
+        ('[\n"one",\n"two"\n]', "is one JSON array"),
         ('{"comment": "a"}', "has no key review; it has comment"),
         ('{"a": 1,\n"review": 2}', "is not JSON Lines"),
     ],

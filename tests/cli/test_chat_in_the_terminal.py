@@ -34,3 +34,8 @@ def test_a_failed_turn_is_reported_and_left_out_of_the_history(service):
 
 def test_an_unknown_preset_is_named(service):
     assert "choose one of cold" in chat(service, "", "--preset", "hot").stderr
+
+
+def test_a_line_in_another_encoding_is_refused_alone(service):
+    done = subprocess.run([TEXTGEN, "chat", "--url", service.url], input=b"caf\xe9\ntea\n", capture_output=True)
+    assert (done.returncode, done.stdout, b"that line is not" in done.stderr) == (1, b"tea\n", True)

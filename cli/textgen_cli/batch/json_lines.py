@@ -1,5 +1,6 @@
 """JSON Lines: of prompts, of conversations, of rows for a template, or in OpenAI's batch format."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,10 +11,13 @@ from textgen_cli.batch.encoding import lines_of
 from textgen_cli.batch.replies import PATHS
 from textgen_cli.batch.rows import Ask, Result, Row, Value, as_text
 from textgen_cli.batch.template import Template
-from textgen_cli.console import UserError
+from textgen_cli.console import UserError, say
 
 _CHAT = "/v1/chat/completions"
 _MAX_COLUMNS = 10_000
+_REQUEST_FIELD = re.compile(
+    r"guided_\w+|structured_outputs|response_format|json_schema|ebnf|tools|preset|temperature|max_\w*tokens"
+)
 
 _decode = msgspec.json.Decoder(dict[str, Raw] | str).decode
 
@@ -43,6 +47,8 @@ class JsonLines:
                 f"{path} has no key {' and '.join(self._template.names)}; it has {', '.join(columns)[:300]}. "
                 "Name its keys in --template, as in 'Review: {review}'"
             )
+        if not self._templated and (unsent := ", ".join(filter(_REQUEST_FIELD.fullmatch, columns))):
+            say(f"These keys are only copied to the output: {unsent}. To send them, use --preset or OpenAI's format.")
 
     def __iter__(self) -> Iterator[Row]:
         for line, text in self._lines():
@@ -55,7 +61,7 @@ class JsonLines:
         )
 
     def _ask(self, values: dict[str, Value], line: int) -> Ask | Result:
-        if not self._templated and "body" in values:
+        if not self._templated and "body" in values and not values.keys() & {"prompt", "messages"}:
             return _openai_request(values, line)
         if not self._templated and "messages" in values:
             return Ask(_CHAT, {"messages": values["messages"]})

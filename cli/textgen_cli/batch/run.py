@@ -43,6 +43,7 @@ class Options:
 
 def run(source_path: Path, output_path: Path, service: Service, options: Options) -> int:
     """Returns how many rows of the output hold an error."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` leaves it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         source = open_source(source_path, options.template, options.encoding)

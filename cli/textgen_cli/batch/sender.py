@@ -49,13 +49,15 @@ class Sender:
             cause = explain(status, reply) if status else reply.decode()
             if status in _SERVICE_REFUSES:
                 raise UserError(cause)
+            outage = time.monotonic() - self._last_answer > _OUTAGE_SECONDS
             if status and status not in _SERVICE_BUSY:
                 failures += 1
                 # A gateway answers 502 or 504 for a service that is down, so those count only while it is up.
-                if status < 500 or (failures >= _TRIES and await self._service_is_up()):
+                # A row that always times out holds up the rest for longer than an outage, before its tries are used.
+                if status < 500 or ((failures >= _TRIES or outage) and await self._service_is_up()):
                     self._last_answer = time.monotonic()
                     return Result(error=cause)
-            if time.monotonic() - self._last_answer > _OUTAGE_SECONDS:
+            if outage:
                 raise UserError(f"the service has answered no row for {_OUTAGE_SECONDS // 60} minutes ({cause})")
             self._waiting(cause)
             await asyncio.sleep(max(asked_pause, pause) * random.uniform(1, 1.5))

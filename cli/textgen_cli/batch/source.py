@@ -20,6 +20,8 @@ def open_source(path: Path, template: str | None, encoding: str | None) -> Sourc
     given = None if template is None else Template(template)
     first = next((line.lstrip() for line in lines_of(path, encoding) if line.strip()), "")
     source: Source
+    if first.strip() == "[":
+        raise UserError(f"{path} is one JSON array: put each row on a line of its own, as `jq -c '.[]'` does")
     if path.suffix.lower() in JSON_SUFFIXES or first.startswith('{"'):
         source = JsonLines(path, encoding, given)
     else:

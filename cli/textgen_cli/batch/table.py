@@ -4,6 +4,7 @@ The template says which columns there must be, which takes the guessing out of t
 that has them, and the delimiter is the one that makes it so.
 """
 
+import contextlib
 import csv
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from pathlib import Path
 from textgen_cli.batch.encoding import lines_of
 from textgen_cli.batch.rows import Result, Row, Value
 from textgen_cli.batch.template import Template
-from textgen_cli.console import UserError
+from textgen_cli.console import UserError, say
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
@@ -72,12 +73,15 @@ class Table:
         line = layout.line
         try:
             for cells in reader:
-                if any(cell.strip() for cell in cells) and cells != layout.header:
+                # Files get joined, but in a list of words the header's own is a word like any other.
+                is_header = cells == layout.header and (len(cells) > 1 or line == layout.line)
+                if any(cell.strip() for cell in cells) and not is_header:
                     yield line, cells
                 line = layout.line + reader.line_num
         except csv.Error as error:
             remedy = 'close the cell\'s quote, and write a quote inside a cell as ""'
-            raise UserError(f"{self._path}, line {line}: {error}: {remedy}") from None
+            cause = str(error).replace(f"'{_NO_DELIMITER}'", "the line's end")
+            raise UserError(f"{self._path}, line {line}: {cause}: {remedy}") from None
 
     def _find_header(self) -> _Layout:
         lines = list(islice(lines_of(self._path, self._encoding), _HEADER_WITHIN_LINES))
@@ -90,8 +94,12 @@ class Table:
                 f"{self._path} has no header with {' and '.join(self._template.names)}{found}. "
                 "Name its columns in --template, as in 'Review: {review}'"
             )
-        # A title that is also a column's name has only that one cell.
-        layout = next((each for each in fitting if len(_named(each.header)) > 1), fitting[0])
+        # A title that is also a column's name has only that one cell. So has the header of a file with one column,
+        # in which a row such as `Text, call or write` only looks like a wider header.
+        wide = (each for each in fitting if len(_named(each.header)) > 1)
+        layout = next((each for each in wide if each.line == fitting[0].line or _heads_rows(lines, each)), fitting[0])
+        if any(line.strip() for line in lines[: layout.line - 1]):
+            say(f"The header of {self._path} is line {layout.line}. The lines above it are left out.")
         if len(layout.header) == 1:
             return replace(layout, delimiter=_NO_DELIMITER)
         return layout
@@ -105,6 +113,16 @@ def _reading(lines: list[str], index: int, delimiter: str) -> _Layout:
     except csv.Error:
         header = []
     return _Layout(index + 1, header, delimiter, padded)
+
+
+def _heads_rows(lines: list[str], layout: _Layout) -> bool:
+    """Whether most of the records below the header are as wide as it is."""
+    records = csv.reader(lines[layout.line :], delimiter=layout.delimiter, skipinitialspace=layout.padded)
+    lead = 0
+    with contextlib.suppress(csv.Error):
+        for cells in filter(any, records):
+            lead += 1 if len(cells) == len(layout.header) else -1
+    return lead > 0
 
 
 def _named(header: list[str]) -> list[str]:
