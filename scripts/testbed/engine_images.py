@@ -12,7 +12,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from testbed import base_image, cache, engines
+from testbed import base_image, cache, engines, runtime_image
 from testbed.image_archive import Image
 from testbed.image_store import ImageStore
 from testbed.shell import run
@@ -21,12 +21,13 @@ _COMMANDS = {"vllm": "vllm.entrypoints.cli.main", "sglang": "sglang.cli.main"}
 
 
 def name_of(engine: str) -> str:
-    return f"testbed.invalid/{engine}-cpu:v{engines.VERSIONS[engine]}"
+    return f"testbed.invalid/{engine}-cpu:v{engines.VERSIONS.get(engine, runtime_image.TAG)}"
 
 
 def inputs(engine: str) -> str:
     """A hash that changes when the image would."""
-    return cache.digest([Path(__file__), base_image.layer().parent.name, _environment(engine).name])
+    ours = [runtime_image.inputs()] if engine in engines.WORKERS else []
+    return cache.digest([Path(__file__), base_image.layer().parent.name, _environment(engine).name, *ours])
 
 
 def load(engine: str, store: ImageStore) -> None:
@@ -41,6 +42,15 @@ def load(engine: str, store: ImageStore) -> None:
     opt = store.layer_holding(landmark) / "opt"
     run("cp", "--archive", "--link", engines.torch_prefix(), opt / "torch")
     run("cp", "--archive", "--link", _environment(engine) / "lib", opt / "engine/lib")
+    if engine in engines.WORKERS:
+        packages = next(opt.glob("engine/lib/*/site-packages"))
+        run(
+            "cp",
+            "--archive",
+            cache.CHECKOUT / "runtime/textgen_runtime",
+            cache.CHECKOUT / "crds/textgen_crds",
+            packages,
+        )
     run("chmod", "-R", "a+rX", opt)  # Pods run as any user, whatever the umask was here.
 
 
@@ -54,6 +64,8 @@ def _write_virtual_environment(engine: str, folder: Path) -> None:
     (folder / "pyvenv.cfg").write_text("home = /opt/torch/bin\ninclude-system-site-packages = true\n")
     for name in ("python", "python3"):
         (folder / "bin" / name).symlink_to("/opt/torch/bin/python")
+    if engine in engines.WORKERS:
+        return
     command = folder / "bin" / engine
     command.write_text(
         f"#!/opt/engine/bin/python\nfrom {_COMMANDS[engine]} import main\nif __name__ == '__main__':\n    main()\n"

@@ -9,6 +9,8 @@ import openai
 import pydantic
 import pytest
 
+from testbed import engines
+
 ASK = [{"role": "user", "content": "The film was wonderful. I drive a Ford Ranger."}]
 FLAG = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"], "additionalProperties": False}
 GBNF = 'root ::= "<" [xy] ">"'
@@ -26,6 +28,12 @@ class Car(pydantic.BaseModel):
     brand: str
     model: str
     car_type: CarType
+
+
+@pytest.fixture(params=list(engines.ENVIRONMENT))
+def engine(request):
+    """Here MindFormers too, which is too slow on a CPU for every test of the routes."""
+    return request.param
 
 
 def answer(served, stream=False, model="smol", **fields):

@@ -130,13 +130,14 @@ def _start_mindspore(options: Options, device: _Device, *, legacy: bool) -> None
     os.environ.setdefault("CPU_AFFINITY", "False")  # It would pin us to cores of the node that the pod may not have.
     os.environ["ENFORCE_EAGER"] = str(options.enforce_eager)
 
+    import mindspore  # before anything else that uses protobuf, whose implementation it chooses
+
     # Libraries that MindFormers imports would load a torch that they find, for nothing. One has no switch for it.
     os.environ["USE_TORCH"] = "0"
     with _hidden("torch"):
         importlib.import_module("tensorboardX")
 
     import mindformers
-    import mindspore
     from mindformers.tools.logger import get_logger
 
     get_logger().setLevel(logging.WARNING)

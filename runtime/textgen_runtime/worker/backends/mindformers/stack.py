@@ -48,10 +48,11 @@ def check(*, ascend: bool) -> str | None:
     driver = _version(_DRIVER_INFO)
     if toolkit and driver and _series(toolkit) in map(_series, toolkits) and _series(driver) >= _series(drivers[0]):
         return None
-    return (
-        f"MindSpore {mindspore.version} needs CANN {' or '.join(toolkits)} and Ascend driver {drivers[0]}, "
-        f"and found CANN {toolkit or 'nowhere'} and driver {driver or 'nowhere'}"
+    needs = f"MindSpore {mindspore.version} needs CANN {' or '.join(toolkits)} and Ascend driver {drivers[0]}"
+    found = (
+        f"{part} {version}" if version else f"no {part}" for part, version in (("CANN", toolkit), ("driver", driver))
     )
+    return f"{needs}, and found {' and '.join(found)}"
 
 
 def _version(info: Path) -> str | None:

@@ -1,0 +1,10 @@
+# MindFormers on a CPU: pip install ".[mindformers]", then textgen serve this file.
+# On a cluster it also needs engine.image, built from images/mindformers.Dockerfile.
+apiVersion: textgen.dev/v1alpha1
+kind: TextGenService
+metadata:
+  name: smol
+spec:
+  model: {uri: hf://HuggingFaceTB/SmolLM2-135M-Instruct}
+  accelerator: {type: cpu}
+  engine: {name: mindformers}

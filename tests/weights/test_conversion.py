@@ -1,0 +1,293 @@
+"""Weights reach the store in the format that the engine reads, checked, or not at all."""
+
+import collections
+import io
+import json
+import math
+import os
+import pickle
+import random
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from textgen_runtime.config.weights import ModelRequest, Reason, Stage, fetch_command
+from textgen_runtime.tensor_files import ckpt, safetensors
+from textgen_runtime.weights import WeightsError, fetch, inspect
+
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 8,
+    "intermediate_size": 12,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "vocab_size": 20,
+}
+NAMES = {  # Transformers', MindFormers', shape
+    "model.embed_tokens.weight": ("model.tok_embeddings.embedding_weight", (20, 8)),
+    "model.layers.0.input_layernorm.weight": ("model.layers.0.attention_norm.weight", (8,)),
+    "model.layers.0.post_attention_layernorm.weight": ("model.layers.0.ffn_norm.weight", (8,)),
+    "model.layers.0.self_attn.q_proj.weight": ("model.layers.0.attention.wq.weight", (8, 8)),
+    "model.layers.0.self_attn.k_proj.weight": ("model.layers.0.attention.wk.weight", (4, 8)),
+    "model.layers.0.self_attn.v_proj.weight": ("model.layers.0.attention.wv.weight", (4, 8)),
+    "model.layers.0.self_attn.o_proj.weight": ("model.layers.0.attention.wo.weight", (8, 8)),
+    "model.layers.0.mlp.gate_proj.weight": ("model.layers.0.feed_forward.w1.weight", (12, 8)),
+    "model.layers.0.mlp.down_proj.weight": ("model.layers.0.feed_forward.w2.weight", (8, 12)),
+    "model.layers.0.mlp.up_proj.weight": ("model.layers.0.feed_forward.w3.weight", (12, 8)),
+    "model.norm.weight": ("model.norm_out.weight", (8,)),
+    "lm_head.weight": ("lm_head.weight", (20, 8)),
+}
+TENSORS = {name: (shape, random.Random(name).randbytes(2 * math.prod(shape))) for name, (_, shape) in NAMES.items()}
+CONVERTED = {NAMES[name][0]: tensor for name, tensor in TENSORS.items()}
+
+
+def header(shapes, dtype="BF16"):
+    entries, end = {}, 0
+    for name, shape in shapes.items():
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
+    return len(text := json.dumps(entries).encode()).to_bytes(8, "little") + text
+
+
+def as_safetensors(tensors, dtype="BF16"):
+    shapes = {name: shape for name, (shape, _) in tensors.items()}
+    return header(shapes, dtype) + b"".join(data for _, data in tensors.values())
+
+
+def as_bin(tensors, pickled=None):
+    """As torch.save writes it. tests/real reads files that it really wrote."""
+
+    def part(value):
+        return pickle.dumps(value, 2)[2:-1]
+
+    entries = b""
+    for key, (name, (shape, _)) in enumerate(tensors.items()):
+        storage = b"(" + part("storage") + b"ctorch\nBFloat16Storage\n" + part(str(key)) + part("cpu") + part(0) + b"tQ"
+        view = part(0) + part(shape) + part((*shape[1:], 1)) + part(False)
+        entries += part(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + view + b"tRs"
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("model/data.pkl", pickled or b"\x80\x02" + part(collections.OrderedDict()) + entries + b".")
+        for key, (_, data) in enumerate(tensors.values()):
+            archive.writestr(f"model/data/{key}", data)
+    return packed.getvalue()
+
+
+def sharded(write, stem, suffix):
+    names = {name: f"{stem}-0000{1 + at % 2}-of-00002.{suffix}" for at, name in enumerate(TENSORS)}
+    shards = {file: write({name: TENSORS[name] for name in names if names[name] == file}) for file in names.values()}
+    return {"model.safetensors": None, f"{stem}.{suffix}.index.json": {"weight_map": names}, **shards}
+
+
+def read(path):
+    tensors = (ckpt if path.suffix == ".ckpt" else safetensors).read(path)
+    assert {tensor.dtype.name for tensor in tensors.values()} == {"bfloat16"}
+    return {name: (tensor.shape, b"".join(tensor.blocks())) for name, tensor in tensors.items()}
+
+
+@pytest.fixture
+def llama(publish, write_model):
+    def request(files=None, config=None, *, format="mindformers", local=False):
+        usual = {"config.json": CONFIG | (config or {}), "tokenizer.json": {}}
+        files = usual | {"model.safetensors": as_safetensors(TENSORS)} | (files or {})
+        plain = ModelRequest(uri=write_model(files).as_uri()) if local else publish(files)
+        return ModelRequest(**plain.model_dump() | {"format": format})
+
+    return request
+
+
+@pytest.fixture
+def checkpoint(llama, tmp_path):
+    return (fetch(llama(local=True), tmp_path / "elsewhere").folder / "model.ckpt").read_bytes()
+
+
+@pytest.mark.parametrize("local", [False, True], ids=["hub", "folder"])
+@pytest.mark.parametrize(
+    "files",
+    [{}, sharded(as_safetensors, "model", "safetensors"), sharded(as_bin, "pytorch_model", "bin")],
+    ids=["one file", "shards", "pickled shards"],
+)
+def test_weights_become_one_ckpt_and_only_that_is_kept(llama, store, contents, files, local):
+    seen = []
+    inspection, folder = fetch(llama(files, local=local), store, listener=seen.append)
+    assert set(contents(folder)) == {"config.json", "tokenizer.json", "tokenizer_config.json", "model.ckpt"}
+    assert read(folder / "model.ckpt") == CONVERTED
+    assert (folder / "model.ckpt").stat().st_mode & 0o777 == 0o644
+    assert (seen[0].stage, seen[-1].stage, seen[-1].percent) == (Stage.DOWNLOADING, Stage.CONVERTING, 100)
+    assert inspection.converted_bytes == inspection.weight_bytes
+    assert list(store.glob(".partial/*")) == []
+
+
+def test_pickled_weights_become_safetensors(llama, store, contents):
+    folder = fetch(llama(sharded(as_bin, "pytorch_model", "bin"), format="safetensors"), store).folder
+    assert [name for name in contents(folder) if "model" in name] == ["model.safetensors"]
+    assert read(folder / "model.safetensors") == TENSORS
+
+
+@pytest.mark.parametrize("absent", ["lm_head.weight", "model.embed_tokens.weight", None])
+def test_tied_embeddings_are_stored_once_under_whichever_name_they_came(llama, store, absent):
+    tensors = TENSORS | {"lm_head.weight": TENSORS["model.embed_tokens.weight"]}
+    tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = ((2,), b"0123")
+    tensors.pop(absent, None)
+    folder = fetch(llama({"model.safetensors": as_safetensors(tensors)}, {"tie_word_embeddings": True}), store).folder
+    assert read(folder / "model.ckpt") == {name: each for name, each in CONVERTED.items() if name != "lm_head.weight"}
+
+
+def test_a_converted_model_costs_nothing_again_and_is_made_again_when_damaged(llama, hub, store):
+    inspection, folder = fetch(request := llama(), store)
+    hub.requests.clear()
+    fetch(request, store, revision=inspection.revision, listener=pytest.fail)
+    assert hub.requests == []
+    with (folder / "model.ckpt").open("r+b") as stream:
+        stream.seek(100)
+        stream.write(b"damage")
+    fetch(request, store, revision=inspection.revision)
+    assert read(folder / "model.ckpt") == CONVERTED
+    assert not (folder / "model.safetensors").exists()
+
+
+def test_an_interrupted_conversion_publishes_nothing_and_keeps_the_download(llama, hub, store):
+    def interrupt(progress):
+        if progress.stage is Stage.CONVERTING and progress.percent > 50:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fetch(request := llama(), store, listener=interrupt)
+    assert list(store.glob("[!.]*")) == []
+    hub.requests.clear()
+    assert read(fetch(request, store).folder / "model.ckpt") == CONVERTED
+    assert not any("model.safetensors" in line for line in hub.requests)
+
+
+def test_a_ckpt_that_reads_back_wrong_is_not_published(llama, store, monkeypatch):
+    whole = ckpt.encode
+    monkeypatch.setattr(ckpt, "encode", lambda tensors: list(whole(tensors))[:-2])
+    with pytest.raises(WeightsError, match=r"model\.ckpt does not read back"):
+        fetch(llama(local=True), store)
+    assert list(store.glob("[!.]*")) == []
+
+
+def test_a_ready_ckpt_is_taken_in_place_of_other_weights(llama, store, contents, checkpoint):
+    inspection, folder = fetch(llama({"llama.ckpt": checkpoint}), store)
+    assert inspection.converted_bytes == 0
+    assert contents(folder)["llama.ckpt"] == checkpoint
+    assert "model.safetensors" not in contents(folder)
+
+
+@pytest.mark.parametrize(
+    ("format", "config"), [("safetensors", {}), ("mindformers-ascend", {"architectures": ["Qwen3ForCausalLM"]})]
+)
+def test_safetensors_that_the_engine_reads_are_used_in_place(llama, store, format, config):
+    request = llama({}, config, format=format, local=True)
+    assert fetch(request, store).folder.as_uri() == request.uri
+
+
+def test_another_frameworks_ckpt_is_passed_over(llama, store):
+    assert read(fetch(llama({"last.ckpt": as_bin(TENSORS)}), store).folder / "model.ckpt") == CONVERTED
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ({"architectures": ["GPT2LMHeadModel"]}, "cannot run GPT2LMHeadModel, only LlamaForCausalLM, Qwen2ForCausalLM"),
+        ({"architectures": None, "model_type": "gemma"}, "cannot run gemma"),
+        ({"architectures": ["Qwen3ForCausalLM"]}, "runs Qwen3ForCausalLM only on Ascend"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantized (awq)"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope scaling of type 'dynamic'"),
+        ({"rope_parameters": {"rope_type": "llama3", "factor": 8}}, "low_freq_factor = None"),
+        ({"head_dim": 16}, "head_dim = 16, and MindFormers runs only 4"),
+        ({"use_sliding_window": True}, "use_sliding_window = True"),
+        ({"hidden_act": "gelu"}, "hidden_act = 'gelu'"),
+        ({"num_hidden_layers": "many"}, "num_hidden_layers = 'many'"),
+    ],
+)
+def test_a_model_that_mindformers_cannot_run_is_refused_before_its_download(llama, hub, config, said):
+    with pytest.raises(WeightsError) as refusal:
+        inspect(llama({"model.safetensors": bytes(2048)}, config))
+    assert refusal.value.reason is Reason.UNUSABLE_MODEL
+    assert said in str(refusal.value)
+    assert not any("model.safetensors" in line for line in hub.requests)
+
+
+@pytest.mark.parametrize(
+    ("format", "files", "said"),
+    [
+        ("huggingface", {"a.ckpt": b"\n"}, "only mindformers reads a .ckpt"),
+        ("mindformers", {"a.ckpt": b"PK"}, "only MindSpore's"),
+        ("mindformers", {"a.ckpt": b"\n", "b.ckpt": b"\n"}, "both a.ckpt and b.ckpt"),
+        ("mindformers", {"rank_0/a.ckpt": b"\n"}, "split by rank"),
+        ("mindformers", {"a.ckpt": b"version https://git-lfs"}, "git lfs pull"),
+        ("mindformers", {"a.ckpt": b"\n", "tokenizer.json": None}, "no tokenizer"),
+        ("mindformers", {"a.gguf": b"GGUF"}, "GGUF"),
+        ("safetensors", {"consolidated.safetensors": b"x"}, "Mistral's own layout"),
+    ],
+)
+def test_weights_that_the_engine_cannot_use_are_named(llama, format, files, said):
+    with pytest.raises(WeightsError, match=said):
+        inspect(llama({"model.safetensors": None} | files, format=format, local=True))
+
+
+FAULTS = {
+    "lm_head.weight is missing": as_safetensors({name: each for name, each in TENSORS.items() if "head" not in name}),
+    "has the shape [4] and config.json implies [8]": as_safetensors(TENSORS | {"model.norm.weight": ((4,), bytes(8))}),
+    "no place for 'score.weight'": as_safetensors(TENSORS | {"score.weight": ((1,), bytes(2))}),
+    "is int16, not float32": as_safetensors(TENSORS, "I16"),
+    "unknown type 'F8_E4M3'": as_safetensors(TENSORS, "F8_E4M3"),
+    "ends before 'lm_head.weight' does": as_safetensors(TENSORS)[:-1],
+    "does not begin with a header": b"<html>Please sign in</html>",
+}
+
+
+@pytest.mark.parametrize(("said", "weights"), FAULTS.items(), ids=FAULTS)
+def test_weights_that_do_not_suit_their_config_are_not_published(llama, store, said, weights):
+    with pytest.raises(WeightsError) as refusal:
+        fetch(llama({"model.safetensors": weights}, local=True), store)
+    assert (refusal.value.reason, refusal.value.failure.permanent) == (Reason.CONVERSION_FAILED, True)
+    assert said in str(refusal.value)
+    assert list(store.glob("[!.]*")) == []
+
+
+@pytest.mark.parametrize("wrap", [lambda pickled: as_bin({}, pickled), bytes], ids=["zipped", "old"])
+def test_pickled_code_is_named_and_never_run(llama, store, tmp_path, wrap):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    files = {"model.safetensors": None, "pytorch_model.bin": wrap(pickle.dumps({"weight": Payload()}, 2))}
+    with pytest.raises(WeightsError, match=r"asks to run 'posix\.mkdir', and pickled code is never run"):
+        fetch(llama(files, format="safetensors", local=True), store)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("weights", "said"),
+    [
+        (as_bin({"w": ((4, 8), bytes(10))}), "ends before 'w' does"),
+        (as_bin({}, pickle.dumps({"epoch": 3})), "entry 'epoch' is no tensor"),
+        (as_bin({}, b"\x80\x02}r\xff\xff\xff\x7f."), "malformed"),
+        (as_bin(TENSORS)[:-30], "no sound PyTorch checkpoint"),
+    ],
+    ids=["short storage", "no tensor", "huge memo", "cut"],
+)
+def test_a_broken_pickle_is_a_clear_error(llama, store, weights, said):
+    with pytest.raises(WeightsError, match=said):
+        fetch(llama({"model.safetensors": None, "pytorch_model.bin": weights}, format="safetensors", local=True), store)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_tensor_larger_than_the_memory_budget_is_converted_within_it(llama, store, tmp_path):
+    vocabulary = 2**23  # 128 MiB of embeddings
+    shapes = {name: shape for name, (_, shape) in NAMES.items() if name != "lm_head.weight"}
+    shapes["model.embed_tokens.weight"] = (vocabulary, 8)
+    request = llama(
+        {"model.safetensors": header(shapes)}, {"vocab_size": vocabulary, "tie_word_embeddings": True}, local=True
+    )
+    size = len(header(shapes)) + sum(2 * math.prod(shape) for shape in shapes.values())
+    os.truncate(f"{request.uri.removeprefix('file://')}/model.safetensors", size)
+    script = "import textgen_runtime.weights.__main__ as step; print(step.main(), open('/proc/self/status').read())"
+    flags = [*fetch_command(request, "any", store, 0)[3:], f"--report={tmp_path / 'report'}"]
+    said = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True, check=True).stdout
+    assert said.startswith("0 ")
+    assert next(store.glob("*/model.ckpt")).stat().st_size > 2**27
+    assert int(said.partition("VmHWM:")[2].split()[0]) * 1024 < 100e6
