@@ -76,8 +76,8 @@ def test_it_resumes_after_being_stopped(service, tmp_path, output, stop):
             assert "another batch is writing" in batch(service.url, source, output).stderr
         process.send_signal(stop)
         assert "Traceback" not in process.communicate()[1]
-    with output.open("a") as file:
-        file.write('{"id": "half a rec')
+    if stop == signal.SIGKILL:
+        output.write_bytes(output.read_bytes() + b'{"id": "half a rec')
     gate.open()
     service.engine.requests.clear()
     assert batch(service.url, source, output).returncode == 0
@@ -108,8 +108,10 @@ def test_it_refuses_to_resume_on_anything_changed_and_loses_nothing(service, tmp
     assert "the input has changed" in batch(service.url, numbered(tmp_path / "more.csv", 4), output).stderr
     assert "has no checkpoint" in batch(service.url, source, source).stderr
     assert output.read_bytes() == written
-    output.write_bytes(written.replace(b"row", b"ROW"))
-    assert "was edited" in batch(service.url, source, output).stderr
+    for edited in (written.replace(b"row", b"ROW"), written + b"a note\n"):
+        output.write_bytes(edited)
+        assert "was edited" in batch(service.url, source, output).stderr
+        assert output.read_bytes() == edited
 
 
 def test_it_outlasts_429s_errors_and_an_engine_restart(tmp_path, output):

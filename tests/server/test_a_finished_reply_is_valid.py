@@ -127,3 +127,12 @@ def test_an_answer_filed_under_reasoning_is_still_the_answer(engine, front, stre
 def test_reasoning_with_no_answer_is_no_success(engine, front):
     engine.default = lambda body: Say(Think("Hmm."))
     assert error_of(front.chat(guided_json=RATING)) == (422, "constraint_violation")
+
+
+@pytest.mark.parametrize(("max_length", "turns"), [(1000, 3), (30, 1)])
+def test_the_complaint_is_shown_if_it_fits_within_max_length(engine, front, max_length, turns):
+    engine.script(BAD, GOOD)
+    assert front.chat(guided_json=RATING, max_length=max_length).json()["usage"]["total_tokens"] < max_length
+    first, second = engine.requests
+    assert len(second["messages"]) == turns
+    assert (second["max_tokens"] < first["max_tokens"]) == (turns == 3)

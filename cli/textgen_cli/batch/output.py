@@ -30,6 +30,8 @@ class Checkpoint(Struct):
     version: Literal[1]
     fingerprint: Fingerprint
     retrying: bool = False
+    closed: bool = False
+    """The run ended in order, so any bytes past `size` are someone else's."""
     rows: int = 0
     failed: int = 0
     size: int = 0
@@ -64,6 +66,7 @@ class Output:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if kind is None or not issubclass(kind, OSError):  # after a failed write, the last checkpoint stands
+                self.state.closed = True
                 self.commit()
         finally:
             self._unlock()
@@ -108,6 +111,8 @@ class Output:
             raise UserError(
                 f"{self._checkpoint_path} is damaged or from a newer textgen ({error}): {restart}"
             ) from None
+        if found.closed and not found.retrying and self.path.stat().st_size != found.size:
+            raise _edited(self.path)
         if not found.rows and not found.retrying:
             return  # that run did nothing, perhaps because of the very setting that has now changed
         for name in Fingerprint.__struct_fields__:
@@ -119,9 +124,8 @@ class Output:
         state = self.state
         target = self._retry_path if state.retrying else self.path
         if state.size and _crc32(target, state.size) != state.crc32:
-            raise UserError(
-                f"{target} was edited after the batch wrote it: write elsewhere, or remove it to start again"
-            )
+            raise _edited(target)
+        state.closed = False
         self._save()
         self._file = target.open("ab")
         self._file.truncate(state.size)
@@ -144,6 +148,10 @@ class Output:
     def _unlock(self) -> None:
         self._lock_path.unlink(missing_ok=True)
         self._lock.close()
+
+
+def _edited(path: Path) -> UserError:
+    return UserError(f"{path} was edited after the batch wrote it: write elsewhere, or remove it to start again")
 
 
 def _crc32(path: Path, size: int) -> int | None:

@@ -1,5 +1,6 @@
 """Makes the next attempt at a choice differ from the one that failed."""
 
+import math
 import random
 
 import msgspec
@@ -47,8 +48,12 @@ def with_complaint(call: Call, failed: Choice, complaint: str, context: int | No
     ]
     # No token is shorter than a byte, and a template spends under 32 on two turns.
     grown = failed.usage.prompt_tokens + failed.usage.completion_tokens + len(turns[1].content.encode()) + 32
-    needed = grown + (call.settings.max_tokens or 2 * failed.usage.completion_tokens)
-    if any(window and needed >= window for window in (context, call.settings.max_length)):
-        return call
+    settings = call.settings
+    if windows := [window for window in (context, settings.max_length) if window]:
+        room = min(windows) - grown - 1
+        if room < min(settings.max_tokens or math.inf, 2 * failed.usage.completion_tokens + 1):
+            return call
+        if settings.max_tokens:
+            settings = structs.replace(settings, max_tokens=min(settings.max_tokens, room))
     messages = [*call.prompt.messages, *tokens.defuse(turns, list[Message])]
-    return structs.replace(call, prompt=structs.replace(call.prompt, messages=messages))
+    return structs.replace(call, prompt=structs.replace(call.prompt, messages=messages), settings=settings)
