@@ -1,5 +1,5 @@
 # MindFormers on a CPU: pip install ".[mindformers]", then textgen serve this file.
-# On a cluster it also needs engine.image, built from images/mindformers.Dockerfile.
+# Only a cluster uses engine.image: build it from images/mindformers.Dockerfile.
 apiVersion: textgen.dev/v1alpha1
 kind: TextGenService
 metadata:
@@ -7,4 +7,6 @@ metadata:
 spec:
   model: {uri: hf://HuggingFaceTB/SmolLM2-135M-Instruct}
   accelerator: {type: cpu}
-  engine: {name: mindformers}
+  engine:
+    name: mindformers
+    image: registry.example/textgen-mindformers:0.1.0

@@ -7,13 +7,15 @@ import math
 import os
 import pickle
 import random
+import socket
 import subprocess
 import sys
+import urllib.request
 import zipfile
 
 import pytest
 
-from textgen_runtime.config.weights import ModelRequest, Reason, Stage, fetch_command
+from textgen_runtime.config.weights import PROGRESS_PATH, ModelRequest, Reason, Stage, fetch_command
 from textgen_runtime.tensor_files import ckpt, safetensors
 from textgen_runtime.weights import WeightsError, fetch, inspect
 
@@ -166,6 +168,16 @@ def test_a_ckpt_that_reads_back_wrong_is_not_published(llama, store, monkeypatch
     with pytest.raises(WeightsError, match=r"model\.ckpt does not read back"):
         fetch(llama(local=True), store)
     assert list(store.glob("[!.]*")) == []
+
+
+def test_the_briefest_conversion_is_shown_to_the_operator(llama, store, step, wait_until):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    process = step(fetch_command(llama(local=True), "any", store, port))
+    wait_until(lambda: any(store.glob(".partial/*/model.ckpt")))
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}{PROGRESS_PATH}") as reply:
+        assert json.load(reply)["stage"] == "Converting"
+    assert process.wait() == 0
 
 
 def test_a_ready_ckpt_is_taken_in_place_of_other_weights(llama, store, contents, checkpoint):

@@ -10,19 +10,26 @@ import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
-from textgen_runtime.config.weights import PROGRESS_PATH, Progress
+from textgen_runtime.config.weights import PROGRESS_PATH, Progress, Stage
 from textgen_runtime.weights.progress import Listener
 
 log = logging.getLogger(__name__)
+
+_ONE_LOOK_SECONDS = 5
 
 
 def serve_progress(host: str, port: int) -> Listener:
     """Serves until the process ends. An empty `host` means every address."""
     latest = Progress()
+    conversion_seen = threading.Event()
 
     def listener(progress: Progress) -> None:
         nonlocal latest
         latest = progress
+        # A small model is converted between two of the operator's looks, and its status would skip the phase.
+        if progress.stage is Stage.CONVERTING and progress.percent == 100:
+            conversion_seen.wait(_ONE_LOOK_SECONDS)
+            conversion_seen.set()
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
@@ -31,12 +38,14 @@ def serve_progress(host: str, port: int) -> Listener:
             if self.path != PROGRESS_PATH:
                 self.send_error(404)
                 return
-            body = latest.model_dump_json().encode()
+            body = (shown := latest).model_dump_json().encode()
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
+            if shown.stage is Stage.CONVERTING:
+                conversion_seen.set()
 
         def log_message(self, format: str, *args: object) -> None:
             pass
