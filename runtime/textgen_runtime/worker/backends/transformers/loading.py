@@ -1,6 +1,5 @@
 """Loads the weights onto the device, and sizes the KV cache by what is left."""
 
-import inspect
 import math
 import os
 from pathlib import Path
@@ -12,7 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, PreTrai
 from textgen_runtime.engines.accelerators import CPU_KV_CACHE_GIB
 from textgen_runtime.worker.backend import Options, StartError
 from textgen_runtime.worker.backends.sizing import limits_for
-from textgen_runtime.worker.backends.transformers.model import Model, Pool
+from textgen_runtime.worker.backends.transformers import packing
+from textgen_runtime.worker.backends.transformers.model import Model, Network, Pool
 
 _BLOCK_SIZE = 16
 _BATCH = 64
@@ -26,7 +26,14 @@ _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 def load(options: Options) -> Model:
     _prepare_device(options.device)
     model = _weights(options)
-    vocabulary, one_token = _probe(model)
+    network = Network(model)
+    vocabulary, one_token = _probe(network)
+    if options.device == "cpu":
+        packing.pack(model)
+        try:
+            _probe(network)
+        except (RuntimeError, StartError):
+            packing.unpack(model)
     token_bytes = sum(keys.nbytes + values.nbytes for keys, values in one_token)
     limits = limits_for(
         options,
@@ -45,7 +52,7 @@ def load(options: Options) -> Model:
             f"a KV cache of {slots} tokens needs {slots * token_bytes / 2**30:.1f}Gi, which the device does not have: "
             "lower --kv-cache-tokens"
         ) from None
-    return Model(model, pool, limits, trims_logits="logits_to_keep" in inspect.signature(model.forward).parameters)
+    return Model(network, pool, limits)
 
 
 def _prepare_device(device: str) -> None:
@@ -82,12 +89,7 @@ def _weights(options: Options) -> PreTrainedModel:
         raise StartError(f"Transformers {transformers.__version__} cannot load the model: {said}") from None
     if missing := sorted(found["missing_keys"]):  # which Transformers has filled with random numbers
         raise StartError(f"the weights lack {len(missing)} tensors, such as {missing[0]}: check config.json")
-    if getattr(model, "_is_stateful", False):
-        raise StartError(_no_plain_cache(config.model_type))
-    # Without them, a model may count a row's padding among its positions.
-    if "position_ids" not in inspect.signature(model.forward).parameters:
-        raise StartError(f"a {config.model_type} model takes no positions, which a batch needs: use engine.name vllm")
-    return model.eval()
+    return model.eval().requires_grad_(False)
 
 
 def _dtype(options: Options, stored: torch.dtype | None) -> str:
@@ -95,12 +97,15 @@ def _dtype(options: Options, stored: torch.dtype | None) -> str:
     return "float16" if options.dtype == "auto" and stored is torch.bfloat16 and lacks_bfloat16 else options.dtype
 
 
-def _probe(model: PreTrainedModel) -> tuple[int, Pool]:
+def _probe(network: Network) -> tuple[int, Pool]:
     """The width of the logits, and what one token leaves in the cache. Configurations spell both in too many ways."""
+    model = network.model
+    # A model that takes no positions may count a row's padding among them.
+    if getattr(model, "_is_stateful", False) or "position_ids" not in network.arguments:
+        raise StartError(_no_plain_cache(model.config.model_type))
     cache, token = DynamicCache(), torch.zeros((1, 1), dtype=torch.long, device=model.device)
     try:
-        with torch.inference_mode():
-            logits = model(token, past_key_values=cache, use_cache=True).logits
+        logits = network.logits(token, cache, 1)
         one_token = [(layer.keys[0, :, 0], layer.values[0, :, 0]) for layer in cache.layers]
     except (AttributeError, IndexError, TypeError, ValueError) as problem:
         raise StartError(f"{_no_plain_cache(model.config.model_type)} ({problem})") from None
@@ -118,4 +123,4 @@ def _cache_bytes(options: Options) -> int:
 
 
 def _no_plain_cache(model_type: str) -> str:
-    return f"a {model_type} model does not work with a plain KV cache: use engine.name vllm or sglang"
+    return f"a {model_type} model does not work with a pooled KV cache: use engine.name vllm or sglang"

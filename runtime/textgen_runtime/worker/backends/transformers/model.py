@@ -5,6 +5,7 @@ it writes the new keys and values into the pool and gathers each row's own. So m
 attention remain the model's business, and any decoder that keeps only keys and values works.
 """
 
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,12 +21,27 @@ Pool = Sequence[tuple[torch.Tensor, torch.Tensor]]
 _PADDING_TOKENS = 8192  # as much as is worth attending to in vain, to save a second pass over the weights
 
 
+class Network:
+    """A model's forward pass, whose arguments differ between models and releases."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.model = model
+        self.arguments = frozenset(inspect.signature(model.forward).parameters)
+
+    def logits(self, tokens: torch.Tensor, cache: Cache, kept: int, **inputs: object) -> torch.Tensor:
+        """Of the last `kept` positions."""
+        inputs["cache" if "cache" in self.arguments else "past_key_values"] = cache
+        if "logits_to_keep" in self.arguments:
+            inputs["logits_to_keep"] = kept
+        with torch.inference_mode():
+            return self.model(input_ids=tokens, use_cache=True, **inputs).logits[:, -kept:]
+
+
 class Model:
-    def __init__(self, model: PreTrainedModel, pool: Pool, limits: Limits, *, trims_logits: bool) -> None:
+    def __init__(self, network: Network, pool: Pool, limits: Limits) -> None:
         self.limits = limits
-        self._model = model
+        self._network = network
         self._pool = pool
-        self._trims_logits = trims_logits
 
     def warm_up(self) -> None:
         """Nothing compiles, but a model that cannot work this way should fail now."""
@@ -68,20 +84,16 @@ class Model:
         )
 
         def tensor(values: object) -> torch.Tensor:
-            return torch.as_tensor(values, device=self._model.device)
+            return torch.as_tensor(values, device=self._pool[0][0].device)
 
         places = _Places(tensor(slots[:, -new:].flatten()), tensor(slots.flatten()), slots.shape[1] - new)
-        with torch.inference_mode():
-            output = self._model(
-                input_ids=tensor([row.tokens[row.start :] for row in rows]),
-                position_ids=tensor(positions[:, -new:].copy()),
-                attention_mask=tensor(positions >= 0),
-                past_key_values=Cache(layers=[_PooledLayer(stores, places) for stores in self._pool]),
-                use_cache=True,
-                **({"logits_to_keep": kept} if self._trims_logits else {}),
-            )
-        logits: torch.Tensor = output.logits[:, -kept:]
-        return logits
+        return self._network.logits(
+            tensor([row.tokens[row.start :] for row in rows]),
+            Cache(layers=[_PooledLayer(stores, places) for stores in self._pool]),
+            kept,
+            position_ids=tensor(positions[:, -new:].copy()),
+            attention_mask=tensor(positions >= 0),
+        )
 
 
 @dataclass(frozen=True, slots=True)
