@@ -71,7 +71,8 @@ def reference(schema_text: str | bytes) -> Callable[[str], bool]:
     """Whether a text is strict JSON that satisfies the schema, in the schema's draft and with formats asserted."""
     schema = json.loads(schema_text, parse_float=Decimal)
     draft: Any = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-    validator = draft(schema, format_checker=draft.FORMAT_CHECKER, registry=referencing.Registry())
+    formats = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    validator = draft(schema, format_checker=formats, registry=referencing.Registry())
     whole_is_integer = draft is not jsonschema.Draft4Validator
 
     def number(text: str) -> int | Decimal:  # the package knows that 1.0 is an integer only if it is a float

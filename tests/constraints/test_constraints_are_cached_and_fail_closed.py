@@ -7,7 +7,7 @@ import pytest
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.tools import Tool, arguments_constraint, calls_constraint
-from textgen_runtime.constraints.types import XGRAMMAR, Constraint, ConstraintError, Kind
+from textgen_runtime.constraints.types import XGRAMMAR, Busy, Constraint, ConstraintError, Kind
 
 INTEGER = Constraint(Kind.SCHEMA, '{"type": "integer"}')
 BROKEN = Constraint(Kind.SCHEMA, '{"type": "nope"}')
@@ -56,11 +56,13 @@ async def test_cached_results_and_refusals_need_no_worker(constraints):
     assert "shutting down" in await constraints.check(INTEGER, "1")
 
 
-@pytest.mark.parametrize("constraints", [0], indirect=True)
-async def test_out_of_time_nothing_passes(constraints):
-    with pytest.raises(ConstraintError, match="took longer than 0 s"):
+@pytest.mark.parametrize("constraints", [1e-9], indirect=True)
+@pytest.mark.parametrize(("share", "error", "remedy"), [(-1, ConstraintError, "smaller"), (1e15, Busy, "try again")])
+async def test_out_of_time_nothing_passes(constraints, monkeypatch, share, error, remedy):
+    monkeypatch.setattr("textgen_runtime.constraints.pool.lanes._FAIR_SHARE", share)
+    with pytest.raises(error, match=remedy):
         await constraints.lower(INTEGER)
-    assert "could not be checked: the check took longer" in await constraints.check(INTEGER, "1")
+    assert "could not be checked" in await constraints.check(INTEGER, "1")
 
 
 def test_the_cache_is_bounded_by_size_and_keeps_what_is_used():

@@ -52,6 +52,8 @@ def test_json_means_strict_json(answer, cause):
         ({"format": "no-such-format", "type": "string"}, '"x"', "1"),
         ({"oneOf": [{"minimum": 1}, {"maximum": 2}]}, "3", "1"),
         ({"type": "integer"}, "1.0", "1.5"),
+        (DRAFT7 | {"format": "uuid"}, '"123e4567-e89b-12d3-a456-426614174000"', '"zz"'),
+        (DRAFT4 | {"format": "uri-reference", "type": ["string", "null"]}, "null", '"a b"'),
         (DRAFT4 | {"type": "integer"}, "1", "1.0"),
         (DRAFT4 | {"minimum": 1, "exclusiveMinimum": True}, "2", "1"),
         (DRAFT7 | BESIDE_A_REF, "2", '"a"'),

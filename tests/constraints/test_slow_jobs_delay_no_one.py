@@ -12,7 +12,7 @@ import pytest
 import uvloop
 
 from textgen_runtime.constraints import jobs
-from textgen_runtime.constraints.pool import JobFailed, Lane, Pool
+from textgen_runtime.constraints.pool import JobFailed, JobStarved, Lane, Pool
 
 LANES = (Lane(seats=2, stay=0.05), Lane(seats=2, stay=None))
 ENDLESS = partial(sum, range(10**15))
@@ -67,9 +67,18 @@ async def test_slow_jobs_that_had_to_wait_still_finish(pool):
     assert await asyncio.gather(*(pool.run(job, 60) for _ in range(5))) == [10**7 * (10**7 - 1) // 2] * 5
 
 
+async def test_only_a_job_that_had_its_share_of_the_processor_is_blamed(pool, monkeypatch):
+    await pool.run(bool, 30)
+    with pytest.raises(JobStarved, match="the server is busy"):
+        await pool.run(signal.pause, 0.3)
+    monkeypatch.setattr("textgen_runtime.constraints.pool.lanes._FAIR_SHARE", 0.01)  # that much, even under load
+    with pytest.raises(JobFailed, match="took longer"):
+        await pool.run(ENDLESS, 0.5)
+
+
 async def test_a_job_past_its_deadline_is_killed(pool):
     worker = await pool.run(os.getpid, 30)
-    with pytest.raises(JobFailed, match=r"took longer than 0\.1 s"):
+    with pytest.raises(JobFailed, match=r"0\.1 s"):
         await pool.run(ENDLESS, 0.1)
     await until(lambda: not running(worker))
 

@@ -11,8 +11,8 @@ from functools import partial
 
 from textgen_runtime.constraints import jobs
 from textgen_runtime.constraints.lru import Lru
-from textgen_runtime.constraints.pool import JobFailed, Pool
-from textgen_runtime.constraints.types import Capabilities, Constraint, ConstraintError, Lowered
+from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
+from textgen_runtime.constraints.types import Busy, Capabilities, Constraint, ConstraintError, Lowered
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Constraints:
         self._capabilities = capabilities
         self._deadline = deadline
         self._cache: Lru[Constraint, Lowered | str] = Lru(_CACHE_BYTES)  # a string is the reason for a refusal
-        self._lowering: dict[Constraint, asyncio.Task[Lowered | str]] = {}
+        self._lowering: dict[Constraint, asyncio.Task[Lowered | str | Busy]] = {}
         self._pool: Pool | None = None
 
     async def start(self) -> None:
@@ -41,13 +41,15 @@ class Constraints:
         await asyncio.gather(*self._lowering.values(), return_exceptions=True)
 
     async def lower(self, constraint: Constraint) -> Lowered:
-        """The form that the engine decodes under. Raises ConstraintError."""
-        result = self._cache.get(constraint)
+        """The form that the engine decodes under. Raises ConstraintError, or its subclass Busy."""
+        result: Lowered | str | Busy | None = self._cache.get(constraint)
         if result is None:
             task = self._lowering.get(constraint)
             if task is None:
                 task = self._lowering[constraint] = asyncio.create_task(self._lower(constraint))
             result = await asyncio.shield(task)  # one caller who leaves must not fail the others
+        if isinstance(result, Busy):
+            raise Busy(*result.args)
         if isinstance(result, str):
             raise ConstraintError(result)
         return result
@@ -63,14 +65,17 @@ class Constraints:
             log.warning("checking an answer against a %s constraint %s", constraint.kind, failure)
             return f"the answer could not be checked: the check {failure}"
 
-    async def _lower(self, constraint: Constraint) -> Lowered | str:
+    async def _lower(self, constraint: Constraint) -> Lowered | str | Busy:
+        """Failures are returned, not raised, because every caller may have left by then."""
         assert self._pool, "start() comes first"
         result: Lowered | str
         try:
             result = await self._pool.run(partial(jobs.lower, constraint, self._capabilities), self._deadline)
         except ConstraintError as error:
             result = str(error)
-        except JobFailed as failure:  # not cached: the cause may be a busy machine
+        except JobStarved as failure:
+            return Busy(f"preparing this constraint {failure}: try again shortly")
+        except JobFailed as failure:  # not cached: on a quieter machine it may succeed
             log.warning("preparing a %s constraint %s", constraint.kind, failure)
             return f"preparing this constraint {failure}: make it smaller or simpler"
         finally:

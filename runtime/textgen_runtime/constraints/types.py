@@ -13,11 +13,6 @@ class Kind(StrEnum):
     ARGUMENTS = "arguments"  # this and the next are built by tools.py
     CALLS = "calls"
 
-    @property
-    def is_json(self) -> bool:
-        """Whether an answer of this kind is one JSON value, inside which stop strings do not apply."""
-        return self in (Kind.SCHEMA, Kind.ARGUMENTS, Kind.CALLS)
-
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
@@ -29,7 +24,7 @@ class Constraint:
 
 @dataclass(frozen=True, slots=True)
 class Capabilities:
-    """What an engine's grammar back end enforces correctly."""
+    """What an engine's grammar back end enforces correctly. So far, all of them read the same GBNF alike."""
 
 
 XGRAMMAR = Capabilities()
@@ -55,3 +50,7 @@ class Parsed(Protocol):
 
 class ConstraintError(ValueError):
     """A constraint that cannot be used. The message is for the caller who sent it."""
+
+
+class Busy(ConstraintError):
+    """There was no processor time to prepare the constraint. It may be sound, so the caller should try again."""

@@ -4,6 +4,6 @@ Threads would not do: a regex engine or a parser in native code cannot be interr
 """
 
 from textgen_runtime.constraints.pool.lanes import Lane, Pool
-from textgen_runtime.constraints.pool.worker import JobFailed
+from textgen_runtime.constraints.pool.worker import JobFailed, JobStarved
 
-__all__ = ["JobFailed", "Lane", "Pool"]
+__all__ = ["JobFailed", "JobStarved", "Lane", "Pool"]

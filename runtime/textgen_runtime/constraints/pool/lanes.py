@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from textgen_runtime.constraints.pool.wire import Outcome, Reply, frame
-from textgen_runtime.constraints.pool.worker import ForkServer, JobFailed, Worker
+from textgen_runtime.constraints.pool.worker import ForkServer, JobFailed, JobStarved, Worker
 from textgen_runtime.constraints.types import ConstraintError
 
 T = TypeVar("T")
 
+_FAIR_SHARE = 0.2  # of its deadline in processor time, after which a job is itself to blame
 _TICK = 0.01  # of the processor time that the kernel reports
 
 
@@ -40,12 +41,15 @@ class Pool:
 
     async def run(self, job: Callable[[], T], seconds: float) -> T:
         """The result of a picklable job. Raises its ConstraintError, or JobFailed. Cancelling kills it."""
+        spent: list[float] = []
         try:
             async with asyncio.timeout(seconds):
                 message = frame((job, seconds))
                 # A worker may have died of something else, while idle or just now, so a job gets a second one.
-                reply = await self._climb(message) or await self._climb(message)
+                reply = await self._climb(message, spent) or await self._climb(message, spent)
         except TimeoutError:
+            if sum(spent) <= seconds * _FAIR_SHARE:
+                raise JobStarved(f"had too little processor time in {seconds:g} s, as the server is busy") from None
             raise JobFailed(f"took longer than {seconds:g} s") from None
         if reply is None:
             raise JobFailed("crashed, most likely for lack of memory or stack")
@@ -60,7 +64,8 @@ class Pool:
         self._trim(keep=0)
         await self._forks.close()
 
-    async def _climb(self, job: bytes) -> Reply | None:
+    async def _climb(self, job: bytes, spent: list[float]) -> Reply | None:
+        """None if the worker died. If the job is stopped, the processor time that it had is added to `spent`."""
         worker = None
         try:
             for seats, stay in self._lanes:
@@ -83,6 +88,7 @@ class Pool:
             return reply
         finally:
             if worker:
+                spent.append(worker.spent())
                 worker.kill()
 
     async def _hire(self) -> Worker:

@@ -23,6 +23,10 @@ class JobFailed(Exception):
     """A job gave no verdict. The message continues a sentence whose subject is the job: "took longer than 10 s"."""
 
 
+class JobStarved(JobFailed):
+    """The deadline passed while the job was mostly waiting, which says little about the job."""
+
+
 class Worker(asyncio.Protocol):
     """One child process, with at most one job."""
 

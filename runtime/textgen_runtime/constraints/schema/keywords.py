@@ -58,7 +58,7 @@ def demands(document: Document, node: Node) -> Shape:
         steps=(given["multipleOf"],) if "multipleOf" in given else (),
         length=_count(given, "Length"),
         patterns=(given["pattern"],) if "pattern" in given else (),
-        formats=((given["format"], node.draft),) if "format" in given else (),
+        formats=(given["format"],) if "format" in given else (),
         item_count=_count(given, "Items"),
         items=Items(tuple(map(terms, given.get(first, ()))), if_given(rest)),
         contains=((terms(given["contains"]), _size(given.get("minContains", 1))),) if "contains" in given else (),

@@ -11,7 +11,7 @@ from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
-from textgen_runtime.constraints.schema.document import NEVER, Draft, Node
+from textgen_runtime.constraints.schema.document import NEVER, Node
 from textgen_runtime.constraints.schema.strict_json import Json, identity
 from textgen_runtime.constraints.schema.validator import string_validator
 
@@ -102,7 +102,7 @@ class Shape:
 
     length: Count = Count()  # noqa: RUF009 (a tuple)
     patterns: tuple[str, ...] = ()
-    formats: tuple[tuple[str, Draft], ...] = ()
+    formats: tuple[str, ...] = ()
 
     item_count: Count = Count()  # noqa: RUF009
     items: Items = field(default_factory=Items)
@@ -157,7 +157,7 @@ class Shape:
                 return above and (not self.high or value < self.high.value or (value, False) == self.high)
             case str():
                 checks = [string_validator("pattern", pattern) for pattern in self.patterns]
-                checks += [string_validator("format", name, draft) for name, draft in self.formats]
+                checks += [string_validator("format", name) for name in self.formats]
                 return self.length.allows(len(value)) and all(check.is_valid(value) for check in checks)
             case list():
                 return self.item_count.allows(len(value))

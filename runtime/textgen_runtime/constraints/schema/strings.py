@@ -72,7 +72,7 @@ class Strings:
         self._unenforced: set[str] = set()
 
     def string(self, shape: Shape) -> Expr:
-        formats = tuple(FORMATS[name] for name, _ in shape.formats if name in FORMATS and self._narrow)
+        formats = tuple(FORMATS[name] for name in shape.formats if name in FORMATS and self._narrow)
         key = shape.patterns, formats, shape.length.within(MAX_COUNTED)
         if key not in self._known:
             self._known[key] = self._string(*key)

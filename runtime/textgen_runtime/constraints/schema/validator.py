@@ -63,9 +63,9 @@ def causes(validator: Validator, value: Json) -> Iterator[ValidationError]:
 
 
 @lru_cache(maxsize=256)
-def string_validator(keyword: str, value: str, draft: Draft = Draft.V2020) -> Validator:
+def string_validator(keyword: str, value: str) -> Validator:
     """For one `pattern` or `format`, so that lowering reads it just as the check does."""
-    return _VALIDATORS[draft]({keyword: value}, validate_formats=True, offline=True)
+    return _VALIDATORS[Draft.V2020]({keyword: value}, validate_formats=True, offline=True)
 
 
 def _declared_draft(schema: Json) -> Draft | None:
@@ -87,7 +87,10 @@ def _compile(schema: dict[str, Json] | bool, draft: Draft) -> tuple[Document, Va
         _respell(node.source)
     document = Document(schema, draft)
     document.refuse_loops()
-    return document, _VALIDATORS[draft](schema, validate_formats=True, offline=True)
+    # Generators write `"format": "uuid"` under draft 7, which predates it, and mean it.
+    newer = set(jsonschema_rs.known_formats(Draft.V2020)) - set(jsonschema_rs.known_formats(draft))
+    formats = {name: string_validator("format", name).is_valid for name in newer}
+    return document, _VALIDATORS[draft](schema, formats=formats, validate_formats=True, offline=True)
 
 
 def _respell(schema: dict[str, Any]) -> None:

@@ -65,7 +65,7 @@ class Values:
             return alt(*(self._literal(value, whole=whole) for value in shape.values.values() if shape.admits(value)))
         types = shape.types
         if self._narrow and not shape.typed:  # whoever writes `properties` and no `type` wants an object
-            formatted = any(name in FORMATS for name, _ in shape.formats)
+            formatted = any(name in FORMATS for name in shape.formats)
             types = types & (shape.implied or (STRING if formatted else ALL_TYPES)) or types
         return alt(
             self._object(shape) if "object" in types else NOTHING,

@@ -3,7 +3,7 @@
 from msgspec import Raw, Struct, structs
 
 from textgen_runtime.constraints.service import Constraints
-from textgen_runtime.constraints.types import ConstraintError, Kind, Lowered
+from textgen_runtime.constraints.types import Busy, ConstraintError, Kind, Lowered
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
@@ -100,6 +100,8 @@ async def _lower(request: Request, settings: Settings, constraints: Constraints)
         field = "tools" if request.tools else field
         contract = contract_for(settings.constraint, request.tools)
         lowered = [await constraints.lower(each) for each in contract.to_parse()]
+    except Busy as error:
+        raise ApiError("overloaded", f"{field}: {error}", headers={"retry-after": "1"}) from None
     except ConstraintError as error:
         raise ApiError("invalid_constraint", f"{field}: {error}", field) from None
     return contract, lowered[0] if contract.constraint else None
