@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from testbed import engines
@@ -29,6 +30,7 @@ def saved(tmp_path_factory):
 def serve(folder, weights, **engine):
     manifest = tiny_models.service(weights.as_uri())
     manifest["spec"]["engine"] |= engine
+    manifest["spec"]["warmup"] = {"builtin": False}
     flags = ("--engine-python", engines.python_for("mindformers"), "--cache-dir", folder / "store")
     return Serve(folder, manifest, *flags, env=engines.ENVIRONMENT["mindformers"])
 
@@ -61,11 +63,16 @@ def test_what_torch_saved_is_read_without_it(name):
     assert values(pytorch.read(folder / name)) == expected
 
 
-def test_a_folder_with_a_ckpt_is_served_as_it_is(ready_made, tmp_path):
+def test_a_folder_with_a_ckpt_is_served_as_it_is_and_in_pynative_mode(ready_made, tmp_path):
     before = sorted(ready_made.iterdir())
-    with serve(tmp_path, ready_made) as served:
+    expected = np.load(tiny_models.folder("qwen2") / "expected.npz")
+    with serve(tmp_path, ready_made, enforceEager=True) as served:
         body = {"prompt": "the fox", "guided_choice": ["quick", "lazy"]}
         assert served.ready().http.post("/v1/completions", json=body).json()["choices"][0]["text"] in ("quick", "lazy")
+        prompt = expected["prompt1"].tolist()
+        body = {"prompt": prompt, "max_tokens": 6, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
+        reply = served.http.post(f"{served.engine_url}/v1/completions", json=body).json()
+        assert prompt + reply["choices"][0]["token_ids"] == expected["tokens1"].tolist()
     assert sorted(ready_made.iterdir()) == before
     assert list(tmp_path.glob("store/[!.]*")) == []
 

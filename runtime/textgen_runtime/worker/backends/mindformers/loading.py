@@ -144,7 +144,7 @@ def _start_mindspore(options: Options, device: _Device, *, legacy: bool) -> None
     context = {
         "device_target": device.target,
         "mode": mindspore.PYNATIVE_MODE if options.enforce_eager else mindspore.GRAPH_MODE,
-        "infer_boost": "on" if options.device == "ascend" else "off",
+        "jit_config": {"jit_level": "O0", "infer_boost": "on" if options.device == "ascend" else "off"},
     }
     settings = {"run_mode": "predict", "use_legacy": legacy, "model": {"model_config": {"use_past": True}}}
     mindformers.build_context(mindformers.MindFormerConfig(context=context, **settings))
