@@ -60,5 +60,10 @@ def is_controlled_by(manifest: Manifest, uid: str | None) -> bool:
     return any(owner["uid"] == uid and owner.get("controller") for owner in owners)
 
 
+def is_child_of_namesake(manifest: Manifest, name: str) -> bool:
+    owners = manifest["metadata"].get("ownerReferences", [])
+    return any((owner["kind"], owner["name"]) == (service.KIND, name) for owner in owners)
+
+
 def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]

@@ -11,7 +11,7 @@ from textgen_operator.claims import named_claims, unbound_claim, unused_claims
 from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.drift import differs, stamped
 from textgen_operator.memory import KeptTemplate
-from textgen_operator.objects import Kind, Manifest, is_deleting, name_of
+from textgen_operator.objects import Kind, Manifest, is_child_of_namesake, is_deleting, name_of
 from textgen_operator.observed import Observed
 from textgen_operator.serving import assess
 from textgen_operator.status import Assessment, events_of, status_of
@@ -50,9 +50,7 @@ def plan(observed: Observed, defaults: Defaults) -> Plan:
     desired = _desired(observed, target)
     kinds = {Kind.of(each) for each in desired}
     if strangers := [each for each in observed.strangers if Kind.of(each) in kinds or Kind.of(each) is Kind.DEPLOYMENT]:
-        taken = " and ".join(f"{stranger['kind']} {name_of(stranger)}" for stranger in strangers)
-        message = f"the name of {taken} is taken by an object of another owner: delete that, or use another name"
-        return replace(halted(observed, "NameConflict", message), again_in=_CONFLICT_POLL_SECONDS)
+        return replace(_yielding(observed, strangers), again_in=_CONFLICT_POLL_SECONDS)
 
     waiting, live_digest = target.waiting, digest(target.resolved.live.dump())
     unneeded = [job for job in observed.jobs if not (waiting and name_of(job) in waiting.keep)]
@@ -81,6 +79,16 @@ def halted(observed: Observed, reason: str, message: str) -> Plan:
     """Change no child, so that whatever serves goes on serving, and say why."""
     finding = Finding(Phase.PENDING, reason, message, Severity.FAILED)
     return _reporting(observed, Assessment(finding=finding, weights=finding), observed.status.resolved)
+
+
+def _yielding(observed: Observed, strangers: list[Manifest]) -> Plan:
+    taken = " and ".join(f"{stranger['kind']} {name_of(stranger)}" for stranger in strangers)
+    # A service that is deleted and created again at once meets the children of its namesake.
+    if all(is_deleting(each) or is_child_of_namesake(each, observed.metadata.name) for each in strangers):
+        finding = Finding(Phase.PENDING, "WaitingForDeletion", f"waiting for the old {taken} to go")
+        return _reporting(observed, Assessment(finding=finding, weights=finding), observed.status.resolved)
+    message = f"the name of {taken} is taken by an object of another owner: delete that, or use another name"
+    return halted(observed, "NameConflict", message)
 
 
 def _follow_pods(observed: Observed, target: Target) -> tuple[Target, Assessment, float | None]:

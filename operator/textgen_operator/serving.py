@@ -5,6 +5,7 @@ from dataclasses import replace
 from textgen_crds.status import Phase
 from textgen_operator.diagnose import SERVING, STARTING_POD, Finding, Severity, diagnose, rejected
 from textgen_operator.memory import KeptTemplate
+from textgen_operator.names import ENGINE
 from textgen_operator.objects import Kind, condition
 from textgen_operator.observed import Observed
 from textgen_operator.pods import Pod
@@ -14,6 +15,7 @@ from textgen_runtime.config.pod import digest
 from textgen_runtime.config.resolve import Resolved
 
 _PHASES = list(Phase)
+_HUNG = "EngineHung"
 
 
 _MAKING_ROOM = Finding(
@@ -40,6 +42,8 @@ def assess(observed: Observed, resolved: Resolved, kept: KeptTemplate, *, makes_
 
     # The worst, and among equals the pod that is furthest behind.
     finding = max(findings, key=lambda each: (each.severity, -_PHASES.index(each.phase)), default=STARTING_POD)
+    if finding.reason == "EngineCrashed" and _follows_a_hang(observed, current):
+        finding = Finding(Phase.STARTING, _HUNG, "the engine hung, and is loading the model again", Severity.HELD_UP)
     weights = None if has_weights else finding
     ready = sum(pod.ready for pod in current)
     change = _unfinished_change(observed, template, digest(resolved.live.dump())) if ready else None
@@ -65,6 +69,12 @@ def _unfinished_change(observed: Observed, template: str, live: str) -> Finding 
     if any(lags(pod, live) for pod in serving):
         return Finding(Phase.READY, "Reloading", "the pods are reading the new settings")
     return None
+
+
+def _follows_a_hang(observed: Observed, pods: list[Pod]) -> bool:
+    """A container that its liveness probe ended looks like one that crashed. Only our last status tells them apart."""
+    hung = any(old.type == "Ready" and old.reason == _HUNG for old in observed.status.conditions)
+    return hung and all(pod.container(ENGINE).waiting_reason != "CrashLoopBackOff" for pod in pods)
 
 
 def _refusal(observed: Observed) -> Finding | None:

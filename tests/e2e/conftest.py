@@ -25,8 +25,8 @@ class Model:
     @contextlib.contextmanager
     def client(self):
         with (
-            self.space.target.service_url(self.space.name, self.name) as url,
-            openai.OpenAI(base_url=f"{url}/v1", api_key=self.key, max_retries=0, timeout=180) as client,
+            self.space.api_url(self.name) as url,
+            openai.OpenAI(base_url=url, api_key=self.key, max_retries=0, timeout=180) as client,
         ):
             yield client
 
@@ -113,12 +113,12 @@ def started_model(cluster, operator):
         space.apply(manifest(auth={"apiKeysSecretRef": {"name": "keys"}}))
         eventually(model.look, lambda seen: seen[0].get("phase") == "Ready" and any(seen[1]), within=600)
         yield model
-        space.kubectl("delete", "tgs", model.name, "--cascade=foreground")
 
 
 @pytest.fixture
 def model(started_model):
     """The example on real vLLM, behind an API key, and serving whatever an earlier test did to it."""
+    started_model.space.patch(started_model.name, replicas=1)
     started_model.space.wait_for(started_model.name, "Serving", within=600)
     return started_model
 

@@ -76,9 +76,9 @@ def test_a_restarted_operator_writes_nothing(space, operator):
     # Every field, but of a model that is there, since the API server respells some of them.
     document = copy.deepcopy(EVERY_FIELD)
     document["spec"] |= {"model": manifest()["spec"]["model"], "replicas": 0}
-    del document["spec"]["runtime"]["image"]
+    del document["spec"]["runtime"]["image"], document["spec"]["podTemplate"]["spec"]["nodeSelector"]
     space.apply(document)
-    space.wait_for("qwen", "ScaledToZero")
+    space.wait_for("qwen", "NoStorageClass")
     eventually(lambda: space.select("jobs"), lambda left: not left, within=30)
     version = space.get("textgenservices", "qwen")["metadata"]["resourceVersion"]
 

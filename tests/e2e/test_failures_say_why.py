@@ -62,3 +62,19 @@ def test_an_engine_that_dies_is_quoted(space):
 def test_a_spec_that_only_the_operator_can_refuse_is_named(space):
     space.apply(manifest(engine={"extraArgs": ["--hos=0.0.0.0"]}))
     assert "--hos would set --host" in space.wait_for("smol", "InvalidSpec")["message"]
+
+
+def test_a_typo_in_the_pod_template_is_named(space):
+    space.apply(manifest(podTemplate={"spec": {"containers": [{"name": "engine", "workingDirectory": "/tmp"}]}}))
+    assert "workingDirectory" in space.wait_for("smol", "ChildRejected")["message"]
+
+
+def test_an_engine_that_runs_out_of_memory_says_so(space, serve):
+    serve(space, engine={"resources": {"requests": {"cpu": "10m"}, "limits": {"memory": "16Mi"}}})
+    assert "engine.resources" in space.wait_for("smol", "OutOfMemory")["message"]
+
+
+def test_a_failed_probe_keeps_the_pod_out_of_the_service(space, serve):
+    serve(space, warmup={"probes": [{"name": "capital", "prompt": "Capital of France?", "expectRegex": "Paris"}]})
+    status = space.wait_for("smol", "ProbeFailed")
+    assert (status["phase"], status["readyReplicas"], "capital" in status["message"]) == ("Failed", 0, True)

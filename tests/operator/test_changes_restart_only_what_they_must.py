@@ -141,3 +141,10 @@ def test_nothing_is_made_beside_a_stranger(world):
     steps = world.reconcile()
     assert (steps.apply, world.state) == ([], ("Failed", "NameConflict"))
     assert steps.again_in
+
+
+def test_a_service_that_is_created_again_waits_for_its_namesakes_children_without_failing(serving):
+    serving.strangers = [serving.children.pop(Kind.DEPLOYMENT)]
+    serving.pods = []
+    assert not serving.reconcile().apply
+    assert serving.state == ("Pending", "WaitingForDeletion")

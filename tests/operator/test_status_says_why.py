@@ -116,3 +116,17 @@ def test_a_long_message_becomes_one_line_that_keeps_its_remedy(deployed):
     deployed.pods = [deployed.pod(answer=RuntimeStatus(state=State.FAILED, problem=problem))]
     message = deployed.reconcile().events[0]["message"]
     assert (message[:7], message[-6:], len(message)) == ("cause x", "remedy", 1000)
+
+
+def test_the_restart_of_a_hung_engine_is_no_crash_unless_it_keeps_dying(deployed):
+    hung = RuntimeStatus(state=State.FAILED, problem=Problem(reason="EngineHung", message="no progress"))
+    states = []
+    for pod in (
+        {"answer": hung},
+        engine(running=True, exit=Exit(code=137)),
+        engine(waiting_reason="CrashLoopBackOff", exit=Exit(code=1)),
+    ):
+        deployed.pods = [deployed.pod(**pod)]
+        deployed.reconcile()
+        states.append(deployed.state)
+    assert states == [("Failed", "EngineHung"), ("Starting", "EngineHung"), ("Failed", "EngineCrashed")]

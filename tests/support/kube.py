@@ -97,6 +97,18 @@ class Namespace:
             lambda: self.status(service), lambda now: condition(now, "Ready").get("reason") == reason, within=within
         )
 
+    @contextlib.contextmanager
+    def api_url(self, service):
+        """Once it answers: kube-proxy learns of a ready pod up to a second after the operator does."""
+
+        def answers():
+            with contextlib.suppress(httpx.ConnectError):
+                return httpx.get(f"{url}/health", trust_env=False).is_success
+
+        with self.target.service_url(self.name, service) as url:
+            eventually(answers, within=30)
+            yield f"{url}/v1"
+
     def serving_pods(self, service, count, *, within=120):
         """Once exactly so many serve the current spec."""
 
@@ -140,6 +152,8 @@ class Cluster:
             eventually(lambda: space.get("serviceaccounts", "default"), within=30)
             yield space
         finally:
+            # A namespace's deletion may sit out half of a pod's grace period before it gets to the services.
+            self._api.delete(f"/{_GROUPS['textgenservices']}/namespaces/{space.name}/textgenservices")
             self._api.delete(f"/api/v1/namespaces/{space.name}")
 
     @contextlib.contextmanager

@@ -1,0 +1,113 @@
+"""A real Prometheus, with the scrape jobs that the Prometheus Operator would make of the chart's PodMonitors."""
+
+import json
+import re
+import socket
+import subprocess
+
+import httpx
+import pytest
+import yaml
+
+from testbed import programs
+from tests.support.kube import eventually
+from tests.support.manifests import CHECKOUT, manifest
+
+
+def scrape_job(monitor, kubeconfig):
+    def keep(label, value):
+        return {
+            "action": "keep",
+            "source_labels": [f"__meta_kubernetes_pod_{re.sub(r'[./]', '_', label)}"],
+            "regex": value,
+        }
+
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    own = [
+        {"source_labels": each["sourceLabels"], "target_label": each["targetLabel"], "action": each["action"]}
+        for each in endpoint.get("relabelings", [])
+    ]
+    return {
+        "job_name": monitor["metadata"]["name"],
+        "honor_labels": endpoint.get("honorLabels", False),
+        "kubernetes_sd_configs": [{"role": "pod", "kubeconfig_file": str(kubeconfig)}],
+        "relabel_configs": [
+            *(keep(f"label_{key}", value) for key, value in monitor["spec"]["selector"]["matchLabels"].items()),
+            keep("container_port_name", endpoint["port"]),
+            {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
+            *own,
+        ],
+    }
+
+
+@pytest.fixture
+def chart(test_cluster):
+    values = "--set=monitoring.podMonitors=true,monitoring.alerts=true,monitoring.dashboard=true"
+    command = test_cluster.target.helm("template", CHECKOUT / "charts/textgen-operator", values)
+    objects = list(filter(None, yaml.safe_load_all(subprocess.check_output(command))))
+    return lambda kind: [each for each in objects if each["kind"] == kind]
+
+
+@pytest.fixture
+def prometheus(test_cluster, model, chart, tmp_path):
+    """Gives the `data` of a route of its API, or `None` while it starts."""
+    (rules,) = chart("PrometheusRule")
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules["spec"]))
+    config = {
+        "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
+        "rule_files": ["rules.yaml"],
+        "scrape_configs": [scrape_job(monitor, test_cluster.target.kubeconfig) for monitor in chart("PodMonitor")],
+    }
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def ask(route, **parameters):
+        try:
+            reply = httpx.get(f"http://{address}/api/v1/{route}", params=parameters, trust_env=False)
+        except httpx.ConnectError:
+            return None
+        return None if reply.status_code == 503 else reply.raise_for_status().json()["data"]
+
+    with subprocess.Popen([programs.prometheus(), f"--web.listen-address={address}"], cwd=tmp_path) as process:
+        try:
+            eventually(lambda: ask("rules"), within=60)
+            yield ask
+        finally:
+            process.kill()
+
+
+def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, space, chart, prometheus):
+    space.apply(manifest("broken", model={"uri": "hf://nobody/no-such-model"}))
+    (dashboard,) = (json.loads(each["data"]["textgen.json"]) for each in chart("ConfigMap"))
+    variables = {"$namespace": model.space.name, "$service": model.name, "$__rate_interval": "1m"}
+    queries = [
+        re.sub(r"\$\w+", lambda name: variables[name[0]], target["expr"])
+        for panel in dashboard["panels"]
+        for target in panel["targets"]
+    ]
+
+    def without_data():
+        messages = [{"role": "user", "content": "Hi"}]
+        list(client.chat.completions.create(model="smol", messages=messages, stream=True, max_tokens=4))
+        results = {query: prometheus("query", query=query)["result"] for query in queries}
+        return [query for query, series in results.items() if all(each["value"][1] == "NaN" for each in series)]
+
+    assert len(queries) > 8
+    eventually(without_data, lambda left: not left, within=90)
+    assert prometheus("query", query='{__name__=~"vllm:generation_tokens.*"}')["result"]
+
+    def alerts():
+        return {
+            (each["labels"]["alertname"], each["labels"].get("textgen_service"))
+            for each in prometheus("alerts")["alerts"]
+        }
+
+    eventually(alerts, lambda now: ("TextGenServiceFailed", "broken") in now, within=60)
+    eventually(alerts, lambda now: ("TextGenOperatorAbsent", None) not in now, within=30)
+    (group,) = prometheus("rules")["groups"]
+    assert {rule["health"] for rule in group["rules"]} == {"ok"}
+    known = set(prometheus("label/__name__/values"))
+    assert {name for rule in group["rules"] for name in re.findall(r"textgen_\w+(?=[{\[)])", rule["query"])} - {
+        "textgen_service"
+    } <= known

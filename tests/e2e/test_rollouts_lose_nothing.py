@@ -1,0 +1,85 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import yaml
+
+from tests.support import light
+from tests.support.kube import eventually
+from tests.support.manifests import CHECKOUT
+
+TOKENS = 25
+
+
+def stream_until(stop, url):
+    """On one kept-alive connection and with no retry. Returns the count of answers; any fault is raised."""
+    answers = 0
+    with openai.OpenAI(base_url=url, api_key="-", max_retries=0, timeout=60) as client:
+        while not stop.is_set():
+            messages = [{"role": "user", "content": "Go on."}]
+            chunks = list(
+                client.chat.completions.create(model="smol", messages=messages, stream=True, max_tokens=TOKENS)
+            )
+            assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == " word" * TOKENS
+            assert chunks[-1].choices[0].finish_reason == "length"
+            answers += 1
+    return answers
+
+
+def test_a_model_change_under_streaming_load_loses_no_request(space, serve):
+    serve(space, replicas=2)
+    old = space.serving_pods("smol", 2)
+    revision, stop = space.status("smol")["resolved"]["revision"], threading.Event()
+
+    with space.api_url("smol") as url, ThreadPoolExecutor() as pool:
+        clients = [pool.submit(stream_until, stop, url) for _ in range(4)]
+        try:
+            serve(space, replicas=2, model={"uri": f"hf://{light.MODELS[1]}"})
+            space.serving_pods("smol", 2, within=180)
+            eventually(
+                lambda: [space.get("pods", pod["metadata"]["name"]) for pod in old],
+                lambda left: not any(left),
+                within=60,
+            )
+        finally:
+            stop.set()
+        answers = [client.result() for client in clients]
+    print(f"{sum(answers)} streams, none lost")
+    assert min(answers) > 5
+    assert space.status("smol")["resolved"]["revision"] != revision
+
+    def evict(pod):
+        name = pod["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{space.name}/pods/{name}/eviction"
+        return space.try_kubectl("create", f"--raw={path}", "--filename=-", document=eviction)
+
+    # While two replicas are at hand: a node's drain takes one at a time.
+    first, second = space.pods("smol")
+    eventually(lambda: space.get("poddisruptionbudgets", "smol-textgen")["status"]["disruptionsAllowed"], within=30)
+    assert evict(first).returncode == 0
+    assert "disruption budget" in evict(second).stderr
+
+
+def test_the_example_autoscaler_is_not_fought(space, serve):
+    serve(space, accelerator={"type": "nvidia", "resourceName": "example.com/absent"})
+    # There is no metrics adapter here, so what the autoscaler enforces is its minimum.
+    space.apply(yaml.safe_load((CHECKOUT / "examples/autoscale.yaml").read_text()))
+    eventually(lambda: space.status("smol").get("replicas"), lambda now: now == 2, within=60)
+
+    serve(space, accelerator={"type": "nvidia", "resourceName": "example.com/absent"}, limits={"maxQueue": 1})
+    assert space.wait_for("smol", "WaitingForDevice")["replicas"] == 2
+    assert space.get("deployments", "smol")["spec"]["replicas"] == 2
+
+
+def test_a_frozen_engine_is_restarted_and_warmed_again(space, serve, offer_devices):
+    offer_devices({"example.com/gpu": 1})  # On a CPU, silence is borne for much longer.
+    serve(space, accelerator={"type": "nvidia", "resourceName": "example.com/gpu"})
+    (pod,) = space.serving_pods("smol", 1)
+    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+    space.kubectl("exec", name, "--container=engine", "--", "python3", "-c", "import os; os.kill(1, 10)")
+
+    assert space.wait_for("smol", "EngineHung", within=120)["readyReplicas"] == 0
+    space.serving_pods("smol", 1)
+    assert space.lives("smol") == {(uid, "engine"): 1, (uid, "runtime"): 0}
+    assert space.kubectl("logs", name, "--container=runtime").count("Warming") == 2

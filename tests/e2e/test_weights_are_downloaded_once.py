@@ -1,0 +1,102 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import light
+from tests.support.kube import NODE_CACHE, eventually
+
+
+@pytest.fixture
+def volume(test_cluster, space):
+    """Offers one PersistentVolume in a class named as the namespace, and gives its folder."""
+    folder = Path("/run", space.name)
+
+    def offer(mode):
+        folder.mkdir()
+        folder.chmod(0o777)  # fsGroup does not apply to a hostPath.
+        spec = {
+            "storageClassName": space.name,
+            "accessModes": [mode],
+            "capacity": {"storage": "1Gi"},
+            "hostPath": {"path": str(folder)},
+        }
+        space.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": space.name}, "spec": spec})
+        return folder
+
+    yield offer
+    space.kubectl("delete", "persistentvolume", space.name, "--wait=false", "--ignore-not-found")
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def a_second_replica_downloads_nothing(space, hub):
+    space.serving_pods("smol", 1)
+    served, asked = hub.flow.bytes_served, len(hub.requests)
+    assert served >= light.WEIGHT_BYTES
+    space.kubectl("scale", "tgs/smol", "--replicas=2")
+    space.serving_pods("smol", 2)
+    assert (hub.flow.bytes_served, len(hub.requests)) == (served, asked)
+
+
+def test_a_volume_serves_replicas_and_when_retained_the_next_service(space, serve, hub, volume):
+    volume("ReadWriteOnce")
+    storage = {"type": "Volume", "storageClassName": space.name, "retain": True}
+    serve(space, storage=storage)
+    a_second_replica_downloads_nothing(space, hub)
+
+    space.kubectl("delete", "tgs", "smol")
+    served = hub.flow.bytes_served
+    serve(space, storage=storage)
+    space.serving_pods("smol", 1)
+    assert hub.flow.bytes_served - served < 2**16  # The inspection reads a few small files.
+
+
+def test_a_shared_volume_is_filled_first_by_a_job_that_resumes_when_killed(space, serve, hub, volume):
+    folder = volume("ReadWriteMany")
+    hub.flow.hold(after_bytes=light.WEIGHT_BYTES * 3 // 4)
+    serve(space, storage={"type": "Volume", "storageClassName": space.name, "accessMode": "ReadWriteMany"})
+    eventually(
+        lambda: space.status("smol").get("download", {}).get("doneBytes", 0),
+        lambda done: done > light.WEIGHT_BYTES / 2,
+        within=90,
+    )
+
+    space.kubectl("delete", "pods", "--selector=textgen.dev/component=fetch", "--now")
+    hub.flow.cut()
+    hub.flow.release()
+    assert (space.get("deployments", "smol"), list(folder.glob("[!.]*"))) == (None, [])
+    space.serving_pods("smol", 1)
+    assert hub.flow.bytes_served < light.WEIGHT_BYTES * 1.3
+
+    space.kubectl("delete", "tgs", "smol")
+    eventually(lambda: space.select("persistentvolumeclaims"), lambda left: not left, within=60)
+
+
+def test_a_node_cache_serves_replicas(cluster, operator, serve, hub):
+    with cluster.namespace("privileged") as space:
+        serve(space, storage={"type": "NodeCache"})
+        a_second_replica_downloads_nothing(space, hub)
+        assert list(Path(NODE_CACHE, space.name).glob("*/model.safetensors"))
+
+
+def test_a_model_on_a_claim_is_served_in_place_once_the_claim_is_there(space, serve, hub, volume):
+    (folder := volume("ReadWriteOnce") / "tiny").mkdir()
+    files = sorted(light.write_model(folder).iterdir())
+    serve(space, model={"uri": "pvc://models/tiny", "endpoint": None})
+    assert "models" in space.wait_for("smol", "ClaimNotFound")["message"]
+
+    spec = {
+        "storageClassName": space.name,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
+    space.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "models"}, "spec": spec})
+    space.serving_pods("smol", 1)
+    assert (hub.requests, sorted(folder.iterdir())) == ([], files)
+
+
+def test_a_cluster_with_no_storage_class_says_so(space, serve):
+    serve(space, storage={"type": "Volume"})
+    status = space.wait_for("smol", "NoStorageClass")
+    assert status["phase"] == "Failed"
+    assert "storage.storageClassName" in status["message"]
