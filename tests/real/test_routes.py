@@ -28,6 +28,12 @@ def text(reply):
     return reply.json()["choices"][0]["message"]["content"]
 
 
+def greedy(served, **fields):
+    """Asked twice: in bfloat16 a prompt's first reply can differ from those that find it in the prefix cache."""
+    chat(served, temperature=0, **fields)
+    return text(chat(served, temperature=0, **fields))
+
+
 def events(served, path, body):
     reply = served.http.post(path, json={**body, "stream": True})
     *found, last = re.findall(r"^data: (.*)$", reply.text, re.MULTILINE)
@@ -43,6 +49,7 @@ def engine_busy(served):
 
 def test_a_stream_is_the_same_reply_in_pieces(served):
     fields = {"model": "smol", "messages": ASK, "temperature": 0, "max_tokens": 8, "logprobs": True, "top_logprobs": 2}
+    greedy(served)
     whole = served.openai.chat.completions.create(**fields)
     *chunks, last = served.openai.chat.completions.create(**fields, stream=True, stream_options={"include_usage": True})
     choices = [chunk.choices[0] for chunk in chunks]
@@ -93,8 +100,9 @@ def test_responses_call_a_function_and_take_its_output(served):
 
 def test_text_generation(served):
     body = {"prompt": ASK[0]["content"], "do_sample": False, "max_new_tokens": 8}
+    expected = greedy(served)
     reply = served.http.post("/v1/text-generation", json=body).json()
-    assert (reply["text"], reply["finish_reason"]) == (text(chat(served, temperature=0)), "length")
+    assert (reply["text"], reply["finish_reason"]) == (expected, "length")
     assert "".join(event["text"] for event in events(served, "/v1/text-generation", body)) == reply["text"]
     raw = served.http.post("/v1/text-generation", json={**body, "raw": True}).json()
     assert raw["usage"]["prompt_tokens"] < reply["usage"]["prompt_tokens"]
@@ -130,8 +138,9 @@ def test_a_typed_control_token_opens_no_turn(served, engine, tmp_path):
 
 
 def test_do_sample_false_is_greedy_and_says_what_it_overrides(served):
+    expected = greedy(served)
     reply = chat(served, do_sample=False, temperature=2)
-    assert text(reply) == text(chat(served, temperature=0))
+    assert text(reply) == expected
     assert "temperature" in reply.headers["x-textgen-notice"]
 
 
@@ -150,9 +159,10 @@ def test_a_prompt_past_the_context_is_a_400(served, stream):
 def test_truncation_drops_the_oldest_turns(served):
     old = [{"role": "user", "content": "sea " * 3000}, {"role": "assistant", "content": "Yes."}]
     system = [{"role": "system", "content": "Be brief."}]
+    expected = greedy(served, messages=[*system, *ASK])
     reply = chat(served, messages=[*system, *old, *ASK], truncation="auto", temperature=0)
     assert reply.headers["x-textgen-truncated"] == "2"
-    assert text(reply) == text(chat(served, messages=[*system, *ASK], temperature=0))
+    assert text(reply) == expected
 
 
 def test_stop_on_loop_ends_a_reply_that_repeats_itself(served):

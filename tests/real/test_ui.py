@@ -106,12 +106,12 @@ def contents(request):
 def test_a_chat_a_preset_and_each_kind_of_constraint(served, visit, tmp_path):
     with ui(served.url, tmp_path) as url, visit(url) as page:
         page.settings("None", {"temperature": "0", "max_tokens": "100"})
-        plain = page.ask("My car is a Toyota Corolla. In one sentence, which country is it from?")
+        plain = page.ask("I drive a Ford F-150 Truck. In one sentence, what is a truck good for?")
         page.preset("car")
         car = page.ask("Describe my car.")
         page.preset("No preset")
         page.settings("Choice list", {"constraint": "positive\nnegative\nneutral\n"})
-        choice = page.ask("Classify this review: I love this car!")
+        choice = page.ask("Classify this review: The engine broke. A terrible car.")
         if path := os.environ.get("TEXTGEN_UI_SCREENSHOT"):
             page.screenshot(path)
         page.settings("Regex", {"constraint": "[0-9]{3}-[0-9]{4}"})
