@@ -37,6 +37,13 @@ def test_a_lone_tokenizer_model_will_do(tmp_path):
         assert answer["text"] == " the 海"
         assert worker.choice(prompt="the", logit_bias={2: 100})["finish_reason"] == "stop"
 
+    # Llama 2's template names its two markers, which no file but tokenizer.model spells here.
+    (tmp_path / "chat_template.jinja").write_text("{{ bos_token + messages[0].content + eos_token }}")
+    assert rendered(tmp_path) == "<s> Hi</s>"
+    (tmp_path / "config.json").write_text("{}")
+    with toy_worker(tmp_path) as worker:
+        assert worker.choice(prompt="the", logit_bias={2: 100})["finish_reason"] == "stop"
+
 
 def test_a_template_has_the_helpers_of_transformers(tmp_path):
     template = (

@@ -29,13 +29,13 @@ class Language:
     def __init__(self, path: Path, template: Path | None, *, tools: bool, reasoning: bool) -> None:
         self.folder = folder = Folder.read(path)
         self.tokenizer = tokenizer.load(folder)
-        self.template = ChatTemplate(folder, template)
+        self.template = ChatTemplate(folder, template, self.tokenizer.named)
         self.tools = tools
         added = self.tokenizer.added
         if reasoning and not all(tag in added for tag in THINKING_TAGS):
             raise StartError("the model has no tokens <think> and </think>: set engine.reasoningParser: none")
         self.thinking = ThinkingTokens(*(added[tag] for tag in THINKING_TAGS)) if reasoning else None
-        listed, named = folder.generation.eos_token_id, folder.tokenizer.named_tokens().get("eos_token")
+        listed, named = folder.generation.eos_token_id, self.tokenizer.named.get("eos_token")
         self.ends = {listed} if isinstance(listed, int) else set(listed or ())
         if named and named in added:
             self.ends.add(added[named])

@@ -21,13 +21,13 @@ class TemplateError(ValueError):
 
 
 class ChatTemplate:
-    def __init__(self, folder: Folder, override: Path | None) -> None:
+    def __init__(self, folder: Folder, override: Path | None, tokens: Mapping[str, str]) -> None:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
         environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
-        self._tokens = folder.tokenizer.named_tokens()
+        self._tokens = tokens
         try:
             self._templates = {name: environment.from_string(text) for name, text in _sources(folder, override).items()}
         except (jinja2.TemplateSyntaxError, OSError, UnicodeDecodeError) as problem:

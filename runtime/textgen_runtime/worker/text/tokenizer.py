@@ -33,6 +33,8 @@ class Tokenizer:
     """Control tokens, which are left out of a reply's text."""
     added: Mapping[str, int]
     """The tokens that always stand whole, special or not."""
+    named: Mapping[str, str]
+    """The spellings of `bos_token`, `eos_token` and the like, which chat templates use."""
     adds_space: bool
     """Whether encoding puts a space before the text, as SentencePiece does."""
 
@@ -74,7 +76,8 @@ def _from_json(folder: Folder) -> Tokenizer:
     pieces = {token: spell(name) for name, token in inner.get_vocab(with_added_tokens=False).items()}
     pieces |= {token: each.content.encode() for token, each in added.items()}
     special = frozenset(token for token, each in added.items() if each.special)
-    return _assembled(encode, pieces, special, {each.content: token for token, each in added.items()})
+    ids = {each.content: token for token, each in added.items()}
+    return _assembled(encode, pieces, special, ids, folder.tokenizer.named_tokens())
 
 
 def _from_sentencepiece(folder: Folder) -> Tokenizer:
@@ -95,13 +98,17 @@ def _from_sentencepiece(folder: Folder) -> Tokenizer:
             tokens += [added[part]] if part in added else inner.encode(part)
         return tokens
 
-    return _assembled(encode, pieces, frozenset(special), added)
+    own = {"bos_token": inner.bos_id(), "eos_token": inner.eos_id(), "unk_token": inner.unk_id()}
+    named = {name: inner.id_to_piece(token) for name, token in own.items() if token >= 0}
+    return _assembled(encode, pieces, frozenset(special), added, named | folder.tokenizer.named_tokens())
 
 
-def _assembled(encode: Encode, pieces: dict[int, bytes], special: frozenset[int], added: dict[str, int]) -> Tokenizer:
+def _assembled(
+    encode: Encode, pieces: dict[int, bytes], special: frozenset[int], added: dict[str, int], named: dict[str, str]
+) -> Tokenizer:
     table = [pieces.get(token, b"") for token in range(max(pieces) + 1)]
     adds_space = b"".join(table[token] for token in encode("a", add_special_tokens=False)) == b" a"
-    return Tokenizer(encode, table, special, added, adds_space)
+    return Tokenizer(encode, table, special, added, named, adds_space)
 
 
 def _byte_level(name: str) -> bytes:
