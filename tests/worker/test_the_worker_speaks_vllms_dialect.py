@@ -31,7 +31,7 @@ from tests.support.toy_model import toy_worker, write_folder
         ({"tools": [{}]}, "tool_choice", "engine.toolParser"),
         ({"max_tokens": 510}, "messages", "maximum context length is 512"),
         ({"prompt": [5] * 512}, "messages", "the prompt has 512"),
-        ({"prompt": "a" * 10**6}, "messages", "1000000 characters"),
+        ({"prompt": "a" * 2_000_000}, "messages", "2000000 bytes"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -40,6 +40,13 @@ def test_what_cannot_be_honoured_is_a_400_before_the_stream_opens(toy_folder, fi
         reply = worker.post(stream=True, **fields)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
     assert said in reply.json()["error"]["message"]
+
+
+def test_a_text_that_would_take_gigabytes_to_tokenize_is_refused(worker):
+    assert worker.http.post("/tokenize", json={"prompt": "z" * 100_000}).json()["count"] == 100_000
+    reply = worker.http.post("/tokenize", json={"prompt": "海" * 400_000})
+    assert reply.status_code == 400
+    assert "1200000 bytes" in reply.json()["error"]["message"]
 
 
 def test_a_reply_with_no_limit_ends_at_the_context(worker):

@@ -36,7 +36,7 @@ KINDS = {
 LENGTHS = (3, 530, 30, 100, 16)
 PENALTIES = {"repetition_penalty": 1.3, "no_repeat_ngram_size": 2}
 QUESTIONS = ("Hi", "Tell me about the sea. " * 12, "海水是咸的吗?", "Count from one to ten.")
-NO_TEXT = Tokenizer(None, [], frozenset(), {}, adds_space=False)
+NO_TEXT = Tokenizer(None, [], frozenset(), {}, {}, adds_space=False)
 
 
 def generated(reference, prompt, count, **settings):
@@ -107,7 +107,7 @@ def real(folder):
         "questions": QUESTIONS,
         "texts": [theirs.decode(tokens).partition(theirs.eos_token)[0] for tokens in found["generate"]],
         "prompts": prompts,
-        "our prompts": [ours.prompt(ChatRequest(messages=[Message("user", question)])) for question in QUESTIONS],
+        "our prompts": [ours.prompt(ChatRequest(messages=[Message("user", each)]), 1024) for each in QUESTIONS],
     }
 
 

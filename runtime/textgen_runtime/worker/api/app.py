@@ -105,8 +105,9 @@ class App:
             generation.cancelled = True  # the server cancels this task when the client leaves
 
     async def _tokenize(self, exchange: Exchange) -> object:
-        tokens = await self._aside(lambda: self._language.prompt(requests.read_either(exchange.body)))
-        return {"count": len(tokens), "max_model_len": self._scheduler.limits.context, "tokens": tokens}
+        context = self._scheduler.limits.context
+        tokens = await self._aside(lambda: self._language.prompt(requests.read_either(exchange.body), context))
+        return {"count": len(tokens), "max_model_len": context, "tokens": tokens}
 
     async def _detokenize(self, exchange: Exchange) -> object:
         tokens = requests.read(exchange.body, DetokenizeRequest).tokens

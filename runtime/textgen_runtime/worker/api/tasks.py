@@ -21,6 +21,8 @@ from textgen_runtime.worker.text.template import ChatTemplate, TemplateError
 
 _COMPLETION_TOKENS = 16  # OpenAI's default
 _PROMPT_ENDING = 8  # tokens: a tag, and the line breaks after it
+# Tokenizing takes about 200 times a text's size in memory. Prose has about 4 bytes for each token.
+_BYTES_PER_TOKEN, _ALWAYS_TOKENIZED_BYTES = 16, 2**20
 
 
 class Language:
@@ -40,13 +42,13 @@ class Language:
         if named and named in added:
             self.ends.add(added[named])
 
-    def prompt(self, request: ChatRequest | CompletionRequest, longest: int | None = None) -> list[int]:
-        """`longest` spares tokenizing a text whose length alone shows that it has more tokens than that."""
+    def prompt(self, request: ChatRequest | CompletionRequest, context: int) -> list[int]:
+        """It may have more tokens than `context`, but a text that is many times too long is refused."""
         text = self._conversation(request) if isinstance(request, ChatRequest) else request.prompt
         if isinstance(text, list):
             return text
-        if longest and len(text) > 16 * longest and len(text) > longest * max(map(len, self.tokenizer.pieces)):
-            raise _too_long(longest, f"the prompt has {len(text)} characters")
+        if (size := len(text.encode())) > max(_BYTES_PER_TOKEN * context, _ALWAYS_TOKENIZED_BYTES):
+            raise _too_long(context, f"the prompt has {size} bytes")
         # A chat template writes the opening token itself.
         wanted = request.add_special_tokens
         return self.tokenizer.encode(
