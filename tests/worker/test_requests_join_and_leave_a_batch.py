@@ -1,6 +1,7 @@
 """A reply does not depend on its company, and memory is the pool of blocks and no more."""
 
 import random
+import tracemalloc
 
 import pytest
 
@@ -98,6 +99,15 @@ def test_a_request_that_fills_the_whole_pool_is_not_starved_by_later_ones(tokeni
     assert large.pieces
 
 
+def test_a_request_that_waits_holds_little_more_than_its_prompt(tokenizer):
+    scheduler, prompt = Scheduler(ToyModel(tokenizer)), random.Random(1).choices(range(200), k=10_000)
+    tracemalloc.start()
+    Asked(scheduler, tokenizer, prompt, 1, sampling=Sampling(no_repeat_ngram_size=64))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 100 * len(prompt)
+
+
 def test_a_cancelled_request_frees_its_place_whether_it_runs_or_waits(tokenizer):
     scheduler = Scheduler(ToyModel(tokenizer, batch=1))
     running, waiting = (Asked(scheduler, tokenizer, [5], 400) for _ in range(2))
@@ -124,7 +134,14 @@ def test_one_failing_request_harms_no_other_but_a_dead_model_ends_the_worker(tok
     assert "device lost" in str(crashing.pieces[0])
     assert "engine.dtype" in str(broken.pieces[0])
     assert sound.pieces[0].finish == "length"
+
+    # As when a client retries, or asks for several choices.
+    sound, *_ = (Asked(scheduler, tokenizer, [token], 5) for token in (15, 13, 13, 13, 13))
+    finish(scheduler)
+    assert sound.pieces[0].finish == "length"
+
+    model.logits_after = lambda _: picky([13])
     for _ in range(3):
-        Asked(scheduler, tokenizer, [13], 5)
+        Asked(scheduler, tokenizer, [15], 5)
     with pytest.raises(ModelFailed, match="device lost"):
         scheduler.run()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -54,11 +55,15 @@ class Generation:
         self.cancelled = False
         self.finished = False
         self._deliver = deliver
-        self._sampler = Sampler(task.sampling, task.prompt)
         self._reader = Reader(tokenizer, task.reading)
         self._guide: Guide | None = None
         self._unsent: list[Scored] = []
         self._prompt_scores = [Scored(task.prompt[0], None)] if task.score_prompt else []
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        """Made at the first token: its n-grams of a long prompt take megabytes, and many requests may be waiting."""
+        return Sampler(self.task.sampling, self.task.prompt)
 
     @property
     def generated(self) -> int:

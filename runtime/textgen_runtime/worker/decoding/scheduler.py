@@ -144,11 +144,19 @@ class Scheduler:
             for generation in batch:
                 generation.fail(failure)
             self._failures += 1
-            if self._failures == _FAILURES_IN_A_ROW:
+            if self._failures >= _FAILURES_IN_A_ROW and not self._model_works(batch[0].blocks):
                 raise failure from None
             return None
         self._failures = 0
         return logits
+
+    def _model_works(self, spare_blocks: Sequence[int]) -> bool:
+        """Tells a dead device from a request that fails each time it is sent, as one too large for a step does."""
+        try:
+            self._backend.prefill(Row([0], 0, spare_blocks))
+        except Exception:
+            return False
+        return True
 
     def _preempt(self) -> None:
         self.waiting.appendleft(youngest := self.running.pop())
