@@ -66,13 +66,22 @@ class Api:
         await self._call("PATCH", path, query, manifest, "application/apply-patch+yaml")
 
     async def annotate(self, kind: Kind, name: str, annotations: Mapping[str, str]) -> None:
-        patch = {"metadata": {"annotations": dict(annotations)}}
-        await self._unless_missing("PATCH", self._path(kind, name), patch, "application/merge-patch+json")
+        await self._patch_metadata(kind, name, {"annotations": dict(annotations)})
+
+    async def release(self, manifest: Manifest) -> None:
+        """Takes an object from its controller, so that the garbage collector leaves it."""
+        others = [owner for owner in manifest["metadata"]["ownerReferences"] if not owner.get("controller")]
+        await self._patch_metadata(Kind.of(manifest), name_of(manifest), {"ownerReferences": others})
 
     async def delete(self, manifest: Manifest) -> None:
         # A Job would orphan its pods by default.
         options = {"propagationPolicy": "Background", "preconditions": {"uid": manifest["metadata"]["uid"]}}
         await self._unless_missing("DELETE", self._path(Kind.of(manifest), name_of(manifest)), options)
+
+    async def _patch_metadata(self, kind: Kind, name: str, metadata: Manifest) -> None:
+        await self._unless_missing(
+            "PATCH", self._path(kind, name), {"metadata": metadata}, "application/merge-patch+json"
+        )
 
     def _path(self, kind: Kind, *rest: str) -> str:
         root = "apis" if "/" in kind.api_version else "api"

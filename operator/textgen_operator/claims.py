@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from textgen_crds.service import TextGenService
 from textgen_crds.status import Phase
 from textgen_operator.diagnose import Finding, Severity
-from textgen_operator.objects import Manifest, is_controlled_by, is_deleting
+from textgen_operator.objects import Manifest, is_controlled_by, is_deleting, name_of
 from textgen_operator.observed import Observed
 from textgen_runtime.config.weights import claim_of
 
@@ -40,14 +40,23 @@ def unbound_claim(observed: Observed, names: Iterable[str]) -> Finding | None:
     return None
 
 
-def unused_claims(observed: Observed, current: str | None) -> list[Manifest]:
-    """Ours, and mounted by no pod. A retained claim has no owner, and so is never among them."""
-    mounted = {name for pod in observed.pods for name in pod.claims}
-    return [
-        claim
+def claims_to_release(observed: Observed, service: TextGenService) -> list[Manifest]:
+    """Ours so far, and now the user's: retained, or named in the spec. Earlier models' claims count too."""
+    named = named_claims(service)
+    return [claim for name, claim in _owned(observed).items() if service.spec.storage.retain or name in named]
+
+
+def unused_claims(observed: Observed, service: TextGenService, current: str | None) -> list[Manifest]:
+    """Ours to keep or delete, and mounted by no pod."""
+    needed = {current, *(name for pod in observed.pods for name in pod.claims)}
+    needed.update(map(name_of, claims_to_release(observed, service)))
+    return [claim for name, claim in _owned(observed).items() if name not in needed]
+
+
+def _owned(observed: Observed) -> dict[str, Manifest]:
+    uid = observed.metadata.uid
+    return {
+        name: claim
         for name, claim in observed.claims.items()
-        if name != current
-        and name not in mounted
-        and is_controlled_by(claim, observed.metadata.uid)
-        and not is_deleting(claim)
-    ]
+        if is_controlled_by(claim, uid) and not is_deleting(claim)
+    }

@@ -19,7 +19,8 @@ from textgen_crds.status import ResolvedStatus
 from textgen_operator import names
 from textgen_operator.objects import Manifest, short_hash
 from textgen_operator.store import ManagedClaim
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.config.resolve import weights_request
+from textgen_runtime.config.weights import Inspection, WeightsFormat, claim_of
 
 # What does not shape a pod. Listed this way round, a new field replaces the pods unless it is added here.
 _LIVE_SECTIONS = {"replicas", "generation", "guided", "limits", "service", "rollout"}
@@ -63,7 +64,14 @@ class KeptTemplate(_Kept):
 
 def model_key(service: TextGenService) -> str:
     model = service.spec.model
-    return short_hash([model.uri, model.revision, model.endpoint, model.trust_remote_code])
+    key = [model.uri, model.revision, model.endpoint, model.trust_remote_code]
+    # The format decides which files count, and whether they are converted.
+    if (layout := weights_request(service).format) is not WeightsFormat.HUGGINGFACE:
+        key.append(layout.value)
+    # A claim has no revision with which to ask for its newer files.
+    if claim_of(model.uri) and (restart := service.metadata.annotations.get(names.RESTART)):
+        key.append(restart)
+    return short_hash(key)
 
 
 def template_key(service: TextGenService, revision: str) -> str:

@@ -7,7 +7,7 @@ from textgen_operator import names, reload
 from textgen_operator.children.claim import claim
 from textgen_operator.children.deployment import deployment
 from textgen_operator.children.steady import steady_children
-from textgen_operator.claims import named_claims, unbound_claim, unused_claims
+from textgen_operator.claims import claims_to_release, named_claims, unbound_claim, unused_claims
 from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.drift import differs, stamped
 from textgen_operator.memory import KeptTemplate
@@ -30,6 +30,8 @@ class Plan:
     """In the order of execution. Pruning follows applying, so an inspection is stored before its Job goes."""
 
     apply: list[Manifest] = field(default_factory=list)
+    release: list[Manifest] = field(default_factory=list)
+    """Claims that are to outlive the resource."""
     prune: list[Manifest] = field(default_factory=list)
     touch: list[reload.Touch] = field(default_factory=list)
     status: Status | None = None
@@ -56,7 +58,7 @@ def plan(observed: Observed, defaults: Defaults) -> Plan:
     unneeded = [job for job in observed.jobs if not (waiting and name_of(job) in waiting.keep)]
     unneeded += [each for kind, each in observed.children.items() if kind not in kinds and kind is not Kind.DEPLOYMENT]
     if not waiting and (assessment.serves or not assessment.progressing):  # Until then, an old pod may yet be replaced.
-        unneeded += unused_claims(observed, target.claim.name if target.claim else None)
+        unneeded += unused_claims(observed, observed.service, target.claim.name if target.claim else None)
 
     timers = (
         waiting.again_in if waiting else surge_wait,
@@ -69,6 +71,7 @@ def plan(observed: Observed, defaults: Defaults) -> Plan:
             *(each for each in map(stamped, desired) if differs(each, observed.live(each))),
             *([waiting.create] if waiting and waiting.create else []),
         ],
+        release=claims_to_release(observed, observed.service),
         prune=[each for each in unneeded if not is_deleting(each)],
         touch=reload.touches(observed, live_digest),
         again_in=min(filter(None, timers), default=None),
@@ -109,8 +112,8 @@ def _follow_pods(observed: Observed, target: Target) -> tuple[Target, Assessment
 
 
 def _updated(template: KeptTemplate, observed: Observed, target: Target) -> tuple[KeptTemplate, float | None]:
-    rollout = target.resolved.service.spec.rollout
-    left = seconds_until_giving_way(observed, rollout, template.label, target.resolved.device.resource)
+    spec = target.resolved.service.spec
+    left = seconds_until_giving_way(observed, spec, template.label, target.resolved.device.resource)
     old_pods_remain = any(pod.template not in (None, template.label) and not pod.eviction for pod in observed.pods)
     # Once begun it holds for the whole rollout, or each further pod would wait as long again.
     gives_way = old_pods_remain and (template.gives_way or (left is not None and left <= 0))

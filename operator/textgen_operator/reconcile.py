@@ -48,6 +48,9 @@ async def _change_children(api: Api, key: Key, steps: Plan) -> None:
     for manifest in steps.apply:
         await api.apply(manifest)
         _log.info("%s: applied %s %s", key, manifest["kind"], name_of(manifest))
+    for manifest in steps.release:
+        await api.release(manifest)
+        _log.info("%s: released %s %s", key, manifest["kind"], name_of(manifest))
     for manifest in steps.prune:
         await api.delete(manifest)
         _log.info("%s: deleted %s %s", key, manifest["kind"], name_of(manifest))

@@ -6,22 +6,24 @@ all that the new one lacks.
 
 import re
 
-from textgen_crds.spec import Rollout
+from textgen_crds.spec import Spec
 from textgen_operator.observed import Observed
 from textgen_operator.pods import Pod
 
 
-def seconds_until_giving_way(observed: Observed, rollout: Rollout, template: str, device: str | None) -> float | None:
+def seconds_until_giving_way(observed: Observed, spec: Spec, template: str, device: str | None) -> float | None:
     """Zero or less when it is time; `None` if no old pod will give way."""
-    if rollout.max_unavailable is not None:
+    placed = [pod for pod in observed.servers if pod.unschedulable is None]
+    # A replica that has no place already counts as the one that is unavailable, so the Deployment would stop no other.
+    if spec.rollout.max_unavailable is not None or len(placed) < spec.replicas:
         return None
-    old = [pod for pod in observed.servers if pod.template != template and pod.unschedulable is None]
+    old = [pod for pod in placed if pod.template != template]
     waits = [
         (observed.now - pod.waiting_since).total_seconds()
         for pod in observed.servers
         if pod.template == template and pod.waiting_since and any(_makes_room(each, pod, device) for each in old)
     ]
-    return rollout.surge_wait_seconds - max(waits) if waits else None
+    return spec.rollout.surge_wait_seconds - max(waits) if waits else None
 
 
 def _makes_room(old: Pod, new: Pod, device: str | None) -> bool:

@@ -67,6 +67,8 @@ class World:
                 self.claims[name_of(applied)] = applied
             else:
                 self.children[Kind.of(applied)] = applied
+        for released in steps.release:
+            self.claims[name_of(released)]["metadata"].pop("ownerReferences", None)
         for pruned in steps.prune:
             assert (
                 self.jobs.pop(name_of(pruned), None)

@@ -8,12 +8,12 @@ GPU = "nvidia.com/gpu"
 SAID = f"0/2 nodes are available: 1 Insufficient cpu, 1 Insufficient {GPU}. preemption: none."
 
 
-def stuck_rollout(world, *, rollout=None, **new):
+def stuck_rollout(world, *, rollout=None, replicas=1, **new):
     """One pod serves, and the pod of a changed spec has just found no device."""
     world.write(accelerator={"type": "nvidia"})
     world.reconcile()
     old = replace(world.ready_pod("old"), requests={GPU: 1, "cpu": 2})
-    world.write(accelerator={"type": "nvidia"}, engine={"maxModelLen": 9}, rollout=rollout or {})
+    world.write(accelerator={"type": "nvidia"}, engine={"maxModelLen": 9}, rollout=rollout or {}, replicas=replicas)
     world.reconcile()
     waiting = {"unschedulable": SAID, "waiting_since": world.now, "requests": {GPU: 1, "cpu": 4}} | new
     world.pods = [old, world.pod("new", **waiting)]
@@ -61,3 +61,9 @@ def test_a_disruption_budget_comes_and_goes_with_the_second_replica(serving):
     serving.write(replicas=1)
     serving.reconcile()
     assert Kind.DISRUPTION_BUDGET not in serving.children
+
+
+def test_no_room_is_promised_while_a_replica_is_already_missing(deployed):
+    stuck_rollout(deployed, replicas=2)
+    deployed.wait(3600)
+    assert (unavailable(deployed), deployed.state) == (0, ("Degraded", "WaitingForDevice"))

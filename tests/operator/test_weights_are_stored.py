@@ -134,3 +134,35 @@ def test_a_doubt_from_node_labels_only_warns(world):
     assert (world.condition("Fits").status, steps.events[0]["type"]) == ("Unknown", "Warning")
     assert Kind.DEPLOYMENT in world.children
     assert not world.reconcile().events
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda claim: {"storage": VOLUME | {"retain": True}, "model": {"uri": "hf://org/next"}},
+        lambda claim: {"storage": VOLUME | {"claimName": claim}},
+    ],
+    ids=["retained with the change of model", "named in the spec"],
+)
+def test_a_claim_that_the_user_asks_to_keep_loses_its_owner_at_once_and_stays(world, change):
+    inspected(world, storage=VOLUME)
+    (name,) = world.claims
+    world.write(**change(name), replicas=0)
+    world.reconcile()
+    assert not world.claims[name]["metadata"].get("ownerReferences")
+    if world.jobs:
+        world.end_job()
+    world.reconcile()
+    assert (world.state[1], name in world.claims, world.reconcile()) == ("ScaledToZero", True, Plan())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"engine": {"name": "mindformers", "image": "worker:1"}}, {"annotations": {"textgen.dev/restart": "1"}}],
+    ids=["another format may need converting", "the files may have changed"],
+)
+def test_a_model_on_a_claim_is_inspected_again(world, change):
+    world.claims = existing("models", "ReadOnlyMany")
+    inspected(world, model={"uri": "pvc://models/smol"})
+    world.write(model={"uri": "pvc://models/smol"}, **change)
+    assert [each["kind"] for each in world.reconcile().apply] == ["Job"]
