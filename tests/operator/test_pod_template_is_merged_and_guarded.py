@@ -97,3 +97,11 @@ def test_no_right_allows_what_would_break_the_pod(spec, message):
 def test_the_selector_cannot_be_changed():
     with pytest.raises(SpecError, match=r"textgen\.dev/service belongs to the operator"):
         pods({}, *RIGHTS, metadata={"labels": {"textgen.dev/service": "other"}})
+
+
+@pytest.mark.parametrize("field", ["containers", "initContainers"])
+def test_an_added_container_gains_no_privilege_by_saying_nothing(field):
+    spec = {field: [{"name": "logs", "image": "shipper:1", "securityContext": {"runAsUser": 7}}]}
+    confined = {"runAsUser": 7, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    assert pods(spec)[1]["spec"][field][-1]["securityContext"] == confined
+    assert pods(spec, "allowPrivilege")[1]["spec"][field][-1] == spec[field][0]

@@ -78,8 +78,18 @@ def pod_template(design: Blueprint) -> Manifest:
         template["spec"]["securityContext"]["supplementalGroups"] = list(resolved.device.groups)
 
     template = over_server(template, service.spec.pod_template)
+    if not resolved.defaults.pod_template.allow_privilege:
+        # Left to Kubernetes' defaults, an added container could become root through a setuid file of its image.
+        for field in ("initContainers", "containers"):
+            template["spec"][field] = [_confined_by_default(container) for container in template["spec"][field]]
     template["metadata"]["labels"][names.TEMPLATE_LABEL] = short_hash(template)
     return template
+
+
+def _confined_by_default(container: Manifest) -> Manifest:
+    if container["name"] == names.ENGINE:  # Its device says what it needs.
+        return container
+    return container | {"securityContext": confined() | container.get("securityContext", {})}
 
 
 def _runtime(design: Blueprint, reads: list[Volume], live: Volume, keys: list[Volume]) -> Manifest:
