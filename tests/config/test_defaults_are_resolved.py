@@ -87,6 +87,7 @@ def test_a_limit_of_the_users_displaces_our_request():
     ("sections", "message"),
     [
         ({"accelerator": {"type": "ascend", "arch": "310p"}, "engine": {"name": "sglang"}}, "use vllm"),
+        ({"accelerator": {"type": "nvidia"}, "engine": {"name": "mindformers"}}, "does not run on nvidia: use"),
         ({"accelerator": {"type": "ascend", "arch": "a3", "count": 3}}, "only 1, 2, 4"),
         (
             {"accelerator": {"type": "amd"}, "engine": {"resources": {"limits": {"amd.com/gpu": 2}}}},

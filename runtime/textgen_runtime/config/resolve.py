@@ -130,7 +130,8 @@ def _table_row(spec: Spec) -> tuple[Device, Build]:
     device = DEVICES[accelerator.type, arch]
     if not (build := BUILDS.get((spec.engine.name, accelerator.type, arch))):
         others = " or ".join(engine for engine, *where in BUILDS if where == [accelerator.type, arch])
-        raise SpecError(f"spec.engine.name: {spec.engine.name} does not run on {accelerator.type} {arch}: use {others}")
+        hardware = f"{accelerator.type} {arch}" if arch else accelerator.type
+        raise SpecError(f"spec.engine.name: {spec.engine.name} does not run on {hardware}: use {others}")
     if accelerator.count not in device.counts:
         counts = ", ".join(map(str, sorted(device.counts)))
         raise SpecError(f"spec.accelerator.count: a pod cannot have {accelerator.count} {arch} devices, only {counts}")
