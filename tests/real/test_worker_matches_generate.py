@@ -37,6 +37,7 @@ def test_what_it_cannot_serve_is_refused_with_the_remedy(results):
     assert "use engine.name vllm" in results["mamba"]["refused"]
     refusals = results["refusals"]
     assert "1024 tokens, not 2000: lower engine.maxModelLen" in refusals["context"]
+    assert "256 tokens, not 1000" in refusals["longrope"]
     assert "the KV cache holds 496 tokens" in refusals["cache"]
     assert "finds no GPU" in refusals["gpu"]
     assert "the weights lack 12 tensors" in refusals["tensors"]

@@ -122,6 +122,10 @@ def main(scratch, folder=None):
         "gpu": refusal(qwen2, device="cuda"),
     }
     config = json.loads((qwen2 / "config.json").read_text())
+    factors = {"short_factor": [1.0] * 8, "long_factor": [2.0] * 8, "original_max_position_embeddings": 256}
+    longrope = config["rope_parameters"] | factors | {"rope_type": "longrope"}
+    (qwen2 / "config.json").write_text(json.dumps(config | {"rope_parameters": longrope}))
+    results["refusals"]["longrope"] = refusal(qwen2, max_model_len=1000)
     (qwen2 / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3, "layer_types": None}))
     results["refusals"]["tensors"] = refusal(qwen2)
     print(json.dumps(results))

@@ -38,7 +38,7 @@ def load(options: Options) -> Model:
     limits = limits_for(
         options,
         vocabulary=vocabulary,
-        trained_context=getattr(model.config.get_text_config(), "max_position_embeddings", None),
+        trained_context=_context(model),
         cache_tokens=_cache_bytes(options) // token_bytes,
         batch=_BATCH,
         block_size=_BLOCK_SIZE,
@@ -90,6 +90,15 @@ def _weights(options: Options) -> PreTrainedModel:
     if missing := sorted(found["missing_keys"]):  # which Transformers has filled with random numbers
         raise StartError(f"the weights lack {len(missing)} tensors, such as {missing[0]}: check config.json")
     return model.eval().requires_grad_(False)
+
+
+def _context(model: PreTrainedModel) -> int | None:
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        # Past this, Transformers rescales a whole batch by its longest row, so one request would change the others.
+        return int(rope["original_max_position_embeddings"])
+    return getattr(config, "max_position_embeddings", None)
 
 
 def _dtype(options: Options, stored: torch.dtype | None) -> str:
