@@ -255,6 +255,9 @@ spec:
                 - message: 'count, memory and resourceName do not apply to type cpu: use engine.resources'
                   rule: self.type != 'cpu' || !has(self.resourceName) && !has(self.memory) && (!has(self.count) || self.count
                     == 1)
+                - message: count must be at most 8 for ascend 910b, and 1 or even for a3
+                  rule: 'self.type != ''ascend'' || !has(self.count) || (!has(self.arch) || self.arch == ''910b'' ? self.count
+                    <= 8 : self.arch != ''a3'' || self.count == 1 || self.count % 2 == 0)'
                 description: The devices of each replica.
               engine:
                 properties:
@@ -433,9 +436,9 @@ spec:
                 - message: extraArgs may not set the host, the port, the model or the grammar back end
                   rule: '!has(self.extraArgs) || self.extraArgs.all(arg, !arg.matches(''^--(host|port|model|model.path|grammar.backend|structured.outputs.config)([=.
                     ]|$)''))'
-                - message: quantization and cpuOffload need name vllm or sglang
+                - message: quantization, cpuOffload and version need name vllm or sglang
                   rule: '!has(self.name) || !(self.name in [''transformers'', ''mindformers'']) || !has(self.quantization)
-                    && !has(self.cpuOffload)'
+                    && !has(self.cpuOffload) && !has(self.version)'
                 - message: with transformers and mindformers, toolParser is hermes or none, and reasoningParser is qwen3,
                     deepseek_r1 or none
                   rule: '!has(self.name) || !(self.name in [''transformers'', ''mindformers'']) || (!has(self.toolParser)
@@ -990,6 +993,18 @@ spec:
               rule: has(self.engine) && has(self.engine.name) && self.engine.name in ['transformers', 'mindformers'] || !has(self.generation)
                 || (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize)) && (!has(self.generation.presets)
                 || self.generation.presets.all(p, !has(p.noRepeatNgramSize)))
+            - message: 'engine.name: sglang does not run on ascend 310p: use vllm'
+              rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''sglang'' || !has(self.accelerator.arch)
+                || !(self.accelerator.arch in [''310p''])'
+            - message: 'engine.name: mindformers does not run on ascend 310p: use vllm'
+              rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''mindformers'' || !has(self.accelerator.arch)
+                || !(self.accelerator.arch in [''310p''])'
+            - message: 'engine.name: mindformers runs on ascend and cpu only: use vllm'
+              rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''mindformers'' || !has(self.accelerator.type)
+                || !(self.accelerator.type in [''nvidia'', ''amd''])'
+            - message: 'engine.name: transformers does not run on ascend: use vllm or mindformers'
+              rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''transformers'' || !has(self.accelerator.type)
+                || !(self.accelerator.type in [''ascend''])'
             description: What to serve, and how.
           status:
             properties:

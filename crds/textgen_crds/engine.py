@@ -11,7 +11,8 @@ from textgen_crds.quantity import Quantity
 _ARCHITECTURES = {"amd": ["gfx942", "gfx950"], "ascend": ["910b", "a3", "310p"]}
 _ARCH_OF_TYPE = "arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for ascend, and unset otherwise"
 _CPU_HAS_NO_DEVICES = "count, memory and resourceName do not apply to type cpu: use engine.resources"
-_WORKER_LACKS = "quantization and cpuOffload need name vllm or sglang"
+_ASCEND_COUNTS = "count must be at most 8 for ascend 910b, and 1 or even for a3"
+_WORKER_LACKS = "quantization, cpuOffload and version need name vllm or sglang"
 _WORKER_PARSERS = (
     "with transformers and mindformers, toolParser is hermes or none, and reasoningParser is qwen3, deepseek_r1 or none"
 )
@@ -32,6 +33,8 @@ class Accelerator(Model):
             ): _ARCH_OF_TYPE,
             "self.type != 'cpu' || !has(self.resourceName) && !has(self.memory)"
             " && (!has(self.count) || self.count == 1)": _CPU_HAS_NO_DEVICES,
+            "self.type != 'ascend' || !has(self.count) || (!has(self.arch) || self.arch == '910b' ? self.count <= 8"
+            " : self.arch != 'a3' || self.count == 1 || self.count % 2 == 0)": _ASCEND_COUNTS,
         }
     )
 
@@ -52,6 +55,9 @@ class Accelerator(Model):
             raise ValueError(_ARCH_OF_TYPE)
         if self.type == "cpu" and (self.resource_name or self.memory or self.count != 1):
             raise ValueError(_CPU_HAS_NO_DEVICES)
+        too_many = self.type == "ascend" and self.arch in (None, "910b") and self.count > 8
+        if too_many or (self.arch == "a3" and self.count > 1 and self.count % 2):
+            raise ValueError(_ASCEND_COUNTS)
         return self
 
 
@@ -70,7 +76,7 @@ class Engine(Model):
             "'^--(host|port|model|model.path|grammar.backend|structured.outputs.config)([=. ]|$)'))": (
                 "extraArgs may not set the host, the port, the model or the grammar back end"
             ),
-            f"{_NO_WORKER} || !has(self.quantization) && !has(self.cpuOffload)": _WORKER_LACKS,
+            f"{_NO_WORKER} || !has(self.quantization) && !has(self.cpuOffload) && !has(self.version)": _WORKER_LACKS,
             f"{_NO_WORKER} || (!has(self.toolParser) || self.toolParser in {_TOOL_PARSERS})"
             f" && (!has(self.reasoningParser) || self.reasoningParser in {_REASONING_PARSERS})": _WORKER_PARSERS,
         }
@@ -111,7 +117,7 @@ class Engine(Model):
     def _worker_can(self) -> Self:
         if self.name not in WORKER_ENGINES:
             return self
-        if self.quantization or self.cpu_offload:
+        if self.quantization or self.cpu_offload or self.version:
             raise ValueError(_WORKER_LACKS)
         if self.tool_parser not in (None, *_TOOL_PARSERS) or self.reasoning_parser not in (None, *_REASONING_PARSERS):
             raise ValueError(_WORKER_PARSERS)

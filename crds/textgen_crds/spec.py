@@ -26,6 +26,14 @@ _NGRAMS = "generation: noRepeatNgramSize needs engine.name transformers or mindf
 _ON_WORKER = f"has(self.engine) && has(self.engine.name) && self.engine.name in {WORKER_ENGINES}"
 _NO_COLON = "model.servedName may not hold a colon with SGLang, which reads what follows it as a LoRA adapter"
 
+# Where an engine does not run: a field of the accelerator, its values there, and the message.
+_ELSEWHERE = (
+    ("sglang", "arch", ["310p"], "engine.name: sglang does not run on ascend 310p: use vllm"),
+    ("mindformers", "arch", ["310p"], "engine.name: mindformers does not run on ascend 310p: use vllm"),
+    ("mindformers", "type", ["nvidia", "amd"], "engine.name: mindformers runs on ascend and cpu only: use vllm"),
+    ("transformers", "type", ["ascend"], "engine.name: transformers does not run on ascend: use vllm or mindformers"),
+)
+
 
 def _count_or_percent(value: object) -> int | str:
     text = str(value)
@@ -120,6 +128,11 @@ class Spec(Model):
             f"{_ON_WORKER} || !has(self.generation) ||"
             " (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize))"
             " && (!has(self.generation.presets) || self.generation.presets.all(p, !has(p.noRepeatNgramSize)))": _NGRAMS,
+            **{
+                f"!has(self.engine) || !has(self.engine.name) || self.engine.name != '{name}'"
+                f" || !has(self.accelerator.{field}) || !(self.accelerator.{field} in {values})": message
+                for name, field, values, message in _ELSEWHERE
+            },
         }
     )
 
@@ -159,6 +172,9 @@ class Spec(Model):
             raise ValueError(f"{_DEVICES_ADD_UP}, which is {self.accelerator.count}")
         if self.accelerator.type == "cpu" and (engine.memory_fraction or engine.cpu_offload):
             raise ValueError(_NO_DEVICE_MEMORY)
+        for name, field, values, message in _ELSEWHERE:
+            if engine.name == name and getattr(self.accelerator, field) in values:
+                raise ValueError(message)
         presets = {preset.name for preset in self.generation.presets}
         for probe in self.warmup.probes:
             if probe.preset and probe.preset not in presets:

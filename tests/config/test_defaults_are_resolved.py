@@ -1,10 +1,14 @@
+import contextlib
+
 import pytest
 
 from tests.support.manifests import resource
+from textgen_crds import ManifestError
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.pod import LiveConfig, ServerConfig
 from textgen_runtime.config.resolve import SpecError, resolve, resolve_for_pods, weights_request
 from textgen_runtime.config.weights import Inspection
+from textgen_runtime.engines.accelerators import BUILDS, DEVICES
 
 ADMIN = Defaults.model_validate(
     {
@@ -86,9 +90,6 @@ def test_a_limit_of_the_users_displaces_our_request():
 @pytest.mark.parametrize(
     ("sections", "message"),
     [
-        ({"accelerator": {"type": "ascend", "arch": "310p"}, "engine": {"name": "sglang"}}, "use vllm"),
-        ({"accelerator": {"type": "nvidia"}, "engine": {"name": "mindformers"}}, "does not run on nvidia: use"),
-        ({"accelerator": {"type": "ascend", "arch": "a3", "count": 3}}, "only 1, 2, 4"),
         (
             {"accelerator": {"type": "amd"}, "engine": {"resources": {"limits": {"amd.com/gpu": 2}}}},
             "accelerator.count",
@@ -101,3 +102,14 @@ def test_a_limit_of_the_users_displaces_our_request():
 def test_what_cannot_be_served_is_refused_with_a_remedy(sections, message):
     with pytest.raises(SpecError, match=message):
         resolve_for_pods(resource(**sections), None, Defaults())
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "transformers", "mindformers"])
+def test_the_resource_takes_exactly_what_the_table_has(engine):
+    for (kind, arch), device in DEVICES.items():
+        for count in range(1, 17):
+            one_device_only = kind == "cpu" or engine in ("transformers", "mindformers")
+            in_table = (engine, kind, arch) in BUILDS and count in ({1} if one_device_only else device.counts)
+            accelerator = {"type": kind, "count": count} | ({"arch": arch} if arch else {})
+            with contextlib.nullcontext() if in_table else pytest.raises(ManifestError):
+                resource(accelerator=accelerator, engine={"name": engine})

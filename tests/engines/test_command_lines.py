@@ -99,3 +99,11 @@ def test_a_signal_alone_can_be_the_cause():
 def test_the_manual_lists_each_stock_image():
     manual = (CHECKOUT / "docs/engines.md").read_text()
     assert [build.image for build in BUILDS.values() if build.image and f"`{build.image}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    "logged", ["INFO Received request 7: prompt: '{}'", "Receive: obj=GenerateReqInput(text='{}')"]
+)
+def test_a_logged_prompt_is_never_quoted_as_the_cause_of_a_crash(logged):
+    assert explain_exit(1, "illegal instruction")
+    assert explain_exit(1, logged.format("my illegal instruction")) is None

@@ -17,6 +17,7 @@ def run(*command, cwd=None):
     assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
 
 
+@pytest.mark.parametrize("engine", ["vllm"])  # They see only the front, which is the same on every engine.
 @pytest.mark.parametrize("program", ["with_langchain", "with_pydantic_ai", "with_instructor"])
 def test_a_framework_returns_typed_objects(served, program):
     run(clients.python(), PROGRAMS / f"{program}.py", f"{served.url}/v1")

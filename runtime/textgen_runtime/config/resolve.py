@@ -127,14 +127,7 @@ def resolve_for_pods(service: TextGenService, inspection: Inspection | None, def
 def _table_row(spec: Spec) -> tuple[Device, Build]:
     accelerator = spec.accelerator
     arch = accelerator.arch or DEFAULT_ARCH.get(accelerator.type)
-    device = DEVICES[accelerator.type, arch]
-    if not (build := BUILDS.get((spec.engine.name, accelerator.type, arch))):
-        others = " or ".join(engine for engine, *where in BUILDS if where == [accelerator.type, arch])
-        hardware = f"{accelerator.type} {arch}" if arch else accelerator.type
-        raise SpecError(f"spec.engine.name: {spec.engine.name} does not run on {hardware}: use {others}")
-    if accelerator.count not in device.counts:
-        counts = ", ".join(map(str, sorted(device.counts)))
-        raise SpecError(f"spec.accelerator.count: a pod cannot have {accelerator.count} {arch} devices, only {counts}")
+    device, build = DEVICES[accelerator.type, arch], BUILDS[spec.engine.name, accelerator.type, arch]
     device = replace(device, resource=accelerator.resource_name or device.resource)
     if device.resource in spec.engine.resources.requests | spec.engine.resources.limits:
         raise SpecError(f"spec.engine.resources: leave out {device.resource}, and set accelerator.count")

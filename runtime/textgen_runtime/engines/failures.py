@@ -11,6 +11,8 @@ from textgen_runtime.engines.mindformers_models import MISMATCH
 from textgen_runtime.engines.worker import CANNOT_START
 
 _QUOTE_LIMIT = 300
+# What the engines write when extraArgs has them log requests. A prompt there may look like any signature.
+_REQUEST_LOG = re.compile(r"Received request |Request \S+ details: |Generated response |Receive: obj=|Finish: obj=")
 _SIGILL = 128 + 4
 _WRONG_BUILD = "the image was built for other hardware: check accelerator.arch and engine.image"
 
@@ -83,7 +85,7 @@ class EngineFailure:
 
 def explain_exit(exit_code: int, log: str) -> EngineFailure | None:
     """`None` if the cause is not a known one."""
-    lines = re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines()
+    lines = [line for line in re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines() if not _REQUEST_LOG.search(line)]
     for reason, pattern, remedy in _SIGNATURES:
         if line := next((line for line in lines if re.search(pattern, line)), None):
             # Drop the logger's prefix: a process id and a time would make each crash a new message.
