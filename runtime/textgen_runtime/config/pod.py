@@ -93,4 +93,4 @@ class RuntimeStatus(Model):
     in_flight: int = 0
     queued: int = 0
     unknown_keys: int = 0
-    """Requests so far whose API key was not known. When it grows, the operator has the kubelet read the Secret again."""
+    """Requests so far with an unknown API key. When it grows, the operator has the kubelet read the Secret again."""
