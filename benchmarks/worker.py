@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("model", help="a model's folder")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--tokens", type=int, default=64, help="in each reply")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
 
     guided = {"grammar": parse(Constraint(Kind.SCHEMA, json.dumps(SCHEMA))).lower(XGRAMMAR).text}

@@ -128,7 +128,7 @@ class TestWithParsers:
     def test_thinking_is_neither_constrained_nor_checked(self, served_with_parsers, stream):
         # It says "sky" until the penalty lets the end of thinking win.
         ids = served_with_parsers.http.post("/tokenize", json={"prompt": " sky</think>"}).json()["tokens"]
-        steered = {"logit_bias": dict(zip(map(str, ids), (75, 60), strict=True)), "frequency_penalty": 2}
+        steered = {"logit_bias": dict(zip(map(str, ids), (100, 55), strict=True)), "frequency_penalty": 2}
         fields = {"enable_thinking": True, "guided_choice": ["晴", "雨"], **steered}
         choice = ask(served_with_parsers, stream, extra_body=fields)
         assert (choice.finish_reason, choice.message.content in ("晴", "雨")) == ("stop", True)
