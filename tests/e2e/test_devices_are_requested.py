@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import light
+from tests.support import light, tiny_models
 from tests.support.kube import eventually
 from tests.support.manifests import manifest
 from textgen_crds.engine import WORKER_ENGINES
@@ -19,12 +19,13 @@ def test_each_rows_pod_is_admitted_and_scheduled(cluster, hub, offer_devices, ki
     offer_devices(dict.fromkeys(RESOURCES.values(), 64))
     rows = [(engine, arch) for engine, each, arch in BUILDS if each == kind]
     assert rows
+    hub.add("org/tiny", tiny_models.folder("qwen2"))  # For MindFormers, inspection wants a real configuration.
     with cluster.namespace(level) as space:
         for engine, arch in rows:
             count = 1 if engine in WORKER_ENGINES else 2
             space.apply(
                 manifest(
-                    model={"uri": f"hf://{light.MODELS[0]}", "endpoint": hub.endpoint},
+                    model={"uri": "hf://org/tiny", "endpoint": hub.endpoint},
                     accelerator={"type": kind, "arch": arch, "count": count},
                     engine={"name": engine, "image": "absent.invalid/engine", "resources": light.SMALL},
                     rollout={"maxSurge": 0, "maxUnavailable": 1},
