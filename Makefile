@@ -6,6 +6,9 @@ RUN_BIN := .venv-run/bin
 RUN_VENV := .venv-run/.installed
 FILE := examples/quickstart.yaml
 
+# Tests start hundreds of Pythons, each of which would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 # One engine or cluster at a time, also under `make -j`.
 .NOTPARALLEL:
