@@ -32,7 +32,7 @@ async def test_every_kind_is_lowered_and_checked(constraints):
     }
     assert {constraint.kind for constraint in valid} == set(Kind)
     for constraint, answer in valid.items():
-        assert (await constraints.lower(constraint)).form == "gbnf"
+        assert "root ::=" in (await constraints.lower(constraint)).text
         assert await constraints.check(constraint, answer) is None
         assert await constraints.check(constraint, answer + "?")
 

@@ -27,7 +27,7 @@ class Choices:
     def lower(self, capabilities: Capabilities) -> Lowered:
         branches: dict[Expr, Ref] = {}
         start = _by_prefix(sorted(self.choices), branches)
-        return Lowered("gbnf", gbnf.write(start, {ref.name: body for body, ref in branches.items()}))
+        return Lowered(gbnf.write(start, {ref.name: body for body, ref in branches.items()}))
 
     def check(self, answer: str) -> str | None:
         if answer in self.choices:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, Protocol
+from typing import Protocol
 
 
 class Kind(StrEnum):
@@ -32,9 +32,8 @@ XGRAMMAR = Capabilities()
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
-    """A constraint in a form that an engine can decode under."""
+    """A constraint as a GBNF grammar, which an engine can decode under."""
 
-    form: Literal["json_schema", "gbnf"]
     text: str
 
 

@@ -2,8 +2,6 @@
 
 import math
 
-import msgspec
-
 from textgen_runtime.constraints.types import XGRAMMAR, Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
@@ -11,10 +9,6 @@ from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, P
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
-    if lowered.form == "json_schema":
-        # The chat route ignores a top-level json_schema.
-        schema = {"name": "answer", "strict": True, "schema": msgspec.Raw(lowered.text)}
-        return {"response_format": {"type": "json_schema", "json_schema": schema}}
     return {"ebnf": lowered.text}
 
 

@@ -1,7 +1,5 @@
 """vLLM: how to talk to it, and how to start it."""
 
-import msgspec
-
 from textgen_runtime.constraints.types import XGRAMMAR, Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
@@ -9,8 +7,6 @@ from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, P
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
-    if lowered.form == "json_schema":
-        return {"structured_outputs": {"json": msgspec.Raw(lowered.text)}}
     return {"structured_outputs": {"grammar": lowered.text}}
 
 

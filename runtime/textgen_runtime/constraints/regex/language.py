@@ -34,7 +34,7 @@ class Language:
         return self._plain
 
     def lower(self, capabilities: Capabilities) -> Lowered:
-        return Lowered("gbnf", lowering.to_gbnf(*self._plain))
+        return Lowered(lowering.to_gbnf(*self._plain))
 
     def check(self, answer: str) -> str | None:
         mismatch = self._recognizer.mismatch(answer)

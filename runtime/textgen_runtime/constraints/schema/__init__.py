@@ -31,7 +31,7 @@ class JsonConstraint:
 
     def lower(self, capabilities: Capabilities) -> Lowered:
         grammar = self.grammar()
-        return Lowered("gbnf", gbnf.write(grammar.start, grammar.rules))
+        return Lowered(gbnf.write(grammar.start, grammar.rules))
 
     def check(self, answer: str) -> str | None:
         try:

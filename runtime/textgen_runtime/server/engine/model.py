@@ -97,7 +97,7 @@ async def _has_chat_template(engine: Engine) -> bool:
 
 async def _constrains_at_once(engine: Engine) -> bool:
     """vLLM with a reasoning parser does not: it takes any raw prompt for the beginning of a thought."""
-    reply = await engine.generate(Call("Hi", Settings(max_tokens=1, temperature=0), Lowered("gbnf", 'root ::= "~"')))
+    reply = await engine.generate(Call("Hi", Settings(max_tokens=1, temperature=0), Lowered('root ::= "~"')))
     return any("~" in (choice.text or "") for choice in reply.choices or ())
 
 
