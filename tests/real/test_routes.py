@@ -95,7 +95,11 @@ def test_responses_call_a_function_and_take_its_output(served):
     (call,) = served.openai.responses.create(model="smol", input=ASK, tools=tools, tool_choice=named).output
     assert isinstance(Verdict.model_validate_json(call.arguments), Verdict)
     output = {"type": "function_call_output", "call_id": call.call_id, "output": "noted"}
-    assert served.openai.responses.create(model="smol", input=[*ASK, call, output], max_output_tokens=4).output_text
+
+    def tokens_read(items):
+        return served.openai.responses.create(model="smol", input=items, max_output_tokens=1).usage.input_tokens
+
+    assert tokens_read([*ASK, call, output]) < tokens_read([*ASK, call, output | {"output": "noted, with thanks"}])
 
 
 def test_text_generation(served):
