@@ -71,16 +71,18 @@ async def supervise(command: Command, lifecycle: Lifecycle) -> None:
         if not served:
             raise UserError(cause if known else f"{cause}; its last lines are above")
         say(f"Starting the engine again: {cause}")
+        # The front must see that the old one is gone, or it would not warm the new one.
+        while lifecycle.state is not State.STARTING:
+            await lifecycle.changed()
 
 
 async def _watch(process: asyncio.subprocess.Process, lifecycle: Lifecycle) -> bool:
     """Until it exits or hangs. Returns whether it ever served."""
-    started = served = False
-    while process.returncode is None and not (started and lifecycle.hung):
+    served = False
+    while process.returncode is None and not lifecycle.hung:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(lifecycle.changed(), 0.25)
-        started |= lifecycle.state is State.WARMING  # until then, the state is still that of the process before
-        served |= started and lifecycle.state is State.READY
+        served |= lifecycle.state is State.READY
     return served
 
 
