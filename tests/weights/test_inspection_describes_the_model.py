@@ -1,21 +1,10 @@
 import pytest
 
+from tests.support.inspections import QWEN_7B
 from textgen_runtime.config.weights import REPORT_LIMIT, Dimensions, ModelRequest, Quantization, Report
 from textgen_runtime.weights import inspect
 
-QWEN = {
-    "architectures": ["Qwen2ForCausalLM"],
-    "model_type": "qwen2",
-    "torch_dtype": "bfloat16",
-    "max_position_embeddings": 32768,
-    "num_hidden_layers": 28,
-    "hidden_size": 3584,
-    "num_attention_heads": 28,
-    "num_key_value_heads": 4,
-    "sliding_window": 131072,
-    "use_sliding_window": False,
-    "vocab_size": 152064,
-}
+QWEN = QWEN_7B | {"sliding_window": 131072, "use_sliding_window": False}
 
 
 @pytest.fixture

@@ -40,7 +40,6 @@ class ServerConfig(_Config):
     """Where the tokenizer's files are, if the front can see them."""
     tool_parser: bool | None = None
     """Whether the engine was given a tool-call parser; unknown for an engine that we did not start."""
-    reasoning_parser: bool | None = None
     warmup: Warmup = Warmup()
     drain_seconds: int = 570
     hang_seconds: float = 90

@@ -52,7 +52,6 @@ class Resolved:
             model_id=_model_id(spec),
             weights_dir=weights,
             tool_parser=settings.parsers.tool is not None if weights else None,
-            reasoning_parser=settings.parsers.reasoning is not None if weights else None,
             warmup=spec.warmup,
             drain_seconds=spec.rollout.drain_seconds,
             hang_seconds=self.device.hang_seconds,

@@ -192,9 +192,9 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 1121c97df0
+        textgen.dev/template: f6e110f779
       annotations:
-        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":true,"reasoningParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
+        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
         kubectl.kubernetes.io/default-container: engine
     spec:
       automountServiceAccountToken: false

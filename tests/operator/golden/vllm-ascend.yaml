@@ -116,9 +116,9 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: df613d5fa5
+        textgen.dev/template: b12e58d6bf
       annotations:
-        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"reasoningParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
+        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
     spec:
       automountServiceAccountToken: false
