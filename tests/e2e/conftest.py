@@ -9,8 +9,8 @@ import pytest
 
 from testbed import target
 from testbed.hub import Hub
+from testbed.kube import Cluster, Namespace, eventually
 from tests.support import light
-from tests.support.kube import Cluster, Namespace, eventually
 from tests.support.manifests import manifest
 
 

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from tests.support.kube import eventually
+from testbed.kube import eventually
 from tests.support.manifests import EVERY_FIELD, manifest
 
 CHILDREN = [("deployments", "smol"), ("services", "smol"), ("configmaps", "smol-textgen")]

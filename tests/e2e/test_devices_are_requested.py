@@ -1,7 +1,7 @@
 import pytest
 
+from testbed.kube import eventually
 from tests.support import light, tiny_models
-from tests.support.kube import eventually
 from tests.support.manifests import manifest
 from textgen_crds.engine import WORKER_ENGINES
 from textgen_runtime.engines.accelerators import BUILDS

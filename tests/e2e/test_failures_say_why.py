@@ -1,7 +1,7 @@
 import pytest
 
 from testbed import base_image
-from tests.support.kube import eventually
+from testbed.kube import eventually
 from tests.support.manifests import manifest
 
 SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}}

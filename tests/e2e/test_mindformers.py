@@ -9,8 +9,8 @@ import jsonschema
 import openai
 
 from testbed.hub import Hub
+from testbed.kube import eventually
 from tests.support import tiny_models
-from tests.support.kube import eventually
 
 CITY = {
     "type": "object",

@@ -6,7 +6,7 @@ import jsonschema
 import openai
 import pytest
 
-from tests.support.kube import condition
+from testbed.kube import condition
 
 LABELS = ["正面", "负面", "中性"]
 CITY = {

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from testbed import programs
-from tests.support.kube import eventually
+from testbed.kube import eventually
 from tests.support.manifests import CHECKOUT, manifest
 
 

@@ -4,7 +4,7 @@ import uuid
 import openai
 import pytest
 
-from tests.support.kube import condition, eventually
+from testbed.kube import condition, eventually
 
 # The kubelet alone would take a minute or more.
 SECONDS = 20

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import yaml
 
+from testbed.kube import eventually
 from tests.support import light
-from tests.support.kube import eventually
 from tests.support.manifests import CHECKOUT
 
 TOKENS = 25

@@ -3,7 +3,7 @@ import pytest
 
 from testbed import model as weights
 from testbed.hub import Hub
-from tests.support.kube import eventually
+from testbed.kube import eventually
 from tests.support.manifests import manifest
 
 HELD_AT = 100 * 2**20

@@ -3,7 +3,7 @@
 import subprocess
 
 from testbed import programs
-from tests.support.kube import eventually
+from testbed.kube import eventually
 
 
 def test_a_killed_runtime_leaves_its_engine_running(model, test_cluster):

@@ -6,7 +6,7 @@ import subprocess
 import httpx
 import pytest
 
-from tests.support.kube import eventually
+from testbed.kube import eventually
 from tests.support.manifests import CHECKOUT
 from tests.support.manual import commands, snippets
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from testbed.kube import NODE_CACHE, eventually
 from tests.support import light
-from tests.support.kube import NODE_CACHE, eventually
 
 
 @pytest.fixture

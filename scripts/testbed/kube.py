@@ -4,13 +4,24 @@ import base64
 import contextlib
 import json
 import re
+import shlex
 import subprocess
 import time
 import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import httpx
 
-from tests.support.manifests import CHECKOUT
+from testbed.cache import CHECKOUT
+from testbed.errors import SetupError
+from testbed.target import Target
+
+Json = dict[str, Any]
+"""An object, or a part of one, as the API server gives it."""
+
+_Seen = TypeVar("_Seen")
 
 _GROUPS = {
     "textgenservices": "apis/textgen.dev/v1alpha1",
@@ -25,54 +36,58 @@ _RELEASE = "textgen"
 NODE_CACHE = "/run/textgen-test-cache"  # In the test cluster, /run is its own.
 
 
-def eventually(look, holds=bool, *, within):
+class ClusterError(SetupError):
+    """The cluster refused a command, or did not reach a state in time."""
+
+
+def eventually(look: Callable[[], _Seen], holds: Callable[[_Seen], object] = bool, *, within: float) -> _Seen:
     """What `look` returns once it holds. A failure shows what it returned last."""
     deadline = time.monotonic() + within
     while not holds(seen := look()):
-        assert time.monotonic() < deadline, f"after {within} s it is still {seen!r}"
+        if time.monotonic() > deadline:
+            raise ClusterError(f"after {within} s it is still {seen!r}")
         time.sleep(0.25)
     return seen
 
 
-def condition(status, type_):
+def condition(status: Json, type_: str) -> Json:
     return next((each for each in status.get("conditions", []) if each["type"] == type_), {})
 
 
 class Namespace:
-    def __init__(self, target, api, name):
+    def __init__(self, target: Target, api: httpx.Client, name: str) -> None:
         self.target, self._api, self.name = target, api, name
 
-    def try_kubectl(self, *arguments, document=None):
+    def try_kubectl(self, *arguments: str | Path, document: object = None) -> subprocess.CompletedProcess[str]:
         command = self.target.kubectl(f"--namespace={self.name}", *arguments)
         return subprocess.run(command, input=json.dumps(document), capture_output=True, text=True, timeout=120)
 
-    def kubectl(self, *arguments, document=None):
-        result = self.try_kubectl(*arguments, document=document)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+    def kubectl(self, *arguments: str | Path, document: object = None) -> str:
+        return _output(self.try_kubectl(*arguments, document=document))
 
-    def apply(self, document):
+    def apply(self, document: object) -> None:
         self.kubectl("apply", "--filename=-", document=document)
 
-    def patch(self, name, **spec):
+    def patch(self, name: str, **spec: object) -> None:
         self.kubectl("patch", "tgs", name, "--type=merge", f"--patch={json.dumps({'spec': spec})}")
 
-    def set_secret(self, name, **values):
+    def set_secret(self, name: str, **values: str) -> None:
         self.kubectl("apply", "--filename=-", "--server-side", document=_secret(name, values))
 
-    def get(self, plural, name):
+    def get(self, plural: str, name: str) -> Json | None:
         """`None` unless it is there and answers."""
         reply = self._api.get(f"{self._path(plural)}/{name}")
         return reply.json() if reply.is_success else None
 
-    def select(self, plural, labels=""):
-        return self._api.get(self._path(plural), params={"labelSelector": labels}).raise_for_status().json()["items"]
+    def select(self, plural: str, labels: str = "") -> list[Json]:
+        reply = self._api.get(self._path(plural), params={"labelSelector": labels}).raise_for_status()
+        return list(reply.json()["items"])
 
-    def pods(self, service):
+    def pods(self, service: str) -> list[Json]:
         pods = self.select("pods", f"textgen.dev/service={service},textgen.dev/component=server")
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
-    def lives(self, service):
+    def lives(self, service: str) -> dict[tuple[str, str], int]:
         """Changes when a pod is replaced or one of its containers restarts."""
         return {
             (pod["metadata"]["uid"], container["name"]): container["restartCount"]
@@ -80,70 +95,79 @@ class Namespace:
             for container in pod["status"]["containerStatuses"]
         }
 
-    def events(self, service):
+    def events(self, service: str) -> list[Json]:
         events = self.select("events")
         subject = {"kind": "TextGenService", "name": service}
         return [event for event in events if subject.items() <= event["involvedObject"].items()]
 
-    def status(self, service):
+    def status(self, service: str) -> Json:
         """Empty until the operator has seen the current spec."""
-        found = self.get("textgenservices", service)
-        status = found.get("status", {})
+        if not (found := self.get("textgenservices", service)):
+            raise ClusterError(f"cannot read the TextGenService {self.name}/{service}")
+        status: Json = found.get("status", {})
         return status if status.get("observedGeneration") == found["metadata"]["generation"] else {}
 
-    def wait_for(self, service, reason, *, within=60):
+    def wait_for(self, service: str, reason: str, *, within: float = 60) -> Json:
         """The status, once its Ready condition has this reason."""
         return eventually(
             lambda: self.status(service), lambda now: condition(now, "Ready").get("reason") == reason, within=within
         )
 
     @contextlib.contextmanager
-    def api_url(self, service):
+    def api_url(self, service: str) -> Iterator[str]:
         """Once it answers: kube-proxy learns of a ready pod up to a second after the operator does."""
 
-        def answers():
+        def answers() -> bool:
             with contextlib.suppress(httpx.ConnectError):
                 return httpx.get(f"{url}/health", trust_env=False).is_success
+            return False
 
         with self.target.service_url(self.name, service) as url:
             eventually(answers, within=30)
             yield f"{url}/v1"
 
-    def serving_pods(self, service, count, *, within=120):
+    def serving_pods(self, service: str, count: int, *, within: float = 120) -> list[Json]:
         """Once exactly so many serve the current spec."""
 
-        def serves(status):
-            return condition(status, "Ready").get("reason") == "Serving" and status["readyReplicas"] == count
+        def serves(status: Json) -> bool:
+            return bool(condition(status, "Ready").get("reason") == "Serving" and status["readyReplicas"] == count)
 
         eventually(lambda: self.status(service), serves, within=within)
         return self.pods(service)
 
-    def _path(self, plural):
+    def _path(self, plural: str) -> str:
         return f"/{_GROUPS.get(plural, 'api/v1')}/namespaces/{self.name}/{plural}"
 
 
-def _secret(name, values):
+def _output(result: subprocess.CompletedProcess[str]) -> str:
+    if result.returncode:
+        raise ClusterError(f"`{shlex.join(result.args)}` exited with {result.returncode}: {result.stderr}")
+    return result.stdout
+
+
+def _secret(name: str, values: Mapping[str, str]) -> Json:
     data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
 
 
 class Cluster:
-    def __init__(self, target, api):
+    def __init__(self, target: Target, api: httpx.Client) -> None:
         self.target, self._api = target, api
 
     @classmethod
     @contextlib.contextmanager
-    def connected(cls, target):
+    def connected(cls, target: Target) -> Iterator[Self]:
         with subprocess.Popen(target.kubectl("proxy", "--port=0"), stdout=subprocess.PIPE, text=True) as proxy:
             try:
-                address = re.search(r"127\.0\.0\.1:\d+", proxy.stdout.readline())[0]
-                with httpx.Client(base_url=f"http://{address}", timeout=30, trust_env=False) as api:
+                if not (proxy.stdout and (address := re.search(r"127\.0\.0\.1:\d+", proxy.stdout.readline()))):
+                    raise ClusterError(f"`kubectl proxy` did not start with {target.kubeconfig}")
+                with httpx.Client(base_url=f"http://{address[0]}", timeout=30, trust_env=False) as api:
                     yield cls(target, api)
             finally:
                 proxy.terminate()
 
     @contextlib.contextmanager
-    def namespace(self, level="restricted"):
+    def namespace(self, level: str = "restricted") -> Iterator[Namespace]:
         """A new one that enforces this Pod Security level."""
         space = Namespace(self.target, self._api, f"textgen-test-{uuid.uuid4().hex[:8]}")
         metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
@@ -157,7 +181,7 @@ class Cluster:
             self._api.delete(f"/api/v1/namespaces/{space.name}")
 
     @contextlib.contextmanager
-    def operator(self):
+    def operator(self) -> Iterator["Operator"]:
         """The release that is already installed, as `make demo` leaves one, or else one for the length of the block."""
         query = {"fieldSelector": "metadata.name=textgen-operator"}
         if found := self._api.get("/apis/apps/v1/deployments", params=query).json()["items"]:
@@ -174,15 +198,14 @@ class Cluster:
 
 
 class Operator:
-    def __init__(self, home, release):
+    def __init__(self, home: Namespace, release: str) -> None:
         self.home, self._release = home, release
 
-    def helm(self, *arguments):
+    def helm(self, *arguments: str | Path) -> None:
         command = self.home.target.helm(f"--namespace={self.home.name}", *arguments)
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        assert result.returncode == 0, result.stderr
+        _output(subprocess.run(command, capture_output=True, text=True, timeout=300))
 
-    def upgrade(self, *options):
+    def upgrade(self, *options: str) -> Self:
         chart, values = CHECKOUT / "charts/textgen-operator", f"--values={self.home.target.values}"
         # An uninstalled release leaves its CRD behind.
         self.helm(
@@ -198,23 +221,23 @@ class Operator:
         self._wait()
         return self
 
-    def log(self):
+    def log(self) -> str:
         return self.home.kubectl("logs", "deployment/textgen-operator")
 
     @contextlib.contextmanager
-    def killed(self):
+    def killed(self) -> Iterator[None]:
         """With no time to finish anything, and down for the length of the block."""
         self.home.kubectl("scale", "deployment/textgen-operator", "--replicas=0")
         try:
             self.home.kubectl("delete", "pods", "--selector=app.kubernetes.io/name=textgen-operator", "--now")
-            eventually(self._pods, lambda pods: not pods, within=60)
+            eventually(self.pods, lambda pods: not pods, within=60)
             yield
         finally:
             self.home.kubectl("scale", "deployment/textgen-operator", "--replicas=1")
             self._wait()
 
-    def _pods(self):
+    def pods(self) -> list[Json]:
         return self.home.select("pods", "app.kubernetes.io/name=textgen-operator")
 
-    def _wait(self):
+    def _wait(self) -> None:
         self.home.kubectl("rollout", "status", "deployment/textgen-operator", "--timeout=100s")
