@@ -26,7 +26,7 @@ import msgspec
 import referencing
 
 from textgen_runtime.constraints.parse import parse
-from textgen_runtime.constraints.types import XGRAMMAR, Constraint, ConstraintError, Kind
+from textgen_runtime.constraints.types import Constraint, ConstraintError, Kind
 
 PROMPT = "Write one short, realistic example as JSON."
 
@@ -102,7 +102,7 @@ def offline(cases: list[Case]) -> Report:
         began = time.process_time()
         try:
             parsed = parse(Constraint(Kind.SCHEMA, bytes(case.schema).decode()))
-            parsed.lower(XGRAMMAR)
+            parsed.lower()
         except ConstraintError as error:
             details.append({"id": case.id, "outcome": "refused", "text": str(error)})
             continue

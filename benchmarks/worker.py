@@ -25,7 +25,7 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from textgen_runtime.constraints.parse import parse
-from textgen_runtime.constraints.types import XGRAMMAR, Constraint, Kind
+from textgen_runtime.constraints.types import Constraint, Kind
 
 CITIES = ("Paris", "Lima", "Cairo", "Kyoto", "Oslo", "Sydney", "Nairobi", "Toronto")
 CHATS = [[{"role": "user", "content": f"List the sights of {city} as JSON."}] for city in CITIES]
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
 
-    guided = {"grammar": parse(Constraint(Kind.SCHEMA, json.dumps(SCHEMA))).lower(XGRAMMAR).text}
+    guided = {"grammar": parse(Constraint(Kind.SCHEMA, json.dumps(SCHEMA))).lower().text}
     with worker(flags.model, flags.dtype) as url:
         greedy = partial(concurrently, url, flags.tokens, temperature=0)
         sampled = partial(concurrently, url, flags.tokens, temperature=0.7, top_p=0.9)

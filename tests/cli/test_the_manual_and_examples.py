@@ -7,7 +7,6 @@ from tests.support.manual import PAGES, SERVICES
 from textgen_crds import load
 from textgen_operator.render import render
 from textgen_runtime.constraints.parse import parse
-from textgen_runtime.constraints.types import XGRAMMAR
 from textgen_runtime.server.generation.presets import Presets
 
 
@@ -36,4 +35,4 @@ def test_an_example_can_be_served(path):
     if path.name != "quickstart.yaml":  # for one machine: it names no image
         assert "Deployment" in {each["kind"] for each in render(service)}
     for preset in Presets(service.spec.generation).named.values():
-        assert parse(preset.constraint).lower(XGRAMMAR).text
+        assert parse(preset.constraint).lower().text

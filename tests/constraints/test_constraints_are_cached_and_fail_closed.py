@@ -7,7 +7,7 @@ import pytest
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.tools import Tool, arguments_constraint, calls_constraint
-from textgen_runtime.constraints.types import XGRAMMAR, Busy, Constraint, ConstraintError, Kind
+from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Kind
 
 INTEGER = Constraint(Kind.SCHEMA, '{"type": "integer"}')
 BROKEN = Constraint(Kind.SCHEMA, '{"type": "nope"}')
@@ -15,7 +15,7 @@ BROKEN = Constraint(Kind.SCHEMA, '{"type": "nope"}')
 
 @pytest.fixture
 async def constraints(request):
-    constraints = Constraints(XGRAMMAR, deadline=getattr(request, "param", 60))
+    constraints = Constraints(deadline=getattr(request, "param", 60))
     await constraints.start()
     yield constraints
     await constraints.close()

@@ -5,7 +5,6 @@ import pytest
 from tests.constraints.schema_cases import CHECKED, ENFORCED, INT, obj
 from tests.constraints.schema_texts import decodes, parsed, samples
 from textgen_runtime.constraints.schema.formats import FORMATS
-from textgen_runtime.constraints.types import XGRAMMAR
 
 
 @pytest.mark.parametrize("name", ENFORCED | CHECKED)
@@ -70,4 +69,4 @@ def _nested(depth):
     ],
 )
 def test_a_large_schema_makes_a_grammar_of_modest_size(schema, most_rules):
-    assert parsed(schema).lower(XGRAMMAR).text.count("::=") <= most_rules
+    assert parsed(schema).lower().text.count("::=") <= most_rules

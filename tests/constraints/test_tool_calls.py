@@ -13,7 +13,7 @@ from textgen_runtime.constraints.tools import (
     split_calls,
     split_calls_or_answer,
 )
-from textgen_runtime.constraints.types import XGRAMMAR, Constraint, ConstraintError, Kind
+from textgen_runtime.constraints.types import Constraint, ConstraintError, Kind
 
 
 def tool(name, value, **more):
@@ -109,7 +109,7 @@ def test_splitting_keeps_the_generated_bytes():
 )
 def test_unusable_tools_are_refused_by_name(tools, cause):
     with pytest.raises(ConstraintError, match=cause):
-        parse(calls_constraint(tools, parallel=True)).lower(XGRAMMAR)
+        parse(calls_constraint(tools, parallel=True)).lower()
 
 
 def test_tools_do_not_mix_with_a_regex():

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from tests.constraints.schema_texts import parsed
-from textgen_runtime.constraints.types import XGRAMMAR, ConstraintError
+from textgen_runtime.constraints.types import ConstraintError
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ from textgen_runtime.constraints.types import XGRAMMAR, ConstraintError
 )
 def test_the_message_names_the_cause(schema, cause):
     with pytest.raises(ConstraintError) as refusal:
-        parsed(schema).lower(XGRAMMAR)
+        parsed(schema).lower()
     assert cause in str(refusal.value)
 
 

@@ -13,7 +13,7 @@ from tests.real.test_lowered_text import PROSE, VLLM_VALIDATION, probe, run_in
 from textgen_runtime.constraints.parse import parse
 from textgen_runtime.constraints.schema.formats import FORMATS
 from textgen_runtime.constraints.tools import Tool, calls_or_answer_constraint
-from textgen_runtime.constraints.types import XGRAMMAR, Constraint, ConstraintError, Kind
+from textgen_runtime.constraints.types import Constraint, ConstraintError, Kind
 
 CASES = ENFORCED | CHECKED
 TOOLS = [Tool("ping", None), Tool("walk", json.dumps(ENFORCED["recursion"].schema))]
@@ -70,5 +70,5 @@ def test_large_schemas_compile_and_decode_quickly(engine):
 
 
 def test_vllm_takes_every_lowered_schema_for_valid_gbnf():
-    lowered = [each.lower(XGRAMMAR).text for each in (parse(CALLS), *(parsed(case.schema) for case in CASES.values()))]
+    lowered = [each.lower().text for each in (parse(CALLS), *(parsed(case.schema) for case in CASES.values()))]
     assert run_in("vllm", ["-c", VLLM_VALIDATION], lowered) == ["gbnf"] * len(lowered)

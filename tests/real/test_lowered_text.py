@@ -13,7 +13,7 @@ from testbed import engines, model
 from tests.constraints.text import generators as gen
 from tests.constraints.text.examples import EXAMPLES, JSON_GBNF, TEN_THOUSAND
 from textgen_runtime.constraints import choice, grammar, regex
-from textgen_runtime.constraints.types import XGRAMMAR, ConstraintError
+from textgen_runtime.constraints.types import ConstraintError
 
 PROBE = Path(gen.__file__).with_name("xgrammar_probe.py")
 PROSE = "the quick brown fox jumps over the lazy dog " * 10
@@ -47,7 +47,7 @@ def run_in(engine, arguments, payload):
 
 def probe(engine, cases):
     """Each case is a parsed constraint and some texts."""
-    payload = [(parsed.lower(XGRAMMAR).text, texts) for parsed, texts in cases]
+    payload = [(parsed.lower().text, texts) for parsed, texts in cases]
     return run_in(engine, [PROBE, model.folder()], payload)
 
 
@@ -100,5 +100,5 @@ def test_large_constraints_compile_and_decode_quickly(engine):
 
 
 def test_vllm_takes_every_lowered_example_for_valid_gbnf():
-    lowered = [example.parse(example.source).lower(XGRAMMAR).text for example in EXAMPLES.values()]
+    lowered = [example.parse(example.source).lower().text for example in EXAMPLES.values()]
     assert run_in("vllm", ["-c", VLLM_VALIDATION], lowered) == ["gbnf"] * len(lowered)

@@ -227,8 +227,8 @@ class _Borrowed:
 
 
 @functools.cache
-def _shared_constraints(capabilities):
-    shared = Constraints(capabilities)
+def _shared_constraints():
+    shared = Constraints()
     background.run(shared.start())
     return mock.Mock(start=mock.AsyncMock(), close=mock.AsyncMock(), lower=shared.lower, check=shared.check)
 

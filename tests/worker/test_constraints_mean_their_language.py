@@ -11,7 +11,7 @@ from tests.constraints.schema_cases import ENFORCED
 from tests.support.toy_model import END
 from textgen_runtime.constraints import grammar
 from textgen_runtime.constraints.parse import parse
-from textgen_runtime.constraints.types import XGRAMMAR, Constraint, Kind
+from textgen_runtime.constraints.types import Constraint, Kind
 from textgen_runtime.worker.decoding import lark
 from textgen_runtime.worker.decoding.guide import Guides
 
@@ -37,7 +37,7 @@ def decodes(guides, tokenizer):
 
 
 def lowered(kind, value):
-    return parse(Constraint(kind, value if isinstance(value, str) else json.dumps(value))).lower(XGRAMMAR).text
+    return parse(Constraint(kind, value if isinstance(value, str) else json.dumps(value))).lower().text
 
 
 def random_grammar(chance):

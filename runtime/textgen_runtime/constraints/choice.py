@@ -11,7 +11,7 @@ from os.path import commonprefix
 
 from textgen_runtime.constraints.regex import gbnf
 from textgen_runtime.constraints.regex.expression import Expr, Ref, Text, alt, seq
-from textgen_runtime.constraints.types import Capabilities, ConstraintError, Lowered
+from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_CHOICES = 100_000
 MAX_CHARACTERS = 2_000_000
@@ -24,7 +24,7 @@ _MAX_BRANCHINGS = 20
 class Choices:
     choices: tuple[str, ...]
 
-    def lower(self, capabilities: Capabilities) -> Lowered:
+    def lower(self) -> Lowered:
         branches: dict[Expr, Ref] = {}
         start = _by_prefix(sorted(self.choices), branches)
         return Lowered(gbnf.write(start, {ref.name: body for body, ref in branches.items()}))

@@ -2,15 +2,15 @@
 
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.parse import parse, parser
-from textgen_runtime.constraints.types import Capabilities, Constraint, Kind, Lowered, Parsed
+from textgen_runtime.constraints.types import Constraint, Kind, Lowered, Parsed
 
 # In characters of source, which stand in for memory: a parsed constraint is some tens of times larger.
 _parsed: Lru[Constraint, Parsed] = Lru(capacity=512 << 10)
 _ENTRY = 2 << 10
 
 
-def lower(constraint: Constraint, capabilities: Capabilities) -> Lowered:
-    return _parse(constraint).lower(capabilities)
+def lower(constraint: Constraint) -> Lowered:
+    return _parse(constraint).lower()
 
 
 def check(constraint: Constraint, answer: str) -> str | None:

@@ -12,7 +12,7 @@ from functools import partial
 from textgen_runtime.constraints import jobs
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
-from textgen_runtime.constraints.types import Busy, Capabilities, Constraint, ConstraintError, Lowered
+from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Lowered
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +23,7 @@ _ENTRY_BYTES = 400
 
 
 class Constraints:
-    def __init__(self, capabilities: Capabilities, *, deadline: float = DEADLINE_SECONDS) -> None:
-        self._capabilities = capabilities
+    def __init__(self, *, deadline: float = DEADLINE_SECONDS) -> None:
         self._deadline = deadline
         self._cache: Lru[Constraint, Lowered | str] = Lru(_CACHE_BYTES)  # a string is the reason for a refusal
         self._lowering: dict[Constraint, asyncio.Task[Lowered | str | Busy]] = {}
@@ -70,7 +69,7 @@ class Constraints:
         assert self._pool, "start() comes first"
         result: Lowered | str
         try:
-            result = await self._pool.run(partial(jobs.lower, constraint, self._capabilities), self._deadline)
+            result = await self._pool.run(partial(jobs.lower, constraint), self._deadline)
         except ConstraintError as error:
             result = str(error)
         except JobStarved as failure:

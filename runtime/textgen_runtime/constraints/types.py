@@ -23,14 +23,6 @@ class Constraint:
 
 
 @dataclass(frozen=True, slots=True)
-class Capabilities:
-    """What an engine's grammar back end enforces correctly. So far, all of them read the same GBNF alike."""
-
-
-XGRAMMAR = Capabilities()
-
-
-@dataclass(frozen=True, slots=True)
 class Lowered:
     """A constraint as a GBNF grammar, which an engine can decode under."""
 
@@ -40,7 +32,7 @@ class Lowered:
 class Parsed(Protocol):
     """A constraint that has been read and found usable."""
 
-    def lower(self, capabilities: Capabilities) -> Lowered:
+    def lower(self) -> Lowered:
         """The form to decode under. It may be looser or tighter than the original: `check` has the last word."""
 
     def check(self, answer: str) -> str | None:

@@ -1,4 +1,4 @@
-"""One file per engine: its command line, request dialect, capabilities and failure signatures. Pure."""
+"""One file per engine: its command line, request dialect and failure signatures. Pure."""
 
 from textgen_runtime.engines import mindformers, sglang, transformers, vllm
 from textgen_runtime.engines.dialect import Dialect

@@ -7,14 +7,13 @@ so that the front has no branch on an engine's name.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from textgen_runtime.constraints.types import Capabilities, Lowered
+from textgen_runtime.constraints.types import Lowered
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
     name: str
     """As in the spec, and as the engine's /v1/models gives it in `owned_by`."""
-    capabilities: Capabilities
     constraint_fields: Callable[[Lowered], Mapping[str, object]]
     """The request fields under which the engine enforces a lowered constraint."""
     health_path: str

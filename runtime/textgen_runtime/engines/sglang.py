@@ -2,7 +2,7 @@
 
 import math
 
-from textgen_runtime.constraints.types import XGRAMMAR, Lowered
+from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
@@ -14,7 +14,6 @@ def _constraint_fields(lowered: Lowered) -> dict[str, object]:
 
 DIALECT = Dialect(
     name="sglang",
-    capabilities=XGRAMMAR,
     constraint_fields=_constraint_fields,
     health_path="/model_info",  # /health generates a token, which takes a second, and 0.5 has no /ready
     progress_metrics=("sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:prompt_tokens_total"),

@@ -1,6 +1,6 @@
 """vLLM: how to talk to it, and how to start it."""
 
-from textgen_runtime.constraints.types import XGRAMMAR, Lowered
+from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
@@ -12,7 +12,6 @@ def _constraint_fields(lowered: Lowered) -> dict[str, object]:
 
 DIALECT = Dialect(
     name="vllm",
-    capabilities=XGRAMMAR,
     constraint_fields=_constraint_fields,
     health_path="/health",
     progress_metrics=("vllm:generation_tokens_total", "vllm:prompt_tokens_total"),

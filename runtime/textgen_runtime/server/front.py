@@ -35,9 +35,8 @@ class Address:
 
 class Front:
     def __init__(self, config: ServerConfig, live_config: live.Source, api_keys: KeySource | None) -> None:
-        dialect = dialect_for(config.engine)
-        self._engine = Engine(config.engine_url, dialect)
-        self._pipeline = Pipeline(config, self._engine, Constraints(dialect.capabilities))
+        self._engine = Engine(config.engine_url, dialect_for(config.engine))
+        self._pipeline = Pipeline(config, self._engine, Constraints())
         self._reloader = live.Reloader(live_config, self._pipeline)
         self._key_source = api_keys
         self._keys = Keys() if api_keys else None

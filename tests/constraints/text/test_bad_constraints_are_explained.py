@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.constraints.text import generators as gen
 from tests.constraints.text.examples import EXAMPLES
 from textgen_runtime.constraints import choice, grammar, regex
-from textgen_runtime.constraints.types import XGRAMMAR, ConstraintError
+from textgen_runtime.constraints.types import ConstraintError
 
 CHOICES = [
     ("yes, no", "not JSON"),
@@ -140,7 +140,7 @@ def test_a_refusal_names_its_cause(parse, source, message):
 def test_the_deepest_nesting_that_is_allowed_works(parse, source, answer):
     parsed = parse(source)
     assert parsed.check(answer) is None
-    assert parsed.lower(XGRAMMAR).text.startswith("root ::= ")
+    assert parsed.lower().text.startswith("root ::= ")
 
 
 SEEDS = [(example.parse, example.source) for example in EXAMPLES.values() if len(example.source) < 1000]
@@ -157,5 +157,5 @@ def test_a_damaged_constraint_is_refused_or_lowers_to_valid_gbnf(seed, rng):
         parsed = parse(source)
     except ConstraintError:
         return
-    lowered = grammar.parse(parsed.lower(XGRAMMAR).text)
+    lowered = grammar.parse(parsed.lower().text)
     assert parsed.check("a") is not None or lowered.check("a") is None

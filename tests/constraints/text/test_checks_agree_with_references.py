@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.constraints.text import generators as gen
 from textgen_runtime.constraints import grammar, regex
 from textgen_runtime.constraints.grammar.library import TERMINALS
-from textgen_runtime.constraints.types import XGRAMMAR, ConstraintError
+from textgen_runtime.constraints.types import ConstraintError
 
 SHORT_TEXTS = gen.all_texts(gen.REGEX_ALPHABET, 3)
 
@@ -23,7 +23,7 @@ def accepted(parse, source, texts):
         if "no text" not in str(error):
             raise
         return [], None
-    return [text for text in texts if language.check(text) is None], language.lower(XGRAMMAR).text
+    return [text for text in texts if language.check(text) is None], language.lower().text
 
 
 def parses(parser, text):

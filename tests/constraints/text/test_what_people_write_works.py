@@ -7,11 +7,10 @@ from tests.constraints.text.examples import EXAMPLES, SQL, TEN_THOUSAND
 from textgen_runtime.constraints import choice, grammar, regex
 from textgen_runtime.constraints.regex import syntax
 from textgen_runtime.constraints.regex.recognizer import Recognizer
-from textgen_runtime.constraints.types import XGRAMMAR
 
 
 def relowered(parsed):
-    return grammar.parse(parsed.lower(XGRAMMAR).text)
+    return grammar.parse(parsed.lower().text)
 
 
 @pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
@@ -19,7 +18,7 @@ def test_the_check_and_the_lowered_form_tell_valid_from_invalid(example):
     parsed = example.parse(example.source)
     for language in (parsed, relowered(parsed)):
         assert [text for text in example.valid + example.invalid if language.check(text) is None] == example.valid
-    lowered = llguidance.grammar_from("gbnf", parsed.lower(XGRAMMAR).text)
+    lowered = llguidance.grammar_from("gbnf", parsed.lower().text)
     assert llguidance.LLMatcher.validate_grammar(lowered) == ""
 
 

@@ -8,7 +8,7 @@ from textgen_runtime.constraints.regex.charset import ANY, Chars
 from textgen_runtime.constraints.regex.expression import NOTHING, Expr, Rules, walk
 from textgen_runtime.constraints.regex.loops import is_wide
 from textgen_runtime.constraints.regex.recognizer import Mismatch, Recognizer
-from textgen_runtime.constraints.types import Capabilities, ConstraintError, Lowered
+from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_WIDE_CLASSES = 5000
 MAX_RANGES = 500_000
@@ -33,7 +33,7 @@ class Language:
         """Its tree, with no lookarounds."""
         return self._plain
 
-    def lower(self, capabilities: Capabilities) -> Lowered:
+    def lower(self) -> Lowered:
         return Lowered(lowering.to_gbnf(*self._plain))
 
     def check(self, answer: str) -> str | None:

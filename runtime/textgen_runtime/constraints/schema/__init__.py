@@ -11,7 +11,7 @@ from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
 from textgen_runtime.constraints.schema.strict_json import Json, NotJson
 from textgen_runtime.constraints.schema.validator import compile_schema, complaint
-from textgen_runtime.constraints.types import Capabilities, ConstraintError, Lowered
+from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_CHARACTERS = 1_000_000
 
@@ -29,7 +29,7 @@ class JsonConstraint:
         rules = Rules()
         return rules.grammar(self.express(rules))
 
-    def lower(self, capabilities: Capabilities) -> Lowered:
+    def lower(self) -> Lowered:
         grammar = self.grammar()
         return Lowered(gbnf.write(grammar.start, grammar.rules))
 
