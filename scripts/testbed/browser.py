@@ -6,14 +6,12 @@ All clones share the environment, so the project is not installed in it: `enviro
 import contextlib
 import os
 import shutil
-import sys
 from pathlib import Path
 
-from testbed import cache
+from testbed import cache, pinned
 from testbed.errors import SetupError
 from testbed.shell import run
 
-_PINS = Path(__file__).parent / "pins" / "browser.txt"
 _PACKAGES = ("chromium", "fonts-wqy-microhei")  # The font is for the examples' Chinese.
 
 # Chromium calls its makers at every start unless told not to, and with the last rule it could not find them.
@@ -30,7 +28,7 @@ FLAGS = (
 
 
 def python() -> Path:
-    return cache.built("browser", [sys.base_prefix, _PINS], _install) / "bin/python"
+    return pinned.python("browser")
 
 
 def environment() -> dict[str, str]:
@@ -55,12 +53,3 @@ def chromium() -> str:
 
 def _on_path() -> str | None:
     return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-
-
-def _install(folder: Path) -> None:
-    run(sys.executable, "-m", "venv", "--without-pip", folder)
-    run(
-        *(sys.executable, "-m", "uv", "pip", "install", "--python", folder / "bin/python", "--requirement", _PINS),
-        env={**os.environ, "UV_CACHE_DIR": str(cache.root() / "downloads" / "uv")},
-        cwd=folder,
-    )

@@ -5,13 +5,11 @@ conda-forge is the source because PyPI's PyTorch for Linux is a CUDA build of se
 because a prefix that brings its own Python runs unchanged inside a container image.
 """
 
-import os
 import shutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from testbed import cache, conda
+from testbed import cache, conda, pinned
 from testbed.errors import SetupError
 from testbed.shell import run
 
@@ -54,34 +52,28 @@ EXTRA_ARGS: Mapping[str, tuple[str, ...]] = {
 }
 
 _TORCH = ("python 3.11.*", "pytorch ==2.13.0 cpu*", "torchvision ==0.28.0 cpu*")
-_HERE = Path(__file__).parent
 
 
 def torch_prefix() -> Path:
     return cache.built("torch", _TORCH, _install_torch)
 
 
-def python_for(name: str) -> Path:
-    """The Python of an environment that holds this engine, installed on first use."""
+def python_for(name: str, *extras: str) -> Path:
+    """The Python of an environment that holds this engine, and any further pins named, installed on first use."""
     if name not in ENVIRONMENT:
         raise SetupError(f"no test build of the engine {name!r}: choose {' or '.join(ENVIRONMENT)}")
     base = torch_prefix()
-    pins = _HERE / "pins" / f"{name}.txt"
-    overlay = _HERE / "overlays" / name
+    pins = [pinned.pins(each) for each in (name, *extras)]
+    overlay = Path(__file__).parent / "overlays" / name
     overlay_files = sorted(path for path in overlay.rglob("*") if path.is_file() and path.suffix != ".pyc")
 
     def install(folder: Path) -> None:
         run(base / "bin/python", "-m", "venv", "--system-site-packages", "--without-pip", folder)
-        run(
-            *(sys.executable, "-m", "uv", "pip", "install", "--no-deps", "--compile-bytecode"),
-            *("--python", folder / "bin/python", "--requirement", pins),
-            env={**os.environ, "UV_CACHE_DIR": str(cache.root() / "downloads" / "uv")},
-            cwd=folder,
-        )
+        pinned.install(folder, "--no-deps", "--compile-bytecode", *(f"--requirement={each}" for each in pins))
         if overlay_files:
             shutil.copytree(overlay, _site_packages(folder), dirs_exist_ok=True)
 
-    return cache.built(name, [base.name, pins, *overlay_files], install) / "bin/python"
+    return cache.built(name, [base.name, *pins, *overlay_files], install) / "bin/python"
 
 
 def _install_torch(prefix: Path) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed import clients, engines
+from testbed import engines, pinned
 
 PROGRAMS = Path(__file__).parent / "programs"
 QUIET = {**os.environ, **engines.ENVIRONMENT["sglang"], "LANGSMITH_TRACING": "false"}
@@ -20,7 +20,7 @@ def run(*command, cwd=None):
 @pytest.mark.parametrize("engine", ["vllm"])  # They see only the front, which is the same on every engine.
 @pytest.mark.parametrize("program", ["with_langchain", "with_pydantic_ai", "with_instructor"])
 def test_a_framework_returns_typed_objects(served, program):
-    run(clients.python(), PROGRAMS / f"{program}.py", f"{served.url}/v1")
+    run(pinned.python("clients"), PROGRAMS / f"{program}.py", f"{served.url}/v1")
 
 
 def test_a_program_on_sglangs_own_client(served):
@@ -32,5 +32,10 @@ def test_requests_generated_from_the_openapi_description_get_no_5xx(served, tmp_
     options = ("--checks=not_a_server_error,response_schema_conformance,status_code_conformance", "--phases=fuzzing")
     limits = ("--max-examples=40", "--seed=1", "--request-timeout=120", "--suppress-health-check=all")
     run(
-        clients.python().with_name("schemathesis"), "run", f"{served.url}/openapi.json", *options, *limits, cwd=tmp_path
+        pinned.python("clients").with_name("schemathesis"),
+        "run",
+        f"{served.url}/openapi.json",
+        *options,
+        *limits,
+        cwd=tmp_path,
     )
