@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from textgen_cli.console import UserError, say
-from textgen_crds import ManifestError, load
 from textgen_crds.core import EnvVar
+from textgen_crds.manifest import ManifestError, load
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.resolve import SpecError, weights_request
 from textgen_runtime.config.weights import Inspection, ModelRequest, claim_of

@@ -15,7 +15,7 @@ from textgen_cli import engine_process, manifest
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import checked_url
 from textgen_cli.local import KEYS_VARIABLE, free_port
-from textgen_crds import load
+from textgen_crds.manifest import load
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.pod import ServerConfig, State
 from textgen_runtime.config.resolve import resolve

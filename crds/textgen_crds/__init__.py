@@ -1,6 +1,4 @@
-"""The TextGenService resource as pydantic models, from which its CRD is generated."""
+"""The TextGenService resource as pydantic models, from which its CRD is generated.
 
-from textgen_crds.manifest import ManifestError, load, parse
-from textgen_crds.service import TextGenService
-
-__all__ = ["ManifestError", "TextGenService", "load", "parse"]
+Nothing is imported here: a pod needs one or two of these modules, and building every model would slow its start.
+"""

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from textgen_crds import ManifestError, TextGenService, parse
-from textgen_crds.service import Metadata
+from textgen_crds.manifest import ManifestError, parse
+from textgen_crds.service import Metadata, TextGenService
 from textgen_crds.status import Status
 from textgen_operator import names
 from textgen_operator.api import Api, ApiError

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.manifests import CHECKOUT
 from tests.support.manual import PAGES, SERVICES
-from textgen_crds import load
+from textgen_crds.manifest import load
 from textgen_operator.render import render
 from textgen_runtime.constraints.parse import parse
 from textgen_runtime.server.generation.presets import Presets

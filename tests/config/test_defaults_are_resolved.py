@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from tests.support.manifests import resource
-from textgen_crds import ManifestError
+from textgen_crds.manifest import ManifestError
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.pod import LiveConfig, ServerConfig
 from textgen_runtime.config.resolve import SpecError, resolve, resolve_for_pods, weights_request

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.support.manifests import CHECKOUT, EVERY_FIELD, EXAMPLE, REFUSED, manifest, resource
-from textgen_crds import ManifestError, load
+from textgen_crds.manifest import ManifestError, load
 from textgen_crds.quantity import parse_quantity
 
 TEXT = (CHECKOUT / "examples/vllm-cpu.yaml").read_text()

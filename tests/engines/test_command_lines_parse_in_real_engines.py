@@ -9,7 +9,7 @@ import pytest
 
 from testbed import engines
 from tests.support.manifests import EVERY_FIELD
-from textgen_crds import parse
+from textgen_crds.manifest import parse
 from textgen_runtime.config.resolve import resolve
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.failures import explain_exit

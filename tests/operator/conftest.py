@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.manifests import manifest
-from textgen_crds import parse
+from textgen_crds.manifest import parse
 from textgen_crds.status import Status
 from textgen_operator import names
 from textgen_operator.objects import Kind, name_of

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from tests.support.manifests import EVERY_FIELD, manifest, resource
-from textgen_crds import parse
 from textgen_crds.engine import WORKER_ENGINES
+from textgen_crds.manifest import parse
 from textgen_operator.render import render
 from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.accelerators import BUILDS, DEVICES

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from textgen_crds import parse
+from textgen_crds.manifest import parse
 
 CHECKOUT = Path(__file__).parents[2]
 EXAMPLE = yaml.safe_load((CHECKOUT / "examples/vllm-cpu.yaml").read_text())
