@@ -4,7 +4,7 @@ import json
 import random
 
 from textgen_runtime.constraints import schema as json_schema
-from textgen_runtime.constraints.regex.recognizer import Recognizer
+from textgen_runtime.constraints.language.recognizer import Recognizer
 
 
 def parsed(schema):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from os.path import commonprefix
 
-from textgen_runtime.constraints.regex import gbnf
-from textgen_runtime.constraints.regex.expression import Expr, Ref, Text, alt, seq
+from textgen_runtime.constraints.language import gbnf
+from textgen_runtime.constraints.language.expression import Expr, Ref, Text, alt, seq
 from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_CHOICES = 100_000

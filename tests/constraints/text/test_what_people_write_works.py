@@ -5,8 +5,8 @@ import pytest
 
 from tests.constraints.text.examples import EXAMPLES, SQL, TEN_THOUSAND
 from textgen_runtime.constraints import choice, grammar, regex
+from textgen_runtime.constraints.language.recognizer import Recognizer
 from textgen_runtime.constraints.regex import syntax
-from textgen_runtime.constraints.regex.recognizer import Recognizer
 
 
 def relowered(parsed):

@@ -3,8 +3,8 @@
 import re
 
 from textgen_runtime.constraints.grammar import gbnf, lark
-from textgen_runtime.constraints.regex.cursor import Cursor
-from textgen_runtime.constraints.regex.language import Language
+from textgen_runtime.constraints.language import Language
+from textgen_runtime.constraints.language.cursor import Cursor
 
 # The first definition decides: a Lark grammar may well hold "::=" in a string or a comment.
 _GBNF = re.compile(r"""(?:\s++|#.*+|//.*+)*+[^:"'%]*+::=""")

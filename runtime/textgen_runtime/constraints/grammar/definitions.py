@@ -4,10 +4,10 @@ import difflib
 import re
 
 from textgen_runtime.constraints.grammar.simplify import simplify
-from textgen_runtime.constraints.regex.cursor import Cursor
-from textgen_runtime.constraints.regex.expression import EMPTY, Expr, Ref, references, seq
-from textgen_runtime.constraints.regex.language import Language
-from textgen_runtime.constraints.regex.lowering import productive
+from textgen_runtime.constraints.language import Language
+from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.expression import EMPTY, Expr, Ref, references, seq
+from textgen_runtime.constraints.language.lowering import productive
 from textgen_runtime.constraints.types import ConstraintError
 
 MAX_RULES = 20_000

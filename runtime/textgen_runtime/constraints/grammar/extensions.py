@@ -8,10 +8,10 @@ import json
 import re
 
 from textgen_runtime.constraints.grammar.definitions import Definitions
-from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
-from textgen_runtime.constraints.regex.charset import ANY
-from textgen_runtime.constraints.regex.cursor import Cursor
-from textgen_runtime.constraints.regex.expression import ANYTHING, EMPTY, END, Expr, Look, Text, alt, reachable, seq
+from textgen_runtime.constraints.language.automaton import Budget, TooLarge, determinize
+from textgen_runtime.constraints.language.charset import ANY
+from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.expression import ANYTHING, EMPTY, END, Expr, Look, Text, alt, reachable, seq
 
 MAX_STATES = 2000
 

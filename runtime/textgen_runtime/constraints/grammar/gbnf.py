@@ -1,10 +1,10 @@
 """Reads GBNF, as llama.cpp and xgrammar document it."""
 
 from textgen_runtime.constraints.grammar.definitions import Definitions
-from textgen_runtime.constraints.regex.charset import ANY, Chars, ranges
-from textgen_runtime.constraints.regex.cursor import Cursor
-from textgen_runtime.constraints.regex.expression import Expr, Text, alt, repeat, seq
-from textgen_runtime.constraints.regex.language import Language
+from textgen_runtime.constraints.language import Language
+from textgen_runtime.constraints.language.charset import ANY, Chars, ranges
+from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.expression import Expr, Text, alt, repeat, seq
 
 _NAME = r"[\w-]++(?:\.[\w-]++)*+"
 _HEAD = rf"({_NAME})\s*+::="

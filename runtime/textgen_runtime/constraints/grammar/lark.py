@@ -11,10 +11,10 @@ from textgen_runtime.constraints.grammar.definitions import Definitions
 from textgen_runtime.constraints.grammar.extensions import Extensions
 from textgen_runtime.constraints.grammar.library import TERMINALS
 from textgen_runtime.constraints.grammar.literals import read_literal
+from textgen_runtime.constraints.language import Language
+from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.expression import Expr, Ref, alt, repeat, seq
 from textgen_runtime.constraints.regex import syntax
-from textgen_runtime.constraints.regex.cursor import Cursor
-from textgen_runtime.constraints.regex.expression import Expr, Ref, alt, repeat, seq
-from textgen_runtime.constraints.regex.language import Language
 
 MAX_TEMPLATE_USES = 1000
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from textgen_runtime.constraints.language.charset import between
+from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.expression import Expr
+from textgen_runtime.constraints.language.lowering import unanchored
 from textgen_runtime.constraints.regex import syntax
-from textgen_runtime.constraints.regex.charset import between
 from textgen_runtime.constraints.regex.classes import Mode
-from textgen_runtime.constraints.regex.cursor import Cursor
-from textgen_runtime.constraints.regex.expression import Expr
-from textgen_runtime.constraints.regex.lowering import unanchored
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "\\": "\\", '"': '"'}
 

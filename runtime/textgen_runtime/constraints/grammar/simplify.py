@@ -1,7 +1,7 @@
 """Rewrites that keep a grammar's language and make it cheaper, both to check and to decode under."""
 
-from textgen_runtime.constraints.regex.charset import Chars
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language.charset import Chars
+from textgen_runtime.constraints.language.expression import (
     Expr,
     Ref,
     Repeat,

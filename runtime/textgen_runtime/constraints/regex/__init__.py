@@ -1,15 +1,10 @@
-"""Regular expressions, matched against the whole answer, and the machinery that choices and grammars share with them.
-
-    syntax, classes, cursor            text -> tree
-    expression, charset                the tree, whose leaves may also name a grammar's rules
-    program, recognizer                tree -> the exact check
-    lowering, loops, automaton, gbnf   tree -> what an engine decodes under
+"""Regular expressions, matched against the whole answer.
 
 The engines' regex dialects differ from each other and from ours, so none of them is ever sent a regex.
 """
 
+from textgen_runtime.constraints.language import Language
 from textgen_runtime.constraints.regex import syntax
-from textgen_runtime.constraints.regex.language import Language
 from textgen_runtime.constraints.types import ConstraintError
 
 _SHOWN = 200

@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cache
 
-from textgen_runtime.constraints.regex.charset import (
+from textgen_runtime.constraints.language.charset import (
     ANY,
     ASCII,
     Chars,
@@ -15,7 +15,7 @@ from textgen_runtime.constraints.regex.charset import (
     unicode_property,
     union,
 )
-from textgen_runtime.constraints.regex.cursor import Cursor
+from textgen_runtime.constraints.language.cursor import Cursor
 
 _DIGIT = between("0", "9")
 _LETTER = between("a", "z") | between("A", "Z")

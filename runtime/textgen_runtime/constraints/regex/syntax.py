@@ -6,11 +6,9 @@ What depends on the order of backtracking (backreferences, atomic groups) is ref
 
 from dataclasses import replace
 
-from textgen_runtime.constraints.regex import classes
-from textgen_runtime.constraints.regex.charset import Chars, one_of
-from textgen_runtime.constraints.regex.classes import Mode
-from textgen_runtime.constraints.regex.cursor import Cursor
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language.charset import Chars, one_of
+from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.expression import (
     END,
     END_OR_LAST_NEWLINE,
     START,
@@ -21,6 +19,8 @@ from textgen_runtime.constraints.regex.expression import (
     repeat,
     seq,
 )
+from textgen_runtime.constraints.regex import classes
+from textgen_runtime.constraints.regex.classes import Mode
 
 FLAGS = "aimsux"
 

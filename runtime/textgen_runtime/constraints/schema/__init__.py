@@ -4,8 +4,8 @@ The check is strict_json and validator. Lowering runs document -> keywords -> lo
 numbers) -> lowering.
 """
 
-from textgen_runtime.constraints.regex import gbnf
-from textgen_runtime.constraints.regex.expression import Expr
+from textgen_runtime.constraints.language import gbnf
+from textgen_runtime.constraints.language.expression import Expr
 from textgen_runtime.constraints.schema import lowering, strict_json
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from textgen_runtime.constraints.regex.expression import Expr, Text, alt, repeat, seq
+from textgen_runtime.constraints.language.expression import Expr, Text, alt, repeat, seq
 from textgen_runtime.constraints.schema import JsonConstraint, Schema
 from textgen_runtime.constraints.schema.keywords import OBJECT
 from textgen_runtime.constraints.schema.rules import Rules

@@ -13,7 +13,7 @@ import random
 
 from jsonschema_rs import Validator
 
-from textgen_runtime.constraints.regex.expression import NOTHING, Expr
+from textgen_runtime.constraints.language.expression import NOTHING, Expr
 from textgen_runtime.constraints.schema import strict_json
 from textgen_runtime.constraints.schema.document import Document
 from textgen_runtime.constraints.schema.rules import Grammar, Rules

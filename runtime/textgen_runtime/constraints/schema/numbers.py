@@ -8,8 +8,8 @@ from decimal import Decimal
 from fractions import Fraction
 from math import ceil, floor, lcm
 
-from textgen_runtime.constraints.regex.charset import between, one_of
-from textgen_runtime.constraints.regex.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
+from textgen_runtime.constraints.language.charset import between, one_of
+from textgen_runtime.constraints.language.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
 from textgen_runtime.constraints.schema.rules import Rules
 from textgen_runtime.constraints.schema.shape import Bound, Number, Shape
 

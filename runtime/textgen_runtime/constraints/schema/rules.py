@@ -5,8 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from math import inf
 
-from textgen_runtime.constraints.regex.charset import Chars
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language.charset import Chars
+from textgen_runtime.constraints.language.expression import (
     NOTHING,
     Alt,
     Expr,

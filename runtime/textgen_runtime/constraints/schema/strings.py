@@ -14,10 +14,9 @@ from typing import NamedTuple, TypeAlias
 from jsonschema_rs import ValidationError
 from jsonschema_rs import ValidationErrorKind as Failed
 
-from textgen_runtime.constraints.regex import syntax
-from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
-from textgen_runtime.constraints.regex.charset import ANY, Chars, between, one_of
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language.automaton import Budget, TooLarge, determinize
+from textgen_runtime.constraints.language.charset import ANY, Chars, between, one_of
+from textgen_runtime.constraints.language.expression import (
     ANYTHING,
     EMPTY,
     END,
@@ -35,6 +34,7 @@ from textgen_runtime.constraints.regex.expression import (
     seq,
     walk,
 )
+from textgen_runtime.constraints.regex import syntax
 from textgen_runtime.constraints.schema.formats import FORMATS
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import Count, Shape

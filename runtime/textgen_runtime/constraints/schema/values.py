@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterator
 from functools import partial
 
-from textgen_runtime.constraints.regex.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
+from textgen_runtime.constraints.language.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
 from textgen_runtime.constraints.schema.document import Document
 from textgen_runtime.constraints.schema.formats import FORMATS
 from textgen_runtime.constraints.schema.keywords import STRING

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from textgen_runtime.constraints.regex.charset import Chars
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language.charset import Chars
+from textgen_runtime.constraints.language.expression import (
     EMPTY,
     NOTHING,
     Alt,

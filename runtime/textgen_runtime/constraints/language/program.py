@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeAlias, TypeVar
 
-from textgen_runtime.constraints.regex.charset import Chars
-from textgen_runtime.constraints.regex.expression import Alt, Expr, Look, Ref, Repeat, Rules, Seq, Text
+from textgen_runtime.constraints.language.charset import Chars
+from textgen_runtime.constraints.language.expression import Alt, Expr, Look, Ref, Repeat, Rules, Seq, Text
 
 # For each counted repeat that a thread is inside: how many more rounds it must make, and how many it may.
 Counts: TypeAlias = tuple[tuple[int, int], ...]

@@ -11,8 +11,8 @@ from collections.abc import Hashable
 from itertools import pairwise
 from typing import TypeAlias
 
-from textgen_runtime.constraints.regex.charset import ANY, Chars, Range, one_of, ranges
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language.charset import ANY, Chars, Range, one_of, ranges
+from textgen_runtime.constraints.language.expression import (
     ANYTHING,
     EMPTY,
     NOTHING,
@@ -26,7 +26,7 @@ from textgen_runtime.constraints.regex.expression import (
     seq,
     walk,
 )
-from textgen_runtime.constraints.regex.program import (
+from textgen_runtime.constraints.language.program import (
     ACCEPT,
     RETURN,
     Call,

@@ -6,9 +6,9 @@ lookaround that no small automaton expresses, and a count that would slow the en
 
 from contextlib import suppress
 
-from textgen_runtime.constraints.regex import gbnf
-from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language import gbnf
+from textgen_runtime.constraints.language.automaton import Budget, TooLarge, determinize
+from textgen_runtime.constraints.language.expression import (
     EMPTY,
     END,
     END_OR_LAST_NEWLINE,
@@ -30,7 +30,7 @@ from textgen_runtime.constraints.regex.expression import (
     seq,
     walk,
 )
-from textgen_runtime.constraints.regex.loops import FEW, MAX_STATES, quicken
+from textgen_runtime.constraints.language.loops import FEW, MAX_STATES, quicken
 
 
 def to_gbnf(start: Expr, rules: Rules) -> str:

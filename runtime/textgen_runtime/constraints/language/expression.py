@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from typing import TypeAlias
 
-from textgen_runtime.constraints.regex.charset import ANY, Chars, one_of, union
+from textgen_runtime.constraints.language.charset import ANY, Chars, one_of, union
 
 
 @dataclass(frozen=True, slots=True)

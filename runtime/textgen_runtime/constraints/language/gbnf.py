@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from textgen_runtime.constraints.regex.charset import ASCII, Chars, Range
-from textgen_runtime.constraints.regex.expression import Alt, Expr, Look, Ref, Repeat, Rules, Seq, Text, reachable
+from textgen_runtime.constraints.language.charset import ASCII, Chars, Range
+from textgen_runtime.constraints.language.expression import Alt, Expr, Look, Ref, Repeat, Rules, Seq, Text, reachable
 
 _QUANTIFIERS = {(0, None): "*", (1, None): "+", (0, 1): "?"}
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeGuard
 
-from textgen_runtime.constraints.regex.automaton import Budget, TooLarge, determinize
-from textgen_runtime.constraints.regex.charset import Chars
-from textgen_runtime.constraints.regex.expression import (
+from textgen_runtime.constraints.language.automaton import Budget, TooLarge, determinize
+from textgen_runtime.constraints.language.charset import Chars
+from textgen_runtime.constraints.language.expression import (
     Alt,
     Expr,
     Repeat,
@@ -26,7 +26,7 @@ from textgen_runtime.constraints.regex.expression import (
     seq,
     walk,
 )
-from textgen_runtime.constraints.regex.recognizer import Recognizer
+from textgen_runtime.constraints.language.recognizer import Recognizer
 
 MAX_STATES = 600  # each costs the engine up to one pass over its vocabulary
 MAX_COUNTED = 1000  # before xgrammar 0.2.9 even a counted class is slow; a limit further off is left to the check

@@ -1,13 +1,19 @@
-"""A parsed regex or grammar: the set of texts that it allows."""
+"""A set of texts, held as a tree. Every kind of constraint is built into one.
+
+cursor                             for the readers of regexes and grammars: text -> tree
+expression, charset                the tree, whose leaves may also name rules
+program, recognizer                tree -> the exact check
+lowering, loops, automaton, gbnf   tree -> what an engine decodes under
+"""
 
 import json
 from functools import cached_property
 
-from textgen_runtime.constraints.regex import lowering
-from textgen_runtime.constraints.regex.charset import ANY, Chars
-from textgen_runtime.constraints.regex.expression import NOTHING, Expr, Rules, walk
-from textgen_runtime.constraints.regex.loops import is_wide
-from textgen_runtime.constraints.regex.recognizer import Mismatch, Recognizer
+from textgen_runtime.constraints.language import lowering
+from textgen_runtime.constraints.language.charset import ANY, Chars
+from textgen_runtime.constraints.language.expression import NOTHING, Expr, Rules, walk
+from textgen_runtime.constraints.language.loops import is_wide
+from textgen_runtime.constraints.language.recognizer import Mismatch, Recognizer
 from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_WIDE_CLASSES = 5000
@@ -17,6 +23,8 @@ _SHOWN_RANGES = 12
 
 
 class Language:
+    """A parsed regex or grammar."""
+
     def __init__(self, name: str, start: Expr, rules: Rules) -> None:
         """`name` is what a complaint calls it, such as "the grammar"."""
         _require_compilable(start, rules)

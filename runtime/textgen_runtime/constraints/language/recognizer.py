@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeAlias
 
-from textgen_runtime.constraints.regex.charset import Chars, union
-from textgen_runtime.constraints.regex.expression import ANYTHING, Expr, Look, Rules, seq, walk
-from textgen_runtime.constraints.regex.program import (
+from textgen_runtime.constraints.language.charset import Chars, union
+from textgen_runtime.constraints.language.expression import ANYTHING, Expr, Look, Rules, seq, walk
+from textgen_runtime.constraints.language.program import (
     ACCEPT,
     RETURN,
     Call,
