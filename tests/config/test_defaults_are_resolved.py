@@ -20,8 +20,8 @@ ADMIN = Defaults.model_validate(
 )
 
 
-def inspection(gib=1, model_type="llama"):
-    return Inspection(revision="abc", total_bytes=gib * 2**30, weight_bytes=gib * 2**30, model_type=model_type)
+def inspection(gib=1, **facts):
+    return Inspection(revision="abc", total_bytes=gib * 2**30, weight_bytes=gib * 2**30, **facts)
 
 
 def test_the_resource_wins_over_the_administrator_who_wins_over_the_table():
@@ -76,8 +76,28 @@ def test_parsers_follow_the_models_family(name, model_type, engine, parsers):
     assert resolve(service, inspection(model_type=model_type)).engine.settings.parsers == parsers
 
 
-def test_memory_is_requested_by_the_models_size():
-    assert resolve(resource(), inspection(gib=14)).engine_resources.requests["memory"] == f"{20 * 1024}Mi"
+@pytest.mark.parametrize(
+    ("engine", "stored", "gibibytes"),
+    [
+        pytest.param({}, "bfloat16", 2 + 4 + 14, id="as stored"),
+        pytest.param({"dtype": "float32"}, "bfloat16", 2 + 4 + 28, id="float32 doubles half precision"),
+        pytest.param({"name": "mindformers"}, "bfloat16", 2 + 4 + 28, id="MindFormers has only float32"),
+        pytest.param({"name": "mindformers"}, "float32", 2 + 4 + 14, id="float32 already"),
+        pytest.param({"dtype": "bfloat16"}, "float32", 2 + 4 + 14, id="read before it is halved"),
+        pytest.param(
+            {"env": [{"name": "VLLM_CPU_KVCACHE_SPACE", "value": "40"}]}, None, 2 + 40 + 14, id="a larger cache"
+        ),
+    ],
+)
+def test_a_cpu_pod_requests_the_memory_that_its_model_takes(engine, stored, gibibytes):
+    resolved = resolve(resource(engine=engine), inspection(gib=14, dtype=stored))
+    assert resolved.engine_resources.requests["memory"] == f"{gibibytes * 1024}Mi"
+
+
+def test_a_refusal_names_the_charts_entry_that_applies():
+    defaults = Defaults.model_validate({"engines": {"vllm/amd": {}, "vllm/amd/gfx942": {"extraArgs": ["--port=1"]}}})
+    with pytest.raises(SpecError, match=r"engines\.vllm/amd/gfx942\.extraArgs"):
+        resolve(resource(accelerator={"type": "amd"}), None, defaults)
 
 
 def test_a_limit_of_the_users_displaces_our_request():

@@ -1,7 +1,6 @@
 """A model's footprint set against one device's memory."""
 
 import math
-import re
 from dataclasses import dataclass
 
 from textgen_runtime.config.footprint import Footprint, footprint
@@ -32,15 +31,15 @@ class Budget:
 
 
 def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Budget:
-    spec, use = resolved.service.spec, footprint(resolved, inspection)
+    spec = resolved.service.spec
+    use = footprint(spec, resolved.engine.extra_args, inspection)
     rules = memory_rules(spec.engine.name)
     fraction = spec.engine.memory_fraction or rules.fraction
     taken = use.weights + rules.working_inside
     wanted = taken + max(1, use.request_bytes)
     needed = math.ceil(max(wanted / fraction, wanted + rules.working_outside) / _GIB) * _GIB
     if resolved.device.resource is None:
-        space = resolved.engine.env.get(rules.cpu_cache_variable or "", "")
-        room = int(space) * _GIB if re.fullmatch("[1-9][0-9]{0,5}", space) else None
+        room = rules.cpu_cache_bytes(resolved.engine.env)
     else:
         room = int(min(memory * fraction, memory - rules.working_outside)) - taken if memory else None
     return Budget(use=use, cache_room=room, memory_needed=needed)

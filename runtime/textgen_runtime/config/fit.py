@@ -15,13 +15,9 @@ from textgen_runtime.config.footprint import lacks_quantized_checkpoint
 from textgen_runtime.config.remedies import Remedy, remedies
 from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.config.weights import Inspection
+from textgen_runtime.engines.accelerators import DEFAULT_ARCH, DEVICES
 from textgen_runtime.engines.memory import memory_rules
 
-_MEMORY_LABELS = {
-    "nvidia": "nvidia.com/gpu.memory",
-    "amd": "amd.com/gpu.vram",
-    "ascend": "mind-cluster/npu-chip-memory",
-}
 _LABEL_UNITS = {"": 2**20, "M": 2**20, "G": 2**30}  # The labellers write G for Gi.
 
 
@@ -50,16 +46,18 @@ class Fit:
 
 def labelled_memory(accelerator_type: str, nodes: Iterable[Mapping[str, str]]) -> int | None:
     """The largest device that the nodes' labels tell of, so that a warning holds wherever the pod lands."""
-    values = (labels.get(_MEMORY_LABELS.get(accelerator_type, ""), "") for labels in nodes)
+    label = DEVICES[accelerator_type, DEFAULT_ARCH.get(accelerator_type)].memory_label
+    values = (labels[label] for labels in nodes if label and label in labels)
     matches = (re.fullmatch("([0-9]+)(?:([MG])i?B?)?", value) for value in values)
     return max((int(match[1]) * _LABEL_UNITS[match[2] or ""] for match in matches if match), default=0) or None
 
 
-def check_fit(resolved: Resolved, inspection: Inspection, labelled_memory: int | None = None) -> Fit:
+def check_fit(resolved: Resolved, inspection: Inspection, labelled: int | None = None) -> Fit:
+    """`labelled` is what `labelled_memory` found."""
     accelerator = resolved.service.spec.accelerator
     stated = int(parse_quantity(accelerator.memory)) if accelerator.memory else None
     # Under another resource name a device may be a slice of the one that the label describes.
-    memory = stated or (None if accelerator.resource_name else labelled_memory)
+    memory = stated or (None if accelerator.resource_name else labelled)
     now = budget(resolved, inspection, memory)
     if misfit := _misfit(resolved, inspection, now, memory):
         verdict = Verdict.REFUSED if stated and now.use.least_weights > stated else Verdict.WARNING

@@ -6,10 +6,11 @@ likely one and the least that is possible, because only the second may stop a se
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from textgen_crds.quantity import parse_quantity
-from textgen_runtime.config.resolve import Resolved
+from textgen_crds.spec import Spec
 from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.memory import MemoryRules, memory_rules
 
@@ -53,16 +54,16 @@ class Footprint:
         return self.cache.request_bytes(self.context) if self.cache and self.context else 0
 
 
-def footprint(resolved: Resolved, inspection: Inspection) -> Footprint:
-    spec = resolved.service.spec
+def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> Footprint:
+    """`extra_args` are all of the engine's, the administrator's too."""
     rules = memory_rules(spec.engine.name)
     stored = _WIDTHS.get(inspection.dtype or "")
-    width = _WIDTHS.get(spec.engine.dtype or "") or (2 if rules.halves_float32 else stored or 2)
+    width = _WIDTHS.get(spec.engine.dtype or "") or _automatic_width(spec, stored, rules)
     likely, least = _loaded_bytes(inspection, stored, width, spec.engine.quantization, rules)
-    if any(_MAY_SHRINK_WEIGHTS.match(argument) for argument in resolved.engine.extra_args):
+    if any(_MAY_SHRINK_WEIGHTS.match(argument) for argument in extra_args):
         least = 0
     offload = int(parse_quantity(spec.engine.cpu_offload or "0"))
-    cache_width = 1 if _BYTE_CACHE.search(" ".join(resolved.engine.extra_args)) else width
+    cache_width = 1 if _BYTE_CACHE.search(" ".join(extra_args)) else width
     return Footprint(
         weights=max(0, likely // spec.accelerator.count - offload),
         least_weights=max(0, least // spec.accelerator.count - math.ceil(offload / 2**30) * 2**30),
@@ -81,6 +82,12 @@ def quantized_bytes(inspection: Inspection, bits: float) -> int:
 
 def lacks_quantized_checkpoint(method: str | None, inspection: Inspection) -> bool:
     return inspection.quantization is None and bool(_NEEDS_CHECKPOINT.search(method or ""))
+
+
+def _automatic_width(spec: Spec, stored: int | None, rules: MemoryRules) -> int:
+    if spec.accelerator.type == "cpu" and rules.cpu_dtype:
+        return _WIDTHS[rules.cpu_dtype]
+    return 2 if rules.halves_float32 else stored or 2
 
 
 def _loaded_bytes(

@@ -22,7 +22,6 @@ Changes = Mapping[str, int | float | str]
 _GIB = 2**30
 _CONTEXT_STEP = 1024
 _USEFUL_CONTEXT = 4096
-_HAVE_FP8 = ("nvidia", "amd")
 _FOUR_BITS = 4.25  # with a scale and a zero point for every 128 weights
 
 
@@ -57,7 +56,7 @@ def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> 
         found += search.first([{"engine.dtype": "float16"}])
     found += search.first(_splits(spec, sorted(n for n in resolved.device.counts if n > spec.accelerator.count)))
     if not inspection.quantization and not spec.engine.quantization:
-        if "fp8" in rules.quantizes and spec.accelerator.type in _HAVE_FP8:
+        if "fp8" in rules.quantizes and resolved.device.fp8:
             found += search.first([{"engine.quantization": "fp8"}])
         if rules.quantizes:
             found += _four_bit_copy(resolved, inspection, memory)

@@ -77,33 +77,33 @@ def resolve(
     spec = service.spec
     launcher = launcher_for(spec.engine.name)
     device, build = _table_row(spec)
-    pair = f"{spec.engine.name}/{spec.accelerator.type}"
-    variant = f"{pair}/{spec.accelerator.arch or DEFAULT_ARCH.get(spec.accelerator.type)}"
-    admin = defaults.engines.get(variant) or defaults.engines.get(pair, EngineDefaults())
+    admin_key = _admin_key(spec, defaults)
+    admin = defaults.engines.get(admin_key, EngineDefaults())
     image = spec.engine.image or admin.image or defaults.mirrored(build.image)
 
     for field, extra_args in (
         ("spec.engine.extraArgs", spec.engine.extra_args),
-        (f"the chart's engines.{pair}.extraArgs", admin.extra_args),
+        (f"the chart's engines.{admin_key}.extraArgs", admin.extra_args),
     ):
         if refusal := launcher.refusal(extra_args):
             raise SpecError(f"{field}: {refusal}")
 
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
+    launch = Launch(
+        launcher=launcher,
+        settings=_settings(service, launcher, image, inspection),
+        env={**build.env, **admin.env, **own_env},
+        extra_args=(*build.args, *admin.extra_args, *spec.engine.extra_args),
+    )
     return Resolved(
         service=service,
         defaults=defaults,
         request=weights_request(service, defaults),
         live=LiveConfig(generation=spec.generation, guided=spec.guided, limits=spec.limits),
-        engine=Launch(
-            launcher=launcher,
-            settings=_settings(service, launcher, image, inspection),
-            env={**build.env, **admin.env, **own_env},
-            extra_args=(*build.args, *admin.extra_args, *spec.engine.extra_args),
-        ),
+        engine=launch,
         device=device,
         engine_image=image,
-        engine_resources=engine_resources(spec, inspection.weight_bytes if inspection else 0, device.resource),
+        engine_resources=engine_resources(spec, launch, inspection, device.resource),
         runtime_image=spec.runtime.image or defaults.runtime_image,
         runtime_pull_policy=defaults.runtime_pull_policy,
         runtime_resources=runtime_resources(spec),
@@ -118,14 +118,24 @@ def resolve_for_pods(service: TextGenService, inspection: Inspection | None, def
     if not resolved.engine_image:
         raise SpecError(
             f"spec.engine.image: required, as {spec.engine.name} has no stock {spec.accelerator.type} image; "
-            f"the chart's engines.{spec.engine.name}/{spec.accelerator.type}.image can name one for all resources"
+            f"the chart's engines.{_admin_key(spec, defaults)}.image can name one for all resources"
         )
     return resolved
 
 
+def _arch(spec: Spec) -> str | None:
+    return spec.accelerator.arch or DEFAULT_ARCH.get(spec.accelerator.type)
+
+
+def _admin_key(spec: Spec, defaults: Defaults) -> str:
+    """Which entry of the chart's `engines` applies."""
+    pair = f"{spec.engine.name}/{spec.accelerator.type}"
+    variant = f"{pair}/{_arch(spec)}"
+    return variant if variant in defaults.engines else pair
+
+
 def _table_row(spec: Spec) -> tuple[Device, Build]:
-    accelerator = spec.accelerator
-    arch = accelerator.arch or DEFAULT_ARCH.get(accelerator.type)
+    accelerator, arch = spec.accelerator, _arch(spec)
     device, build = DEVICES[accelerator.type, arch], BUILDS[spec.engine.name, accelerator.type, arch]
     device = replace(device, resource=accelerator.resource_name or device.resource)
     if device.resource in spec.engine.resources.requests | spec.engine.resources.limits:

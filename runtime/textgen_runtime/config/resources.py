@@ -9,24 +9,30 @@ import math
 from textgen_crds.core import Resources
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.spec import Spec
+from textgen_runtime.config.footprint import footprint
+from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.accelerators import CPU_KV_CACHE_GIB
+from textgen_runtime.engines.launch import Launch
+from textgen_runtime.engines.memory import memory_rules
 
 _GIB = 2**30
-_PROCESS_GIB = 2  # Python, PyTorch and the tokenizer
-_LOADING_GIB = 8  # on the way to a device, weights pass through the host a shard at a time
+_PROCESS = 2 * _GIB  # Python, PyTorch and the tokenizer
+_LOADING = 8 * _GIB  # on the way to a device, weights pass through the host a shard at a time
 
 FETCH = Resources(requests={"cpu": "100m", "memory": "128Mi"}, limits={"memory": "512Mi"})
 _RUNTIME = Resources(requests={"cpu": "100m", "memory": "256Mi"}, limits={"memory": "2Gi"})
 
 
-def engine_resources(spec: Spec, weight_bytes: int, device: str | None) -> Resources:
-    weights, count = weight_bytes / _GIB, spec.accelerator.count
+def engine_resources(spec: Spec, launch: Launch, inspection: Inspection | None, device: str | None) -> Resources:
+    stored, count = inspection.weight_bytes if inspection else 0, spec.accelerator.count
     if device is None:
-        cores, memory = 1, _PROCESS_GIB + CPU_KV_CACHE_GIB + weights
+        loaded = footprint(spec, launch.extra_args, inspection).weights if inspection else 0
+        cache = memory_rules(spec.engine.name).cpu_cache_bytes(launch.env) or CPU_KV_CACHE_GIB * _GIB
+        cores, memory = 1, _PROCESS + cache + max(stored, loaded)  # Weights that shrink are first read as they are.
     else:
-        offload = float(parse_quantity(spec.engine.cpu_offload or "0")) / _GIB
-        cores, memory = 1 + count, _PROCESS_GIB * (1 + count) + offload * count + min(weights, _LOADING_GIB)
-    sized = Resources(requests={"cpu": str(cores), "memory": f"{math.ceil(memory * 4) * 256}Mi"})
+        offload = int(parse_quantity(spec.engine.cpu_offload or "0"))
+        cores, memory = 1 + count, _PROCESS * (1 + count) + offload * count + min(stored, _LOADING)
+    sized = Resources(requests={"cpu": str(cores), "memory": f"{math.ceil(memory * 4 / _GIB) * 256}Mi"})
     chosen = _overridden(sized, spec.engine.resources)
     devices = {device: str(count)} if device else {}
     return Resources(requests=chosen.requests | devices, limits=chosen.limits | devices)

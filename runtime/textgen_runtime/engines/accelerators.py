@@ -10,6 +10,10 @@ class Device:
     """What the vendor's device plugin offers. Nodes are tainted under the same name."""
     counts: frozenset[int] = frozenset(range(1, 17))
     """How many of them the plugin gives to one pod."""
+    memory_label: str | None = None
+    """The node label in which the vendor's labeller gives one device's memory."""
+    fp8: bool = False
+    """Engines can quantize to fp8 while they load a model onto it."""
     groups: tuple[int, ...] = ()
     """Groups that own the device files."""
     unconfined: bool = False
@@ -36,15 +40,28 @@ _VIDEO_GROUP = 44
 DEFAULT_ARCH = {"amd": "gfx942", "ascend": "910b"}
 
 # As root, like AMD's own examples: /dev/kfd belongs to the group render, whose number differs from host to host.
-_AMD = Device(resource="amd.com/gpu", groups=(_VIDEO_GROUP,), unconfined=True, root=True)
+_AMD = Device(
+    resource="amd.com/gpu",
+    memory_label="amd.com/gpu.vram",
+    fp8=True,
+    groups=(_VIDEO_GROUP,),
+    unconfined=True,
+    root=True,
+)
 
 
 def _ascend(resource: str, *counts: int) -> Device:
-    return Device(resource=resource, counts=frozenset(counts), root=True, keeps_entrypoint=True)
+    return Device(
+        resource=resource,
+        counts=frozenset(counts),
+        memory_label="mind-cluster/npu-chip-memory",
+        root=True,
+        keeps_entrypoint=True,
+    )
 
 
 DEVICES: Mapping[tuple[str, str | None], Device] = {
-    ("nvidia", None): Device(resource="nvidia.com/gpu"),
+    ("nvidia", None): Device(resource="nvidia.com/gpu", memory_label="nvidia.com/gpu.memory", fp8=True),
     ("amd", "gfx942"): _AMD,
     ("amd", "gfx950"): _AMD,
     ("ascend", "910b"): _ascend("huawei.com/Ascend910", *range(1, 9)),

@@ -1,5 +1,6 @@
 """How each engine spends a device's memory. The fit check reads this table."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -16,6 +17,8 @@ class MemoryRules:
     """The same, where the engine takes it from what the fraction leaves."""
     halves_float32: bool = False
     """With dtype auto, a float32 checkpoint is loaded in 16 bits."""
+    cpu_dtype: str | None = None
+    """What dtype auto means on CPU, where that does not depend on the checkpoint."""
     pages_windows: bool = False
     """A layer with a sliding window keeps only that window."""
     quantizes: Mapping[str, int] = field(default_factory=dict)
@@ -24,6 +27,11 @@ class MemoryRules:
     """Gives the KV cache's size on CPU, in GiB."""
     short_cache: str = "longer requests will be refused"
     """What comes of a KV cache that cannot hold one request of the full length."""
+
+    def cpu_cache_bytes(self, env: Mapping[str, str]) -> int | None:
+        """The KV cache on CPU, where the engine's variables state its size."""
+        gibibytes = env.get(self.cpu_cache_variable, "") if self.cpu_cache_variable else ""
+        return int(gibibytes) * _GIB if re.fullmatch("[1-9][0-9]{0,5}", gibibytes) else None
 
 
 _RULES = {
@@ -43,9 +51,10 @@ _RULES = {
         halves_float32=True,
         quantizes={"fp8": 8, "bitsandbytes": 4},
     ),
-    "mindformers": MemoryRules(halves_float32=True),
+    "transformers": MemoryRules(),
+    "mindformers": MemoryRules(halves_float32=True, cpu_dtype="float32"),
 }
 
 
 def memory_rules(engine: str) -> MemoryRules:
-    return _RULES.get(engine, MemoryRules())
+    return _RULES[engine]
