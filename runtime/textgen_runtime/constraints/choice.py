@@ -16,7 +16,7 @@ from textgen_runtime.constraints.types import ConstraintError, Lowered
 MAX_CHOICES = 100_000
 MAX_CHARACTERS = 2_000_000
 _SHOWN = 10
-_FLAT = 100
+_FLAT = 100  # so few choices are listed as they are
 _MAX_BRANCHINGS = 20
 
 

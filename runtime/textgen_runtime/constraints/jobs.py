@@ -6,7 +6,7 @@ from textgen_runtime.constraints.types import Constraint, Kind, Lowered, Parsed
 
 # In characters of source, which stand in for memory: a parsed constraint is some tens of times larger.
 _parsed: Lru[Constraint, Parsed] = Lru(capacity=512 << 10)
-_ENTRY = 2 << 10
+_ENTRY_CHARACTERS = 2 << 10  # what even the smallest counts as
 
 
 def lower(constraint: Constraint) -> Lowered:
@@ -21,7 +21,7 @@ def _parse(constraint: Constraint) -> Parsed:
     parsed = _parsed.get(constraint)
     if parsed is None:
         parsed = parse(constraint)
-        _parsed.add(constraint, parsed, len(constraint.text) + _ENTRY)
+        _parsed.add(constraint, parsed, len(constraint.text) + _ENTRY_CHARACTERS)
     return parsed
 
 

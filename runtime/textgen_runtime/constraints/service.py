@@ -7,6 +7,7 @@ passed.
 import asyncio
 import logging
 import sys
+from copy import copy
 from functools import partial
 
 from textgen_runtime.constraints import jobs
@@ -25,8 +26,8 @@ _ENTRY_BYTES = 400
 class Constraints:
     def __init__(self, *, deadline: float = DEADLINE_SECONDS) -> None:
         self._deadline = deadline
-        self._cache: Lru[Constraint, Lowered | str] = Lru(_CACHE_BYTES)  # a string is the reason for a refusal
-        self._lowering: dict[Constraint, asyncio.Task[Lowered | str | Busy]] = {}
+        self._cache: Lru[Constraint, Lowered | ConstraintError] = Lru(_CACHE_BYTES)
+        self._lowering: dict[Constraint, asyncio.Task[Lowered | ConstraintError]] = {}
         self._pool: Pool | None = None
 
     async def start(self) -> None:
@@ -41,16 +42,14 @@ class Constraints:
 
     async def lower(self, constraint: Constraint) -> Lowered:
         """The form that the engine decodes under. Raises ConstraintError, or its subclass Busy."""
-        result: Lowered | str | Busy | None = self._cache.get(constraint)
+        result = self._cache.get(constraint)
         if result is None:
             task = self._lowering.get(constraint)
             if task is None:
                 task = self._lowering[constraint] = asyncio.create_task(self._lower(constraint))
             result = await asyncio.shield(task)  # one caller who leaves must not fail the others
-        if isinstance(result, Busy):
-            raise Busy(*result.args)
-        if isinstance(result, str):
-            raise ConstraintError(result)
+        if isinstance(result, ConstraintError):
+            raise copy(result)  # or the shared one would keep every caller's traceback
         return result
 
     async def check(self, constraint: Constraint, answer: str) -> str | None:
@@ -64,21 +63,21 @@ class Constraints:
             log.warning("checking an answer against a %s constraint %s", constraint.kind, failure)
             return f"the answer could not be checked: the check {failure}"
 
-    async def _lower(self, constraint: Constraint) -> Lowered | str | Busy:
+    async def _lower(self, constraint: Constraint) -> Lowered | ConstraintError:
         """Failures are returned, not raised, because every caller may have left by then."""
         assert self._pool, "start() comes first"
-        result: Lowered | str
+        result: Lowered | ConstraintError
         try:
             result = await self._pool.run(partial(jobs.lower, constraint), self._deadline)
         except ConstraintError as error:
-            result = str(error)
+            result = copy(error)  # without its traceback
         except JobStarved as failure:
             return Busy(f"preparing this constraint {failure}: try again shortly")
         except JobFailed as failure:  # not cached: on a quieter machine it may succeed
             log.warning("preparing a %s constraint %s", constraint.kind, failure)
-            return f"preparing this constraint {failure}: make it smaller or simpler"
+            return ConstraintError(f"preparing this constraint {failure}: make it smaller or simpler")
         finally:
             del self._lowering[constraint]
-        text = result if isinstance(result, str) else result.text
+        text = result.text if isinstance(result, Lowered) else str(result)
         self._cache.add(constraint, result, sys.getsizeof(constraint.text) + sys.getsizeof(text) + _ENTRY_BYTES)
         return result

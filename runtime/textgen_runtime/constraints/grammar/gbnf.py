@@ -3,13 +3,13 @@
 from textgen_runtime.constraints.grammar.definitions import Definitions
 from textgen_runtime.constraints.language import Language
 from textgen_runtime.constraints.language.charset import ANY, Chars, ranges
-from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.cursor import CONTROL_ESCAPES, Cursor
 from textgen_runtime.constraints.language.expression import Expr, Text, alt, repeat, seq
 
 _NAME = r"[\w-]++(?:\.[\w-]++)*+"
 _HEAD = rf"({_NAME})\s*+::="
-_SYMBOLS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_CONTROLS = {"0": 0, "a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "e": 27}
+_QUANTIFIER = r"[*+?]|\{\s*+(?=[0-9,])([0-9]*+)\s*+(?:(,)\s*+(?:([0-9]++)|-1)?\s*+)?\}"
+_CONTROLS = {"0": 0, **CONTROL_ESCAPES}
 _MACRO = r"(?:TagDispatch|TokenTagDispatch|Token|ExcludeToken|Regex|Substring)\("
 
 
@@ -57,10 +57,8 @@ class _Reader:
     def _quantified(self, atom: Expr) -> Expr:
         cursor = self._cursor
         self._definitions.skip()
-        if found := cursor.take("[*+?]"):
-            atom = repeat(atom, *_SYMBOLS[found[0]])
-        elif found := cursor.take(r"\{\s*+(?=[0-9,])([0-9]*+)\s*+(?:(,)\s*+(?:([0-9]++)|-1)?\s*+)?\}"):
-            atom = repeat(atom, *cursor.bounds(found[1], found[3] if found[2] else found[1], found.start()))
+        if found := cursor.take(_QUANTIFIER):
+            atom = repeat(atom, *cursor.bounds(found))
         if cursor.sees(r"\s*+[*+?{]"):
             raise cursor.error("an item takes one of *, +, ?, {n}, {n,} and {n,m}: for two, use parentheses")
         return atom

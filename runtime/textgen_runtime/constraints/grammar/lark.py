@@ -23,7 +23,8 @@ _HEAD = (
     rf"[?!]{{0,2}}(?P<name>{_NAME})[ \t]*+(?:\{{(?P<parameters>[\w\s,-]++)\}})?"
     r"""(?:\[(?P<options>(?:"(?:[^"\\]|\\.)*+"|/(?:[^/\\]|\\.)++/|[^\[\]"/])*+)\])?(?:\.[+-]?[0-9]++)?\s*+:(?!:)"""
 )
-_SYMBOLS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_QUANTIFIER = r"[*+?]|\{\s*+(?=[0-9,])([0-9]*+)\s*+(?:(,)\s*+([0-9]*+)\s*+)?\}"
+_TILDE_COUNT = r"~\s*([0-9]+)(?:\s*(\.\.)\s*([0-9]+))?"
 _IGNORED = Ref("%ignore")
 _HINTS = {
     **{path.removeprefix("common."): f"add `%import {path}`" for path in TERMINALS if path.startswith("common.")},
@@ -47,18 +48,20 @@ class _Reader:
         self._definitions = Definitions(cursor, start="start", assign=":", comment="#|//")
         self._extensions = Extensions(cursor, self._definitions)
         self._ignored: list[Expr] = []
-        self._imported: dict[str, str] = {}
+        self._imported: dict[str, str] = {}  # each name's path
         self._templates: dict[str, _Template] = {}
-        self._instances: dict[tuple[str, tuple[Expr, ...]], str] = {}
+        self._instances: dict[tuple[str, tuple[Expr, ...]], str] = {}  # the rule for a template and its arguments
         self._uninstantiated: list[tuple[str, tuple[Expr, ...], int]] = []
-        self._passed: dict[Expr, Expr] = {}
-        self._arguments: dict[str, Expr] = {}
+        self._passed: dict[Expr, Expr] = {}  # the rule that stands for an argument
+        self._arguments: dict[str, Expr] = {}  # of the template that is being read
         self._in_terminal = False
 
     def grammar(self) -> Language:
         definitions, rules = self._definitions, self._definitions.rules
-        while self._take("") and self._cursor.peek():
+        definitions.skip()
+        while self._cursor.peek():
             self._statement()
+            definitions.skip()
         while self._uninstantiated:
             self._instantiate(*self._uninstantiated.pop())
         definitions.require_complete(_HINTS)
@@ -204,14 +207,10 @@ class _Reader:
     def _quantified(self, atom: Expr) -> Expr:
         cursor = self._cursor
         self._definitions.skip()
-        if not cursor.sees(_HEAD) and (found := cursor.take("[*+?]")):
-            return repeat(atom, *_SYMBOLS[found[0]])
-        found = cursor.take(r"~\s*([0-9]+)(?:\s*(\.\.)\s*([0-9]+))?") or cursor.take(
-            r"\{\s*+(?=[0-9,])([0-9]*+)\s*+(?:(,)\s*+([0-9]*+)\s*+)?\}"
-        )
-        if found:
-            return repeat(atom, *cursor.bounds(found[1], found[3] if found[2] else found[1], found.start()))
-        return atom
+        if cursor.sees(_HEAD):  # its ? belongs to the next rule
+            return atom
+        found = cursor.take(_QUANTIFIER) or cursor.take(_TILDE_COUNT)
+        return repeat(atom, *cursor.bounds(found)) if found else atom
 
     def _atom(self) -> Expr | None:
         cursor = self._cursor

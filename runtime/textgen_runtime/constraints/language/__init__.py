@@ -1,18 +1,20 @@
-"""A set of texts, held as a tree. Every kind of constraint is built into one.
+"""A set of texts, held as a tree.
 
-cursor                             for the readers of regexes and grammars: text -> tree
-expression, charset                the tree, whose leaves may also name rules
-program, recognizer                tree -> the exact check
-lowering, loops, automaton, gbnf   tree -> what an engine decodes under
+Every kind of constraint is built into one, so that they share one way to the engine:
+
+    cursor                             what the readers of regexes and grammars share
+    expression, charset                the tree, whose leaves may also name rules
+    program, recognizer                tree -> the exact check
+    lowering, loops, automaton, gbnf   tree -> what an engine decodes under
 """
 
 import json
 from functools import cached_property
 
-from textgen_runtime.constraints.language import lowering
+from textgen_runtime.constraints.language import gbnf, lowering
 from textgen_runtime.constraints.language.charset import ANY, Chars
 from textgen_runtime.constraints.language.expression import NOTHING, Expr, Rules, walk
-from textgen_runtime.constraints.language.loops import is_wide
+from textgen_runtime.constraints.language.loops import is_wide, quicken
 from textgen_runtime.constraints.language.recognizer import Mismatch, Recognizer
 from textgen_runtime.constraints.types import ConstraintError, Lowered
 
@@ -30,19 +32,15 @@ class Language:
         _require_compilable(start, rules)
         self._name = name
         self._tree = start, rules
-        self._plain = lowering.plain(start, rules)
+        self.plain = lowering.plain(start, rules)
+        """Its tree, with no lookarounds."""
 
     @property
     def is_empty(self) -> bool:
-        return self._plain[0] == NOTHING
-
-    @property
-    def plain(self) -> tuple[Expr, Rules]:
-        """Its tree, with no lookarounds."""
-        return self._plain
+        return self.plain[0] == NOTHING
 
     def lower(self) -> Lowered:
-        return Lowered(lowering.to_gbnf(*self._plain))
+        return Lowered(gbnf.write(*quicken(*self.plain)))
 
     def check(self, answer: str) -> str | None:
         mismatch = self._recognizer.mismatch(answer)
@@ -54,7 +52,7 @@ class Language:
 
 
 def _require_compilable(start: Expr, rules: Rules) -> None:
-    classes = [node for tree in (start, *rules.values()) for node in walk(tree) if isinstance(node, Chars)]
+    classes = [node for node in walk(start, *rules.values()) if isinstance(node, Chars)]
     wide, ranges = sum(map(is_wide, classes)), sum(len(chars.ranges) for chars in classes)
     if wide > MAX_WIDE_CLASSES or ranges > MAX_RANGES:
         raise ConstraintError(

@@ -51,7 +51,7 @@ _MAX_STACK = 50
 
 
 class TooLarge(Exception):
-    pass
+    """The automaton would take more states, work or nesting than is allowed."""
 
 
 class Budget:
@@ -71,7 +71,7 @@ class Budget:
 
 def determinize(expr: Expr, rules: Rules, name: str, max_states: int, budget: Budget) -> tuple[Expr, dict[str, Expr]]:
     """The same language as a start and new rules, whose names begin with `name`. Lookarounds see only its text."""
-    nodes = [node for tree in (expr, *reachable(expr, rules).values()) for node in walk(tree)]
+    nodes = list(walk(expr, *reachable(expr, rules).values()))
     budget.spend(len(nodes))
     alphabet = _alphabet(nodes, budget)
     table, accepting = _Explorer(rules, nodes, budget).explore(expr, alphabet)

@@ -11,6 +11,9 @@ MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 100
 MAX_COUNT = 1_000_000
 
+CONTROL_ESCAPES = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "e": 27}
+_SYMBOLS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
 
 @dataclass(slots=True)
 class Cursor:
@@ -55,8 +58,12 @@ class Cursor:
         yield
         self.depth -= 1
 
-    def bounds(self, least: str, most: str | None, at: int) -> tuple[int, int | None]:
-        """The two counts of a repeat, from their digits. No `most` means no limit."""
+    def bounds(self, quantifier: re.Match[str]) -> tuple[int, int | None]:
+        """The two counts of *, + or ?, or of a match whose groups are the first count, a separator and the second."""
+        if quantifier[0] in _SYMBOLS:
+            return _SYMBOLS[quantifier[0]]
+        (least, separator, second), at = quantifier.groups(), quantifier.start()
+        most = second if separator else least
         for digits in (least, most or ""):
             if len(digits) > 20 or int(digits or 0) > MAX_COUNT:
                 raise self.error(f"a repeat may count up to {MAX_COUNT:,}: use a smaller count, or * or +", at)

@@ -123,8 +123,13 @@ def matches_empty(expr: Expr) -> bool:
             return expr == EMPTY
 
 
-def walk(expr: Expr) -> Iterator[Expr]:
-    pending = [expr]
+def leeway(expr: Expr) -> int:
+    """How far apart the two counts of a repeat are. 0 for one with no limit, and for anything else."""
+    return expr.most - expr.least if isinstance(expr, Repeat) and expr.most is not None else 0
+
+
+def walk(*trees: Expr) -> Iterator[Expr]:
+    pending = list(reversed(trees))
     while pending:
         yield (node := pending.pop())
         match node:

@@ -19,6 +19,7 @@ from textgen_runtime.constraints.language.expression import (
     Seq,
     Text,
     alt,
+    leeway,
     reachable,
     recurses,
     repeat,
@@ -39,7 +40,7 @@ _STEPS_FOR_ALL_LOOPS = 500_000
 
 def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
     """The tree must have no lookarounds. The result may lack some counts, and otherwise has the same language."""
-    rules = {name: rewrite(body, _without_far_limit) for name, body in rules.items()}
+    rules = {name: rewrite(body, _without_far_limit) for name, body in reachable(start, rules).items()}
     made: dict[str, Expr] = {}
     allowance = Budget(_STEPS_FOR_ALL_LOOPS)
     states_left = _STATES_FOR_ALL_LOOPS
@@ -52,7 +53,7 @@ def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
                 return seq(*[quick(item) for item in items])
             case Alt(options):
                 return alt(*[quick(option) for option in options])
-            case Repeat(body, least, int(most)) if is_wide(body) and most - least > FEW:
+            case Repeat(body, least, int(most)) if is_wide(body) and leeway(expr) > FEW:
                 states_left -= min(most, _UNROLLED)
                 return expr if states_left >= 0 else repeat(body, least)
             case Repeat(body, least, most):
@@ -79,7 +80,7 @@ def is_wide(expr: Expr) -> TypeGuard[Chars]:
 
 
 def _without_far_limit(expr: Expr) -> Expr:
-    if isinstance(expr, Repeat) and expr.most is not None and expr.most - expr.least > MAX_COUNTED:
+    if isinstance(expr, Repeat) and leeway(expr) > MAX_COUNTED:
         return repeat(expr.body, expr.least)
     return expr
 
@@ -91,7 +92,7 @@ def _forms(loop: Repeat, rules: Rules, allowance: Budget) -> list[Expr]:
     try:
         allowance.spend(1)
         used = reachable(loop, rules)
-        nodes = [node for tree in (loop, *used.values()) for node in walk(tree)]
+        nodes = list(walk(loop, *used.values()))
         allowance.spend(len(nodes))
     except TooLarge:
         return []

@@ -1,12 +1,11 @@
-"""Reshapes a tree into one that an engine can enforce, and enforce quickly.
+"""Reshapes a tree into one that an engine can enforce.
 
-The result allows every text that the original does. It allows more in two cases only, both left to the check: a
-lookaround that no small automaton expresses, and a count that would slow the engine down (see `loops`).
+The result allows every text that the original does. It allows more only where no small automaton expresses a
+lookaround: that, or the long counts beside it, is then left to the check.
 """
 
 from contextlib import suppress
 
-from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.language.automaton import Budget, TooLarge, determinize
 from textgen_runtime.constraints.language.expression import (
     EMPTY,
@@ -22,6 +21,7 @@ from textgen_runtime.constraints.language.expression import (
     Rules,
     Seq,
     alt,
+    leeway,
     reachable,
     recurses,
     references,
@@ -30,19 +30,14 @@ from textgen_runtime.constraints.language.expression import (
     seq,
     walk,
 )
-from textgen_runtime.constraints.language.loops import FEW, MAX_STATES, quicken
-
-
-def to_gbnf(start: Expr, rules: Rules) -> str:
-    """GBNF for a satisfiable tree."""
-    return gbnf.write(*quicken(*plain(start, rules)))
+from textgen_runtime.constraints.language.loops import FEW, MAX_STATES
 
 
 def plain(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
     """The tree with no lookarounds and no rule that matches nothing. An unsatisfiable one starts with NOTHING."""
     start = unanchored(start)
     rules = reachable(start, rules)
-    if any(isinstance(node, Look) for tree in (start, *rules.values()) for node in walk(tree)) and not recurses(rules):
+    if any(isinstance(node, Look) for node in walk(start, *rules.values())) and not recurses(rules):
         exact = start, rules
         uncounted = rewrite(start, _uncounted), {name: rewrite(body, _uncounted) for name, body in rules.items()}
         for tree in [exact] if uncounted == exact else [exact, uncounted]:
@@ -102,10 +97,6 @@ def productive(rules: Rules) -> set[str]:
 
 def _uncounted(expr: Expr) -> Expr:
     """Long counts multiply an automaton's states, and a model needs the other lookarounds more."""
-    if isinstance(expr, Look) and any(map(_counts_far, walk(expr))):
+    if isinstance(expr, Look) and any(leeway(node) > FEW for node in walk(expr)):
         return EMPTY
-    return repeat(expr.body, expr.least) if isinstance(expr, Repeat) and _counts_far(expr) else expr
-
-
-def _counts_far(expr: Expr) -> bool:
-    return isinstance(expr, Repeat) and expr.most is not None and expr.most - expr.least > FEW
+    return repeat(expr.body, expr.least) if isinstance(expr, Repeat) and leeway(expr) > FEW else expr

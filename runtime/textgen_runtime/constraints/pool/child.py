@@ -23,7 +23,7 @@ from textgen_runtime.constraints.pool.wire import HEADER, ORDER, Outcome, Reply,
 from textgen_runtime.constraints.types import ConstraintError
 
 MEMORY_LIMIT = 512 << 20
-_BLOATED = 96 << 20
+_BLOATED_BYTES = 96 << 20  # a worker that has grown past this is not kept
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -65,7 +65,7 @@ def _work(line: socket.socket) -> NoReturn:
             signal.alarm(int(seconds) + 2)  # ends a worker whose fork server was killed first
             outcome, value = _run(job)
             signal.alarm(0)
-            bloated = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > _BLOATED
+            bloated = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > _BLOATED_BYTES
             line.sendall(frame(Reply(outcome, value, time.process_time(), bloated)))
     finally:
         os._exit(0)

@@ -16,7 +16,8 @@ from typing import cast
 from textgen_runtime.constraints.pool.wire import HEADER, ORDER, Reply
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_WORTH_OF_WAITING = 1 / 20  # so that a job which is blocked, or on a system with no /proc, counts as slow in the end
+# What a second on the clock counts for at least, so that a job which is blocked, or has no /proc, is slow in the end.
+_WORTH_OF_WAITING = 1 / 20
 
 
 class JobFailed(Exception):

@@ -15,13 +15,12 @@ from textgen_runtime.constraints.language.charset import (
     unicode_property,
     union,
 )
-from textgen_runtime.constraints.language.cursor import Cursor
+from textgen_runtime.constraints.language.cursor import CONTROL_ESCAPES, Cursor
 
 _DIGIT = between("0", "9")
 _LETTER = between("a", "z") | between("A", "Z")
 _SHORTHANDS = {"d": _DIGIT, "w": _DIGIT | _LETTER | one_of("_"), "s": one_of(" \t\n\r\f\v")}
 _UNICODE_SHORTHANDS = {"d": ("Nd",), "w": ("L", "N"), "s": ("White_Space",)}
-_CONTROLS = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "e": 27}
 _POSIX = {
     "alnum": _DIGIT | _LETTER,
     "alpha": _LETTER,
@@ -92,8 +91,8 @@ def escape(cursor: Cursor, mode: Mode) -> int | Chars:
     char = cursor.pop()
     if not char:
         raise cursor.error(r"nothing follows this backslash: write \\ for a backslash itself", start)
-    if char in _CONTROLS:
-        return _CONTROLS[char]
+    if char in CONTROL_ESCAPES:
+        return CONTROL_ESCAPES[char]
     if char.isascii() and char.isalnum():
         raise cursor.error(rf"\{char} is not a known escape: drop the backslash, or double it", start)
     return ord(char)

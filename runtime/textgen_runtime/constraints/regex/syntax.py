@@ -25,7 +25,6 @@ from textgen_runtime.constraints.regex.classes import Mode
 FLAGS = "aimsux"
 
 _QUANTIFIER = r"[*+?]|\{(?=[0-9,])([0-9]*)(,?)([0-9]*)\}"
-_SYMBOLS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _LINE_START = Look(~one_of("\n"), behind=True, negated=True)
 _LINE_END = Look(~one_of("\n"), negated=True)
 _REFUSED = {
@@ -85,8 +84,7 @@ def _quantified(cursor: Cursor, mode: Mode, atom: Expr) -> Expr:
     if cursor.peek() == "+":
         raise cursor.error("possessive quantifiers are not supported: drop the last +", found.start())
     cursor.take(r"\?")
-    bounds = _SYMBOLS.get(found[0]) or cursor.bounds(found[1], found[3] if found[2] else found[1], found.start())
-    return repeat(atom, *bounds)
+    return repeat(atom, *cursor.bounds(found))
 
 
 def _atom(cursor: Cursor, mode: Mode) -> Expr:
