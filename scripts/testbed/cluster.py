@@ -13,7 +13,7 @@ from testbed.errors import SetupError
 from testbed.image_store import ImageStore
 from testbed.node import Node
 
-_ALL_ENGINES = (*engines.VERSIONS, "mindformers")
+_ALL_ENGINES = (*engines.VERSIONS, *engines.WORKERS)
 
 
 def node() -> Node:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -93,6 +94,25 @@ def _demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     _in_cluster(parser, ["env", f"PYTHONPATH={cache.CHECKOUT / 'scripts'}", sys.executable, "-m", "testbed.demo"])
 
 
+def _soak(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    from testbed.soak import faults, run, stage  # Slow to import, and scripts/in-cluster runs often.
+
+    known = [fault.name for fault in faults.FAULTS]
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="orders the faults and the questions")
+    parser.add_argument("--engine", choices=stage.PATIENCE_SECONDS, default="transformers")
+    parser.add_argument("faults", nargs="*", default=known, metavar="FAULT", help=f"only these, of {', '.join(known)}")
+    chosen = parser.parse_args(arguments)
+    if unknown := set(chosen.faults) - set(known):
+        parser.error(f"there is no fault {min(unknown)!r}: choose from {', '.join(known)}")
+    if target.is_named():
+        raise SetupError(f"it kills the API server, so it runs only on the test cluster: unset {target.KUBECONFIG}")
+    if cluster.inside():
+        sys.exit(not run.soak(chosen.seed, chosen.engine, chosen.faults))
+    with cluster.running([chosen.engine]):
+        again = cluster.node().command(sys.executable, cache.CHECKOUT / "scripts/main.py", "soak", *arguments)
+        sys.exit(subprocess.call(again, env=cluster.node().environment()))
+
+
 _COMMANDS: Mapping[str, Callable[[argparse.ArgumentParser, Sequence[str]], None]] = {
     "engine-env": _engine_env,
     "cluster": _cluster,
@@ -100,4 +120,5 @@ _COMMANDS: Mapping[str, Callable[[argparse.ArgumentParser, Sequence[str]], None]
     "with-cluster": _with_cluster,
     "build-image": _build_image,
     "demo": _demo,
+    "soak": _soak,
 }

@@ -14,8 +14,10 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
+from testbed import programs
 from testbed.cache import CHECKOUT
 from testbed.errors import SetupError
+from testbed.shell import run
 from testbed.target import Target
 
 Json = dict[str, Any]
@@ -52,6 +54,17 @@ def eventually(look: Callable[[], _Seen], holds: Callable[[_Seen], object] = boo
 
 def condition(status: Json, type_: str) -> Json:
     return next((each for each in status.get("conditions", []) if each["type"] == type_), {})
+
+
+def container_status(pod: Json, name: str) -> Json:
+    status: Json = next(each for each in pod["status"]["containerStatuses"] if each["name"] == name)
+    return status
+
+
+def kill_container(pod: Json, name: str) -> None:
+    """On the test cluster, from the node: inside its container, a first process cannot be sent SIGKILL."""
+    container = container_status(pod, name)["containerID"].removeprefix("containerd://")
+    run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container)
 
 
 class Namespace:
@@ -92,7 +105,7 @@ class Namespace:
         return {
             (pod["metadata"]["uid"], container["name"]): container["restartCount"]
             for pod in self.pods(service)
-            for container in pod["status"]["containerStatuses"]
+            for container in pod["status"].get("containerStatuses", [])
         }
 
     def events(self, service: str) -> list[Json]:
@@ -152,7 +165,7 @@ def _secret(name: str, values: Mapping[str, str]) -> Json:
 
 class Cluster:
     def __init__(self, target: Target, api: httpx.Client) -> None:
-        self.target, self._api = target, api
+        self.target, self.api = target, api
 
     @classmethod
     @contextlib.contextmanager
@@ -169,30 +182,30 @@ class Cluster:
     @contextlib.contextmanager
     def namespace(self, level: str = "restricted") -> Iterator[Namespace]:
         """A new one that enforces this Pod Security level."""
-        space = Namespace(self.target, self._api, f"textgen-test-{uuid.uuid4().hex[:8]}")
+        space = Namespace(self.target, self.api, f"textgen-test-{uuid.uuid4().hex[:8]}")
         metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
-        self._api.post("/api/v1/namespaces", json={"metadata": metadata}).raise_for_status()
+        self.api.post("/api/v1/namespaces", json={"metadata": metadata}).raise_for_status()
         try:
             eventually(lambda: space.get("serviceaccounts", "default"), within=30)
             yield space
         finally:
             # A namespace's deletion may sit out half of a pod's grace period before it gets to the services.
-            self._api.delete(f"/{_GROUPS['textgenservices']}/namespaces/{space.name}/textgenservices")
-            self._api.delete(f"/api/v1/namespaces/{space.name}")
+            self.api.delete(f"/{_GROUPS['textgenservices']}/namespaces/{space.name}/textgenservices")
+            self.api.delete(f"/api/v1/namespaces/{space.name}")
 
     @contextlib.contextmanager
-    def operator(self) -> Iterator["Operator"]:
+    def operator(self, *options: str) -> Iterator["Operator"]:
         """The release that is already installed, as `make demo` leaves one, or else one for the length of the block."""
         query = {"fieldSelector": "metadata.name=textgen-operator"}
-        if found := self._api.get("/apis/apps/v1/deployments", params=query).json()["items"]:
+        if found := self.api.get("/apis/apps/v1/deployments", params=query).json()["items"]:
             metadata = found[0]["metadata"]
-            home = Namespace(self.target, self._api, metadata["namespace"])
-            yield Operator(home, metadata["annotations"]["meta.helm.sh/release-name"]).upgrade()
+            home = Namespace(self.target, self.api, metadata["namespace"])
+            yield Operator(home, metadata["annotations"]["meta.helm.sh/release-name"]).upgrade(*options)
             return
         with self.namespace() as home:
             operator = Operator(home, _RELEASE)
             try:
-                yield operator.upgrade()
+                yield operator.upgrade(*options)
             finally:
                 operator.helm("uninstall", _RELEASE, "--ignore-not-found")
 

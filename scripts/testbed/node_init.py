@@ -2,21 +2,20 @@
 
 When it ends the kernel kills every process of the node, and with the last of them go its mounts and its network. So
 stopping the cluster is one signal, and this process ends whenever the cluster should not go on: when one of its
-programs dies, or when whoever started it closes standard input without first asking it to stay.
+programs dies unasked, or when whoever started it closes standard input without first asking it to stay.
 """
 
 import os
 import socket
-import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
 from testbed import model, node_config, programs
 from testbed.hub import Hub
 from testbed.node import Node, identity
+from testbed.node_programs import Programs
 from testbed.shell import run, succeeds
 
 # The kubelet sets these for the whole machine unless it finds them so. It is shown files that say they are.
@@ -42,16 +41,17 @@ def main(node: Node) -> None:
     _make_network()
     run("openssl", "genrsa", "-out", "accounts.key", "2048")
 
-    running = _start(node_config.STORES, node.logs)
+    running = Programs(node.logs)
+    running.start(node_config.STORES)
     with Hub(node_config.ADDRESS, node_config.HUB_PORT) as hub:
         hub.add(model.REPO, model.folder())
         while not succeeds("kubectl", "--kubeconfig=kubeconfig", "get", "--raw=/readyz"):
-            _reap(running, os.WNOHANG)
+            running.reap(os.WNOHANG)
             time.sleep(0.2)
-        running |= _start(node_config.CLIENTS, node.logs)
+        running.start(node_config.CLIENTS)
         node_config.MARKER.touch()
         while True:
-            _reap(running, 0)
+            running.reap()
 
 
 def _end_if_abandoned() -> None:
@@ -93,26 +93,6 @@ def _make_network() -> None:
         route add default dev eth0"""
     run("ip", "-batch", "-", stdin=commands + "\n")
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
-
-
-def _start(table: Mapping[str, tuple[str, ...]], logs: Path) -> dict[int, tuple[Path, subprocess.Popen[bytes]]]:
-    started = {}
-    for program, arguments in table.items():
-        log = logs / f"{program}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen([program, *arguments], stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        # Kept, or subprocess would reap the program behind our back.
-        started[process.pid] = (log, process)
-    return started
-
-
-def _reap(running: Mapping[int, tuple[Path, object]], options: int) -> None:
-    """Collect one ended process. Most are orphans, which the kernel hands to the first process."""
-    pid, status = os.waitpid(-1, options)
-    if pid in running:
-        log = running[pid][0]
-        last_words = log.read_text(errors="replace")[-2000:]
-        sys.exit(f"{log.stem} exited with {os.waitstatus_to_exitcode(status)}. The end of {log}:\n{last_words}")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,12 @@
 """Named to run last, since it costs the shared model its pod."""
 
-import subprocess
-
-from testbed import programs
-from testbed.kube import eventually
+from testbed.kube import eventually, kill_container
 
 
 def test_a_killed_runtime_leaves_its_engine_running(model, test_cluster):
     (pod,) = model.pods()
     before = model.space.lives(model.name)
-    (runtime,) = (each for each in pod["status"]["containerStatuses"] if each["name"] == "runtime")
-    # From the node: inside its container, a first process cannot be sent SIGKILL.
-    container = runtime["containerID"].removeprefix("containerd://")
-    ctr = programs.system() / "usr/bin/ctr"
-    subprocess.run([ctr, "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container], check=True)
+    kill_container(pod, "runtime")
 
     restarted = before | {(pod["metadata"]["uid"], "runtime"): before[pod["metadata"]["uid"], "runtime"] + 1}
     eventually(lambda: model.space.lives(model.name), lambda now: now != before, within=60)

@@ -1,0 +1,211 @@
+"""The faults, and the harm that each may do. Each returns what shows that it happened, or raises."""
+
+import contextlib
+import math
+import random
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from testbed import node_programs
+from testbed.kube import ClusterError, Json, Namespace, container_status, eventually, kill_container
+from testbed.soak.stage import NAME, REPLICAS, Stage
+
+# Two readiness probes must fail, and kube-proxy must hear of it. From then on the other replica takes every request.
+_REROUTING_SECONDS = 15
+_MIB = 2**20
+_HELD_AT = 100 * _MIB
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    inject: Callable[[Stage], str]
+    fails_for: float = 0
+    """For how many seconds requests may fail. With 0 none may."""
+    restarts: int = 0
+    """How many of the model's containers it restarts."""
+    ends: int = 0
+    """How many of the model's pods it ends."""
+    then: "Fault | None" = None
+
+
+def _kill_operator(stage: Stage) -> str:
+    (pod,) = stage.operator.pods()
+    before = _kill(pod, "operator")
+    _change_a_limit(stage)
+    return _restarted(stage.operator.home, pod, "operator", before)
+
+
+def _kill_in_busy_pod(container: str, stage: Stage) -> str:
+    pod = eventually(lambda: _busiest_pod(stage), within=60)
+    assert pod
+    return _restarted(stage.space, pod, container, _kill(pod, container))
+
+
+def _kill_fetch(stage: Stage) -> str:
+    """The download must go on where it was, and the pods then move to what it fetched."""
+    served = stage.hub.flow.bytes_served
+    with _new_model_in_mid_download(stage) as pod:
+        _kill(pod, "fetch")
+        stage.hub.flow.cut()
+        ended = eventually(lambda: _state(stage.space, pod, "fetch")["state"].get("terminated", {}), within=60)
+    stage.settle()
+    fetched, size = stage.hub.flow.bytes_served - served, stage.space.status(NAME)["resolved"]["totalBytes"]
+    # What lay in the sockets at the kill is sent twice.
+    if ended["exitCode"] != 137 or not size <= fetched < size + _HELD_AT / 2:
+        raise ClusterError(f"the fetch exited with {ended['exitCode']}, and {fetched} bytes were sent for {size}")
+    return f"exit code 137 at {_HELD_AT // _MIB} MiB; {fetched // _MIB} MiB sent for {size // _MIB}"
+
+
+def _restart_api_server(stage: Stage) -> str:
+    old, new = node_programs.restart("kube-apiserver")
+    eventually(lambda: stage.space.try_kubectl("get", "--raw=/readyz").returncode == 0, within=120)
+    _change_a_limit(stage)
+    return f"pid {old} -> {new}"
+
+
+def _delete(plural: str, stage: Stage) -> str:
+    return _replaced(stage, plural, stage.objects(plural)[0])
+
+
+def _delete_pod(stage: Stage) -> str:
+    pod = eventually(lambda: _busiest_pod(stage), within=60)
+    assert pod
+    return _replaced(stage, "pods", pod)
+
+
+def _delete_deployment(stage: Stage) -> str:
+    old = _uids(stage, "pods")
+    proof = _delete("deployments", stage)
+    eventually(lambda: old & _uids(stage, "pods"), lambda left: not left, within=stage.patience)
+    return proof
+
+
+def _delete_claim(stage: Stage) -> str:
+    stage.offer_volume()
+    return _delete("persistentvolumeclaims", stage)
+
+
+def _delete_job(stage: Stage) -> str:
+    """A Job exists only during a change. This change is then taken back, which must leave nothing of it."""
+    uri = stage.spec()["model"]["uri"]
+    with _new_model_in_mid_download(stage) as pod:
+        try:
+            (job,) = (each for each in stage.objects("jobs") if _uid(each) == _owner(pod))
+            return _replaced(stage, "jobs", job)
+        finally:
+            stage.space.patch(NAME, model={"uri": uri})
+            eventually(lambda: stage.objects("jobs"), lambda left: not left, within=60)
+
+
+def _roll_out(stage: Stage) -> str:
+    def generation() -> int:
+        return int(stage.objects("deployments")[0]["metadata"]["generation"])
+
+    before = generation()
+    stage.space.patch(NAME, engine={"env": [{"name": "SOAK", "value": str(stage.number())}]})
+    return f"Deployment generation {before} -> {eventually(generation, lambda now: now > before, within=60)}"
+
+
+def _scale(replicas: int, stage: Stage) -> str:
+    before = len(stage.space.pods(NAME))
+    stage.space.kubectl("scale", "tgs", NAME, f"--replicas={replicas}")
+    eventually(lambda: len(stage.space.pods(NAME)), lambda now: now == replicas != before, within=60)
+    return f"{before} -> {replicas} pods"
+
+
+def _change_a_limit(stage: Stage) -> None:
+    """The service then settles only if the operator works again."""
+    stage.space.patch(NAME, limits={"maxQueue": 100 + stage.number()})
+
+
+def _busiest_pod(stage: Stage) -> Json | None:
+    """None unless some pod is in the middle of a reply."""
+
+    def in_flight(pod: Json) -> int:
+        return int((stage.space.get("pods", f"{pod['metadata']['name']}:9090/proxy/status") or {}).get("inFlight", 0))
+
+    most, pod = max(((in_flight(pod), pod) for pod in stage.space.pods(NAME)), key=lambda pair: pair[0])
+    return pod if most else None
+
+
+@contextlib.contextmanager
+def _new_model_in_mid_download(stage: Stage) -> Iterator[Json]:
+    """Gives the pod that downloads."""
+
+    def fetching() -> list[Json]:
+        done = stage.space.status(NAME).get("download", {}).get("doneBytes", 0)
+        return stage.space.select("pods", "textgen.dev/component=fetch") if done > 0.9 * _HELD_AT else []
+
+    stage.hub.flow.hold(after_bytes=_HELD_AT)
+    try:
+        stage.space.patch(NAME, model={"uri": stage.publish_model()})
+        yield eventually(fetching, within=stage.patience)[0]
+    finally:
+        stage.hub.flow.cut()
+
+
+def _kill(pod: Json, container: str) -> int:
+    """Returns its count of restarts so far."""
+    kill_container(pod, container)
+    return int(container_status(pod, container)["restartCount"])
+
+
+def _restarted(space: Namespace, pod: Json, container: str, before: int) -> str:
+    now = eventually(lambda: _state(space, pod, container)["restartCount"], lambda now: now > before, within=120)
+    return f"restart count {before} -> {now}"
+
+
+def _state(space: Namespace, pod: Json, container: str) -> Json:
+    if not (now := space.get("pods", pod["metadata"]["name"])):
+        raise ClusterError(f"the pod {pod['metadata']['name']} is gone")
+    return container_status(now, container)
+
+
+def _replaced(stage: Stage, plural: str, child: Json) -> str:
+    before = _uids(stage, plural)
+    stage.space.kubectl("delete", plural, child["metadata"]["name"], "--wait=false")
+    try:
+        new = eventually(lambda: _uids(stage, plural) - before, within=60)
+    except ClusterError:
+        raise ClusterError(f"nothing took the place of {plural}/{child['metadata']['name']}") from None
+    return f"uid {_uid(child)[:8]} -> {min(new)[:8]}"
+
+
+def _uids(stage: Stage, plural: str) -> set[str]:
+    return set(map(_uid, stage.objects(plural)))
+
+
+def _uid(each: Json) -> str:
+    return str(each["metadata"]["uid"])
+
+
+def _owner(each: Json) -> str:
+    return str(each["metadata"]["ownerReferences"][0]["uid"])
+
+
+FAULTS = (
+    Fault("kill-operator", _kill_operator),
+    Fault("kill-runtime", partial(_kill_in_busy_pod, "runtime"), fails_for=_REROUTING_SECONDS, restarts=1),
+    Fault("kill-engine", partial(_kill_in_busy_pod, "engine"), fails_for=_REROUTING_SECONDS, restarts=1),
+    Fault("kill-fetch", _kill_fetch, ends=REPLICAS),
+    Fault("restart-api-server", _restart_api_server),
+    Fault("delete-configmap", partial(_delete, "configmaps")),
+    Fault("delete-budget", partial(_delete, "poddisruptionbudgets")),
+    Fault("delete-policy", partial(_delete, "networkpolicies")),
+    Fault("delete-job", _delete_job),
+    Fault("delete-claim", _delete_claim, ends=REPLICAS),
+    Fault("delete-pod", _delete_pod, ends=1),
+    # The new Service has another address, and DNS holds the old one for a few seconds.
+    Fault("delete-service", partial(_delete, "services"), fails_for=_REROUTING_SECONDS),
+    Fault("delete-deployment", _delete_deployment, fails_for=math.inf, ends=REPLICAS),
+    Fault("roll-out", _roll_out, ends=REPLICAS),
+    Fault("scale", partial(_scale, REPLICAS + 1), then=Fault("scale-down", partial(_scale, REPLICAS), ends=1)),
+)
+
+
+def in_order(seed: int, names: Collection[str]) -> list[Fault]:
+    """The faults of these names, in the order that the seed gives to all."""
+    shuffled = random.Random(seed).sample(FAULTS, len(FAULTS))
+    return [each for fault in shuffled if fault.name in names for each in (fault, fault.then) if each]

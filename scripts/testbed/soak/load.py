@@ -1,0 +1,85 @@
+"""Steady load: a few clients that each ask one question after another, and never try again."""
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import httpx
+
+from testbed.soak.judge import Outcome, Received, judge
+from testbed.soak.questions import QUESTIONS, Question
+
+HANG_SECONDS = 60
+_CONNECT_SECONDS = 5
+_PAUSE_SECONDS = 1.0  # On average. It leaves the CPU on which a new pod starts.
+# A kept connection stays with its pod whatever the Service does, and a new one follows the Service.
+_KEEPS_CONNECTION = (True, True, True, False)
+
+
+@dataclass(frozen=True)
+class Request:
+    client: int
+    question: str
+    began: float
+    ended: float
+    outcome: Outcome
+    detail: str
+
+
+def ask(http: httpx.Client, question: Question, patience: float = HANG_SECONDS) -> Received:
+    got, deadline = Received(), time.monotonic() + patience
+    timeout = httpx.Timeout(patience, connect=_CONNECT_SECONDS)
+    try:
+        with http.stream("POST", "chat/completions", json=question.body(), timeout=timeout) as reply:
+            got.status = reply.status_code
+            for part in reply.iter_bytes():
+                got.body += part
+                if time.monotonic() > deadline:  # Heartbeats would put off a read timeout for ever.
+                    got.overdue = True
+                    break
+    except (httpx.ReadTimeout, httpx.WriteTimeout):
+        got.overdue = True
+    except httpx.TransportError as error:
+        got.broke = repr(error)
+    return got
+
+
+class Load:
+    def __init__(self, url: str, seed: int) -> None:
+        self._url, self._seed = url, seed
+        self._stop = threading.Event()
+        self.requests: list[Request] = []
+        """In the order in which they ended."""
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Leaving waits for the requests under way, so that each is counted."""
+        with ThreadPoolExecutor(len(_KEEPS_CONNECTION)) as pool:
+            clients = [pool.submit(self._client, number) for number in range(len(_KEEPS_CONNECTION))]
+            try:
+                yield
+            finally:
+                self._stop.set()
+            for client in clients:
+                client.result()
+
+    def unanswered_since(self, moment: float) -> set[int]:
+        """The clients that have had no good reply to a request begun after this."""
+        answered = {each.client for each in self.requests if each.began > moment and each.outcome is Outcome.GOOD}
+        return set(range(len(_KEEPS_CONNECTION))) - answered
+
+    def _client(self, number: int) -> None:
+        chance = random.Random(f"{self._seed} {number}")
+        limits = httpx.Limits(max_keepalive_connections=int(_KEEPS_CONNECTION[number]), keepalive_expiry=5)
+        with httpx.Client(base_url=self._url, limits=limits, trust_env=False) as http:
+            while True:
+                for question in chance.sample(QUESTIONS, len(QUESTIONS)):
+                    if self._stop.wait(chance.uniform(0, 2 * _PAUSE_SECONDS)):
+                        return
+                    began = time.monotonic()
+                    judged = judge(question, ask(http, question))
+                    self.requests.append(Request(number, question.name, began, time.monotonic(), *judged))

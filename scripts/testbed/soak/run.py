@@ -1,0 +1,111 @@
+"""One pass of the soak, from inside the test cluster."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import httpx
+
+from testbed import cache, cluster
+from testbed.errors import SetupError
+from testbed.kube import eventually
+from testbed.soak import faults, logs, verdict
+from testbed.soak.load import HANG_SECONDS, Load
+from testbed.soak.questions import QUESTIONS
+from testbed.soak.stage import NAME, Stage, staged
+from testbed.soak.verdict import Window
+
+_TROUBLES = (SetupError, httpx.HTTPError, subprocess.TimeoutExpired)
+
+
+def soak(seed: int, engine: str, names: Sequence[str]) -> bool:
+    """Whether it passed."""
+    folder = cache.CHECKOUT / "build/soak" / str(seed)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    order = faults.in_order(seed, names)
+    print(f"Seed {seed}, on {engine}: {', '.join(fault.name for fault in order)}", flush=True)
+    problems: list[str] = []
+    try:
+        with logs.kept(cluster.node().logs, folder), staged(engine) as stage:
+            problems += verdict.problems(_under_load(stage, seed, order, folder))
+            stage.remove()
+    except _TROUBLES as error:
+        problems.append(f"setting up or removing the service: {error}")
+    if not problems:
+        print(f"Passed with seed {seed}. The service ended Ready with no orphan, and deleting it left nothing.")
+        return True
+    print(f"FAILED with seed {seed}:", *problems, sep="\n- ")
+    chosen = f" FAULTS='{' '.join(names)}'" if len(names) < len(faults.FAULTS) else ""
+    print(f"Logs and requests: {folder}\nAgain: make soak SEED={seed} ENGINE={engine}{chosen}")
+    return False
+
+
+def _under_load(stage: Stage, seed: int, order: Sequence[faults.Fault], folder: Path) -> list[Window]:
+    windows: list[Window] = []
+    with stage.space.api_url(NAME) as url, (load := Load(url, seed)).running():
+        print(verdict.HEADING, flush=True)
+        for fault in (_calm(load), *order):
+            window = _window(stage, load, fault, counted=sum(len(each.requests) for each in windows))
+            windows.append(window)
+            print(
+                verdict.row(fault.name, [window], window.proof), *verdict.problems_in(window), sep="\n  ! ", flush=True
+            )
+            if window.trouble:
+                objects = stage.space.try_kubectl("get", "tgs,all,pvc,events", "--output=yaml").stdout
+                (folder / f"{fault.name}.yaml").write_text(objects)
+    last = windows.pop()
+    windows.append(replace(last, requests=load.requests[sum(len(each.requests) for each in windows) :]))
+    if late := len(windows[-1].requests) - len(last.requests):
+        print(verdict.row("(then under way)", [replace(last, seconds=0, requests=load.requests[-late:])]))
+    print(verdict.row("all", windows))
+    _write_requests(windows, folder / "requests.jsonl")
+    return windows
+
+
+def _calm(load: Load) -> faults.Fault:
+    def ask_everything(_: Stage) -> str:
+        eventually(lambda: len({each.question for each in load.requests}), len(QUESTIONS).__eq__, within=120)
+        return "every question was asked"
+
+    return faults.Fault("no-fault", ask_everything)
+
+
+def _window(stage: Stage, load: Load, fault: faults.Fault, counted: int) -> Window:
+    began, proof, trouble = time.monotonic(), "", None
+    before: verdict.Lives = {}
+    after = before
+    try:
+        before = after = stage.space.lives(NAME)
+        proof = fault.inject(stage)
+        stage.settle()
+        _recover(load)
+    except _TROUBLES as error:
+        trouble = str(error)
+    with contextlib.suppress(*_TROUBLES) if trouble else contextlib.nullcontext():
+        after = stage.space.lives(NAME)
+    return Window(fault, time.monotonic() - began, load.requests[counted:], proof, trouble, before, after)
+
+
+def _recover(load: Load) -> None:
+    """After this no request that the fault touched is under way, so none is counted in the next window."""
+    settled = time.monotonic()
+    eventually(
+        lambda: [f"client {number} has had no good reply" for number in load.unanswered_since(settled)],
+        lambda waiting: not waiting,
+        within=HANG_SECONDS + 10,
+    )
+
+
+def _write_requests(windows: Sequence[Window], path: Path) -> None:
+    to_clock = time.time() - time.monotonic()
+    with path.open("w") as file:
+        for window in windows:
+            for each in window.requests:
+                times = {"began": each.began + to_clock, "ended": each.ended + to_clock}
+                print(json.dumps({"window": window.fault.name, **asdict(each), **times}, ensure_ascii=False), file=file)

@@ -1,0 +1,120 @@
+"""The service that is soaked, with its operator, hub and volumes.
+
+Its weights are on a shared claim and the chart makes NetworkPolicies, so that it has a child of every kind.
+"""
+
+import contextlib
+import itertools
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from testbed import cluster, model, node_config, target
+from testbed.hub import Hub
+from testbed.kube import Cluster, Json, Namespace, Operator, condition, eventually
+from testbed.soak import orphans
+
+NAME = "soak"
+REPLICAS = 2
+PATIENCE_SECONDS = {"transformers": 180, "vllm": 600}
+"""For each engine: how long the service may take to settle, which is at most two starts of a pod."""
+
+
+@dataclass
+class Stage:
+    space: Namespace
+    operator: Operator
+    hub: Hub
+    volumes: Path
+    patience: float
+    _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    def number(self) -> int:
+        """One that was not given before."""
+        return next(self._numbers)
+
+    def publish_model(self) -> str:
+        """The same weights under a new URI, with a volume for them."""
+        repo = f"soak/model-{self.number()}"
+        self.hub.add(repo, model.folder())
+        self.offer_volume()
+        return f"hf://{repo}"
+
+    def offer_volume(self) -> None:
+        """As a provisioner would."""
+        folder = self.volumes / f"{self.space.name}-{self.number()}"
+        folder.mkdir()
+        folder.chmod(0o777)  # fsGroup does not apply to a hostPath.
+        spec = {
+            "storageClassName": self.space.name,
+            "accessModes": ["ReadWriteMany"],
+            "capacity": {"storage": "1Gi"},
+            "hostPath": {"path": str(folder)},
+        }
+        metadata = {"name": folder.name, "labels": {"soak": self.space.name}}
+        self.space.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
+
+    def objects(self, plural: str) -> list[Json]:
+        """Not by label, which an orphan may lack."""
+        return [each for each in self.space.select(plural) if each["metadata"]["name"] != "kube-root-ca.crt"]
+
+    def spec(self) -> Json:
+        (service,) = self.objects("textgenservices")
+        return dict(service["spec"])
+
+    def settle(self) -> None:
+        """Waits until every replica serves the current spec, and nothing else is left."""
+        eventually(self._unsettled, lambda reasons: not reasons, within=self.patience)
+
+    def remove(self) -> None:
+        self.space.kubectl("delete", "tgs", NAME)
+        eventually(
+            lambda: [f"{kind}/{each['metadata']['name']}" for kind in orphans.KINDS for each in self.objects(kind)],
+            lambda left: not left,
+            within=self.patience,
+        )
+
+    def _unsettled(self) -> list[str]:
+        time.sleep(0.5)  # The cores are the engines'.
+        ready = condition(self.space.status(NAME), "Ready")
+        if (ready.get("status"), ready.get("reason")) != ("True", "Serving"):
+            return [f"{ready.get('reason', 'not seen by the operator')}: {ready.get('message', '')}"]
+        objects = {kind: self.objects(kind) for kind in orphans.KINDS}
+        unready = [pod for pod in objects["pods"] if condition(pod["status"], "Ready").get("status") != "True"]
+        return [
+            *(f"pods/{pod['metadata']['name']} is not ready" for pod in unready),
+            *orphans.out_of_place(objects, self.spec()["replicas"]),
+        ]
+
+
+@contextlib.contextmanager
+def staged(engine: str) -> Iterator[Stage]:
+    with (
+        Cluster.connected(target.current()) as connected,
+        connected.operator("--set=networkPolicy.enabled=true") as operator,
+        Hub(host=node_config.ADDRESS) as hub,
+        tempfile.TemporaryDirectory(dir=cluster.node().state) as volumes,
+        connected.namespace() as space,
+    ):
+        stage = Stage(space, operator, hub, Path(volumes), PATIENCE_SECONDS[engine])
+        spec = {
+            "model": {"uri": stage.publish_model(), "endpoint": hub.endpoint},
+            "accelerator": {"type": "cpu"},
+            # Four pods, when one set replaces another, must fit a node of two cores.
+            "engine": {
+                "name": engine,
+                "maxModelLen": 1024,
+                "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
+            },
+            "replicas": REPLICAS,
+            "storage": {"type": "Volume", "storageClassName": space.name, "accessMode": "ReadWriteMany"},
+        }
+        header = {"apiVersion": "textgen.dev/v1alpha1", "kind": "TextGenService", "metadata": {"name": NAME}}
+        try:
+            space.apply({**header, "spec": spec})
+            stage.settle()
+            yield stage
+        finally:
+            space.try_kubectl("delete", "persistentvolumes", f"--selector=soak={space.name}", "--wait=false")
