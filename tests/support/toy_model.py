@@ -10,7 +10,7 @@ import tokenizers
 
 from textgen_runtime.worker.api.app import App
 from textgen_runtime.worker.api.listener import listening
-from textgen_runtime.worker.api.tasks import Language
+from textgen_runtime.worker.api.text_side import TextSide
 from textgen_runtime.worker.backend import Limits
 from textgen_runtime.worker.decoding.scheduler import Scheduler
 
@@ -75,8 +75,7 @@ class ToyModel:
         pass
 
     def prefill(self, row, *, every_position=False):
-        assert len(row.tokens) - row.start <= (self.limits.prefill_chunk or self.limits.context)
-        assert self.limits.prefill_chunk or row.start == 0
+        assert len(row.tokens) - row.start <= self.limits.prefill_chunk
         tokens = self._through_pool(row)
         ends = range(row.start + 1, len(tokens) + 1) if every_position else [len(tokens)]
         return np.array([self.logits_after(tokens[:end]) for end in ends], np.float32)
@@ -120,11 +119,11 @@ class Worker:
 
 @contextmanager
 def toy_worker(folder, *, tools=False, reasoning=False, **limits):
-    language = Language(folder, None, tools=tools, reasoning=reasoning)
-    model = ToyModel(language.tokenizer, **limits)
+    text_side = TextSide(folder, None, tools=tools, reasoning=reasoning)
+    model = ToyModel(text_side.tokenizer, **limits)
     scheduler = Scheduler(model)
     loop = threading.Thread(target=scheduler.run, daemon=True)
-    with listening(App(language, scheduler, model="toy", engine="transformers"), "127.0.0.1", 0) as port:
+    with listening(App(text_side, scheduler, model="toy", engine="transformers"), "127.0.0.1", 0) as port:
         loop.start()
         worker = Worker(model, scheduler, f"http://127.0.0.1:{port}")
         try:

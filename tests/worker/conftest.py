@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.toy_model import toy_worker, write_folder
-from textgen_runtime.worker.api.tasks import Language
+from textgen_runtime.worker.api.text_side import TextSide
 
 
 @pytest.fixture(scope="session")
@@ -11,10 +11,10 @@ def toy_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tokenizer(toy_folder):
-    return Language(toy_folder, None, tools=False, reasoning=False).tokenizer
+    return TextSide(toy_folder, None, tools=False, reasoning=False).tokenizer
 
 
 @pytest.fixture
 def worker(toy_folder):
-    with toy_worker(toy_folder, tools=True, reasoning=True, prefill_chunk=None) as running:
+    with toy_worker(toy_folder, tools=True, reasoning=True, prefill_chunk=512) as running:
         yield running

@@ -34,7 +34,7 @@ def finish(scheduler):
         ({"batch": 2}, False),
         ({"context": 64, "blocks": 16}, True),
         ({"context": 64, "blocks": 16, "prefill_chunk": 1}, True),
-        ({"context": 64, "blocks": 64, "block_size": 1, "prefill_chunk": None}, True),
+        ({"context": 64, "blocks": 64, "block_size": 1, "prefill_chunk": 64}, True),
         ({"context": 64, "blocks": 3, "block_size": 64}, False),
     ],
     ids=["roomy", "two-rows", "tight", "tight-in-chunks", "tight-whole-prompts", "a-block-each"],

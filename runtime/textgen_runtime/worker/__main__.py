@@ -13,7 +13,7 @@ from textgen_runtime.engines import worker
 from textgen_runtime.engines.launch import LOOPBACK
 from textgen_runtime.worker.api.app import App
 from textgen_runtime.worker.api.listener import listening
-from textgen_runtime.worker.api.tasks import Language
+from textgen_runtime.worker.api.text_side import TextSide
 from textgen_runtime.worker.backend import Backend, Options, StartError
 from textgen_runtime.worker.decoding.scheduler import ModelFailed, Scheduler
 
@@ -50,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def serve(flags: argparse.Namespace) -> None:
-    language = Language(
+    text_side = TextSide(
         flags.model, flags.chat_template, tools=bool(flags.tool_call_parser), reasoning=bool(flags.reasoning_parser)
     )
     _log.info("Loading the model with %s.", flags.backend)
@@ -62,7 +62,7 @@ def serve(flags: argparse.Namespace) -> None:
     _log.info("Context of %d tokens, KV cache of %d, batches of up to %d.", limits.context, cache, limits.batch)
 
     threading.stack_size(_STACK_BYTES)
-    app = App(language, scheduler, model=flags.served_model_name, engine=flags.backend)
+    app = App(text_side, scheduler, model=flags.served_model_name, engine=flags.backend)
     with listening(app, flags.host, flags.port) as port:
         _log.info("Listening on http://%s:%d", flags.host, port)
         scheduler.run()

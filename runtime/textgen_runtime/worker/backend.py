@@ -48,8 +48,8 @@ class Limits:
     blocks: int
     """The worker uses blocks 0 to `blocks - 1`. A back end that needs one for padding keeps it beyond those."""
     block_size: int
-    prefill_chunk: int | None = None
-    """The most new tokens in one `prefill`. With `None` a prompt comes whole, so its `start` is always 0."""
+    prefill_chunk: int
+    """The most new tokens in one `prefill`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from textgen_runtime.worker.api.requests import ChatRequest, Message
-from textgen_runtime.worker.api.tasks import Language
+from textgen_runtime.worker.api.text_side import TextSide
 from textgen_runtime.worker.backend import Options, StartError
 from textgen_runtime.worker.backends.transformers import load, model
 from textgen_runtime.worker.decoding.generation import Generation, Task
@@ -98,7 +98,7 @@ def refusal(folder, **options):
 def real(folder):
     theirs, ours = (
         transformers.AutoTokenizer.from_pretrained(folder),
-        Language(folder, None, tools=False, reasoning=False),
+        TextSide(folder, None, tools=False, reasoning=False),
     )
     chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
     prompts = [theirs.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in chats]

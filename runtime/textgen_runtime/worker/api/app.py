@@ -16,7 +16,8 @@ from textgen_runtime.worker.api import requests
 from textgen_runtime.worker.api.metrics import Metrics
 from textgen_runtime.worker.api.replies import Reply, event
 from textgen_runtime.worker.api.requests import ChatRequest, CompletionRequest, DetokenizeRequest
-from textgen_runtime.worker.api.tasks import Language, Tasks
+from textgen_runtime.worker.api.tasks import Tasks
+from textgen_runtime.worker.api.text_side import TextSide
 from textgen_runtime.worker.decoding.generation import Generation, Piece
 from textgen_runtime.worker.decoding.scheduler import Scheduler
 
@@ -30,12 +31,12 @@ _log = logging.getLogger(__name__)
 
 
 class App:
-    def __init__(self, language: Language, scheduler: Scheduler, *, model: str, engine: str) -> None:
-        self._language = language
+    def __init__(self, text_side: TextSide, scheduler: Scheduler, *, model: str, engine: str) -> None:
+        self._text_side = text_side
         self._scheduler = scheduler
         self._model = model
         self._engine = engine
-        self._tasks = Tasks(language, scheduler.limits)
+        self._tasks = Tasks(text_side, scheduler.limits)
         self._metrics = Metrics(scheduler, model)
         self._preparers = ThreadPoolExecutor(_PREPARING_THREADS, "prepare")
         self._routes: dict[tuple[str, str], Callable[[Exchange], Awaitable[object]]] = {
@@ -85,7 +86,7 @@ class App:
         def deliver(piece: Piece | Exception) -> None:
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
-        tokenizer = self._language.tokenizer
+        tokenizer = self._text_side.tokenizer
         generation = await self._aside(lambda: Generation(self._tasks.of(request), tokenizer, deliver))
         reply = Reply(request, generation.task, tokenizer, self._model)
         self._scheduler.submit(generation)
@@ -106,13 +107,13 @@ class App:
 
     async def _tokenize(self, exchange: Exchange) -> object:
         context = self._scheduler.limits.context
-        tokens = await self._aside(lambda: self._language.prompt(requests.read_either(exchange.body), context))
+        tokens = await self._aside(lambda: self._text_side.prompt(requests.read_either(exchange.body), context))
         return {"count": len(tokens), "max_model_len": context, "tokens": tokens}
 
     async def _detokenize(self, exchange: Exchange) -> object:
         tokens = requests.read(exchange.body, DetokenizeRequest).tokens
         self._tasks.check_ids("tokens", tokens)
-        return {"prompt": await self._aside(lambda: self._language.tokenizer.decode(tokens))}
+        return {"prompt": await self._aside(lambda: self._text_side.tokenizer.decode(tokens))}
 
     async def _models(self, exchange: Exchange) -> object:
         context = self._scheduler.limits.context

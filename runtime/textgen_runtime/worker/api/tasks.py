@@ -1,112 +1,28 @@
 """From a request to a task for the decode loop. All that can be refused is refused here, before a reply begins."""
 
-import contextlib
-import json
 from dataclasses import fields
-from pathlib import Path
-
-import msgspec
 
 from textgen_runtime.constraints.types import ConstraintError
 from textgen_runtime.server.errors import ApiError
-from textgen_runtime.worker.api.requests import ChatRequest, CompletionRequest, Fields, Message
-from textgen_runtime.worker.backend import Limits, StartError
+from textgen_runtime.worker.api.requests import ChatRequest, CompletionRequest, Fields
+from textgen_runtime.worker.api.text_side import TextSide, too_long
+from textgen_runtime.worker.backend import Limits
 from textgen_runtime.worker.decoding.generation import Task
 from textgen_runtime.worker.decoding.guide import Guide, Guides
 from textgen_runtime.worker.decoding.sampling import Sampling
-from textgen_runtime.worker.text import tokenizer
-from textgen_runtime.worker.text.folder import Folder
-from textgen_runtime.worker.text.reader import THINKING_TAGS, Reading, ThinkingTokens
-from textgen_runtime.worker.text.template import ChatTemplate, TemplateError
 
 _COMPLETION_TOKENS = 16  # OpenAI's default
-_PROMPT_ENDING = 8  # tokens: a tag, and the line breaks after it
-# Tokenizing takes about 200 times a text's size in memory. Prose has about 4 bytes for each token.
-_BYTES_PER_TOKEN, _ALWAYS_TOKENIZED_BYTES = 16, 2**20
-
-
-class Language:
-    """The model's text side. It loads before the weights, so that a fault in it shows at once."""
-
-    def __init__(self, path: Path, template: Path | None, *, tools: bool, reasoning: bool) -> None:
-        self.folder = folder = Folder.read(path)
-        self.tokenizer = tokenizer.load(folder)
-        self.template = ChatTemplate(folder, template, self.tokenizer.named)
-        self.tools = tools
-        added = self.tokenizer.added
-        if reasoning and not all(tag in added for tag in THINKING_TAGS):
-            raise StartError("the model has no tokens <think> and </think>: set engine.reasoningParser: none")
-        self.thinking = ThinkingTokens(*(added[tag] for tag in THINKING_TAGS)) if reasoning else None
-        listed, named = folder.generation.eos_token_id, self.tokenizer.named.get("eos_token")
-        self.ends = {listed} if isinstance(listed, int) else set(listed or ())
-        if named and named in added:
-            self.ends.add(added[named])
-
-    def prompt(self, request: ChatRequest | CompletionRequest, context: int) -> list[int]:
-        """It may have more tokens than `context`, but a text that is many times too long is refused."""
-        text = self._conversation(request) if isinstance(request, ChatRequest) else request.prompt
-        if isinstance(text, list):
-            return text
-        if (size := len(text.encode())) > max(_BYTES_PER_TOKEN * context, _ALWAYS_TOKENIZED_BYTES):
-            raise _too_long(context, f"the prompt has {size} bytes")
-        # A chat template writes the opening token itself.
-        wanted = request.add_special_tokens
-        return self.tokenizer.encode(
-            text, add_special_tokens=isinstance(request, CompletionRequest) if wanted is None else wanted
-        )
-
-    def reading(self, request: ChatRequest | CompletionRequest, prompt: list[int]) -> Reading:
-        thinking, opened, tools = None, False, False
-        if isinstance(request, ChatRequest):
-            tools = bool(request.tools) and request.tool_choice == "auto"
-            if tools and not self.tools:
-                raise ApiError("invalid_request", "tool_choice auto needs engine.toolParser: hermes", "tool_choice")
-            ending = self.tokenizer.decode(prompt[-_PROMPT_ENDING:]).rstrip()
-            declined = ending.endswith(THINKING_TAGS[1]) or request.chat_template_kwargs.get("enable_thinking") is False
-            opened = bool(self.thinking) and ending.endswith(THINKING_TAGS[0])
-            thinking = self.thinking if opened or not declined else None
-        return Reading(
-            stops=[request.stop] if isinstance(request.stop, str) else request.stop or (),
-            keep_stop=request.include_stop_str_in_output,
-            tools=tools,
-            thinking=thinking,
-            prompt_opened_thinking=opened,
-            verbatim=request.structured_outputs is not None,
-        )
-
-    def _conversation(self, request: ChatRequest) -> str:
-        continuing = request.continue_final_message
-        if continuing and request.add_generation_prompt:
-            raise ApiError("invalid_request", "continue_final_message excludes add_generation_prompt")
-        variables = {
-            **({"reasoning_effort": request.reasoning_effort} if request.reasoning_effort else {}),
-            "tools": request.tools,
-            "documents": request.documents,
-            "add_generation_prompt": not continuing and request.add_generation_prompt is not False,
-            **request.chat_template_kwargs,
-        }
-        try:
-            text = self.template.render([_for_template(message) for message in request.messages], variables)
-        except TemplateError as problem:
-            raise ApiError("invalid_request", str(problem), "messages") from None
-        if not continuing:
-            return text
-        last = request.messages[-1].content or ""
-        for kept in filter(None, (last, last.strip())):  # some templates trim it
-            if kept in text:
-                return text[: text.rindex(kept) + len(kept)]
-        raise ApiError("invalid_request", "continue_final_message needs a last message that has text", "messages")
 
 
 class Tasks:
-    def __init__(self, language: Language, limits: Limits) -> None:
-        self._language = language
+    def __init__(self, text_side: TextSide, limits: Limits) -> None:
+        self._text_side = text_side
         self._limits = limits
-        self._ends = frozenset(token for token in language.ends if 0 <= token < limits.vocabulary)
-        self._guides = Guides(language.tokenizer, limits.vocabulary, self._ends)
+        self._ends = frozenset(token for token in text_side.ends if 0 <= token < limits.vocabulary)
+        self._guides = Guides(text_side.tokenizer, limits.vocabulary, self._ends)
 
     def of(self, request: ChatRequest | CompletionRequest) -> Task:
-        prompt = self._language.prompt(request, self._limits.context)
+        prompt = self._text_side.prompt(request, self._limits.context)
         if not prompt:
             raise ApiError("invalid_request", "the prompt is empty", "prompt")
         self.check_ids("prompt", prompt)
@@ -124,7 +40,7 @@ class Tasks:
             min_tokens=request.min_tokens,
             ends=frozenset(request.stop_token_ids or ()).union(() if request.ignore_eos else self._ends),
             sampling=self._sampling(request),
-            reading=self._language.reading(request, prompt),
+            reading=self._text_side.reading(request, prompt),
             guide=self._guide(request),
             logprobs=logprobs,
             score_prompt=echo and logprobs is not None,
@@ -138,7 +54,7 @@ class Tasks:
     def _max_tokens(self, request: Fields, used: int) -> int:
         context, limit = self._limits.context, request.max_tokens
         if used + (1 if limit is None else limit) > context:
-            raise _too_long(context, f"the prompt has {used}" + (f" and max_tokens is {limit}" if limit else ""))
+            raise too_long(context, f"the prompt has {used}" + (f" and max_tokens is {limit}" if limit else ""))
         if limit is None:
             limit = min(context - used, _COMPLETION_TOKENS if isinstance(request, CompletionRequest) else context)
         if request.min_tokens > limit:
@@ -149,7 +65,7 @@ class Tasks:
         """The request's values, over those of generation_config.json."""
         chosen = {
             field.name: value
-            for source in (self._language.folder.generation, request)
+            for source in (self._text_side.folder.generation, request)
             for field in fields(Sampling)
             if (value := getattr(source, field.name, None)) is not None
         }
@@ -165,18 +81,3 @@ class Tasks:
             return self._guides.compile(request.structured_outputs.grammar)
         except ConstraintError as problem:
             raise ApiError("invalid_constraint", str(problem), "structured_outputs") from None
-
-
-def _for_template(message: Message) -> dict[str, object]:
-    """Templates expect a call's arguments as an object, where the API has them as JSON text."""
-    shown = {"content": "", **msgspec.to_builtins(message)}
-    for call in shown.get("tool_calls", ()):
-        call["type"] = "function"
-        with contextlib.suppress(ValueError, RecursionError):
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"] or "{}")
-    return shown
-
-
-def _too_long(context: int, cause: str) -> ApiError:
-    message = f"this model's maximum context length is {context} tokens, but {cause}: shorten the prompt or the reply"
-    return ApiError("context_length_exceeded", message, "messages")

@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 class ModelFailed(Exception):
-    pass
+    """The back end raised. It ends the requests of that step, and the worker too if `run` lets it out."""
 
 
 @dataclass(slots=True)
@@ -89,7 +89,7 @@ class Scheduler:
         budget = _PREFILL_TOKENS
         while budget > 0 and (generation := next(filter(_needs_prefill, self.running), None) or self._admit()):
             start, scoring = generation.cached, generation.scores_prompt
-            end = min(len(generation.tokens), start + (self.limits.prefill_chunk or self.limits.context))
+            end = min(len(generation.tokens), start + self.limits.prefill_chunk)
             row = Row(generation.tokens[:end], start, generation.blocks)
             logits = self._ask([generation], partial(self._backend.prefill, row, every_position=scoring))
             budget -= end - start

@@ -9,6 +9,7 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, PreTrainedModel
 
 from textgen_runtime.engines.accelerators import CPU_KV_CACHE_GIB
+from textgen_runtime.engines.memory import memory_rules
 from textgen_runtime.worker.backend import Options, StartError
 from textgen_runtime.worker.backends.sizing import limits_for
 from textgen_runtime.worker.backends.transformers import packing
@@ -17,7 +18,6 @@ from textgen_runtime.worker.backends.transformers.model import Model, Network, P
 _BLOCK_SIZE = 16
 _BATCH = 64
 _PREFILL_CHUNK = 512
-_MEMORY_FRACTION = 0.9
 _CACHE_SHARE = 0.7  # of the memory beside the weights; the rest is for a step, which gathers one layer of the cache
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
@@ -127,7 +127,8 @@ def _cache_bytes(options: Options) -> int:
     if options.device == "cpu":
         return CPU_KV_CACHE_GIB * 2**30
     free, total = torch.cuda.mem_get_info()
-    allowed = (options.memory_fraction or _MEMORY_FRACTION) * total - torch.cuda.memory_reserved()
+    fraction = options.memory_fraction or memory_rules("transformers").fraction
+    allowed = fraction * total - torch.cuda.memory_reserved()
     return int(min(allowed, free) * _CACHE_SHARE)
 
 
