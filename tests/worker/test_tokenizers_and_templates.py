@@ -7,7 +7,7 @@ import sys
 import pytest
 import sentencepiece
 
-from tests.support.toy_model import toy_worker, write_folder
+from tests.support.toy_model import TEMPLATE, toy_worker, write_folder
 from textgen_runtime.engines.failures import explain_exit
 
 
@@ -65,8 +65,21 @@ def test_templates_by_name_and_in_a_file_of_their_own(tmp_path):
     assert rendered(tmp_path) == "own file"
 
 
-def test_a_last_message_can_be_continued(toy_folder):
-    assert rendered(toy_folder, continue_final_message=True) == "<|im_start|>user\nHi"
+@pytest.mark.parametrize("begun", ["Hi", "Hi \n", "<", "end"])
+@pytest.mark.parametrize("trims", [False, True])
+def test_a_last_message_can_be_continued(tmp_path, begun, trims):
+    folder = write_folder(tmp_path, TEMPLATE.replace("m.content", "m.content | trim") if trims else TEMPLATE)
+    text = rendered(folder, messages=[{"role": "assistant", "content": begun}], continue_final_message=True)
+    assert text == "<|im_start|>assistant\n" + (begun.strip() if trims else begun)
+
+
+@pytest.mark.parametrize(
+    ("template", "begun"), [(TEMPLATE, ""), ("{{ messages[0].role }}", "a")], ids=["empty", "left out"]
+)
+def test_a_last_message_that_shows_no_text_cannot_be_continued(tmp_path, template, begun):
+    messages = [{"role": "assistant", "content": begun}]
+    error = rendered(write_folder(tmp_path, template), messages=messages, continue_final_message=True)
+    assert "a last message that has text" in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from textgen_runtime.worker.text.reader import THINKING_TAGS, Reading, ThinkingT
 from textgen_runtime.worker.text.template import ChatTemplate, TemplateError
 
 _PROMPT_ENDING = 8  # tokens: a tag, and the line breaks after it
+# Marks the end of a message that is to be continued. Its own text will not do: "<" is also in the closing tag.
+_CONTINUE_HERE = "TEXTGEN_CONTINUES_HERE"
 # Tokenizing takes about 200 times a text's size in memory. Prose has about 4 bytes for each token.
 _BYTES_PER_TOKEN, _ALWAYS_TOKENIZED_BYTES = 16, 2**20
 
@@ -79,17 +81,19 @@ class TextSide:
             "add_generation_prompt": not continuing and request.add_generation_prompt is not False,
             **request.chat_template_kwargs,
         }
+        messages = [_for_template(message) for message in request.messages]
+        if continuing:
+            messages[-1]["content"] = f"{messages[-1]['content']}{_CONTINUE_HERE} "
         try:
-            text = self.template.render([_for_template(message) for message in request.messages], variables)
+            text = self.template.render(messages, variables)
         except TemplateError as problem:
             raise ApiError("invalid_request", str(problem), "messages") from None
         if not continuing:
             return text
-        last = request.messages[-1].content or ""
-        for kept in filter(None, (last, last.strip())):  # some templates trim it
-            if kept in text:
-                return text[: text.rindex(kept) + len(kept)]
-        raise ApiError("invalid_request", "continue_final_message needs a last message that has text", "messages")
+        before, mark, after = text.rpartition(_CONTINUE_HERE)
+        if not (mark and request.messages[-1].content):
+            raise ApiError("invalid_request", "continue_final_message needs a last message that has text", "messages")
+        return before if after.startswith(" ") else before.rstrip()  # some templates trim a message
 
 
 def _for_template(message: Message) -> dict[str, object]:
