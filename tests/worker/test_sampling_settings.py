@@ -1,5 +1,7 @@
 """Each setting changes the tokens as its definition says."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -31,6 +33,19 @@ def test_tokens_are_drawn_with_the_right_chances(settings, weights):
     drawn = np.bincount([sampler.draw(scores) for _ in range(2000)], minlength=4) / 2000
     assert drawn == pytest.approx(np.divide(weights, sum(weights)), abs=0.03)
     assert not drawn[np.equal(weights, 0)].any()
+
+
+@pytest.mark.parametrize("allowed", [[1, 1, 1, 0], [1, 0, 1, 1], [1, 1, 1, 1]], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"top_k": 2}, {"top_p": 0.81}, {"min_p": 0.2, "temperature": 0.7}], ids=str)
+def test_a_constraint_gives_the_chances_of_masking_first_with_fewer_masks(settings, allowed):
+    sampler, scores = Sampler(Sampling(seed=0, **settings), [0]), np.log(CHANCES).astype(np.float32)
+    mask = mock.Mock(return_value=np.array(allowed, bool))
+    drawn = np.bincount([sampler.draw_allowed(scores, allowed.__getitem__, mask) for _ in range(3000)], minlength=4)
+    expected = np.bincount([sampler.draw(np.where(allowed, scores, -np.inf)) for _ in range(3000)], minlength=4)
+    assert drawn == pytest.approx(expected, abs=120)
+    assert not drawn[expected == 0].any()
+    if allowed[CHANCES.argmax()]:
+        assert mask.call_count < 1600
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
 from textgen_runtime.worker.backend import Logits
 from textgen_runtime.worker.decoding.guide import Guide
-from textgen_runtime.worker.decoding.sampling import BAN, Sampler, Sampling, Scored, Scores, log_softmax, score
+from textgen_runtime.worker.decoding.sampling import BAN, Mask, Sampler, Sampling, Scored, Scores, log_softmax, score
 from textgen_runtime.worker.text.reader import Reader, Reading, ToolCall
 from textgen_runtime.worker.text.tokenizer import Tokenizer
 
@@ -51,6 +49,7 @@ class Generation:
         self.task = task
         self.tokens = list(task.prompt)
         self.cached = 0
+        """How many of the tokens are in its blocks."""
         self.blocks: list[int] = []
         self.cancelled = False
         self.finished = False
@@ -117,19 +116,16 @@ class Generation:
             scores[list(ends)] -= 2 * BAN
         if guide is None or reader.thinking:
             return sampler.draw(scores)
-        complete = guide.complete
-        if not self.task.sampling.truncates:
-            # A second draw among the allowed tokens gives each the same chance as masking first would have.
-            token = sampler.draw(scores)
-            if guide.allows(token) or (complete and token in ends) or token == reader.opener:
-                return token
-        allowed = guide.mask()
-        allowed[list(ends)] |= complete
-        if reader.opener is not None:
-            allowed[reader.opener] = True
-        if not allowed.any():
-            raise LookupError("the model has no token for what the constraint needs next")
-        return sampler.draw(np.where(allowed, scores, np.float32(-np.inf)))
+        beside_text = [*(ends if guide.complete else ()), *(() if reader.opener is None else (reader.opener,))]
+
+        def mask() -> Mask:
+            allowed = guide.mask()
+            allowed[beside_text] = True
+            if not allowed.any():
+                raise LookupError("the model has no token for what the constraint needs next")
+            return allowed
+
+        return sampler.draw_allowed(scores, lambda token: token in beside_text or guide.allows(token), mask)
 
     def _finish(self, reason: FinishReason) -> None:
         self.finished = True

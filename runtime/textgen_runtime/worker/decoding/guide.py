@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
-from numpy.typing import NDArray
 
 from textgen_runtime.constraints import grammar
 from textgen_runtime.constraints.types import ConstraintError
 from textgen_runtime.worker.decoding import lark
+from textgen_runtime.worker.decoding.sampling import Mask
 from textgen_runtime.worker.text.tokenizer import Tokenizer
 
 _CACHED = 32
@@ -34,7 +34,7 @@ _LIMITS = LLParserLimits(
 class Guide:
     """One sequence's place in its grammar. Raises ConstraintError if the grammar proves too much for llguidance."""
 
-    def __init__(self, matcher: LLMatcher, spelled: NDArray[np.bool_]) -> None:
+    def __init__(self, matcher: LLMatcher, spelled: Mask) -> None:
         self._matcher = matcher
         self._spelled = spelled
 
@@ -54,7 +54,7 @@ class Guide:
     def allows(self, token: int) -> bool:
         return bool(self._spelled[token]) and self._matcher.validate_tokens([token]) == 1
 
-    def mask(self) -> NDArray[np.bool_]:
+    def mask(self) -> Mask:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         self._check()
         return np.unpackbits(bits, count=len(self._spelled), bitorder="little").view(np.bool_) & self._spelled

@@ -5,7 +5,7 @@ seed means the same whatever else is in the batch.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Scores = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 # Finite, so that a banned token can still be taken where a constraint allows no other.
 BAN = 1e4
@@ -83,20 +84,41 @@ class Sampler:
             scores[banned] -= BAN
 
     def draw(self, scores: Scores) -> int:
-        sampling, best = self._sampling, int(scores.argmax())
-        if not np.isfinite(scores[best]):
-            raise FloatingPointError("the model's logits are not finite: set engine.dtype to bfloat16 or float32")
-        if sampling.greedy:
+        best = _best(scores)
+        if self._sampling.greedy:
             return best
-        weights = np.exp((scores - scores[best]) / np.float32(sampling.temperature))  # the best has 1
+        weights = self._weights(scores, best)
+        return _pick(self._kept(weights), weights, self._random.random())
+
+    def draw_allowed(self, scores: Scores, allows: Callable[[int], bool], mask: Callable[[], Mask]) -> int:
+        """Gives each token the chance that masking first would, but mostly gets by with asking about one token."""
+        if not self._sampling.truncates:
+            token = self.draw(scores)
+            return token if allows(token) else self.draw(_masked(scores, mask()))
+        # The best token outlasts every cut, and masks and cuts only raise its share. So if it comes first in the
+        # draw, a chance that falls within its present share gives it, whatever else is allowed.
+        chance, best = self._random.random(), _best(scores)
+        if allows(best) and chance * self._weights(scores, best).sum() < 1:
+            return best
+        scores = _masked(scores, mask())
+        best = _best(scores)
+        weights = self._weights(scores, best)
+        tokens = self._kept(weights)
+        return _pick(np.roll(tokens, -np.searchsorted(tokens, best)), weights, chance)
+
+    def _weights(self, scores: Scores, best: int) -> Scores:
+        """The best token has 1."""
+        weights: Scores = np.exp((scores - scores[best]) / np.float32(self._sampling.temperature))
+        return weights
+
+    def _kept(self, weights: Scores) -> NDArray[np.intp]:
+        """The tokens that min-p, top-k and top-p leave, in ascending order."""
+        sampling = self._sampling
         tokens = np.flatnonzero(weights >= sampling.min_p if sampling.min_p else weights > 0)
         if 0 < sampling.top_k < len(tokens):
             tokens = tokens[np.argpartition(weights[tokens], -sampling.top_k)[-sampling.top_k :]]
             tokens.sort()
-        if sampling.top_p < 1:
-            tokens = _nucleus(tokens, weights[tokens], sampling.top_p)
-        sums = np.cumsum(weights[tokens], dtype=np.float64)
-        return int(tokens[np.searchsorted(sums, self._random.random() * sums[-1])])
+        return _nucleus(tokens, weights[tokens], sampling.top_p) if sampling.top_p < 1 else tokens
 
     def _note_ngram(self, token: int) -> None:
         """The whole sequence's last `n - 1` tokens may not be followed by what has followed them before."""
@@ -105,6 +127,22 @@ class Sampler:
             self._followers[self._recent].append(token)
             window = window[1:]
         self._recent = window
+
+
+def _best(scores: Scores) -> int:
+    best = int(scores.argmax())
+    if not np.isfinite(scores[best]):
+        raise FloatingPointError("the model's logits are not finite: set engine.dtype to bfloat16 or float32")
+    return best
+
+
+def _masked(scores: Scores, allowed: Mask) -> Scores:
+    return np.where(allowed, scores, np.float32(-np.inf))
+
+
+def _pick(tokens: NDArray[np.intp], weights: Scores, chance: float) -> int:
+    sums = np.cumsum(weights[tokens], dtype=np.float64)
+    return int(tokens[np.searchsorted(sums, chance * sums[-1])])
 
 
 def _nucleus(tokens: NDArray[np.intp], weights: Scores, top_p: float) -> NDArray[np.intp]:
