@@ -2,11 +2,13 @@
 
 import random
 import tracemalloc
+from unittest.mock import Mock
 
 import pytest
 
-from tests.support.toy_model import ToyModel
+from tests.support.toy_model import END, ToyModel
 from textgen_runtime.worker.decoding.generation import Generation, Task
+from textgen_runtime.worker.decoding.guide import Guide, Guides
 from textgen_runtime.worker.decoding.sampling import Sampling
 from textgen_runtime.worker.decoding.scheduler import ModelFailed, Scheduler
 
@@ -87,6 +89,28 @@ def test_a_long_prompt_does_not_stall_a_stream(tokenizer):
     while not long.pieces:
         scheduler.step()
     assert len(stream.pieces) - before == 8
+
+
+def test_a_slow_grammar_takes_a_quarter_of_the_time_in_company_and_all_of_it_alone(tokenizer, monkeypatch):
+    model, advance = ToyModel(tokenizer), Guide.advance
+    guide = Guides(tokenizer, model.limits.vocabulary, [END]).compile('root ::= "z"+')
+    slow_tokens = []
+
+    def clock():
+        """A step takes one second, and a token under the grammar ten more."""
+        return len(model.batches) + 10 * len(slow_tokens)
+
+    monkeypatch.setattr(Guide, "advance", lambda self, token: (slow_tokens.append(token), advance(self, token)))
+    monkeypatch.setattr("textgen_runtime.worker.decoding.scheduler.time", Mock(monotonic=clock, thread_time=clock))
+    scheduler = Scheduler(model)
+    quick, slow = Asked(scheduler, tokenizer, [5], 300), Asked(scheduler, tokenizer, [6], 50, guide=guide)
+    while not quick.pieces:
+        scheduler.step()
+    assert 10 * len(slow_tokens) / clock() == pytest.approx(0.25, abs=0.02)
+
+    for _ in range(50 - len(slow_tokens)):
+        scheduler.step()
+    assert slow.pieces[0].text == "z" * 50
 
 
 def test_a_request_that_fills_the_whole_pool_is_not_starved_by_later_ones(tokenizer):

@@ -51,6 +51,7 @@ class Generation:
         self.cached = 0
         """How many of the tokens are in its blocks."""
         self.blocks: list[int] = []
+        self.rests_until = 0.0
         self.cancelled = False
         self.finished = False
         self._deliver = deliver

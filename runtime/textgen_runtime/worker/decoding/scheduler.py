@@ -7,6 +7,7 @@ the head of the queue, to be computed again from its tokens. The oldest always f
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ from textgen_runtime.worker.decoding.sampling import Scores
 
 _PREFILL_TOKENS = 512  # for each step, so that a crowd of prompts does not stall the replies under way
 _FAILURES_IN_A_ROW = 3
+# Under a very ambiguous grammar, a token can take longer to choose than a step of the whole batch. Such a sequence
+# then rests for a multiple of that time, as long as there are others to go on with.
+_SLOW_TOKEN_SECONDS = 0.03
+_REST_MULTIPLE = 3
 
 _log = logging.getLogger(__name__)
 
@@ -121,7 +126,8 @@ class Scheduler:
                     generation.blocks.append(self._free.pop())
                 else:
                     self._preempt()
-        batch = [generation for generation in self.running if not _needs_prefill(generation)]
+        ready, now = [generation for generation in self.running if not _needs_prefill(generation)], time.monotonic()
+        batch = [generation for generation in ready if generation.rests_until <= now] or ready
         rows = [Row(generation.tokens, generation.cached, generation.blocks) for generation in batch]
         if batch and (logits := self._ask(batch, lambda: self._backend.decode(rows))) is not None:
             for generation, scores in zip(batch, logits, strict=True):
@@ -129,10 +135,13 @@ class Scheduler:
                 self._advance(generation, scores)
 
     def _advance(self, generation: Generation, scores: Scores) -> None:
+        started = time.thread_time()
         try:
             generation.advance(scores)
         except (ConstraintError, FloatingPointError, LookupError) as error:
             generation.fail(error)
+        if generation.task.guide and (spent := time.thread_time() - started) > _SLOW_TOKEN_SECONDS:
+            generation.rests_until = time.monotonic() + _REST_MULTIPLE * spent
         self.totals.generation_tokens += 1
 
     def _ask(self, batch: Sequence[Generation], call: Callable[[], Logits]) -> Logits | None:
