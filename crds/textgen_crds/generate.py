@@ -25,9 +25,10 @@ _COLUMNS = [
 
 def generated_files() -> dict[Path, str]:
     """The text of each generated file, by its path in the checkout."""
+    crd = f"# {_NOTICE}\n{_yaml(_crd())}"
     return {
-        Path(f"crds/{PLURAL}.{GROUP}.yaml"): f"# {_NOTICE}\n{_yaml(_crd())}",
-        Path("charts/textgen-operator/files/crd.yaml"): f"# {_NOTICE}\n{_yaml(_crd())}",
+        Path(f"crds/{PLURAL}.{GROUP}.yaml"): crd,
+        Path("charts/textgen-operator/files/crd.yaml"): crd,
         Path("docs/resource.md"): _reference(),
     }
 

@@ -21,8 +21,10 @@ def parse_quantity(text: str) -> Decimal:
 
 
 def format_bytes(size: int) -> str:
-    """For people: 14.2Gi, 260Mi."""
-    return f"{size / 2**30:.1f}Gi" if size >= 2**30 else f"{size / 2**20:.0f}Mi"
+    """For people: 14.2Gi, 260Mi, 12Ki."""
+    if size >= 2**30:
+        return f"{size / 2**30:.1f}Gi"
+    return f"{size / 2**20:.0f}Mi" if size >= 2**20 else f"{size / 2**10:.0f}Ki"
 
 
 def _validate(value: object) -> str:

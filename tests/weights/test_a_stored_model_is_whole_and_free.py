@@ -146,7 +146,7 @@ def test_wrong_bytes_from_the_hub_are_never_published(model, via, relay, store, 
 def test_a_model_that_cannot_fit_fails_before_its_weights_are_downloaded(hub, model, store, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=2**20, free=2**19))
 
-    with pytest.raises(WeightsError, match=r"1\.0Mi are still to come and .* has 512\.0Ki free") as raised:
+    with pytest.raises(WeightsError, match=r"1Mi are still to come and .* has 512Ki free") as raised:
         fetch(model, store)
 
     assert raised.value.failure.reason == "VolumeFull"

@@ -7,11 +7,13 @@ import math
 import os
 import pickle
 import random
+import shutil
 import socket
 import subprocess
 import sys
 import urllib.request
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -160,6 +162,23 @@ def test_an_interrupted_conversion_publishes_nothing_and_keeps_the_download(llam
     hub.requests.clear()
     assert read(fetch(request, store).folder / "model.ckpt") == CONVERTED
     assert not any("model.safetensors" in line for line in hub.requests)
+
+
+def test_an_interrupted_conversion_does_not_fill_a_volume_that_is_just_large_enough(llama, store, monkeypatch):
+    inspection = inspect(request := llama())
+    size = inspection.total_bytes + inspection.converted_bytes
+
+    def usage(_):
+        return SimpleNamespace(total=size, free=size - sum(path.stat().st_size for path in store.glob(".partial/*/*")))
+
+    def interrupt(progress):
+        if progress.stage is Stage.CONVERTING and progress.percent > 50:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    with pytest.raises(KeyboardInterrupt):
+        fetch(request, store, listener=interrupt)
+    assert read(fetch(request, store).folder / "model.ckpt") == CONVERTED
 
 
 def test_a_ckpt_that_reads_back_wrong_is_not_published(llama, store, monkeypatch):

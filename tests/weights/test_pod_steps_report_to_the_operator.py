@@ -19,6 +19,7 @@ from textgen_runtime.config.weights import (
     inspect_command,
     store_folder,
 )
+from textgen_runtime.weights import fetch
 
 HALF = 2**19
 
@@ -38,6 +39,24 @@ def test_inspect_reports_the_model_and_writes_nothing_else(step, model, commit, 
 
     assert (code, report.inspection.revision, report.failure) == (0, commit, None)
     assert [path.name for path in tmp_path.iterdir()] == ["termination-log-0"]
+
+
+def test_a_step_imports_no_more_than_it_needs(step, model, commit, store, monkeypatch):
+    def imported(command):
+        process = step(command)
+        modules = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
+        assert process.returncode == 0
+        assert "textgen_runtime.config.weights" in modules
+        return modules
+
+    fetch(model, store)
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    never = {"textgen_crds.spec", "textgen_runtime.weights.transfer", "botocore", "modelscope_hub"}
+    of_a_source = {"httpx2", "huggingface_hub", "textgen_runtime.weights.inspection"}
+
+    assert not imported(inspect_command(model)) & never
+    on_a_full_store = imported(fetch_command(model, commit, str(store), free_port()))
+    assert not on_a_full_store & {*never, *of_a_source, "filelock", "http.server", "yaml"}
 
 
 def test_the_exit_code_tells_a_passing_failure_from_a_permanent_one(step, hub, model, monkeypatch):

@@ -17,9 +17,8 @@ from textgen_runtime.config.weights import (
     Reason,
     Report,
 )
-from textgen_runtime.weights import WeightsError, fetch, inspect
-from textgen_runtime.weights.errors import redact
-from textgen_runtime.weights.progress_server import serve_progress
+from textgen_runtime.weights.errors import WeightsError, redact
+from textgen_runtime.weights.steps import fetch, inspect, stored
 
 log = logging.getLogger("textgen_runtime.weights")
 
@@ -57,6 +56,10 @@ def _report(arguments: argparse.Namespace) -> Report:
 
 
 def _fetch(request: ModelRequest, arguments: argparse.Namespace) -> Inspection:
+    if found := stored(request, arguments.store, arguments.revision):  # There is no progress to serve.
+        return found.inspection
+    from textgen_runtime.weights.progress_server import serve_progress
+
     publish = serve_progress(arguments.progress_host, arguments.progress_port) if arguments.progress_port else None
     logged = None
 

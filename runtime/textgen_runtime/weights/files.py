@@ -44,7 +44,8 @@ class Checksum:
         self._hash = _hash_for(file)
 
     def update(self, chunk: bytes) -> None:
-        self._hash.update(chunk)
+        if self._file.digest is not None:
+            self._hash.update(chunk)
         self.size += len(chunk)
 
     def matches(self) -> bool:
@@ -81,10 +82,3 @@ def _hash_for(file: ModelFile) -> "hashlib._Hash | _PartsHash":
             return hashlib.sha1(b"blob %d\0" % file.size, usedforsecurity=False)
         case "etag":
             return _PartsHash(file.part_size) if file.part_size else hashlib.md5(usedforsecurity=False)
-
-
-def readable_size(size: int) -> str:
-    for unit, factor in (("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10)):
-        if size >= factor:
-            return f"{size / factor:.1f}{unit}"
-    return f"{size} bytes"

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
+from textgen_crds.quantity import format_bytes
 from textgen_runtime.config.weights import Inspection, ModelRequest, Reason
 from textgen_runtime.tensor_files import ckpt
-from textgen_runtime.weights.conversion import Conversion, plan
+from textgen_runtime.weights.conversion.planning import Conversion, plan
 from textgen_runtime.weights.errors import WeightsError
-from textgen_runtime.weights.files import Checksum, ModelFile, readable_size
+from textgen_runtime.weights.files import Checksum, ModelFile
 from textgen_runtime.weights.model_config import ModelConfig
 from textgen_runtime.weights.retry import with_backoff
 from textgen_runtime.weights.selection import select
@@ -73,7 +74,7 @@ class _Reader:
                     data += chunk
                     checksum.update(chunk)
                     if len(data) > _LARGEST_DOCUMENT:
-                        message = f"{file.path} is over {readable_size(_LARGEST_DOCUMENT)}: use a sound copy"
+                        message = f"{file.path} is over {format_bytes(_LARGEST_DOCUMENT)}: use a sound copy"
                         raise WeightsError(Reason.UNUSABLE_MODEL, message)
             if not checksum.matches():
                 raise file.arrived_damaged()

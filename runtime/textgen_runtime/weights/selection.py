@@ -42,8 +42,13 @@ _UNUSABLE = {
 
 def may_be_needed(name: str) -> bool:
     """Whether `select` could take this file, as far as its name tells."""
-    settings = _SETTINGS.fullmatch(name) and not _NOT_SETTINGS.fullmatch(name)
-    return bool(settings or _CODE.fullmatch(name)) or name.endswith((".safetensors", ".bin", ".ckpt", ".index.json"))
+    return _accompanies(name, with_code=True) or name.endswith((".safetensors", ".bin", ".ckpt", ".index.json"))
+
+
+def _accompanies(name: str, *, with_code: bool) -> bool:
+    """Whether an engine reads this file beside the weights."""
+    is_settings = _SETTINGS.fullmatch(name) and not _NOT_SETTINGS.fullmatch(name)
+    return bool(is_settings or (with_code and _CODE.fullmatch(name)))
 
 
 @dataclass(frozen=True)
@@ -68,11 +73,7 @@ def select(
     found = Selection(list(checkpoints), []) if checkpoints else _weights(listing, shards_of)
     if "config.json" not in listing:
         raise WeightsError(Reason.UNUSABLE_MODEL, "it has no config.json: use a copy in the Transformers layout")
-    others = [
-        file
-        for name, file in listing.items()
-        if (_SETTINGS.fullmatch(name) and not _NOT_SETTINGS.fullmatch(name)) or (with_code and _CODE.fullmatch(name))
-    ]
+    others = [file for name, file in listing.items() if _accompanies(name, with_code=with_code)]
     return Selection(found.weights, found.others + others)
 
 

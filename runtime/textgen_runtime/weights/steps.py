@@ -1,4 +1,8 @@
-"""The two steps, as the pods and the command line both run them."""
+"""The two steps, as the pods and the command line both run them.
+
+Fetch runs before every start of an engine, mostly to find the store full. So what examines a source, downloads and
+converts is imported only once it is needed.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -8,7 +12,6 @@ from typing import NamedTuple
 
 from textgen_runtime.config.weights import Inspection, ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
-from textgen_runtime.weights.inspection import examine
 from textgen_runtime.weights.progress import Listener
 from textgen_runtime.weights.retry import with_backoff
 from textgen_runtime.weights.sources import Source, open_source
@@ -24,9 +27,19 @@ class Fetched(NamedTuple):
 
 def inspect(request: ModelRequest) -> Inspection:
     """Resolves the revision and describes the model. Downloads no weights and writes nothing."""
+    from textgen_runtime.weights.inspection import examine
+
     with _about(request):
         source = open_source(request)
         return examine(source, request, with_backoff(source.resolve)).inspection
+
+
+def stored(request: ModelRequest, root: Path, revision: str) -> Fetched | None:
+    """The model, if the store under `root` has it whole. Costs no request."""
+    store = Store(root)
+    with _about(request):
+        inspection = store.intact(request, revision)
+    return Fetched(inspection, store.folder(request, revision)) if inspection else None
 
 
 def fetch(
@@ -37,17 +50,20 @@ def fetch(
     Given the `revision` that inspection resolved, a stored model costs no request. Without it the source is asked what
     the requested revision means now; if it does not answer, the one fetched last is used.
     """
+    if revision and (found := stored(request, root, revision)):
+        return found
+    from textgen_runtime.weights.filling import fill
+    from textgen_runtime.weights.inspection import examine
+
     store = Store(root)
     with _about(request):
-        if revision and (inspection := store.intact(request, revision)):
-            return Fetched(inspection, store.folder(request, revision))
         source = open_source(request)
         if source.folder:
             inspection = examine(source, request, source.resolve()).inspection
             if not inspection.converted_bytes:
                 return Fetched(inspection, source.folder)
         resolved = revision or _resolve(source, store.remembered(request))
-        inspection = store.intact(request, resolved) or store.fill(source, request, resolved, listener)
+        inspection = store.intact(request, resolved) or fill(store, source, request, resolved, listener)
         if not revision:
             store.remember(request, resolved)
         return Fetched(inspection, store.folder(request, resolved))

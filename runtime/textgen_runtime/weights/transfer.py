@@ -6,25 +6,27 @@ there is hashed again, never trusted.
 
 import os
 import queue
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
+from textgen_runtime.config.weights import Stage
 from textgen_runtime.weights.files import Checksum, ModelFile
-from textgen_runtime.weights.progress import Meter
+from textgen_runtime.weights.progress import Listener, Meter
 from textgen_runtime.weights.retry import with_backoff
 from textgen_runtime.weights.sources import Source
+from textgen_runtime.weights.writeback import Writeback
 
 _THREADS = 8
 _BLOCK = 2**20
-WRITEBACK = 16 * 2**20
 
 
-def transfer(source: Source, revision: str, files: Sequence[ModelFile], folder: Path, meter: Meter) -> None:
+def transfer(source: Source, revision: str, files: Sequence[ModelFile], folder: Path, listener: Listener) -> None:
     """Returns when all the files are whole and on disk, or raises the first error at once."""
+    meter = Meter(listener, Stage.DOWNLOADING, sum(file.size for file in files))
+    meter.add(0)
     waiting: queue.SimpleQueue[ModelFile] = queue.SimpleQueue()
     outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
     stop = threading.Event()
@@ -95,7 +97,7 @@ class _Download:
             raise _StoppedError
         if checksum.size >= self._file.size:
             return
-        flushed = checksum.size
+        writeback = Writeback(stream)
         with closing(self._source.read(self._revision, self._file, checksum.size)) as chunks:
             for chunk in chunks:
                 if self._stop.is_set():
@@ -106,14 +108,6 @@ class _Download:
                 stream.write(chunk)
                 stream.flush()  # The next read may stall, and this thread be left behind.
                 self._meter.add(len(chunk))
-                if checksum.size - flushed >= WRITEBACK:
-                    start_writeback(stream, flushed, checksum.size - flushed)
-                    flushed = checksum.size
+                writeback.reached(checksum.size)
         if checksum.size < self._file.size:  # A reply that states no length ends without an error when it is cut.
             raise self._file.arrived_damaged()
-
-
-def start_writeback(stream: BinaryIO, offset: int, size: int) -> None:
-    """Unwritten pages count against a container's memory limit, and would all be left for the final fsync."""
-    if sys.platform == "linux":
-        os.posix_fadvise(stream.fileno(), offset, size, os.POSIX_FADV_DONTNEED)

@@ -15,6 +15,10 @@ class Conversion:
     llama: Llama | None
     """What to make a .ckpt of. Without it the tensors keep their names, in a safetensors file."""
 
+    @property
+    def output(self) -> str:
+        return "model.ckpt" if self.llama else "model.safetensors"
+
     def replaces(self, file: ModelFile) -> bool:
         return file in self.inputs or file.path.endswith(".index.json")
 

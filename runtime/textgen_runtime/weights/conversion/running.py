@@ -13,17 +13,15 @@ from textgen_runtime.weights.conversion.planning import Conversion
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.progress import Listener, Meter
-from textgen_runtime.weights.transfer import WRITEBACK, start_writeback
+from textgen_runtime.weights.writeback import Writeback
 
 _READERS = {".safetensors": safetensors.read, ".bin": pytorch.read}
 
 
 def convert(conversion: Conversion, origin: Path, target: Path, listener: Listener) -> ModelFile:
     """Reads the inputs in the folder `origin`, and gives the checked file that it wrote in the folder `target`."""
-    llama = conversion.llama
-    name, encode, read = (
-        ("model.ckpt", ckpt.encode, ckpt.read) if llama else ("model.safetensors", safetensors.encode, safetensors.read)
-    )
+    llama, name = conversion.llama, conversion.output
+    encode, read = (ckpt.encode, ckpt.read) if llama else (safetensors.encode, safetensors.read)
     try:
         tensors = _tensors(origin / file.path for file in conversion.inputs)
         if llama:
@@ -59,17 +57,16 @@ def _described(tensors: Mapping[str, Tensor]) -> dict[str, tuple[tuple[int, ...]
 
 def _write(blocks: Iterable[bytes], path: Path, content: int, listener: Listener) -> str:
     """Progress counts up to the tensors' `content` bytes; the format's own few bytes come on top."""
-    meter, digest, written, flushed = Meter(listener, Stage.CONVERTING, content), hashlib.sha256(), 0, 0
+    meter, digest, written = Meter(listener, Stage.CONVERTING, content), hashlib.sha256(), 0
     meter.add(0)
     with path.open("wb") as stream:
+        writeback = Writeback(stream)
         for block in blocks:
             stream.write(block)
             digest.update(block)
             meter.add(max(0, min(len(block), content - written)))
             written += len(block)
-            if written - flushed >= WRITEBACK:
-                start_writeback(stream, flushed, written - flushed)
-                flushed = written
+            writeback.reached(written)
         stream.flush()
         os.fsync(stream.fileno())
     return digest.hexdigest()

@@ -21,7 +21,7 @@ from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.sources import network
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_GIVE_TOKEN = network.give("HF_TOKEN")
+_GIVE_TOKEN = network.how_to_set("HF_TOKEN")
 _MOST_PAGES = 100  # of 1,000 files each
 
 

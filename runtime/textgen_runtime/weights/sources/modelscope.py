@@ -22,7 +22,7 @@ from textgen_runtime.weights.sources import network
 from textgen_runtime.weights.sources.listed import Entry, Listing
 
 _MAIN_BRANCH = "master"
-_GIVE_TOKEN = network.give("MODELSCOPE_API_TOKEN")
+_GIVE_TOKEN = network.how_to_set("MODELSCOPE_API_TOKEN")
 
 
 class ModelScope:

@@ -46,7 +46,7 @@ def checked_secret(variable: str, value: str | None) -> str | None:
     return value or None
 
 
-def give(variables: str) -> str:
+def how_to_set(variables: str) -> str:
     return f"set {variables} (on a cluster, in the Secret that model.credentialsSecretRef names)"
 
 

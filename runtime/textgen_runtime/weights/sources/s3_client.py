@@ -22,7 +22,7 @@ from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.sources import network
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_GIVE_KEYS = network.give("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+_GIVE_KEYS = network.how_to_set("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 _WRONG_REGION = (Reason.INVALID_SOURCE, "set AWS_REGION to the bucket's region")
 _BAD_TOKEN = (Reason.BAD_CREDENTIALS, "renew AWS_SESSION_TOKEN and its keys")
 _BY_CODE = {

@@ -1,0 +1,132 @@
+"""Puts a model into the store, or repairs it there.
+
+A folder appears by one rename, when all its files are checked. A damaged one is repaired file by file and keeps its
+place, since other replicas may be serving from it.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import filterfalse
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from textgen_crds.quantity import format_bytes
+from textgen_runtime.config.weights import Inspection, ModelRequest, Reason, Stage
+from textgen_runtime.weights.conversion.running import convert
+from textgen_runtime.weights.errors import WeightsError
+from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.inspection import Contents, examine
+from textgen_runtime.weights.manifest import MANIFEST, Manifest, Stamp
+from textgen_runtime.weights.progress import Listener, Meter
+from textgen_runtime.weights.sources import Source
+from textgen_runtime.weights.store import MAKE_ROOM, Store
+from textgen_runtime.weights.transfer import checksum_of, transfer
+
+log = logging.getLogger(__name__)
+
+
+def fill(store: Store, source: Source, request: ModelRequest, revision: str, listener: Listener) -> Inspection:
+    """Downloads whatever is missing or damaged, and converts it if the engine needs that."""
+    folder = store.folder(request, revision)
+    partial = store.partial(folder)
+    with store.explained(), _locked(store.lock_file(folder)):
+        manifest = Manifest.load(folder / MANIFEST)
+        contents = Contents(manifest.inspection, manifest.files) if manifest else examine(source, request, revision)
+        wanted = _damaged(folder, manifest.changed(folder) if manifest else contents.files, listener)
+        if manifest and wanted and manifest.inspection.converted_bytes:  # The source has no such file to fetch.
+            contents = examine(source, request, revision)
+            wanted = contents.files
+        inspection, files, conversion = contents.inspection, contents.files, contents.conversion
+        if wanted:
+            partial.mkdir(parents=True, exist_ok=True)
+            if conversion:  # What an interrupted one wrote is of no use, and takes the room that the next needs.
+                (partial / conversion.output).unlink(missing_ok=True)
+            in_place = conversion.inputs if conversion and source.folder else []
+            downloads = [file for file in wanted if file not in in_place]
+            _check_room(store, partial, downloads, inspection.converted_bytes)
+            transfer(source, revision, downloads, partial, listener)
+        if conversion:
+            made = convert(conversion, source.folder or partial, partial, listener)
+            for file in filter(conversion.replaces, files):
+                (partial / file.path).unlink(missing_ok=True)
+            files = [*filterfalse(conversion.replaces, files), made]
+            wanted = [*filterfalse(conversion.replaces, wanted), made]
+        with _published(partial, folder, wanted) as place:
+            stamps = {file.path: Stamp.of(place / file.path) for file in files}
+            Manifest(uri=request.uri, inspection=inspection, files=files, stamps=stamps).save(place / MANIFEST)
+        return inspection
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    # The kernel frees the lock when its holder dies, so none is ever stale.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.warning("Waiting for another process that fetches this model")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _check_room(store: Store, partial: Path, files: Sequence[ModelFile], converted: int) -> None:
+    stamps = (Stamp.of(partial / file.path) for file in files)
+    needed = converted + sum(file.size for file in files) - sum(stamp.size for stamp in stamps if stamp)
+    disk = shutil.disk_usage(partial)
+    if disk.total and needed > disk.free:  # Some FUSE file systems report no size at all.
+        message = f"{format_bytes(needed)} are still to come and {store.root} has {format_bytes(disk.free)} free"
+        raise WeightsError(Reason.VOLUME_FULL, f"{message}: {MAKE_ROOM}")
+
+
+def _damaged(folder: Path, suspects: Sequence[ModelFile], listener: Listener) -> list[ModelFile]:
+    """Hashes what is there: a copied or restored store has new stamps and the same bytes."""
+    if not folder.is_dir():
+        return list(suspects)
+    meter = Meter(listener, Stage.VERIFYING, sum(file.size for file in suspects))
+    damaged = [file for file in suspects if not _is_sound(folder / file.path, file, meter)]
+    for file in damaged:
+        log.warning("%s in the store is missing or damaged, and is fetched again", file.path)
+    return damaged
+
+
+def _is_sound(path: Path, file: ModelFile, meter: Meter) -> bool:
+    if file.digest is None:  # Nothing but another download can vouch for it.
+        return False
+    try:
+        with path.open("rb") as stream:
+            return os.fstat(stream.fileno()).st_size == file.size and checksum_of(file, stream, meter).matches()
+    except OSError:
+        return False
+
+
+@contextmanager
+def _published(partial: Path, folder: Path, files: Sequence[ModelFile]) -> Iterator[Path]:
+    """Puts the new `files` with the model's others, and gives that folder. A new model appears when the block ends."""
+    place = folder if folder.is_dir() else partial
+    for file in files:
+        target = place / file.path
+        if place == folder:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (partial / file.path).replace(target)
+        # The engine may run as another user, whatever the umask is here.
+        target.chmod(0o644)
+        for parent in Path(file.path).parents:
+            _open_up(place / parent)
+    yield place
+    if place == partial:
+        partial.rename(folder)
+    shutil.rmtree(partial, ignore_errors=True)
+
+
+def _open_up(folder: Path) -> None:
+    mode = folder.stat().st_mode
+    if mode & 0o755 != 0o755:
+        folder.chmod(mode | 0o755)
