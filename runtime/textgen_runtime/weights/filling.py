@@ -91,20 +91,24 @@ def _damaged(folder: Path, suspects: Sequence[ModelFile], listener: Listener) ->
     if not folder.is_dir():
         return list(suspects)
     meter = Meter(listener, Stage.VERIFYING, sum(file.size for file in suspects))
-    damaged = [file for file in suspects if not _is_sound(folder / file.path, file, meter)]
+    damaged = [file for file in suspects if not _keep_if_sound(folder / file.path, file, meter)]
     for file in damaged:
         log.warning("%s in the store is missing or damaged, and is fetched again", file.path)
     return damaged
 
 
-def _is_sound(path: Path, file: ModelFile, meter: Meter) -> bool:
+def _keep_if_sound(path: Path, file: ModelFile, meter: Meter) -> bool:
+    """Deletes a file that is proven wrong: a volume of the default size has no room for it and its replacement."""
     if file.digest is None:  # Nothing but another download can vouch for it.
         return False
     try:
         with path.open("rb") as stream:
-            return os.fstat(stream.fileno()).st_size == file.size and checksum_of(file, stream, meter).matches()
+            sound = os.fstat(stream.fileno()).st_size == file.size and checksum_of(file, stream, meter).matches()
     except OSError:
         return False
+    if not sound:
+        path.unlink(missing_ok=True)
+    return sound
 
 
 @contextmanager
