@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := help
 # One engine or cluster at a time, also under `make -j`.
 .NOTPARALLEL:
-.PHONY: help run venv check lint test test-quick test-packaging test-engine test-cluster soak demo cluster-up cluster-down images generate
+.PHONY: help run venv check lint test test-quick test-packaging test-engine test-cluster bench soak demo cluster-up cluster-down images generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' Makefile
@@ -58,6 +58,9 @@ test-engine: $(VENV) ## Test on real engines, run as child processes
 test-cluster: $(VENV) ## Test on the test cluster, starting and stopping it unless it is up
 	$(BIN)/pytest -m cluster tests/testbed
 	scripts/with-cluster $(BIN)/pytest -m cluster --ignore tests/testbed
+
+bench: $(VENV) ## Measure against the peers; takes SCHEMAS=FILE and ARGS='hop fetch --rounds 3'
+	@PYTHONPATH=scripts $(BIN)/python -m benchmarks $(if $(SCHEMAS),--schemas '$(SCHEMAS)') $(ARGS)
 
 soak: $(VENV) ## Put a service through faults under load on the test cluster; takes SEED=, ENGINE=vllm and FAULTS=
 	@scripts/soak $(if $(SEED),--seed '$(SEED)') $(if $(ENGINE),--engine '$(ENGINE)') $(FAULTS)

@@ -1,35 +1,24 @@
-"""The Transformers worker against `transformers.generate`, and what a constraint costs it.
+"""The Transformers worker at 8 concurrent requests, against `transformers serve` and vLLM, and what a schema costs it.
 
-    .venv-run/bin/python benchmarks/worker.py "$(.venv-run/bin/textgen fetch examples/quickstart.yaml)"
-
-Every reply has the same number of tokens, written with the same threads; the worker is asked over HTTP.
-Runs alternate, and each ratio is taken within a round, so that a busy machine slows both of its sides.
+All compute in float32 on one core, and are asked for the same replies of the same length. The worker is asked through
+the front. Only one of them works at a time.
 """
 
-import argparse
-import json
-import os
-import re
-import statistics
-import subprocess
-import sys
 import time
-import urllib.request
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
-import torch
-import transformers
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import httpx
 
-from textgen_runtime.constraints.parse import parse
-from textgen_runtime.constraints.types import Constraint, Kind
+from benchmarks import servers
+from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios
+from benchmarks.servers import Server
+from testbed import engines, model
 
-CITIES = ("Paris", "Lima", "Cairo", "Kyoto", "Oslo", "Sydney", "Nairobi", "Toronto")
-CHATS = [[{"role": "user", "content": f"List the sights of {city} as JSON."}] for city in CITIES]
-SIGHT = {
+_TOKENS = 64
+_CITIES = ("Paris", "Lima", "Cairo", "Kyoto", "Oslo", "Sydney", "Nairobi", "Toronto")
+_SIGHT = {
     "type": "object",
     "properties": {
         "name": {"type": "string"},
@@ -38,93 +27,61 @@ SIGHT = {
     },
     "required": ["name", "about", "year"],
 }
-# More items than a run has tokens for, so that no reply ends early.
-SCHEMA = {"type": "array", "items": SIGHT, "minItems": 500}
+# More items than a reply has tokens for, so that none ends early.
+_SCHEMA = {"type": "array", "items": _SIGHT, "minItems": 500}
 
 
-@contextmanager
-def worker(model: str, dtype: str) -> Iterator[str]:
-    flags = ["--backend=transformers", f"--model={model}", f"--dtype={dtype}"]
-    command = [sys.executable, "-m", "textgen_runtime.worker", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            said = ""
-            for line in process.stderr or ():
-                said += line
-                if found := re.match(r"Listening on (\S+)", line):
-                    yield found[1]
-                    return
-            sys.exit(said)
-        finally:
-            process.terminate()
-
-
-def concurrently(url: str, tokens: int, **fields: object) -> int:
-    def ask(messages: object) -> int:
-        body = json.dumps({"messages": messages, "max_tokens": tokens, "seed": 0, **fields}).encode()
-        with urllib.request.urlopen(f"{url}/v1/chat/completions", body) as reply:
-            return int(json.load(reply)["usage"]["completion_tokens"])
-
-    with ThreadPoolExecutor(len(CHATS)) as clients:
-        return sum(clients.map(ask, CHATS))
-
-
-def one_at_a_time(folder: str, dtype: str, tokens: int) -> Callable[[], int]:
-    transformers.logging.disable_progress_bar()
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-
-    def generate(messages: object, count: int) -> int:
-        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
-        with torch.inference_mode():
-            output = model.generate(**prompt, do_sample=False, min_new_tokens=count, max_new_tokens=count)
-        return int(output.shape[1] - prompt["input_ids"].shape[1])
-
-    generate(CHATS[0], 2)
-    return lambda: sum(generate(messages, tokens) for messages in CHATS[:2])  # more would only make a round longer
-
-
-def summary(values: list[float], form: str) -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="The Transformers worker against transformers.generate.")
-    parser.add_argument("model", help="a model's folder")
-    parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--tokens", type=int, default=64, help="in each reply")
-    parser.add_argument("--rounds", type=int, default=5)
-    flags = parser.parse_args()
-
-    guided = {"grammar": parse(Constraint(Kind.SCHEMA, json.dumps(SCHEMA))).lower().text}
-    with worker(flags.model, flags.dtype) as url:
-        greedy = partial(concurrently, url, flags.tokens, temperature=0)
-        sampled = partial(concurrently, url, flags.tokens, temperature=0.7, top_p=0.9)
-        runs: dict[str, Callable[[], int]] = {
-            "generate": one_at_a_time(flags.model, flags.dtype, flags.tokens),
-            "greedy": partial(greedy, ignore_eos=True),
-            "greedy, schema": partial(greedy, structured_outputs=guided),
-            "top-p": partial(sampled, ignore_eos=True),
-            "top-p, schema": partial(sampled, structured_outputs=guided),
+def measure(rounds: int = 5) -> list[Figure]:
+    command: list[str | Path] = [
+        *(engines.python_for("transformers", "transformers-serve"), "-m", "transformers.cli.transformers", "serve"),
+        *(model.folder(), "--continuous-batching", "--device=cpu", "--dtype=float32", "--host=127.0.0.1"),
+    ]
+    env = {**engines.ENVIRONMENT["transformers"], "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
+    with (
+        servers.bare("vllm", "--dtype=float32") as vllm,
+        servers.served("transformers") as worker,
+        servers.running(command, env) as peer,
+    ):
+        greedy = partial(_tokens_per_second, worker, temperature=0)
+        sampled = partial(_tokens_per_second, worker, temperature=0.7, top_p=0.9)
+        sides = {
+            "transformers serve": partial(_tokens_per_second, peer, temperature=0, model=str(model.folder())),
+            "vLLM": partial(_tokens_per_second, vllm, temperature=0),
+            "greedy": greedy,
+            "greedy, schema": partial(greedy, json_schema=_SCHEMA),
+            "top_p": partial(sampled, ignore_eos=True),
+            "top_p, schema": partial(sampled, json_schema=_SCHEMA),
         }
-        concurrently(url, 2, structured_outputs=guided)
-        rates: dict[str, list[float]] = {name: [] for name in runs}
-        for number in range(flags.rounds):
-            for name in reversed(runs) if number % 2 else runs:
-                started = time.perf_counter()
-                if (written := runs[name]()) % flags.tokens:
-                    sys.exit(f"{name} wrote {written} tokens, not {flags.tokens} for each prompt")
-                rates[name].append(written / (time.perf_counter() - started))
+        for warm in sides.values():
+            warm()
+        rates = alternate(sides, rounds)
 
-    def ratios(over: str, under: str) -> list[float]:
-        return [first / second for first, second in zip(rates[over], rates[under], strict=True)]
+    def figure(what: str, ours: str, against: str, theirs: str, at_least: float | None) -> Figure:
+        return Figure(
+            what=f"Worker's tokens per second{what}",
+            against=against,
+            values=ratios(rates[ours], rates[theirs]),
+            behind=medians(rates[ours], rates[theirs], "tokens/s"),
+            at_least=at_least,
+        )
 
-    print(f"{flags.dtype}, {torch.get_num_threads()} threads, load {os.getloadavg()[0]:.1f}; median (range)")
-    for name, values in rates.items():
-        print(f"{name:16} {summary(values, '.1f')} tokens/s")
-    print(f"worker over generate: {summary(ratios('greedy', 'generate'), '.2f')}")
-    for name in ("greedy", "top-p"):
-        print(f"cost of the schema, {name}: {summary([each - 1 for each in ratios(name, f'{name}, schema')], '+.1%')}")
+    return [
+        figure(", 8 requests", "greedy", "`transformers serve`", "transformers serve", 1),
+        figure(", 8 requests", "greedy", "vLLM on the CPU", "vLLM", None),
+        figure(" under a schema, greedy", "greedy, schema", "no schema", "greedy", 0.9),
+        figure(" under a schema, `top_p`", "top_p, schema", "no schema", "top_p", 0.9),
+    ]
 
 
-if __name__ == "__main__":
-    main()
+def _tokens_per_second(server: Server, **fields: object) -> float:
+    def ask(city: str) -> None:
+        messages = [{"role": "user", "content": f"Describe twenty sights of {city} at length, as JSON."}]
+        body = {"model": servers.MODEL, "messages": messages, "max_tokens": _TOKENS, **fields}
+        reply = client.post(f"{server.url}/v1/chat/completions", json=body)
+        if not reply.is_success or reply.json()["usage"]["completion_tokens"] != _TOKENS:
+            raise BenchmarkError(f"{server.url} did not write {_TOKENS} tokens: {reply.text[-500:]}")
+
+    with httpx.Client(timeout=300, trust_env=False) as client, ThreadPoolExecutor(len(_CITIES)) as callers:
+        began = time.perf_counter()
+        list(callers.map(ask, _CITIES))
+        return len(_CITIES) * _TOKENS / (time.perf_counter() - began)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.schemas import reference
+from benchmarks.judging import reference
 from tests.constraints.schema_strategies import ENFORCED_SCHEMAS, SCHEMAS, VALUES
 from tests.constraints.schema_texts import decodes, samples
 from textgen_runtime.constraints import schema as json_schema

@@ -1,9 +1,9 @@
 import json
 
-import msgspec
 import pytest
 
-from benchmarks.schemas import Case, Journal, Outcome, Reply, judge, main
+from benchmarks.judging import Outcome, judge
+from benchmarks.schemas import main
 
 
 def test_offline_it_counts_refusals_and_wrong_verdicts(tmp_path, capsys):
@@ -11,9 +11,11 @@ def test_offline_it_counts_refusals_and_wrong_verdicts(tmp_path, capsys):
     lines = [{"id": "a", "schema": {"type": "integer"}, "tests": tests}, {"id": "b", "schema": {"$ref": "#/no"}}]
     (tmp_path / "s.jsonl").write_text("\n".join(map(json.dumps, lines)))
 
-    assert main([str(tmp_path / "s.jsonl"), "--json"]) == 1
-    figures = json.loads(capsys.readouterr().out)["offline"]["figures"]
-    assert [figures[name] for name in ("schemas", "accepted", "wrongly passed", "wrongly failed")] == [2, 1, 0, 1]
+    assert main([str(tmp_path / "s.jsonl")]) == 1
+    said = capsys.readouterr().out
+    assert "a: wrongly failed" in said
+    assert "b: refused" in said
+    assert [line.split()[0] for line in said.splitlines()[2:]] == ["1"] * 5
 
 
 @pytest.mark.parametrize(
@@ -27,16 +29,10 @@ def test_offline_it_counts_refusals_and_wrong_verdicts(tmp_path, capsys):
         (400, "", "", Outcome.REFUSED),
         (422, "", "", Outcome.VIOLATION),
         (502, "", "", Outcome.SERVER_ERROR),
+        (None, "", "", Outcome.NO_REPLY),
     ],
 )
 def test_replies_are_sorted_by_what_the_caller_got(status, finish, text, outcome):
-    case = Case("a", msgspec.Raw(b'{"properties": {"d": {"format": "date-time"}}}'))
+    schema = b'{"properties": {"d": {"format": "date-time"}}}'
     body = json.dumps({"choices": [{"finish_reason": finish, "message": {"content": text}}]})
-    assert judge(case, status, body)[0] is outcome
-
-
-def test_a_journal_remembers_each_side_apart(tmp_path):
-    reply = Reply("a", Outcome.VALID, "{}", attempts=2)
-    Journal(tmp_path / "run", "front").add(reply)
-    assert Journal(tmp_path / "run", "front").replies == {"a": reply}
-    assert Journal(tmp_path / "run", "engine").replies == {}
+    assert judge(schema, status, body)[0] is outcome

@@ -1,0 +1,85 @@
+"""Runs the benchmarks, and prints their figures as a table. Give it an idle machine.
+
+Each runs in a process of its own, so one that fails costs only its own figures. The exit status is 1 if any failed.
+A missed target is marked in the table and is no failure: these are measurements, not tests.
+"""
+
+import argparse
+import importlib
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from benchmarks import cases, report
+from benchmarks.figures import BenchmarkError, Figure
+from testbed.cache import CHECKOUT
+from testbed.errors import SetupError
+
+_NAMES = ("hop", "memory", "throughput", "replies", "first_token", "startup", "fetch", "worker", "scale")
+_ON_THE_CLUSTER = ("startup", "scale")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(_NAMES)}")
+    parser.add_argument(
+        "--schemas", type=Path, metavar="FILE", help="for `replies`: see python -m benchmarks.schemas -h"
+    )
+    parser.add_argument("--rounds", type=int, help="default: each benchmark's own")
+    parser.add_argument("--out", type=Path, default=CHECKOUT / "build/bench", metavar="FOLDER")
+    parser.add_argument("--here", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in _NAMES]:
+        parser.error(f"there is no benchmark {unknown[0]!r}: choose from {', '.join(_NAMES)}")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error(f"--rounds is {options.rounds}, and must be at least 1")
+    if "replies" in options.names and not options.schemas:
+        parser.error("`replies` needs a file of schemas: give --schemas, or SCHEMAS= to make")
+    if options.schemas:
+        cases.read(options.schemas)  # A bad file should not wait for the benchmarks before its own.
+    options.out.mkdir(parents=True, exist_ok=True)
+    if options.here:
+        _measure(options.here, options)
+        return 0
+
+    names = options.names or [name for name in _NAMES if name != "replies" or options.schemas]
+    results = {name: _in_a_process(name, options.out) for name in names}
+    print(report.table(figure for figures in results.values() for figure in figures))
+    if not options.names and not options.schemas:
+        print("\n`replies` was left out, because it needs a file of schemas: give --schemas, or SCHEMAS= to make.")
+    if failed := [name for name, figures in results.items() if not figures]:
+        print(f"\nFailed, for the reasons above: {', '.join(failed)}.")
+    return int(bool(failed))
+
+
+def _in_a_process(name: str, folder: Path) -> list[Figure]:
+    print(f"{name}:", file=sys.stderr, flush=True)
+    wrapper = [str(CHECKOUT / "scripts/with-cluster")] if name in _ON_THE_CLUSTER else []
+    with subprocess.Popen([*wrapper, sys.executable, "-m", "benchmarks", f"--here={name}", *sys.argv[1:]]) as process:
+        try:
+            process.wait()
+        except SystemExit:
+            process.terminate()
+            raise
+    return [] if process.returncode else msgspec.json.decode((folder / f"{name}.json").read_bytes(), type=list[Figure])
+
+
+def _measure(name: str, options: argparse.Namespace) -> None:
+    inputs = (options.schemas, options.out) if name == "replies" else ()
+    rounds = {"rounds": options.rounds} if options.rounds else {}
+    figures = importlib.import_module(f"benchmarks.{name}").measure(*inputs, **rounds)
+    (options.out / f"{name}.json").write_bytes(msgspec.json.encode(figures))
+
+
+if __name__ == "__main__":
+    # As an exception, so that what was started is stopped on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(main())
+    except (BenchmarkError, SetupError) as error:
+        sys.exit(f"benchmarks: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

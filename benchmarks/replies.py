@@ -1,0 +1,80 @@
+"""Valid replies under real-world schemas through the front, against the same engine process asked directly.
+
+The engine has its default grammar settings and its default sampling. Each round takes a share of the schemas of its
+own, because an engine that had compiled a grammar before would be quicker with it.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from benchmarks import cases, plot, servers
+from benchmarks.cases import Case, Run
+from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios
+from benchmarks.judging import Outcome
+
+_ENGINES = {"vllm": "vLLM", "sglang": "SGLang"}
+
+
+def measure(file: Path, folder: Path, rounds: int = 3) -> list[Figure]:
+    """Leaves a plot, and every reply, in `folder`."""
+    every = cases.read(file)
+    shares = [every[number::rounds] for number in range(rounds)]
+    figures = []
+    runs: dict[str, list[Run]] = {}
+    for name, title in _ENGINES.items():
+        with servers.bare(name) as engine, servers.front(engine, name) as front:
+            sides = {f"{title}, bare": _in_turn(engine.url, shares), f"{title}, textgen": _in_turn(front.url, shares)}
+            results = alternate(sides, rounds)
+        runs |= results
+        (folder / "replies-in-full.json").write_bytes(msgspec.json.encode(runs))
+        figures += _figures(title, *results.values())
+    plot.outcomes({side: _total(each) for side, each in runs.items()}, folder / "replies.svg")
+    return figures
+
+
+def _in_turn(url: str, shares: Sequence[Sequence[Case]]) -> Callable[[], Run]:
+    pending = iter(shares)
+    return lambda: asyncio.run(cases.ask(url, next(pending)))
+
+
+def _total(runs: Sequence[Run]) -> Counter[Outcome]:
+    return sum((run.counts for run in runs), Counter())
+
+
+def _figures(engine: str, bare: Sequence[Run], ours: Sequence[Run]) -> list[Figure]:
+    def valid(runs: Sequence[Run]) -> list[int]:
+        return [run.counts[Outcome.VALID] for run in runs]
+
+    def rate(runs: Sequence[Run]) -> list[float]:
+        return [run.counts[Outcome.VALID] / run.seconds for run in runs]
+
+    if not all(valid(bare)):
+        raise BenchmarkError(f"bare {engine} gave no valid reply in some round: give more schemas, or fewer rounds")
+    invalid = [_total(runs)[Outcome.SILENTLY_INVALID] for runs in (ours, bare)]
+    return [
+        Figure(
+            what=f"Valid replies on {engine}",
+            against=f"bare {engine}",
+            values=ratios(valid(ours), valid(bare)),
+            behind=f"{sum(valid(ours))} against {sum(valid(bare))} of {_total(ours).total()}",
+            at_least=1.2,
+        ),
+        Figure(
+            what=f"Valid replies per second on {engine}",
+            against=f"bare {engine}",
+            values=ratios(rate(ours), rate(bare)),
+            behind=medians(rate(ours), rate(bare), "a second"),
+            at_least=1,
+        ),
+        Figure(
+            what=f"Silently invalid replies on {engine}",
+            values=invalid[:1],
+            unit="",
+            behind=f"{invalid[0]} against {invalid[1]}",
+            at_most=0,
+        ),
+    ]

@@ -1,0 +1,149 @@
+"""The programs that are measured, each on loopback for the length of a block, with its output in a file."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from benchmarks.figures import BenchmarkError
+from testbed import cache, engines, model
+
+MODEL = "smol"
+TEXTGEN = Path(sys.executable).with_name("textgen")
+CONTEXT = 2048
+
+_START_SECONDS = 600
+_STOP_SECONDS = 20
+# What it takes to start each on a CPU. All else is the engine's default.
+_BARE = {
+    "vllm": ("-m", "vllm.entrypoints.cli.main", "serve", f"--max-model-len={CONTEXT}", "--model"),
+    "sglang": ("-m", "sglang.launch_server", "--device=cpu", f"--context-length={CONTEXT}", "--model-path"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    port: int
+    process: psutil.Process
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def cpu_seconds(self) -> float:
+        return sum(times.user + times.system for times in (each.cpu_times() for each in self._family()))
+
+    def megabytes(self) -> float:
+        """With its helper processes, the pages that they share counted once."""
+        total = 0
+        for each in self._family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += each.memory_full_info().pss
+        return total / 1e6
+
+    def _family(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextlib.contextmanager
+def running(
+    command: Sequence[str | Path], env: Mapping[str, str] | None = None, *, port: int = 0, health: str = "/health"
+) -> Iterator[Server]:
+    """Gives the command `--port`, and yields as soon as `health` answers there."""
+    port = port or free_port()
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            [*command, f"--port={port}"],
+            env={**os.environ, **(env or {})},
+            cwd=cache.CHECKOUT,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            server = Server(port, psutil.Process(process.pid))
+            if not _comes_up(process, server.url + health):
+                log.seek(0)
+                name = " ".join(map(str, command[:3]))
+                raise BenchmarkError(f"{name} did not start:\n{log.read()[-3000:].decode(errors='replace')}")
+            yield server
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_STOP_SECONDS)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # an engine's workers too
+            process.wait()
+
+
+def _comes_up(process: "subprocess.Popen[bytes]", url: str) -> bool:
+    deadline = time.monotonic() + _START_SECONDS
+    with httpx.Client(trust_env=False, timeout=_START_SECONDS) as client:
+        while process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(httpx.TransportError):
+                if client.get(url).is_success:
+                    return True
+            time.sleep(0.1)
+    return False
+
+
+def scripted_engine(token_seconds: float, port: int = 0) -> contextlib.AbstractContextManager[Server]:
+    command = [sys.executable, "-m", "tests.support.scripted_engine", f"--token-seconds={token_seconds}"]
+    return running(command, port=port)
+
+
+def bare(engine: str, *flags: str) -> contextlib.AbstractContextManager[Server]:
+    command = [
+        str(engines.python_for(engine)),
+        *_BARE[engine],
+        str(model.folder()),
+        *engines.EXTRA_ARGS[engine],
+        *flags,
+    ]
+    return running([*command, "--host=127.0.0.1", f"--served-model-name={MODEL}"], engines.ENVIRONMENT[engine])
+
+
+def front(engine: Server, name: str = "vllm", **spec: object) -> contextlib.AbstractContextManager[Server]:
+    """textgen before an engine that already runs."""
+    return _serve({"engine": {"name": name}, **spec}, f"--engine-url={engine.url}")
+
+
+def served(engine: str) -> contextlib.AbstractContextManager[Server]:
+    """textgen with an engine that it starts itself."""
+    settings = {
+        "name": engine,
+        "maxModelLen": CONTEXT,
+        "env": [{"name": name, "value": value} for name, value in engines.ENVIRONMENT[engine].items()],
+        "extraArgs": engines.EXTRA_ARGS[engine],
+    }
+    store = cache.root() / "benchmark-store"  # for MindFormers, whose weights are converted
+    return _serve({"engine": settings}, f"--engine-python={engines.python_for(engine)}", f"--cache-dir={store}")
+
+
+def manifest(spec: Mapping[str, object]) -> str:
+    resource = {"apiVersion": "textgen.dev/v1alpha1", "kind": "TextGenService", "metadata": {"name": MODEL}}
+    return json.dumps({**resource, "spec": {"accelerator": {"type": "cpu"}, **spec}})
+
+
+@contextlib.contextmanager
+def _serve(spec: Mapping[str, object], *flags: str) -> Iterator[Server]:
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        print(manifest({"model": {"uri": model.folder().as_uri()}, **spec}), file=file, flush=True)
+        with running([TEXTGEN, "serve", file.name, "--admin-port=0", *flags]) as server:
+            yield server
