@@ -21,7 +21,7 @@ from benchmarks.figures import BenchmarkError, Figure, medians, say
 from benchmarks.servers import Server
 
 _STREAMS = 1000
-_CLIENTS = 50
+_CLIENTS = 20
 _ROUND_SECONDS = 60
 _SETTLING_ROUNDS = 2
 _MESSAGES = [{"role": "user", "content": "Tell me about the sea. " * 40}]
@@ -110,7 +110,7 @@ async def _soak(
 
 
 async def _ask(session: aiohttp.ClientSession, number: int) -> str:
-    new_schema = {"properties": {f"key{number}": {"type": "boolean"}}, "description": "Words. " * 600}
+    new_schema = {"properties": {f"key{number}": {"type": "boolean"}}, "description": "Words. " * 1500}
     kinds: tuple[tuple[Mapping[str, object], bool], ...] = (
         ({}, False),
         ({"stream": True}, False),
