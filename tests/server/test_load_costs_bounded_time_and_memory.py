@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.background import until
 from tests.support.front import CHAT, HELLO, Connection, FrontProcess, error_of, events, request_bytes
-from tests.support.script import Forever, Gate, Say
+from tests.support.script import Forever, Gate, Pause, Say, Use
 from tests.support.scripted_engine import ScriptedEngine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
@@ -166,3 +166,32 @@ def test_a_backlog_of_events_that_each_repeat_the_text_costs_no_memory(engine, f
             front.process.send_signal(signal.SIGCONT)
         assert events(stream.read())[-2]["text"] == long + "a" * 300
     assert cost["megabytes"] < 30
+
+
+TOOL = {"tools": [{"type": "function", "function": {"name": "note"}}]}
+WATCHED_STREAMS = {
+    "stop_on_loop": (CHAT, {"stop_on_loop": True}, [], str),
+    "a stop string under a regex": (CHAT, {"regex": "[0-9 ]+", "stop": "end"}, [], str),
+    "a forced tool": (CHAT, {**TOOL, "tool_choice": "required"}, [], str),
+    "tools and a format": (CHAT, {**TOOL, "response_format": {"type": "json_object"}}, ['{"answer": {"a": "'], str),
+    "a parsed call": (CHAT, TOOL, [Use("note", '{"a": "')], lambda text: Use(None, text)),
+    "the Responses API": ("/v1/responses", {}, [], str),
+}
+
+
+@pytest.mark.parametrize("name", WATCHED_STREAMS)
+def test_a_token_costs_no_more_for_the_text_before_it(engine, front, name, record_property):
+    route, fields, opening, piece = WATCHED_STREAMS[name]
+    fields = {**fields, "stream": True, **({"messages": HELLO} if route == CHAT else {"input": "Hi"})}
+    bulk = [piece("🙂" + " ".join(map(str, range(start, start + 10_000)))) for start in range(0, 300_000, 10_000)]
+    tokens = [step for number in range(500) for step in (piece(f" {number}"), Pause(0.001))]
+
+    def seconds(*steps):
+        engine.script(Say(*opening, *steps, finish="length"))
+        with front.cost() as cost:
+            assert b"_error" not in front.api.post(route, json=fields).raise_for_status().content
+        return cost["seconds"]
+
+    early, late = seconds(*tokens, *bulk), seconds(*bulk, *tokens)
+    record_property("figures", (early, late))
+    assert late < 3 * early

@@ -5,7 +5,7 @@ import pytest
 from tests.server.routes import ROUTES, ask, text_of
 from tests.support.background import until
 from tests.support.front import HELLO, error_of
-from tests.support.script import Forever, Say
+from tests.support.script import Forever, Say, Think
 
 LIVE = {
     "generation": {
@@ -102,6 +102,8 @@ def test_stop_on_loop_ends_a_reply_that_repeats_itself_and_no_other(engine, fron
     assert choice["finish_reason"] == "length"
     assert 40 < len(choice["message"]["content"]) < 1000
     until(lambda: engine.abandoned)
+    engine.script(Say(Forever((Think("Or is it? "),))))
+    assert front.chat(stop_on_loop=True).json()["choices"][0]["finish_reason"] == "length"
     engine.script(Say(*(f"Line {number} is much like the one before.\n" for number in range(100))))
     assert front.chat(stop_on_loop=True).json()["choices"][0]["finish_reason"] == "stop"
 

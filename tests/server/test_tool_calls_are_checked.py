@@ -63,6 +63,11 @@ CASES = {
         Say(*'{"answer": {"stars": {"of": 5}} }'),
         ("stop", '{"stars": {"of": 5}}', []),
     ),
+    "with a format, an answer that is cut": (
+        {"response_format": RATING},
+        Say(*'{ "answer" : {"stars": {"of": 5} , "a', finish="length"),
+        ("length", '{"stars": {"of": 5} , "a', []),
+    ),
     "named, cut": ({"tool_choice": NAMED}, Say('{"x": "a"}', finish="length"), ("length", "", [])),
     "auto, cut": ({}, Say(Use("count", '{"x": 1'), finish="length"), ("length", "", [])),
     "auto, cut but called complete": ({"max_tokens": 2}, Say(*used(*COUNT)), ("length", "", [])),

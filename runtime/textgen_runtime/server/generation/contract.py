@@ -6,6 +6,7 @@ engines that have one leave the arguments unconstrained unless the tool is `stri
 
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,6 +18,12 @@ from textgen_runtime.constraints.types import Constraint
 from textgen_runtime.server.errors import quoted
 from textgen_runtime.server.reply import Choice
 from textgen_runtime.server.request import Function, ToolCall, Tools
+
+Sieve = Callable[[str], str]
+"""Is given each new piece of a text, and returns what has thereby become known to be the answer's."""
+
+_FIRST_KEY = re.compile(r'\s*\{\s*"(\w+)"\s*:\s*(?=\S)')
+_JSON_SPACE = " \t\r\n"
 
 
 class Violation(Exception):
@@ -37,14 +44,15 @@ class Contract:
         """All that must be well formed before the engine sees the request."""
         return [self.constraint] if self.constraint else []
 
-    def visible(self, text: str) -> str:
-        """The part of an unfinished text that is known to be the answer's, and so may be streamed."""
-        return text
+    def sieve(self) -> Sieve | None:
+        """A new one, for one unfinished text. None if all of the text is the answer's."""
+        return None
 
     async def settle(self, draft: Choice, checker: Constraints) -> Choice:
         """The choice as it is returned. Raises Violation."""
         if draft.finish_reason == "length":
-            return structs.replace(draft, text=self.visible(draft.text), tool_calls=[])
+            sieve = self.sieve()
+            return structs.replace(draft, text=sieve(draft.text) if sieve else draft.text, tool_calls=[])
         if draft.tool_calls or draft.finish_reason == "tool_calls":
             raise Violation("the engine returned a tool call where none was offered")
         if self.constraint is None:
@@ -66,8 +74,8 @@ class NamedCall(Contract):
 
     instruction = "Call this tool. Reply with only its arguments, as a JSON object."
 
-    def visible(self, text: str) -> str:
-        return ""
+    def sieve(self) -> Sieve:
+        return lambda piece: ""
 
     def shape(self, checked: Choice) -> Choice:
         return _with_calls(checked, [calls.Call(self.name, checked.text)])
@@ -77,8 +85,8 @@ class NamedCall(Contract):
 class RequiredCalls(Contract):
     instruction = 'Call tools from this list. Reply with only JSON: [{"name": ..., "arguments": {...}}].'
 
-    def visible(self, text: str) -> str:
-        return ""
+    def sieve(self) -> Sieve:
+        return lambda piece: ""
 
     def shape(self, checked: Choice) -> Choice:
         return _with_calls(checked, calls.split_calls(checked.text))
@@ -91,14 +99,33 @@ class CallsOrAnswer(Contract):
         'to call them, or {"answer": ...} to answer.'
     )
 
-    def visible(self, text: str) -> str:
-        opening = re.match(r'\s*\{\s*"answer"\s*:\s*', text)
-        # A brace at the end may be the wrapper's.
-        return text[opening.end() :].rstrip(" \t\r\n").removesuffix("}").rstrip(" \t\r\n") if opening else ""
+    def sieve(self) -> Sieve:
+        return _AnswerSieve()
 
     def shape(self, checked: Choice) -> Choice:
         found = calls.split_calls_or_answer(checked.text)
         return structs.replace(checked, text=found) if isinstance(found, str) else _with_calls(checked, found)
+
+
+class _AnswerSieve:
+    """Lets through the value in `{"answer": ...}`, and nothing of `{"tool_calls": ...}`."""
+
+    def __init__(self) -> None:
+        self._key: str | None = None
+        self._held = ""
+
+    def __call__(self, piece: str) -> str:
+        text, self._held = self._held + piece, ""
+        if self._key is None:
+            if not (opening := _FIRST_KEY.match(text)):
+                self._held = text
+                return ""
+            self._key, text = opening[1], text[opening.end() :]
+        if self._key != "answer":
+            return ""
+        known = text.rstrip(_JSON_SPACE).removesuffix("}").rstrip(_JSON_SPACE)  # that brace may be the wrapper's
+        self._held = text[len(known) :]
+        return known
 
 
 @dataclass(frozen=True, slots=True)

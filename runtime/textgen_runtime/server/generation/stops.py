@@ -8,30 +8,41 @@ from collections.abc import Awaitable, Callable
 
 
 class StopScanner:
+    """Follows one reply. Both methods are given each new piece of its text, once."""
+
     def __init__(self, stops: list[str], accepts: Callable[[str], Awaitable[bool]]) -> None:
         self._stops = stops
         self._accepts = accepts
-        self._scanned = 0
+        self._longest = max(map(len, stops))
+        self._ending = ""  # enough to find a stop string that spans pieces
+        self._held = ""
 
-    async def answer_in(self, text: str) -> str | None:
-        """The finished answer, if the text so far holds one. Each call's text extends the last one's."""
+    async def answer(self, piece: str, whole: Callable[[], str]) -> str | None:
+        """The finished answer, if this piece ends it. `whole` gives all the text, the piece included."""
+        scanned, window = len(self._ending), self._ending + piece
+        self._ending = window[-self._longest :]
         found = []
         for stop in self._stops:
-            start = text.find(stop, max(0, self._scanned - len(stop) + 1))
+            start = window.find(stop, max(0, scanned - len(stop) + 1))
             while start >= 0:
                 found.append((start + len(stop), start))
-                start = text.find(stop, start + 1)
-        self._scanned = len(text)
+                start = window.find(stop, start + 1)
+        if not found:
+            return None
+        text = whole()
+        offset = len(text) - len(window)
         for end, start in sorted(found):
-            for answer in (text[:start], text[:end]):
+            for answer in (text[: offset + start], text[: offset + end]):
                 if await self._accepts(answer):
                     return answer
         return None
 
-    def visible(self, text: str) -> str:
-        """The text without an ending that may turn out to begin a stop string."""
-        for start in range(max(0, len(text) - max(map(len, self._stops)) + 1), len(text)):
+    def sieve(self, piece: str) -> str:
+        """What may be streamed now. An ending that may turn out to begin a stop string is held back."""
+        text, self._held = self._held + piece, ""
+        for start in range(max(0, len(text) - self._longest + 1), len(text)):
             ending = text[start:]
             if any(len(stop) > len(ending) and stop.startswith(ending) for stop in self._stops):
+                self._held = ending
                 return text[:start]
         return text

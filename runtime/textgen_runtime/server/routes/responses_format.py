@@ -85,7 +85,7 @@ class ResponsesFormat(Format):
         self._response = shell
         self._sequence = -1
         self._open: MessageItem | ReasoningItem | None = None
-        self._text = ""
+        self._pieces: list[str] = []  # of the open item
 
     def whole(self, reply: Reply) -> Response:
         """The same steps as for a stream, so that the two cannot differ."""
@@ -101,10 +101,10 @@ class ResponsesFormat(Format):
         events = b""
         if reasoning:
             events += self._enter(ReasoningItem) + self._part_event("reasoning_text.delta", delta=reasoning)
-            self._text += reasoning
+            self._pieces.append(reasoning)
         if text:
             events += self._enter(MessageItem) + self._part_event("output_text.delta", delta=text, logprobs=[])
-            self._text += text
+            self._pieces.append(text)
         return events
 
     def finish(self, index: int, choice: Choice) -> bytes:
@@ -133,7 +133,7 @@ class ResponsesFormat(Format):
         if isinstance(self._open, kind):
             return b""
         events = self._leave("completed")
-        self._open, self._text = kind(), ""
+        self._open, self._pieces = kind(), []
         self._response.output.append(self._open)
         part = OutputText("") if kind is MessageItem else ReasoningText("")
         return events + self._item_event("added", self._open) + self._part_event("content_part.added", part=part)
@@ -142,12 +142,13 @@ class ResponsesFormat(Format):
         item = self._open
         if item is None:
             return b""
+        text = "".join(self._pieces)
         if isinstance(item, MessageItem):
-            item.content = [OutputText(self._text)]
-            events = self._part_event("output_text.done", text=self._text, logprobs=[])
+            item.content = [OutputText(text)]
+            events = self._part_event("output_text.done", text=text, logprobs=[])
         else:
-            item.content = [ReasoningText(self._text)]
-            events = self._part_event("reasoning_text.done", text=self._text)
+            item.content = [ReasoningText(text)]
+            events = self._part_event("reasoning_text.done", text=text)
         item.status, self._open = status, None
         return events + self._part_event("content_part.done", part=item.content[0]) + self._item_event("done", item)
 
