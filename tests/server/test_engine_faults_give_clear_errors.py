@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.background import until
-from tests.support.front import LocalFront, deltas, error_of, events
+from tests.support.front import FrontProcess, LocalFront, deltas, error_of, events
 from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say
+from tests.support.scripted_engine import ScriptedEngine
 from textgen_runtime.server.engine import watchdog
 
 both_engines = pytest.mark.parametrize("dialect", ["vllm", "sglang"])
@@ -100,6 +101,20 @@ def test_a_killed_engine_fails_what_it_held_and_is_warmed_again(engine, serve):
     warming.open()
     front.until_status(state="Ready")
     assert front.chat().status_code == 200
+
+
+@both_engines
+def test_so_is_one_that_restarts_between_two_health_checks(engine, serve):
+    front = serve(FrontProcess)
+    front.process.send_signal(signal.SIGSTOP)
+    engine.kill()
+    with ScriptedEngine(engine.dialect, port=engine.port) as new:
+        new.script(Say(warming := Gate(), "Hi"))
+        front.process.send_signal(signal.SIGCONT)
+        until(lambda: warming.waiting)
+        assert error_of(front.chat()) == (503, "not_ready")
+        warming.open()
+        front.until_status(state="Ready")
 
 
 def test_a_stopped_process_is_called_hung(tmp_path):

@@ -68,17 +68,20 @@ class Lifecycle:
             self.engine_started = False
             if health is Health.GONE:
                 self._pipeline.shut(ApiError("engine_error", "the engine has stopped"))
-            else:
-                self._pipeline.shut(ApiError("engine_error", "the engine has stopped making progress"))
-                self.hung = True
-                self._enter(
-                    State.FAILED, Problem(reason="EngineHung", message="the engine has stopped making progress")
-                )
-                await self._watchdog.until_revived()
-                self.hung = False
+            elif health is not Health.RESTARTED:
+                await self._wait_out_hang()
             self._enter(State.STARTING)
 
+    async def _wait_out_hang(self) -> None:
+        cause = "the engine has stopped making progress"
+        self._pipeline.shut(ApiError("engine_error", cause))
+        self.hung = True
+        self._enter(State.FAILED, Problem(reason="EngineHung", message=cause))
+        await self._watchdog.until_revived()
+        self.hung = False
+
     async def _serve(self) -> Health:
+        """Warms the engine and is ready, until the engine stalls or turns out to be a new one."""
         delay = _FIRST_RETRY_SECONDS
         self._enter(State.WARMING)
         while problem := await self._warm():
@@ -88,9 +91,9 @@ class Lifecycle:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._reloader.changed.wait(), delay)
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
+        counted = await self._watchdog.tokens_counted() or 0
         self._enter(State.READY)
-        await self._watchdog.until_stalled()
-        return Health.UNWELL
+        return await first(self._watchdog.until_stalled(), self._watchdog.until_restarted(counted))
 
     async def _warm(self) -> Problem | None:
         pipeline, warmup = self._pipeline, self._pipeline.config.warmup

@@ -46,6 +46,10 @@ class Engine:
         self.under_way = 0
         self.progress = 0
 
+    @property
+    def connections_made(self) -> int:
+        return self._http.connections_made
+
     async def generate(self, call: Call) -> wire.Chunk:
         self.begun += 1
         self.under_way += 1

@@ -24,6 +24,8 @@ class Health(Enum):
     """Nothing listens: it is starting, or it has died."""
     UNWELL = "unwell"
     SILENT = "silent"
+    RESTARTED = "restarted"
+    """It answers, but it is not the process that was warmed."""
 
 
 class Watchdog:
@@ -66,7 +68,7 @@ class Watchdog:
             elif health is not Health.UP:
                 return health
 
-    async def until_stalled(self) -> None:
+    async def until_stalled(self) -> Health:
         engine = self._engine
         while True:
             begun, progress = engine.begun, engine.progress
@@ -74,7 +76,18 @@ class Watchdog:
             # A request whose client gave up is owed too: impatient clients must not hide a hang.
             owed = engine.under_way > 0 or engine.begun != begun
             if owed and engine.progress == progress and not await self.works():
-                return
+                return Health.UNWELL
+
+    async def until_restarted(self, counted: float) -> Health:
+        """For a restart that no health check saw: the engine's count of tokens has fallen below `counted`."""
+        connections = self._engine.connections_made
+        while True:
+            await asyncio.sleep(4 * _POLL_SECONDS)
+            made = self._engine.connections_made  # only a new connection can lead to a new process
+            if made != connections and (now := await self.tokens_counted()) is not None:
+                if now < counted:
+                    return Health.RESTARTED
+                connections, counted = made, now
 
     async def until_revived(self) -> None:
         """Returns when a hung engine generates again, or has been ended."""
@@ -87,7 +100,7 @@ class Watchdog:
 
     async def works(self) -> bool:
         progress = self._engine.progress
-        counters = await self._counters()
+        counted = await self.tokens_counted()
         try:
             async with asyncio.timeout(self._hang_seconds - self._patience):
                 if await self._generates():
@@ -95,7 +108,18 @@ class Watchdog:
                 await asyncio.sleep(self._hang_seconds)
         except TimeoutError:
             pass  # a full engine makes our request wait too
-        return self._engine.progress != progress or await self._counters() not in (counters, None)
+        return self._engine.progress != progress or await self.tokens_counted() not in (counted, None)
+
+    async def tokens_counted(self) -> float | None:
+        """The sum of the engine's own counters of progress. None if it cannot say just now."""
+        names = self._engine.dialect.progress_metrics
+        with contextlib.suppress(TimeoutError, ApiError, ValueError):
+            async with asyncio.timeout(self._patience):
+                status, text = await self._engine.fetch(b"/metrics")
+            if status < 500:
+                lines = text.decode(errors="replace").splitlines()
+                return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(names))
+        return None
 
     async def _generates(self) -> bool:
         try:
@@ -103,12 +127,3 @@ class Watchdog:
         except ApiError:
             return False
         return True
-
-    async def _counters(self) -> list[str] | None:
-        try:
-            async with asyncio.timeout(self._patience):
-                _, text = await self._engine.fetch(b"/metrics")
-        except (TimeoutError, ApiError):
-            return None
-        names = self._engine.dialect.progress_metrics
-        return [line for line in text.decode(errors="replace").splitlines() if line.startswith(names)]

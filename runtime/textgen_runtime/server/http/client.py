@@ -26,6 +26,7 @@ class Client:
         self._host = parts.netloc.rpartition("@")[2].encode()
         self._idle: deque[Response] = deque()
         self._busy: set[Response] = set()
+        self.connections_made = 0
 
     async def send(self, path: bytes, body: bytes | None = None) -> "Response":
         """GET, or POST of JSON. Returns once the head is in. Use the response as a context manager."""
@@ -44,6 +45,7 @@ class Client:
                 return await self._ask(reused, request)
         async with asyncio.timeout(_CONNECT_SECONDS):
             _, fresh = await loop.create_connection(lambda: Response(self, loop), *self._address, ssl=self._tls or None)
+        self.connections_made += 1
         return await self._ask(fresh, request)
 
     def abort(self, error: Exception) -> None:
