@@ -1,11 +1,13 @@
 import random
 import select
+from unittest import mock
 
 import pytest
 
 from tests.support.background import until
 from tests.support.front import error_of
 from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say
+from textgen_runtime.constraints.pool import JobStarved, Pool
 
 
 def limits(**fields):
@@ -57,6 +59,14 @@ def test_a_request_that_waits_too_long_is_refused(engine, serve):
     assert error_of(refused) == (429, "overloaded")
     assert "within 1 seconds" in refused.text
     assert front.status()["queued"] == 0
+
+
+def test_a_constraint_that_found_no_processor_time_is_to_be_sent_again(engine, front):
+    with mock.patch.object(Pool, "run", side_effect=JobStarved("got no processor time")):
+        refused = front.chat(regex="busy|idle")
+    assert (error_of(refused), refused.headers["retry-after"]) == ((429, "overloaded"), "1")
+    assert not engine.requests
+    assert front.chat(regex="busy|idle").status_code == 200
 
 
 @pytest.mark.parametrize("fields", [{}, {"stream": True}, {"n": 3}, {"stream": True, "n": 3}], ids=str)

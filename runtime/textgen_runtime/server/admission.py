@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 
 from textgen_crds.serving import Limits
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.errors import ApiError, overloaded
 
 
 class Admission:
@@ -30,7 +30,7 @@ class Admission:
             self.in_flight += 1
             return
         if len(self._queue) >= limits.max_queue:
-            raise _overloaded(
+            raise _no_place(
                 f"all {limits.max_concurrency} places are taken and the queue of {limits.max_queue} is full"
             )
         turn = asyncio.get_running_loop().create_future()
@@ -43,7 +43,7 @@ class Admission:
             if turn.done() and not turn.cancelled():  # the place came in the same instant
                 self._release()
             if isinstance(interruption, TimeoutError):
-                raise _overloaded(f"no place came free within {limits.queue_timeout_seconds} seconds") from None
+                raise _no_place(f"no place came free within {limits.queue_timeout_seconds} seconds") from None
             raise
 
     async def __aexit__(self, *_: object) -> None:
@@ -61,5 +61,5 @@ class Admission:
                 turn.set_result(None)
 
 
-def _overloaded(cause: str) -> ApiError:
-    return ApiError("overloaded", f"{cause}: try again shortly", headers={"retry-after": "1"})
+def _no_place(cause: str) -> ApiError:
+    return overloaded(f"{cause}: try again shortly")

@@ -60,6 +60,10 @@ class ApiError(Exception):
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
 
 
+def overloaded(cause: str) -> ApiError:
+    return ApiError("overloaded", cause, headers={"retry-after": "1"})
+
+
 def quoted(text: str, limit: int = 80) -> str:
     """A user's text as it appears in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "…")

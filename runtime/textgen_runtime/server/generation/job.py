@@ -7,7 +7,7 @@ from textgen_runtime.constraints.types import Busy, ConstraintError, Kind, Lower
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.errors import ApiError, overloaded
 from textgen_runtime.server.generation import prompt
 from textgen_runtime.server.generation.contract import Contract, ParsedCalls, contract_for
 from textgen_runtime.server.record import Record
@@ -101,7 +101,7 @@ async def _lower(request: Request, settings: Settings, constraints: Constraints)
         contract = contract_for(settings.constraint, request.tools)
         lowered = [await constraints.lower(each) for each in contract.to_parse()]
     except Busy as error:
-        raise ApiError("overloaded", f"{field}: {error}", headers={"retry-after": "1"}) from None
+        raise overloaded(f"{field}: {error}") from None
     except ConstraintError as error:
         raise ApiError("invalid_constraint", f"{field}: {error}", field) from None
     return contract, lowered[0] if contract.constraint else None

@@ -6,7 +6,7 @@ from typing import Protocol, cast
 
 import httptools
 
-from textgen_runtime.server.errors import ApiError, quoted
+from textgen_runtime.server.errors import ApiError, overloaded, quoted
 from textgen_runtime.server.http.exchange import Exchange, Outlet
 
 _MAX_HEAD_BYTES = 64 * 1024
@@ -172,7 +172,7 @@ class _Connection(asyncio.Protocol):
             raise _head_too_large()
         self._framing_bytes = 0
         if len(self._waiting) >= _MAX_PIPELINED:
-            raise ApiError("overloaded", f"more than {_MAX_PIPELINED} requests are pipelined on this connection")
+            raise overloaded(f"more than {_MAX_PIPELINED} requests are pipelined on this connection")
         self._body_limit = self._server.app.screen(self._exchange)
         self._check_size(int(self._headers.get(b"content-length", b"").lstrip(b"0") or 0))
         if (encoding := self._headers.get(b"content-encoding", b"identity")) != b"identity":
@@ -187,7 +187,7 @@ class _Connection(asyncio.Protocol):
         self._server.held_bytes += len(part)
         self._check_size(len(self._body))
         if self._server.held_bytes > _BODY_BUDGET + self._body_limit:
-            raise ApiError("overloaded", "too many large requests are under way", headers={"retry-after": "1"})
+            raise overloaded("too many large requests are under way")
 
     def on_message_complete(self) -> None:
         self._framing_bytes = 0
