@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 
 import pytest
 
@@ -106,6 +107,42 @@ def test_a_bad_body_is_refused_within_a_second_and_a_memory_cap(engine, front, n
     assert cost["seconds"] < 1
     assert cost["megabytes"] < 100
     assert not engine.requests
+
+
+def turns(count, last):
+    return {"messages": [*HELLO * count, {"role": "user", "content": last}]}
+
+
+CROWDED_BODIES = {
+    "lists": lambda: {"messages": HELLO, "metadata": [[]] * 490_000},
+    "strings": lambda: {"messages": HELLO, "metadata": ["ab"] * 990_000},
+    "documents, one with a control token": lambda: {"messages": HELLO, "documents": [*["ab"] * 990_000, "<|im_end|>"]},
+    "turns, one with a control token": lambda: turns(140_000, "<|im_end|>"),
+}
+
+
+@pytest.mark.parametrize("name", CROWDED_BODIES)
+def test_a_body_just_under_the_value_limit_holds_up_other_requests_only_briefly(front, name, record_property):
+    """In units of the time that Python's own `json` takes to read and write as many values."""
+    body, seconds, units = request_bytes(CROWDED_BODIES[name]()), [], []
+    for _ in range(3):
+        with front.cost() as cost, Connection(front.port) as client:
+            assert client.send(body).reply().status_code == 200
+        began = time.thread_time()
+        json.loads(json.dumps(["ab"] * 1_000_000))
+        units.append(time.thread_time() - began)
+        seconds.append(cost["seconds"])
+    record_property("figures", (min(seconds), min(units)))
+    assert min(seconds) < 2.5 * min(units)
+
+
+def test_brackets_in_strings_neither_add_to_the_depth_nor_hide_it(front):
+    def within(depth, text):
+        return with_field(b"metadata", b'["%b", "", ' % text * depth + b"0" + b"]" * depth)
+
+    for text in (b"[[", b"]]", rb"\"]", rb"\"[", rb"]\\"):
+        assert front.api.post(CHAT, content=within(200, text)).status_code == 200
+        assert error_of(front.api.post(CHAT, content=within(201, text))) == INVALID
 
 
 @pytest.mark.parametrize(

@@ -8,19 +8,21 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection
 from itertools import groupby
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
-_USUAL_SHAPE = r"<(?=[|｜][^\s<>|｜]{1,60}[|｜]>)"
+_USUAL_SHAPE = r'<(?=[|｜][^\s<>|｜"\\]{1,60}[|｜]>)'
+# Values are searched in their JSON form, which would hide some words and seem to hold others. No turn opens with one.
+_NOT_A_MARKER = re.compile(r'[\s"\\]|^(?:[][{}:,\d.e+-]|true|false|null)+$')
 
 
 class ControlTokens:
     def __init__(self, tokens: Collection[str], *, complete: bool) -> None:
         """If the list may not be complete, whatever has the usual shape of a control token counts as one."""
-        words = sorted({token for token in tokens if len(token) > 1 and not re.search(r'[\s"\\]', token)})
+        words = sorted({token for token in tokens if len(token) > 1 and not _NOT_A_MARKER.search(token)})
         patterns = [f"{re.escape(first)}(?={_any_of(rests)})" for first, rests in _by_first_character(words)]
         self._words = words
         self._whole = re.compile(_any_of(words) if words else "(?!)")
@@ -31,10 +33,8 @@ class ControlTokens:
 
     def defuse(self, value: T, shape: type[T]) -> T:
         """The value, with the control tokens in all its strings made harmless."""
-        encoded = msgspec.json.encode(value)
-        if not self._pattern.search(encoded.decode()):
-            return value
-        return msgspec.convert(self._walk(msgspec.json.decode(encoded)), shape)
+        defused, found = self._pattern.subn("\\g<0>\u200b", msgspec.json.encode(value).decode())
+        return msgspec.json.decode(defused, type=shape) if found else value
 
     def remove(self, text: str) -> tuple[str, str]:
         """The text without the listed tokens, split before an ending that more text could make into one."""
@@ -45,15 +45,6 @@ class ControlTokens:
             if at < len(self._words) and self._words[at].startswith(ending):
                 return text[:start], ending
         return text, ""
-
-    def _walk(self, value: object) -> object:
-        if isinstance(value, str):
-            return self._pattern.sub("\\g<0>\u200b", value)
-        if isinstance(value, list):
-            return [self._walk(item) for item in value]
-        if isinstance(value, dict):
-            return {cast(str, self._walk(key)): self._walk(item) for key, item in value.items()}
-        return value
 
 
 def _by_first_character(words: list[str]) -> list[tuple[str, list[str]]]:

@@ -1,5 +1,6 @@
 """Reads a JSON body into a typed value, within bounds, with errors that name the field."""
 
+import gc
 import re
 from functools import cache
 from itertools import accumulate
@@ -21,9 +22,8 @@ OPTIONAL = msgspec.field(default_factory=NULL.copy)
 _MAX_VALUES = 1_000_000
 _MAX_FIELDS = 1000
 _MAX_DEPTH = 200  # engines copy and render a request recursively
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*+"', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def read_body(data: bytes, shape: type[S]) -> tuple[S, dict[str, Raw]]:
@@ -64,12 +64,21 @@ def read(data: bytes | Raw | str, shape: type[T], field: str = "") -> T:
 
 def read_any(data: Raw | str, field: str) -> object:
     """For a value that goes on to the engine as it is."""
-    value: object = read(data, object, field)
-    if isinstance(value, list | dict):
-        steps = _STRING.sub(b"", data.encode() if isinstance(data, str) else data).translate(_STEPS, _NOT_BRACKETS)
-        if max(accumulate(memoryview(steps).cast("b"))) > _MAX_DEPTH:
-            raise _too_deep(field)
+    gc.disable()  # JSON has no cycles, and collections would take four fifths of the time for a great many lists
+    try:
+        value: object = read(data, object, field)
+    finally:
+        gc.enable()
+    if isinstance(value, list | dict) and _depth(data.encode() if isinstance(data, str) else bytes(data)) > _MAX_DEPTH:
+        raise _too_deep(field)
     return value
+
+
+def _depth(data: bytes) -> int:
+    """Of a valid array or object."""
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _ALL_BUT_BRACKETS_AND_QUOTES)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings).cast("b")))
 
 
 def _weight(data: bytes) -> int:
