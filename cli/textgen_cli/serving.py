@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import uvloop
@@ -20,6 +21,7 @@ from textgen_crds.service import TextGenService
 from textgen_runtime.config.pod import ServerConfig, State
 from textgen_runtime.config.resolve import resolve
 from textgen_runtime.engines.launch import LOOPBACK, Command
+from textgen_runtime.server import log
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.race import first
 
@@ -38,6 +40,8 @@ def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | N
             raise UserError("--engine-url starts and downloads nothing: leave out --engine-python and --cache-dir")
         else:
             config, command = _running_engine(service, engine_url), None
+        if sys.stdout.isatty():
+            log.write_with(_in_words)
         front = Front(config, _LiveFile(file, service), (lambda: keys) if keys else None)
         uvloop.run(_run(front, config, address, command, keyed=bool(keys)))
 
@@ -151,6 +155,16 @@ async def _narrate(front: Front, config: ServerConfig, url: str, *, keyed: bool)
             say(f"Ready: {config.served_name} at {url}/v1" + ("" if was_ready else f"\n\n  {_curl(url, keyed)}\n"))
             was_ready = True
         await front.lifecycle.changed()
+
+
+def _in_words(message: str, fields: Mapping[str, object]) -> None:
+    """The front's log, for a terminal that also shows the progress."""
+    if message == "request":
+        say("{status} {route}: {code}, {completion_tokens} tokens in {duration_ms} ms".format_map(fields))
+    elif message == "config loaded":
+        say("Presets, defaults and limits are loaded.")
+    elif message != "state":  # which `_narrate` tells
+        say(f"{message.capitalize()}: {', '.join(f'{name} {value}' for name, value in fields.items() if value)}")
 
 
 def _url(host: str | None, port: int) -> str:

@@ -1,7 +1,9 @@
 """`textgen serve` around a scripted engine. tests/real starts the real ones with it."""
 
+import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -88,6 +90,21 @@ def test_an_edited_preset_and_keys_from_the_environment(tmp_path, engine):
         until(lambda: "smol@new" in httpx.get(url, headers={"authorization": "Bearer b"}).text)
         serve.write(manifest(warmup=BRIEF, model={"servedName": "other"}))
         serve.hear("need a restart")
+
+
+def test_a_terminal_gets_words_and_anything_else_the_json_log(tmp_path, engine):
+    def asked(name, **options):
+        with Serve(tmp_path / name, manifest(warmup=BRIEF), "--engine-url", engine.url, **options) as serve:
+            serve.ready().http.post("/v1/text-generation", json={"prompt": "Hi"}).raise_for_status()
+            serve.write(manifest(generation={"presets": [{"name": "bad", "constraint": {"regex": "("}}]}))
+            until(lambda: "the constraint of preset bad" in serve.said + serve.log)
+        return serve
+
+    assert "request" in [json.loads(line)["message"] for line in asked("file").log.splitlines()]
+    screen, terminal = os.openpty()
+    with open(screen, "rb"), open(terminal, "wb"):
+        assert "200 /v1/text-generation: ok, 2 tokens in" in asked("terminal", terminal=terminal).said
+        assert not select.select([screen], [], [], 0)[0]
 
 
 @pytest.mark.parametrize(

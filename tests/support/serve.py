@@ -17,7 +17,8 @@ TEXTGEN = Path(sys.executable).with_name("textgen")
 
 
 class Serve:
-    def __init__(self, folder, manifest, *flags, env=None, textgen=TEXTGEN):
+    def __init__(self, folder, manifest, *flags, env=None, textgen=TEXTGEN, terminal=None):
+        """With `terminal`, a file descriptor, stdout goes there and not to `log`."""
         folder.mkdir(parents=True, exist_ok=True)
         self.file, self._stderr, self._stdout = folder / "service.yaml", folder / "stderr", folder / "stdout"
         self.write(manifest)
@@ -26,7 +27,7 @@ class Serve:
                 [textgen, "serve", self.file, "--port=0", "--admin-port=0", *flags],
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,
-                stdout=stdout,
+                stdout=terminal or stdout,
                 stderr=stderr,
             )
 

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import time
 import traceback
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -11,12 +12,26 @@ import msgspec
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Usage
 
+Writer = Callable[[str, Mapping[str, object]], None]
+
+
+def _as_json(message: str, fields: Mapping[str, object]) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode({"time": datetime.now(UTC), "message": message, **fields}) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+_write: Writer = _as_json
+
+
+def write_with(writer: Writer) -> None:
+    """In place of the JSON lines, for the rest of the process."""
+    global _write
+    _write = writer
+
 
 def event(message: str, **fields: object) -> None:
-    line = msgspec.json.encode({"time": datetime.now(UTC), "message": message, **fields})
     with contextlib.suppress(OSError):  # a closed pipe or a full disk is no reason to fail a request
-        sys.stdout.buffer.write(line + b"\n")
-        sys.stdout.buffer.flush()
+        _write(message, fields)
 
 
 def request(record: Record, status: int) -> None:
