@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import resource
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from textgen_runtime.config.pod import RuntimeStatus, ServerConfig, State
@@ -16,13 +16,11 @@ from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.http.server import Server
-from textgen_runtime.server.keys import Keys
+from textgen_runtime.server.keys import Keys, KeySource
 from textgen_runtime.server.lifecycle import Lifecycle
 from textgen_runtime.server.metrics import Metrics
 
 _LAST_WORDS_SECONDS = 1
-
-KeySource = Callable[[], Iterable[bytes]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +36,7 @@ class Front:
         self._engine = Engine(config.engine_url, dialect_for(config.engine))
         self._pipeline = Pipeline(config, self._engine, Constraints())
         self._reloader = live.Reloader(live_config, self._pipeline)
-        self._key_source = api_keys
-        self._keys = Keys() if api_keys else None
+        self._keys = Keys(api_keys) if api_keys else None
         self.lifecycle = lifecycle = Lifecycle(self._pipeline, self._reloader)
         metrics = Metrics(self._pipeline.admission, lambda: lifecycle.state is State.READY)
         self._api = Server(Api(self._pipeline, self._keys, metrics, lifecycle.refusal))
@@ -93,8 +90,8 @@ class Front:
             await self._refresh()
 
     async def _refresh(self) -> None:
-        if self._keys and self._key_source:
-            self._keys.replace(self._key_source())
+        if self._keys:
+            self._keys.refresh()
         await self._reloader.refresh()
 
 

@@ -2,21 +2,24 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from textgen_runtime.server.errors import ApiError
 
+KeySource = Callable[[], Iterable[bytes]]
+
 
 class Keys:
-    def __init__(self, keys: Iterable[bytes] = ()) -> None:
-        self.replace(keys)
+    def __init__(self, source: KeySource) -> None:
+        self._source = source
+        self._digests: list[bytes] = []
         self.unknown = 0
         """How many requests have brought a key that is not among ours."""
 
-    def replace(self, keys: Iterable[bytes]) -> None:
+    def refresh(self) -> None:
         # Stripped, because a Secret made from a file or with `echo` ends in a newline.
-        self._digests = [_digest(key.strip()) for key in keys if key.strip()]
+        self._digests = [_digest(key.strip()) for key in self._source() if key.strip()]
 
     def check(self, authorization: bytes | None) -> None:
         scheme, _, key = (authorization or b"").strip().partition(b" ")

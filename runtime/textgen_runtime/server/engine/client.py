@@ -93,7 +93,8 @@ class Engine:
         self._http.close()
 
     async def _ask(self, path: bytes, fields: dict[str, object] | None, shape: type[T]) -> T:
-        status, body = await self.fetch(path, (fields and msgspec.json.encode({**fields, "model": self.model})) or None)
+        asked = None if fields is None else msgspec.json.encode({**fields, "model": self.model})
+        status, body = await self.fetch(path, asked)
         if status != 200:
             raise wire.failure(status, body)
         try:

@@ -57,7 +57,8 @@ async def prepare(
     stops = None
     if contract.constraint:
         record.constraint = contract.constraint.kind
-        for name in _BREAK_CONSTRAINTS.intersection(request.extras):
+        if breaking := _BREAK_CONSTRAINTS.intersection(request.extras):
+            name = min(breaking)
             raise ApiError(
                 "unsupported_parameter", f"{name} cannot be combined with a constraint or a forced tool", name
             )

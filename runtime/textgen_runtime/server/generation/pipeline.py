@@ -57,7 +57,7 @@ class Pipeline:
     async def place(self) -> AsyncIterator[Engine]:
         """The engine, for work that generates nothing."""
         async with self.admission:
-            _ = self.model
+            _ = self.model  # raises if the engine went away during the wait
             yield self.engine
 
     def preset_for(self, model: str | None, asked: str | None) -> str | None:

@@ -86,17 +86,16 @@ def _choice(index: int, choice: Choice) -> ChatChoice:
 async def handle(visit: Visit) -> None:
     body, unknown = read_body(visit.exchange.body, ChatRequest)
     turns = [messages.message(each, f"messages[{index}]") for index, each in enumerate(body.messages)]
+    with_logprobs = body.logprobs or body.top_logprobs
     request = body.request(
         [Conversation(turns)],
         unknown,
-        own={"logprobs": body.logprobs, "top_logprobs": body.top_logprobs}
-        if body.logprobs or body.top_logprobs
-        else None,
+        own={"logprobs": body.logprobs, "top_logprobs": body.top_logprobs} if with_logprobs else None,
         tools=messages.tools(messages.chat_functions(body.tools), body.tool_choice, body.parallel_tool_calls),
     )
     await visit.answer(request, ChatFormat(body, body.model or visit.served_name))
 
 
 ROUTE = Route(
-    "POST", "/v1/chat/completions", "Chat, as in OpenAI's API", handle, ChatRequest, Envelope[ChatChoice], True
+    "POST", "/v1/chat/completions", "Chat, as in OpenAI's API", handle, ChatRequest, Envelope[ChatChoice], streams=True
 )

@@ -76,5 +76,5 @@ ROUTE = Route(
     handle,
     CompletionRequest,
     Envelope[CompletionChoice],
-    True,
+    streams=True,
 )

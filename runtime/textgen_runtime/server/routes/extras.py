@@ -70,7 +70,6 @@ _OFF_BY_DEFAULT = frozenset(
         "min_tokens",
         "no_stop_trim",
         "stop_regex",
-        "stream_options",
         "use_beam_search",
     }
 )

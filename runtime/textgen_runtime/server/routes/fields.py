@@ -11,8 +11,10 @@ from textgen_runtime.server.request import Conversation, Prompt, Request, Settin
 from textgen_runtime.server.routes import extras, spellings
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
 
-MAX_CHOICES = 128
+_MAX_CHOICES = 128
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens")
+# Engines spread the variables into the call that renders the template, and these names are that call's own.
+_NOT_TEMPLATE_VARIABLES = frozenset({"chat_template", "continue_final_message", "conversation", "messages", "tokenize"})
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
@@ -29,7 +31,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
     model: str | None = None
     preset: str | None = None
     stream: bool | None = None
-    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
+    n: Annotated[int, Meta(ge=1, le=_MAX_CHOICES)] | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
@@ -64,8 +66,8 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         default_max_tokens: int | None = None,
     ) -> Request:
         """`own` are fields that the route has read itself, and wants the engine to get."""
-        if len(prompts) * (self.n or 1) > MAX_CHOICES:
-            raise ApiError("invalid_request", f"a request can ask for at most {MAX_CHOICES} choices in all", "n")
+        if len(prompts) * (self.n or 1) > _MAX_CHOICES:
+            raise ApiError("invalid_request", f"a request can ask for at most {_MAX_CHOICES} choices in all", "n")
         if not isinstance(prompts[0], Conversation):
             self._refuse_chat_fields()
         field, constraint = spellings.only([*self.spelled(), *also_spelled]) or (None, None)
@@ -124,7 +126,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             "chat_template_kwargs": self.chat_template_kwargs != NULL,
             "documents": self.documents != NULL,
         }
-        for name in filter(asked.get, asked):
+        if name := next(filter(asked.get, asked), None):
             raise ApiError("unsupported_parameter", f"{name} needs a conversation, and this is a raw prompt", name)
 
 
@@ -135,7 +137,7 @@ def template_kwargs(raw: Raw) -> dict[str, object]:
     variables = read_any(raw, field)
     if not isinstance(variables, dict):
         raise ApiError("invalid_request", f"{field}: expected an object", field)
-    # Engines spread these into the call that renders the template, where some names are that call's own.
-    for name in {"chat_template", "continue_final_message", "conversation", "messages", "tokenize"} & set(variables):
+    if reserved := _NOT_TEMPLATE_VARIABLES.intersection(variables):
+        name = min(reserved)
         raise ApiError("unsupported_parameter", f"{field}.{name} is not a template variable", f"{field}.{name}")
     return variables

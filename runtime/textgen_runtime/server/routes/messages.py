@@ -9,7 +9,7 @@ from textgen_runtime.server.errors import ApiError, quoted
 from textgen_runtime.server.request import Function, Message, ToolCall, Tools, ToolSpec
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
 
-MAX_TOOLS = 512
+_MAX_TOOLS = 512
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 ToolName = Annotated[str, Meta(pattern=r"^[^\s\"\\]+$", max_length=256)]
@@ -109,8 +109,8 @@ def refuse_hosted(kind: str, index: int) -> None:
 
 
 def tools(functions: list[FunctionSpec], choice: ToolChoice, parallel: bool | None) -> Tools | None:
-    if len(functions) > MAX_TOOLS:
-        raise ApiError("invalid_request", f"tools: {len(functions)} is more than the limit of {MAX_TOOLS}", "tools")
+    if len(functions) > _MAX_TOOLS:
+        raise ApiError("invalid_request", f"tools: {len(functions)} is more than the limit of {_MAX_TOOLS}", "tools")
     offered: dict[str, ToolSpec] = {}
     for function in functions:
         if function.name in offered:

@@ -141,5 +141,11 @@ def _required(value: str | None, field: str) -> str:
 
 
 ROUTE = Route(
-    "POST", "/v1/responses", "Respond, as in OpenAI's API, statelessly", handle, ResponsesRequest, Response, True
+    "POST",
+    "/v1/responses",
+    "Respond, as in OpenAI's API, statelessly",
+    handle,
+    ResponsesRequest,
+    Response,
+    streams=True,
 )

@@ -87,7 +87,8 @@ async def generate(visit: Visit) -> None:
     body, beside = read_body(visit.exchange.body, GenerateRequest)
     given = b"{}" if body.sampling_params == NULL else body.sampling_params
     params, unknown = read_fields(given, SamplingParams, "sampling_params")
-    for name in beside.keys() & set(SamplingParams.__struct_fields__):
+    if misplaced := beside.keys() & SamplingParams.__struct_fields__:
+        name = min(misplaced)
         raise ApiError("invalid_request", f"{name} belongs in sampling_params", name)
     for name in ("model", "preset", "stream"):
         if getattr(params, name) is not None:
@@ -152,7 +153,7 @@ ROUTES = (
         generate,
         GenerateRequest,
         Generated | list[Generated],
-        True,
+        streams=True,
     ),
     Route("GET", "/model_info", "The model's name, as in SGLang", model_info, None, ModelInfo, needs_engine=False),
     Route("GET", "/get_model_info", "The older name of /model_info", model_info, None, ModelInfo, needs_engine=False),

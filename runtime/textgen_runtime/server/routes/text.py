@@ -44,4 +44,4 @@ async def handle(visit: Visit) -> None:
     await visit.answer(body.request([prompt], unknown), TextFormat())
 
 
-ROUTE = Route("POST", "/v1/text-generation", "Answer one prompt", handle, TextRequest, Text, True)
+ROUTE = Route("POST", "/v1/text-generation", "Answer one prompt", handle, TextRequest, Text, streams=True)
