@@ -74,10 +74,10 @@ class Chat:
     def _send(self, text: str) -> None:
         """A turn enters the history only once it has its reply, so one that failed can be typed again."""
         asked = {"role": "user", "content": text}
-        body = {"messages": [*self._system, *self._history, asked], "preset": self._preset, "truncation": "auto"}
+        messages = [*self._system, *self._history, asked]
         reply, cut = "", False
         try:
-            for piece in self._endpoint.chat(dict(body)):
+            for piece in self._endpoint.chat({"messages": messages, "preset": self._preset, "truncation": "auto"}):
                 if piece.reasoning and sys.stderr.isatty():
                     print(f"\x1b[2m{_printable(piece.reasoning)}\x1b[0m", end="", file=sys.stderr, flush=True)
                 print(_printable(piece.text), end="", flush=True)

@@ -7,18 +7,26 @@ import sys
 
 from textgen_cli.console import UserError
 
+LOOPBACK = "127.0.0.1"
 KEYS_VARIABLE = "TEXTGEN_API_KEYS"
 _PR_SET_PDEATHSIG = 1
 
 
-def free_port(host: str, port: int, flag: str = "--port") -> int:
-    """That port if it can be listened on, or for 0 any that can."""
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            return int(probe.getsockname()[1])
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
         raise UserError(f"cannot listen on {host}:{port} ({cause}): choose another --host or {flag}") from None
+
+
+def free_port() -> int:
+    with listen(LOOPBACK, 0) as probe:
+        return int(probe.getsockname()[1])
+
+
+def http_url(host: str | None, port: int) -> str:
+    return f"http://[{host}]:{port}" if host and ":" in host else f"http://{host or LOOPBACK}:{port}"
 
 
 def die_with_parent() -> None:

@@ -15,7 +15,7 @@ import uvloop
 from textgen_cli import engine_process, manifest
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import checked_url
-from textgen_cli.local import KEYS_VARIABLE, free_port
+from textgen_cli.local import KEYS_VARIABLE, free_port, http_url, listen
 from textgen_crds.manifest import load
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.pod import ServerConfig, State
@@ -30,7 +30,7 @@ def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | N
     service = manifest.read(file)
     keys = _keys(service)
     for flag, port in (("--port", address.port), ("--admin-port", address.admin_port)):
-        free_port(address.host or "", port, flag)
+        listen(address.host or "", port, flag).close()
     if address.port and address.port == address.admin_port:
         raise UserError(f"--port and --admin-port are both {address.port}")
     with manifest.explained(), tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
@@ -62,19 +62,19 @@ def _own_engine(
     if resolved.chat_template:
         template = scratch / "chat_template.jinja"
         template.write_text(resolved.chat_template, encoding="utf-8")
-    port = free_port(LOOPBACK, 0)
+    port = free_port()
     command = resolved.engine.command(
         python=str(python), weights=str(weights), port=port, chat_template=str(template) if template else None
     )
-    return resolved.server_config(f"http://{LOOPBACK}:{port}", str(weights)), command
+    return resolved.server_config(http_url(LOOPBACK, port), str(weights)), command
 
 
 def _running_engine(service: TextGenService, url: str) -> ServerConfig:
     launching = service.spec.engine.model_dump(exclude_defaults=True, exclude={"name"})
-    if unused := [
-        *(f"engine.{name}" for name in launching),
-        *(["model.chatTemplate"] if service.spec.model.chat_template else []),
-    ]:
+    unused = [f"engine.{name}" for name in launching]
+    if service.spec.model.chat_template:
+        unused.append("model.chatTemplate")
+    if unused:
         say(f"The engine already runs, so these have no effect: {', '.join(unused)}.")
     return resolve(service).server_config(checked_url(url, "--engine-url"), None)
 
@@ -128,9 +128,9 @@ async def _run(front: Front, config: ServerConfig, address: Address, command: Co
 
     try:
         async with front.running(address) as bound:
-            say(f"Status and metrics: {_url(bound.host, bound.admin_port)}")
+            say(f"Status and metrics: {http_url(bound.host, bound.admin_port)}")
             say(f"Waiting for {config.engine} at {config.engine_url}.")
-            tasks = [until_stopped(), _narrate(front, config, _url(bound.host, bound.port), keyed=keyed)]
+            tasks = [until_stopped(), _narrate(front, config, http_url(bound.host, bound.port), keyed=keyed)]
             if command:
                 tasks.append(engine_process.supervise(command, front.lifecycle))
             await first(*tasks)
@@ -165,10 +165,6 @@ def _in_words(message: str, fields: Mapping[str, object]) -> None:
         say("Presets, defaults and limits are loaded.")
     elif message != "state":  # which `_narrate` tells
         say(f"{message.capitalize()}: {', '.join(f'{name} {value}' for name, value in fields.items() if value)}")
-
-
-def _url(host: str | None, port: int) -> str:
-    return f"http://[{host}]:{port}" if host and ":" in host else f"http://{host or LOOPBACK}:{port}"
 
 
 def _curl(url: str, keyed: bool) -> str:

@@ -102,7 +102,7 @@ def test_a_terminal_gets_words_and_anything_else_the_json_log(tmp_path, engine):
 
     assert "request" in [json.loads(line)["message"] for line in asked("file").log.splitlines()]
     screen, terminal = os.openpty()
-    with open(screen, "rb"), open(terminal, "wb"):
+    with os.fdopen(screen, "rb"), os.fdopen(terminal, "wb"):
         assert "200 /v1/text-generation: ok, 2 tokens in" in asked("terminal", terminal=terminal).said
         assert not select.select([screen], [], [], 0)[0]
 

@@ -11,25 +11,15 @@ from pathlib import Path
 
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint
-from textgen_cli.local import KEYS_VARIABLE, die_with_parent, free_port
+from textgen_cli.local import KEYS_VARIABLE, LOOPBACK, die_with_parent, free_port, http_url
 
 
 @contextmanager
 def own_service(file: Path, flags: Sequence[str]) -> Iterator[tuple[Endpoint, Callable[[], bool]]]:
-    port, key = free_port("127.0.0.1", 0), secrets.token_hex(16)
-    command = [
-        sys.executable,
-        "-m",
-        "textgen_cli",
-        "serve",
-        f"--port={port}",
-        "--admin-port=0",
-        *flags,
-        "--",
-        str(file),
-    ]
+    port, key = free_port(), secrets.token_hex(16)
+    arguments = ["serve", f"--port={port}", "--admin-port=0", *flags, "--", str(file)]
     process = subprocess.Popen(
-        command,
+        [sys.executable, "-m", "textgen_cli", *arguments],
         env={**os.environ, KEYS_VARIABLE: key},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,  # a log line for each row
@@ -47,7 +37,7 @@ def own_service(file: Path, flags: Sequence[str]) -> Iterator[tuple[Endpoint, Ca
             if process.poll() is not None:
                 relay.join(5)
                 raise UserError("the service did not start")
-        yield Endpoint(f"http://127.0.0.1:{port}", key), lambda: process.poll() is None
+        yield Endpoint(http_url(LOOPBACK, port), key), lambda: process.poll() is None
     finally:
         process.terminate()
         process.wait()

@@ -119,11 +119,11 @@ class _Pass:
             async def record(row: Row, kept: bytes | None) -> tuple[bytes, bool]:
                 if kept:
                     return kept, False
-                if isinstance(result := row.ask, Result):
-                    return self._form.record(row, result), True
+                if isinstance(row.ask, Result):
+                    return self._form.record(row, row.ask), True
                 async with places:
-                    answered = await sender.send(result)
-                return self._form.record(row, answered), answered.error is not None
+                    result = await sender.send(row.ask)
+                return self._form.record(row, result), result.error is not None
 
             try:
                 async with asyncio.TaskGroup() as group:

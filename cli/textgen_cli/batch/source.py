@@ -9,7 +9,7 @@ from textgen_cli.batch.table import Table
 from textgen_cli.batch.template import Template
 from textgen_cli.console import UserError
 
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def open_source(path: Path, template: str | None, encoding: str | None) -> Source:
@@ -22,7 +22,7 @@ def open_source(path: Path, template: str | None, encoding: str | None) -> Sourc
     source: Source
     if first.strip() == "[":
         raise UserError(f"{path} is one JSON array: put each row on a line of its own, as `jq -c '.[]'` does")
-    if path.suffix.lower() in JSON_SUFFIXES or first.startswith('{"'):
+    if path.suffix.lower() in _JSON_SUFFIXES or first.startswith('{"'):
         source = JsonLines(path, encoding, given)
     else:
         source = Table(path, encoding, given or Template("{prompt}"))

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint, NotReady
-from textgen_cli.local import free_port
+from textgen_cli.local import http_url, listen
 from textgen_cli.ui.guard import Guard
 
 _HERE = Path(__file__).parent
@@ -37,11 +37,10 @@ def launch(endpoint: Endpoint, host: str, port: int) -> None:
         endpoint.presets()
     except NotReady as error:
         say(f"The model does not answer yet ({error}).")
-    address, family = (host, free_port(host, port)), socket.AF_INET6 if ":" in host else socket.AF_INET
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         contextlib.suppress(KeyboardInterrupt),
-        socket.create_server(address, family=family) as listener,
+        listen(host, port) as listener,
         tempfile.TemporaryDirectory(prefix="textgen-ui-") as root,
     ):
         _furnish(Path(root), Path(chainlit.origin).parent / "frontend" / "dist")
@@ -77,7 +76,7 @@ def _serve(endpoint: Endpoint, listener: socket.socket) -> None:
     local = ipaddress.ip_address(host).is_loopback
     if not local:
         say(f"The page has no login: whoever reaches {host} can use the model.")
-    say(f"Chat at http://{f'[{host}]' if ':' in host else host}:{port} (Ctrl-C stops it)")
+    say(f"Chat at {http_url(host, port)} (Ctrl-C stops it)")
     # Chainlit's lifespan opens a browser, and ends in os._exit, which would leave the temporary folder behind.
     config = uvicorn.Config(Guard(app, local=local), lifespan="off", log_level="error", timeout_graceful_shutdown=3)
     uvicorn.Server(config).run([listener])
