@@ -66,9 +66,6 @@ class ScriptedEngine:
         """Like a dead device: nothing is generated, and every other route still answers."""
         self._frozen = Gate()
 
-    def thaw(self):
-        self._frozen.open()
-
     def start(self):
         """Also after `kill`, on the same port."""
         background.run(self._start())
