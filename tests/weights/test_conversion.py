@@ -1,6 +1,7 @@
 """Weights reach the store in the format that the engine reads, checked, or not at all."""
 
 import collections
+import hashlib
 import io
 import json
 import math
@@ -13,13 +14,16 @@ import subprocess
 import sys
 import urllib.request
 import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from textgen_runtime.config.weights import PROGRESS_PATH, ModelRequest, Reason, Stage, fetch_command
 from textgen_runtime.tensor_files import ckpt, safetensors
+from textgen_runtime.tensor_files.tensor import FormatError
 from textgen_runtime.weights import WeightsError, fetch, inspect
+from textgen_runtime.weights.manifest import MANIFEST
 
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -164,21 +168,107 @@ def test_an_interrupted_conversion_publishes_nothing_and_keeps_the_download(llam
     assert not any("model.safetensors" in line for line in hub.requests)
 
 
-def test_an_interrupted_conversion_does_not_fill_a_volume_that_is_just_large_enough(llama, store, monkeypatch):
+@pytest.fixture
+def just_fitting(llama, store, monkeypatch):
+    """The request for a model whose download and result fill the store's volume."""
     inspection = inspect(request := llama())
     size = inspection.total_bytes + inspection.converted_bytes
 
     def usage(_):
-        return SimpleNamespace(total=size, free=size - sum(path.stat().st_size for path in store.glob(".partial/*/*")))
+        used = sum(path.stat().st_size for path in store.rglob("[!.]*.*") if ".refs" not in path.parts)
+        return SimpleNamespace(total=size, free=size - used)
 
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    return request
+
+
+def test_an_interrupted_conversion_does_not_fill_a_volume_that_is_just_large_enough(just_fitting, store):
     def interrupt(progress):
         if progress.stage is Stage.CONVERTING and progress.percent > 50:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(shutil, "disk_usage", usage)
     with pytest.raises(KeyboardInterrupt):
-        fetch(request, store, listener=interrupt)
-    assert read(fetch(request, store).folder / "model.ckpt") == CONVERTED
+        fetch(just_fitting, store, listener=interrupt)
+    assert read(fetch(just_fitting, store).folder / "model.ckpt") == CONVERTED
+
+
+@pytest.mark.parametrize("damaged", ["tokenizer.json", "model.ckpt", MANIFEST, "*"])
+def test_a_repair_fits_a_volume_that_is_just_large_enough(just_fitting, store, contents, damaged):
+    inspection, folder = fetch(just_fitting, store)
+    sound = contents(folder)
+    for path in folder.glob(damaged):
+        path.write_bytes(b"damage")
+    assert contents(fetch(just_fitting, store).folder) == sound
+    fetch(just_fitting, store, revision=inspection.revision, listener=pytest.fail)
+
+
+@pytest.mark.parametrize("local", [False, True], ids=["hub", "folder"])
+def test_a_damaged_small_file_costs_no_conversion(llama, hub, store, contents, local):
+    folder = fetch(request := llama(local=local), store).folder
+    sound, seen = contents(folder), []
+    (folder / "tokenizer.json").write_text("damage")
+    hub.requests.clear()
+    assert contents(fetch(request, store, listener=seen.append).folder) == sound
+    assert {progress.stage for progress in seen} <= {Stage.VERIFYING, Stage.DOWNLOADING}
+    assert not any("model.safetensors" in line for line in hub.requests)
+
+
+@pytest.fixture
+def claimed(llama, monkeypatch):
+    """The request for a model on a claim, and its folder there."""
+    folder = Path(llama({"README.md": b"A model."}, local=True).uri.removeprefix("file://"))
+    monkeypatch.setattr("textgen_runtime.config.weights.CLAIM_MOUNT", folder.parent)
+    return ModelRequest(uri=f"pvc://models/{folder.name}", format="mindformers"), folder
+
+
+def retrain(folder):
+    (folder / "model.safetensors").write_bytes(as_safetensors(TENSORS | {"model.norm.weight": ((8,), bytes(16))}))
+    os.utime(folder / "model.safetensors", (0, 0))  # A write within the clock's tick would keep the old time.
+
+
+@pytest.mark.parametrize("when", [None, Stage.DOWNLOADING], ids=["before the fetch", "during it"])
+def test_a_claim_that_changed_since_its_inspection_is_not_stored_under_the_old_key(claimed, store, when):
+    request, folder = claimed
+    revision = inspect(request).revision
+    if not when:
+        retrain(folder)
+    with pytest.raises(WeightsError, match=r"have changed since.*textgen\.dev/restart") as refusal:
+        fetch(request, store, revision=revision, listener=lambda progress: progress.stage is when and retrain(folder))
+    assert refusal.value.reason is Reason.SOURCE_CHANGED
+    assert list(store.glob("[!.]*")) == []
+    anew = fetch(request, store, revision=inspect(request).revision).folder
+    assert read(anew / "model.ckpt")["model.norm_out.weight"] == ((8,), bytes(16))
+
+
+def test_a_conversion_is_not_repaired_from_a_claim_that_changed(claimed, store):
+    request, folder = claimed
+    inspection, stored = fetch(request, store)
+    (stored / "tokenizer.json").unlink()
+    retrain(folder)
+    with pytest.raises(WeightsError, match="have changed since"):
+        fetch(request, store, revision=inspection.revision)
+    assert not (stored / "tokenizer.json").exists()
+
+
+def test_an_edited_readme_on_a_claim_is_no_change(claimed, store):
+    request, folder = claimed
+    revision = inspect(request).revision
+    (folder / "README.md").write_text("Now with a licence.")
+    assert read(fetch(request, store, revision=revision).folder / "model.ckpt") == CONVERTED
+
+
+def test_a_kept_revision_that_covers_every_file_of_a_claim_still_holds(claimed, store):
+    request, folder = claimed
+    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.iterdir())]
+    revision = hashlib.sha256(repr(stamps).encode()).hexdigest()[:40]
+    assert read(fetch(request, store, revision=revision).folder / "model.ckpt") == CONVERTED
+
+
+@pytest.mark.parametrize("shape", [(0,), (4, 0)])
+def test_a_tensor_with_no_elements_is_refused_and_not_left_out(tmp_path, shape):
+    (path := tmp_path / "model.safetensors").write_bytes(as_safetensors({"empty": (shape, b"")}))
+    with pytest.raises(FormatError, match="'empty' has no elements"):
+        list(ckpt.encode(safetensors.read(path)))
 
 
 def test_a_ckpt_that_reads_back_wrong_is_not_published(llama, store, monkeypatch):
@@ -192,7 +282,7 @@ def test_a_ckpt_that_reads_back_wrong_is_not_published(llama, store, monkeypatch
 def test_the_briefest_conversion_is_shown_to_the_operator(llama, store, step, wait_until):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    process = step(fetch_command(llama(local=True), "any", store, port))
+    process = step(fetch_command(request := llama(local=True), inspect(request).revision, store, port))
     wait_until(lambda: any(store.glob(".partial/*/model.ckpt")))
     with urllib.request.urlopen(f"http://127.0.0.1:{port}{PROGRESS_PATH}") as reply:
         assert json.load(reply)["stage"] == "Converting"
@@ -317,7 +407,7 @@ def test_a_tensor_larger_than_the_memory_budget_is_converted_within_it(llama, st
     size = len(header(shapes)) + sum(2 * math.prod(shape) for shape in shapes.values())
     os.truncate(f"{request.uri.removeprefix('file://')}/model.safetensors", size)
     script = "import textgen_runtime.weights.__main__ as step; print(step.main(), open('/proc/self/status').read())"
-    flags = [*fetch_command(request, "any", store, 0)[3:], f"--report={tmp_path / 'report'}"]
+    flags = [*fetch_command(request, inspect(request).revision, store, 0)[3:], f"--report={tmp_path / 'report'}"]
     said = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True, check=True).stdout
     assert said.startswith("0 ")
     assert next(store.glob("*/model.ckpt")).stat().st_size > 2**27

@@ -39,6 +39,8 @@ def read(path: Path) -> dict[str, Tensor]:
 
 def encode(tensors: Mapping[str, Tensor]) -> Iterator[bytes]:
     for name, tensor in tensors.items():
+        if not tensor.size:  # The format spells a scalar's shape as [0].
+            raise FormatError(f"{name!r} has no elements, which a .ckpt cannot hold")
         left, room = tensor.size, 0
         for block in tensor.blocks():
             while block:

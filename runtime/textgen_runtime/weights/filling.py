@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from textgen_crds.quantity import format_bytes
 from textgen_runtime.config.weights import Inspection, ModelRequest, Reason, Stage
+from textgen_runtime.weights.conversion.planning import OUTPUTS
 from textgen_runtime.weights.conversion.running import convert
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
@@ -37,17 +38,20 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
         manifest = Manifest.load(folder / MANIFEST)
         contents = Contents(manifest.inspection, manifest.files) if manifest else examine(source, request, revision)
         wanted = _damaged(folder, manifest.changed(folder) if manifest else contents.files, listener)
-        if manifest and wanted and manifest.inspection.converted_bytes:  # The source has no such file to fetch.
-            contents = examine(source, request, revision)
-            wanted = contents.files
+        paths = {file.path for file in wanted}
+        if manifest and manifest.inspection.converted_bytes and not paths.isdisjoint(OUTPUTS):
+            contents = examine(source, request, revision)  # The source has no such file, only what it is made of.
+            inputs = contents.conversion.inputs if contents.conversion else []
+            wanted = [file for file in contents.files if file in inputs or file.path in paths]
         inspection, files, conversion = contents.inspection, contents.files, contents.conversion
         if wanted:
             partial.mkdir(parents=True, exist_ok=True)
-            if conversion:  # What an interrupted one wrote is of no use, and takes the room that the next needs.
+            if conversion:  # A result that was interrupted or has lost its manifest takes the room that the next needs.
                 (partial / conversion.output).unlink(missing_ok=True)
+                (folder / conversion.output).unlink(missing_ok=True)
             in_place = conversion.inputs if conversion and source.folder else []
             downloads = [file for file in wanted if file not in in_place]
-            _check_room(store, partial, downloads, inspection.converted_bytes)
+            _check_room(store, partial, downloads, inspection.converted_bytes if conversion else 0)
             transfer(source, revision, downloads, partial, listener)
         if conversion:
             made = convert(conversion, source.folder or partial, partial, listener)
@@ -55,6 +59,10 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
                 (partial / file.path).unlink(missing_ok=True)
             files = [*filterfalse(conversion.replaces, files), made]
             wanted = [*filterfalse(conversion.replaces, wanted), made]
+        if (
+            wanted and source.folder
+        ):  # Its files have no hashes, so only its listing tells that they are still the same.
+            source.files(revision)
         with _published(partial, folder, wanted) as place:
             stamps = {file.path: Stamp.of(place / file.path) for file in files}
             Manifest(uri=request.uri, inspection=inspection, files=files, stamps=stamps).save(place / MANIFEST)

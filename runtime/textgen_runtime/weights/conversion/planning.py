@@ -8,6 +8,8 @@ from textgen_runtime.engines.mindformers_models import DIRECT, Llama, Unsupporte
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 
+_CKPT, _SAFETENSORS = OUTPUTS = ("model.ckpt", "model.safetensors")
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -17,7 +19,7 @@ class Conversion:
 
     @property
     def output(self) -> str:
-        return "model.ckpt" if self.llama else "model.safetensors"
+        return _CKPT if self.llama else _SAFETENSORS
 
     def replaces(self, file: ModelFile) -> bool:
         return file in self.inputs or file.path.endswith(".index.json")

@@ -17,7 +17,8 @@ class Source(Protocol):
     def resolve(self) -> str:
         """A name for the requested revision that will always mean the same files."""
 
-    def files(self, revision: str) -> list[ModelFile]: ...
+    def files(self, revision: str) -> list[ModelFile]:
+        """Fails with `SourceChanged` where the source has only its present files, and those are others."""
 
     def read(self, revision: str, file: ModelFile, offset: int = 0) -> Generator[bytes, None, None]:
         """The file from `offset` on, in small chunks. Several threads call this at once."""

@@ -10,22 +10,31 @@ from urllib.parse import unquote
 from textgen_runtime.config.weights import ModelRequest, Reason, claim_of
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.selection import may_be_needed
+
+_RESTART = "to serve the new ones, give the service's annotation textgen.dev/restart a new value"
+_Listing = list[tuple[str, os.stat_result]]
 
 
 class LocalFolder:
     def __init__(self, request: ModelRequest) -> None:
         claim = claim_of(request.uri)
         self.folder = Path(claim.folder if claim else unquote(request.uri.removeprefix("file://")))
+        self._to_move_on = _RESTART if claim else "try again when nothing writes to the folder"
         for field, value in (("revision", request.revision), ("endpoint", request.endpoint)):
             if value is not None:
                 raise WeightsError(Reason.INVALID_SOURCE, f"a folder has no {field}: remove model.{field}")
 
     def resolve(self) -> str:
-        stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in self._listing()]
-        return hashlib.sha256(repr(stamps).encode()).hexdigest()[:40]
+        return _digest(_needed(self._listing()))
 
     def files(self, revision: str) -> list[ModelFile]:
-        return [ModelFile(path=name, size=stat.st_size) for name, stat in self._listing()]
+        listing = self._listing()
+        # The operator may still hold an earlier release's revision, which covered every file.
+        if revision not in (_digest(_needed(listing)), _digest(listing)):
+            message = f"its files have changed since revision {revision}: {self._to_move_on}"
+            raise WeightsError(Reason.SOURCE_CHANGED, message)
+        return [ModelFile(path=name, size=stat.st_size) for name, stat in listing]
 
     def read(self, revision: str, file: ModelFile, offset: int = 0) -> Generator[bytes, None, None]:
         with _explained(), (self.folder / file.path).open("rb") as stream:
@@ -33,11 +42,20 @@ class LocalFolder:
             while chunk := stream.read(2**20):
                 yield chunk
 
-    def _listing(self) -> list[tuple[str, os.stat_result]]:
+    def _listing(self) -> _Listing:
         # One level down is enough for chat templates, and a mistyped path such as /home is not walked.
         with _explained():
             paths = [*self.folder.iterdir(), *self.folder.glob("[!.]*/*")]
             return [(str(path.relative_to(self.folder)), path.stat()) for path in sorted(paths) if _is_file(path)]
+
+
+def _needed(listing: _Listing) -> _Listing:
+    return [(name, stat) for name, stat in listing if may_be_needed(name)]
+
+
+def _digest(listing: _Listing) -> str:
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in listing]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:40]
 
 
 def _is_file(path: Path) -> bool:
