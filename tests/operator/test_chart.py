@@ -1,21 +1,30 @@
 """Marked as packaging, since Helm is downloaded on first use."""
 
+import itertools
 import json
+import re
+import shutil
 import subprocess
+from typing import get_args
 
 import pytest
 import yaml
 
 from testbed import programs
 from tests.support.manifests import CHECKOUT, resource
+from textgen_crds.status import Phase
 from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.engines.accelerators import BUILDS
+from textgen_runtime.server.errors import Code
 
 pytestmark = pytest.mark.packaging
 
+CHART = CHECKOUT / "charts/textgen-operator"
 
-def template(**values):
-    command = [programs.clients() / "helm", "template", "textgen", CHECKOUT / "charts/textgen-operator", "--values=-"]
+
+def template(chart=CHART, **values):
+    command = [programs.clients() / "helm", "template", "textgen", chart, "--values=-"]
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
@@ -74,6 +83,31 @@ def test_the_chart_and_the_cli_agree_on_the_default_image():
 def test_values_reach_the_operator_as_written():
     row = {"image": "a/b:v0.30.0", "env": {"A": '{{ $(B) }} "正"'}, "extraArgs": ["--c=<d>"]}
     assert defaults(engines={"vllm/nvidia": row}).engines["vllm/nvidia"].model_dump() == row
+
+
+def test_exactly_the_engines_keys_that_no_service_can_match_get_a_warning(tmp_path):
+    chart = shutil.copytree(
+        CHART, tmp_path / "chart"
+    )  # `helm template` leaves the notes out, so an object quotes them.
+    quoting = '{kind: Notes, text: {{ include (print .Template.BasePath "/NOTES.txt") . | quote }}}'
+    (chart / "templates/notes.yaml").write_text(quoting)
+
+    def keys(engine, accelerator, arch):
+        return {f"{engine}/{accelerator}", "/".join(filter(None, (engine, accelerator, arch)))}
+
+    possible = {key for row in BUILDS for key in keys(*row)}
+    spellable = {key for row in itertools.product(*map(set, zip(*BUILDS, strict=True))) for key in keys(*row)}
+    (notes,) = rendered("Notes", chart=chart, engines={key: {} for key in spellable})
+    warnings = dict(re.findall(r"^WARNING: engines\.(\S+) .* one of: (.*)\.$", notes["text"], re.MULTILINE))
+    assert set(warnings) == spellable - possible
+    assert set(warnings["vllm/nvidia/910b"].split(", ")) == {key for key in possible if key.startswith("vllm/")}
+
+
+def test_the_alerts_select_codes_and_phases_that_exist():
+    alerts = (CHART / "files/alerts.yaml").read_text()
+    for label, known in (("code", get_args(Code)), ("phase", Phase)):
+        selected = "|".join(re.findall(f'{label}=~?"(.*?)"', alerts)).split("|")
+        assert set(selected) <= set(known)
 
 
 @pytest.mark.parametrize(

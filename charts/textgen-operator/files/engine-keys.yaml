@@ -1,0 +1,27 @@
+# The keys of `engines` that a service can match: see BUILDS in runtime/textgen_runtime/engines/accelerators.py.
+- vllm/nvidia
+- vllm/amd
+- vllm/amd/gfx942
+- vllm/amd/gfx950
+- vllm/ascend
+- vllm/ascend/910b
+- vllm/ascend/a3
+- vllm/ascend/310p
+- vllm/cpu
+- sglang/nvidia
+- sglang/amd
+- sglang/amd/gfx942
+- sglang/amd/gfx950
+- sglang/ascend
+- sglang/ascend/910b
+- sglang/ascend/a3
+- sglang/cpu
+- transformers/nvidia
+- transformers/amd
+- transformers/amd/gfx942
+- transformers/amd/gfx950
+- transformers/cpu
+- mindformers/ascend
+- mindformers/ascend/910b
+- mindformers/ascend/a3
+- mindformers/cpu
