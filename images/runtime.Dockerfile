@@ -11,8 +11,11 @@ RUN cd /src && /opt/build/bin/hatchling build --target wheel --directory /wheel
 FROM ${BASE}
 LABEL org.opencontainers.image.title="textgen" org.opencontainers.image.licenses="Apache-2.0"
 ENV PATH=/opt/textgen/bin:$PATH PYTHONUNBUFFERED=1
-# Dependencies come first, so a change to our code rebuilds one small layer. pip compiles bytecode as it
-# installs, which a pod with a read-only root could not do for itself.
+# A pod with a read-only root cannot keep bytecode. pip compiles what it installs, but Python's own images ship none
+# for the standard library. Unlike `-m compileall`, the function does not fail on a file that is not valid Python.
+RUN python3 -c "import compileall, re, sysconfig; \
+compileall.compile_dir(sysconfig.get_path('stdlib'), rx=re.compile('/(site-packages|tests?)/'), quiet=1)"
+# Dependencies come first, so a change to our code rebuilds one small layer.
 COPY requirements/image.txt /opt/textgen/requirements.txt
 RUN python3 -m venv /opt/textgen && pip install --no-cache-dir --no-deps --requirement /opt/textgen/requirements.txt
 COPY --from=wheel /wheel /opt/textgen/wheel

@@ -43,15 +43,14 @@ def load(engine: str, store: ImageStore) -> None:
     run("cp", "--archive", "--link", engines.torch_prefix(), opt / "torch")
     run("cp", "--archive", "--link", _environment(engine) / "lib", opt / "engine/lib")
     if engine in engines.WORKERS:
-        packages = next(opt.glob("engine/lib/*/site-packages"))
-        run(
-            "cp",
-            "--archive",
-            cache.CHECKOUT / "runtime/textgen_runtime",
-            cache.CHECKOUT / "crds/textgen_crds",
-            packages,
-        )
+        _install_worker(next(opt.glob("engine/lib/*/site-packages")))
     run("chmod", "-R", "a+rX", opt)  # Pods run as any user, whatever the umask was here.
+
+
+def _install_worker(packages: Path) -> None:
+    """With its bytecode, which a pod cannot write into its image."""
+    run("cp", "--archive", cache.CHECKOUT / "runtime/textgen_runtime", packages)
+    run(engines.torch_prefix() / "bin/python", "-m", "compileall", "-q", packages / "textgen_runtime")
 
 
 def _environment(engine: str) -> Path:
