@@ -1,6 +1,8 @@
 """The steps as a pod runs them. Private: `config.weights` writes these command lines and reads the reports."""
 
 import argparse
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -24,6 +26,9 @@ log = logging.getLogger("textgen_runtime.weights")
 
 
 def main() -> int:
+    # Collecting among freshly imported modules, and again at exit, is a quarter of a short step's CPU time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     arguments = _parser().parse_args()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
