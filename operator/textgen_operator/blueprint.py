@@ -19,9 +19,9 @@ class Blueprint:
     source: Volume | None
     shared_claims: Collection[str]
 
-    def binds_to_node(self, volume: Volume) -> bool:
-        shared = self.store.shared if volume is self.store.volume else volume.claim in self.shared_claims
-        return volume.claim is not None and not shared
+    def is_shared(self, volume: Volume) -> bool:
+        """Whether many nodes can mount its claim at once."""
+        return self.store.shared if volume is self.store.volume else volume.claim in self.shared_claims
 
 
 def blueprint(

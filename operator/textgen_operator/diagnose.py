@@ -37,6 +37,8 @@ STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to sta
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _STOPPED = {128 + signal.SIGKILL, 128 + signal.SIGTERM}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
+# The scheduler's words, which differ by its release and by how the volume states its place.
+_VOLUME_OUT_OF_REACH = ("volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone")
 
 # For each container: where its image is set, and what to do when it runs out of memory.
 _OUR_IMAGE = "runtime.image or the chart's image"
@@ -56,15 +58,7 @@ def diagnose(pod: Pod, device: str | None) -> Finding:
 
 def cannot_start(pod: Pod, device: str | None = None) -> Finding | None:
     if pod.unschedulable is not None:
-        said = pod.unschedulable.partition(" preemption:")[0].partition(" no new claims")[0].rstrip(".")
-        if device and f"Insufficient {device}" in said:
-            remedy = "free or add one, or during a change let an old pod go first with rollout.maxUnavailable: 1"
-            message = f"waiting for a free {device} ({said}): {remedy}"
-            return Finding(Phase.PENDING, "WaitingForDevice", message, Severity.HELD_UP)
-        if "unbound immediate PersistentVolumeClaims" in said:
-            return Finding(Phase.PENDING, "WaitingForVolume", "waiting for the volume")
-        message = f"no node can take the pod ({said}): add a node, or ask for less in engine.resources"
-        return Finding(Phase.PENDING, "Unschedulable", message, Severity.HELD_UP)
+        return _unplaced(pod, pod.unschedulable, device)
     if pod.complaint:
         message = f"pod {pod.name} cannot be set up: {pod.complaint}"
         return Finding(Phase.PENDING, "PodSetupFailed", message, Severity.HELD_UP)
@@ -78,6 +72,31 @@ def cannot_start(pod: Pod, device: str | None = None) -> Finding | None:
             message = f"the {name} container cannot start: {container.waiting_message}"
             return Finding(Phase.PENDING, "ContainerConfigError", message, Severity.FAILED)
     return None
+
+
+def _unplaced(pod: Pod, verdict: str, device: str | None) -> Finding:
+    said = verdict.partition(" preemption:")[0].partition(" no new claims")[0].rstrip(".")
+    if "unbound immediate PersistentVolumeClaims" in said:
+        return Finding(Phase.PENDING, "WaitingForVolume", "waiting for the volume")
+    # The scheduler names each node's first objection, and comes to these two last: such a node has all else.
+    if pod.one_node_claims and "didn't match pod affinity rules" in said:
+        reason, claims = "VolumeOnAnotherNode", " and ".join(sorted(pod.one_node_claims))
+        cause = f"the ReadWriteOnce claim {claims} is in use on a node that cannot take the pod"
+        remedy = (
+            "to move, scale all that mounts it to 0, and back once those pods are gone; "
+            "to run on two nodes at once, use ReadWriteMany storage"
+        )
+    elif pod.claims and any(words in said for words in _VOLUME_OUT_OF_REACH):
+        reason, claims = "VolumeOutOfReach", " or ".join(sorted(pod.claims))
+        cause = f"the volume of claim {claims} cannot be attached to any node that has room for the pod"
+        remedy = "use a new claim, as another storage.size or storage.storageClassName makes, or a node near the volume"
+    elif device and f"Insufficient {device}" in said:
+        reason, cause = "WaitingForDevice", f"waiting for a free {device}"
+        remedy = "free or add one, or during a change let an old pod go first with rollout.maxUnavailable: 1"
+    else:
+        reason, cause = "Unschedulable", "no node can take the pod"
+        remedy = "add a node, ask for less in engine.resources, or allow more nodes in podTemplate"
+    return Finding(Phase.PENDING, reason, f"{cause} ({said}): {remedy}", Severity.HELD_UP)
 
 
 def step_failure(pod: Pod, container: str, ended: Exit, phase: Phase) -> Finding:
@@ -145,14 +164,12 @@ def _unexplained(pod: Pod, container: str, ended: Exit, phase: Phase) -> Finding
         remedy = _MORE_MEMORY.get(container, "check the memory of the node")
         return Finding(phase, "OutOfMemory", f"the {container} container ran out of memory: {remedy}", Severity.FAILED)
     if ended.reason == "StartError":
-        message = f"the {container} container cannot start: {ended.message[-300:]}: "
-        return Finding(
-            phase, "WrongImage", f"{message}check {_IMAGE_FIELD.get(container, _OUR_IMAGE)}", Severity.FAILED
-        )
-    message = f"the {container} container exited with code {ended.code}: see kubectl logs {pod.name} -c {container}"
-    return Finding(
-        phase, f"{container.title().replace('-', '')}Crashed", message if pod.job else f"{message} -p", Severity.FAILED
-    )
+        remedy = f"check {_IMAGE_FIELD.get(container, _OUR_IMAGE)}"
+        message = f"the {container} container cannot start: {ended.message[-300:]}: {remedy}"
+        return Finding(phase, "WrongImage", message, Severity.FAILED)
+    logs = f"kubectl logs {pod.name} -c {container}{'' if pod.job else ' -p'}"
+    message = f"the {container} container exited with code {ended.code}: see {logs}"
+    return Finding(phase, f"{container.title().replace('-', '')}Crashed", message, Severity.FAILED)
 
 
 def rejected(said: str) -> Finding:

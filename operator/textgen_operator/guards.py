@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from textgen_crds.spec import PodTemplate
-from textgen_operator.names import ENGINE, FETCH, PREPARE, RUNTIME
+from textgen_operator.names import CLAIM_LABEL_PREFIX, ENGINE, FETCH, PREPARE, RUNTIME
 from textgen_operator.objects import Manifest
 from textgen_runtime.config.defaults import PodTemplateRights
 from textgen_runtime.config.resolve import SpecError
@@ -47,7 +47,7 @@ _SET_ELSEWHERE = {
     "command": "the operator writes it; set engine.extraArgs",
     "args": "the operator writes it; set engine.extraArgs",
 }
-_OWN_LABELS = ("textgen.dev/", "claim.textgen.dev/")
+_OWN_LABELS = ("textgen.dev/", CLAIM_LABEL_PREFIX)
 
 
 def check_overlay(overlay: PodTemplate, rights: PodTemplateRights) -> None:

@@ -1,6 +1,6 @@
 """The names, labels and annotations by which the operator finds its objects again. They outlive releases."""
 
-from textgen_operator.objects import Kind
+from textgen_operator.objects import Kind, short_hash
 
 MANAGER = "textgen-operator"
 
@@ -14,6 +14,7 @@ INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", 
 
 # On pods: which template made this one.
 TEMPLATE_LABEL = "textgen.dev/template"
+CLAIM_LABEL_PREFIX = "claim.textgen.dev/"
 
 # On children: the hash of what was last applied, and what `memory` keeps.
 APPLIED = "textgen.dev/applied"
@@ -29,6 +30,11 @@ def child_names(service: str) -> dict[Kind, str]:
     """The children of which there is at most one each."""
     ours = dict.fromkeys((Kind.CONFIG_MAP, Kind.DISRUPTION_BUDGET, Kind.NETWORK_POLICY), f"{service}-textgen")
     return {Kind.SERVICE: service, Kind.DEPLOYMENT: service, **ours}
+
+
+def claim_label(claim: str) -> str:
+    """On the pods that mount this ReadWriteOnce claim, and so must share a node."""
+    return CLAIM_LABEL_PREFIX + short_hash(claim)
 
 
 def selector_labels(service: str, component: str) -> dict[str, str]:

@@ -52,6 +52,8 @@ class Pod:
     placement: str = ""
     """Equal for two pods that may go to the same nodes."""
     claims: frozenset[str] = frozenset()
+    one_node_claims: frozenset[str] = frozenset()
+    """Those that hold it to the node of the other pods that mount them."""
     eviction: str | None = None
     complaint: str | None = None
     """What an Event says keeps its containers from being created."""
@@ -81,6 +83,7 @@ def parse_pod(manifest: Manifest) -> Pod:
     statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     spec, unschedulable = manifest["spec"], scheduled.get("reason") == "Unschedulable"
     sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes", []))
+    claims = frozenset(source["claimName"] for source in sources if source)
     failed = status.get("phase") == "Failed"
     return Pod(
         name=metadata["name"],
@@ -94,7 +97,8 @@ def parse_pod(manifest: Manifest) -> Pod:
         waiting_since=datetime.fromisoformat(scheduled["lastTransitionTime"]) if unschedulable else None,
         requests=_requests(spec["containers"]),
         placement=short_hash([spec.get("nodeSelector"), spec.get("affinity", {}).get("nodeAffinity")]),
-        claims=frozenset(source["claimName"] for source in sources if source),
+        claims=claims,
+        one_node_claims=frozenset(claim for claim in claims if names.claim_label(claim) in metadata["labels"]),
         eviction=status.get("message") if failed and not is_deleting(manifest) else None,
         containers={entry["name"]: _container(entry) for entry in statuses},
         reload=annotation(manifest, names.RELOAD) or "",

@@ -4,6 +4,7 @@ import pytest
 
 from textgen_operator.objects import Kind
 from textgen_operator.plan import Plan
+from textgen_operator.pods import parse_pod
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.weights import Failure, Reason
 
@@ -36,6 +37,36 @@ def test_a_volume_for_one_node_is_bound_by_the_engines_pod_and_keeps_replicas_to
     assert (claim["spec"]["resources"]["requests"]["storage"], world.jobs) == ("2Gi", {})
     (term,) = pod_spec(world)["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     assert term["labelSelector"]["matchLabels"].items() <= world.deployment["template"]["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize(
+    ("storage", "objection", "reason", "remedy"),
+    [
+        (VOLUME, "didn't match pod affinity rules", "VolumeOnAnotherNode", "scale all that mounts it to 0"),
+        (VOLUME, "had volume node affinity conflict", "VolumeOutOfReach", "a new claim"),
+        (VOLUME, "didn't match PersistentVolume's node affinity", "VolumeOutOfReach", "a new claim"),
+        ({}, "didn't match pod affinity rules", "WaitingForDevice", "free or add one"),
+    ],
+)
+def test_a_move_to_another_pool_names_the_volume_that_prevents_it(world, storage, objection, reason, remedy):
+    inspected(world, storage=storage, accelerator={"type": "nvidia"})
+    old = world.ready_pod("old")
+    world.write(storage=storage, accelerator={"type": "nvidia"}, podTemplate={"spec": {"nodeSelector": {"pool": "b"}}})
+    world.reconcile()
+    said = (
+        "0/3 nodes are available: 1 Insufficient nvidia.com/gpu, 1 node(s) didn't match Pod's node affinity/selector, "
+        f"1 node(s) {objection}."
+    )
+    unplaced = {"type": "PodScheduled", "reason": "Unschedulable", "message": said}
+    template = world.deployment["template"]
+    new = template | {
+        "metadata": template["metadata"] | {"name": "new", "uid": "p2"},
+        "status": {"conditions": [unplaced | {"lastTransitionTime": world.now.isoformat()}]},
+    }
+    world.pods = [old, parse_pod(new)]
+    world.reconcile()
+    assert world.state == ("Degraded", reason)
+    assert all(words in world.status.message for words in (*world.claims, remedy))
 
 
 def test_no_device_waits_for_a_download_to_a_shared_volume(world):

@@ -6,7 +6,7 @@ from textgen_crds.core import Resources
 from textgen_operator import names
 from textgen_operator.blueprint import Blueprint
 from textgen_operator.children.common import labels, without_empty
-from textgen_operator.objects import Manifest, short_hash
+from textgen_operator.objects import Manifest
 from textgen_operator.store import CA_FILE, STORE_PATH, Volume, authorities
 from textgen_runtime.config import resources
 from textgen_runtime.config.pod import ADMIN_PORT
@@ -32,9 +32,7 @@ def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> M
 
     # The scheduler does not know that a ReadWriteOnce volume is taken by another node. It places a pod freely when the
     # only match of its affinity is the pod itself, and each later one beside it.
-    together = {
-        f"claim.textgen.dev/{short_hash(volume.claim)}": "" for volume in volumes if design.binds_to_node(volume)
-    }
+    together = {names.claim_label(each.claim): "" for each in volumes if each.claim and not design.is_shared(each)}
     terms = [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {key: ""}}} for key in together]
     spec = {
         "automountServiceAccountToken": False,
