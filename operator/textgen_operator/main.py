@@ -118,13 +118,24 @@ def _handlers(queue: WorkQueue, kinds: Collection[Kind]) -> kopf.OperatorRegistr
     return registry
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf 1.45 copies each event's object three times to compare it, even with no change handler to tell."""
+
+    def build(self, *, body: kopf.Body, extra_fields: object = None) -> kopf.BodyEssence:
+        return {}
+
+
 def _kopf_settings(kinds: Collection[Kind]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.scanning.disabled = True  # Needs no right to watch CRDs and namespaces.
     # A connection that died silently is noticed when the server's own timeout does not arrive.
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
+    # kopf would hold all objects of a kind at once: in one list, and then each in a worker that lingers for seconds.
+    settings.watching.chunk_size = 100
+    settings.queueing.idle_timeout = 0.01
     for kind in kinds:
         settings.watching.label_selectors[_resource(kind)] = names.SERVICE_LABEL
     return settings
