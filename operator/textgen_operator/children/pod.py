@@ -101,7 +101,7 @@ def _runtime(design: Blueprint, reads: list[Volume], live: Volume, keys: list[Vo
     ]
     return own_container(design.resolved, names.RUNTIME, command, design.resolved.runtime_resources) | {
         "ports": [{"name": "http", "containerPort": API_PORT}, {"name": "admin", "containerPort": ADMIN_PORT}],
-        "readinessProbe": _ask_runtime("/readyz") | {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 2},
+        "readinessProbe": _ask_runtime("/readyz") | {"periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 3},
         "livenessProbe": _ask_runtime("/healthz") | _fatal_probe(period=10, failures=6),
         "volumeMounts": [*(volume.mount() for volume in (*reads, live, *keys)), _RUNTIME_TMP.mount(writable=True)],
     }

@@ -116,7 +116,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: b12e58d6bf
+        textgen.dev/template: 6fb2eb73c3
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -224,9 +224,9 @@ spec:
           httpGet:
             path: /readyz
             port: 9090
-          periodSeconds: 2
+          periodSeconds: 1
           timeoutSeconds: 5
-          failureThreshold: 2
+          failureThreshold: 3
         livenessProbe:
           httpGet:
             path: /healthz
