@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.background import until
-from tests.support.front import FrontProcess, LocalFront, deltas, error_of, events
+from tests.support.front import HELLO, FrontProcess, LocalFront, deltas, error_of, events, request_bytes
 from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say
 from tests.support.scripted_engine import ScriptedEngine
 from textgen_runtime.server.engine import watchdog
@@ -181,3 +181,17 @@ def test_a_failing_health_route_does_not_cut_replies_that_still_flow(engine, ser
     assert front.status()["state"] == "Ready"
     client.close()
     until(lambda: front.status()["state"] != "Ready")
+
+
+def test_a_replica_without_its_engine_sends_kept_connections_away(engine, serve):
+    """A Service routes only new connections, so a kept one would be refused here until the engine was back."""
+    front = serve()
+    with front.connect() as connection:
+        connection.send(request_bytes({"messages": HELLO}))
+        assert connection.reply().status_code == 200
+        engine.kill()
+        front.until_status(state="Starting")
+        connection.send(request_bytes({"messages": HELLO}))
+        refused = connection.reply()
+        assert (error_of(refused), refused.headers.get("connection")) == ((503, "not_ready"), "close")
+        assert connection.is_closed()

@@ -71,6 +71,7 @@ class Api:
         if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):
             raise ApiError("method_not_allowed", f"{route.path} takes {route.method}", headers={"allow": route.method})
         if route.needs_engine and (cause := self._refusal()):
+            exchange.keep_alive = False  # a Service leads only a new connection to another replica
             raise ApiError("not_ready", cause, headers={"retry-after": "5"})
         return route
 
