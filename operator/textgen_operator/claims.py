@@ -21,6 +21,17 @@ def shared_claims(observed: Observed) -> set[str]:
     return {name for name, claim in observed.claims.items() if many & set(claim["spec"].get("accessModes", []))}
 
 
+def is_going(observed: Observed, name: str) -> bool:
+    """A deleted claim stays for as long as a pod mounts it, and no new pod can."""
+    return name in observed.claims and is_deleting(observed.claims[name])
+
+
+def usable_name(observed: Observed, name: str) -> str:
+    """For a managed claim. A second name takes turns with the first, so that pods can move off one that is going."""
+    free = [each for each in (name, f"{name}-2") if not is_going(observed, each)]
+    return max(free, key=lambda each: each in observed.claims, default=name)
+
+
 def missing_claim(observed: Observed, service: TextGenService) -> Finding | None:
     for name in named_claims(service):
         if name not in observed.claims:

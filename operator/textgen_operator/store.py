@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from textgen_crds.base import Model
 from textgen_operator.objects import Manifest, short_hash
@@ -51,6 +51,12 @@ class Store:
     """What the scheduler should reserve of the node's disk."""
     shared: bool = False
     """Pods on any node can write it, so a Job can fill it before a device is taken."""
+
+    def on_claim(self, name: str) -> "Store":
+        """The same, with its managed claim under this name."""
+        assert self.managed
+        volume = replace(self.volume, source={"persistentVolumeClaim": {"claimName": name}})
+        return replace(self, volume=volume, managed=self.managed.model_copy(update={"name": name}))
 
 
 def source_claim(resolved: Resolved) -> Volume | None:

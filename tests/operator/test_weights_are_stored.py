@@ -197,3 +197,27 @@ def test_a_model_on_a_claim_is_inspected_again(world, change):
     inspected(world, model={"uri": "pvc://models/smol"})
     world.write(model={"uri": "pvc://models/smol"}, **change)
     assert [each["kind"] for each in world.reconcile().apply] == ["Job"]
+
+
+@pytest.mark.parametrize("storage", [VOLUME, SHARED], ids=["on one node", "shared"])
+def test_pods_move_off_a_deleted_claim_which_no_new_pod_could_mount(world, storage):
+    def settle():
+        world.reconcile()
+        if world.jobs:
+            world.end_job()
+            world.reconcile()
+        return next(each for each in pod_spec(world)["volumes"] if each["name"] == "store")["persistentVolumeClaim"]
+
+    inspected(world, storage=storage)
+    for turn in range(3):
+        old = settle()["claimName"]
+        world.pods = [replace(world.ready_pod(), claims=frozenset({old}))]
+        world.reconcile()
+        world.claims[old]["metadata"]["deletionTimestamp"] = world.now.isoformat()  # It stays while it is mounted.
+        new = settle()["claimName"]
+        assert set(world.claims) - {old} == {new}
+
+        world.pods = [replace(world.ready_pod(), claims=frozenset({new}))]
+        del world.claims[old]
+        world.write(storage=storage, engine={"maxModelLen": 100 + turn})
+        assert (settle()["claimName"], set(world.claims)) == (new, {new})
