@@ -11,7 +11,7 @@ from textgen_operator.claims import claims_to_release, named_claims, unbound_cla
 from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.drift import differs, stamped
 from textgen_operator.memory import KeptTemplate
-from textgen_operator.objects import Kind, Manifest, is_child_of_namesake, is_deleting, name_of
+from textgen_operator.objects import Kind, Manifest, annotation, is_child_of_namesake, is_deleting, name_of
 from textgen_operator.observed import Observed
 from textgen_operator.serving import assess
 from textgen_operator.status import Assessment, events_of, status_of
@@ -129,6 +129,8 @@ def _desired(observed: Observed, target: Target) -> list[Manifest]:
         desired.append(claim(service, target.claim, observed.claims.get(target.claim.name)))
     if template:
         annotations = remembered | {names.KEPT_TEMPLATE: template.dump()}
+        if target.waiting and (running := annotation(observed.children.get(Kind.DEPLOYMENT), names.KEPT_MODEL)):
+            annotations[names.KEPT_MODEL] = running  # The user may yet return to the model of these pods.
         desired.append(deployment(service, template.template, annotations, gives_way=template.gives_way))
     return desired
 

@@ -88,3 +88,17 @@ def test_the_old_model_serves_and_scales_while_the_new_one_is_not_found(serving)
     serving.write()
     serving.reconcile()
     assert (serving.state, serving.deployment["template"], serving.jobs) == (("Ready", "Serving"), template, {})
+
+
+def test_a_change_that_is_taken_back_in_mid_download_keeps_the_revision_that_serves(serving):
+    template = serving.deployment["template"]
+    serving.write(model={"uri": "hf://org/next"}, storage={"type": "Volume", "accessMode": "ReadWriteMany"})
+    serving.reconcile()
+    serving.end_job(revision="next")
+    serving.reconcile()
+    assert not serving.reconcile().apply
+    assert serving.state == ("Fetching", "Downloading")
+
+    serving.write()  # Asked again, the hub might be down or name a newer commit.
+    serving.reconcile()
+    assert (serving.state, serving.deployment["template"], serving.jobs) == (("Ready", "Serving"), template, {})
