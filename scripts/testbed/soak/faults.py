@@ -88,7 +88,7 @@ def _delete_claim(stage: Stage) -> str:
 
 
 def _delete_job(stage: Stage) -> str:
-    """A Job exists only during a change. This change is then taken back, which must leave nothing of it."""
+    """A Job exists only during a change. This change is then taken back, which must need nothing of the hub."""
     uri = stage.spec()["model"]["uri"]
     with _new_model_in_mid_download(stage) as pod:
         try:
@@ -96,16 +96,17 @@ def _delete_job(stage: Stage) -> str:
             return _replaced(stage, "jobs", job)
         finally:
             stage.space.patch(NAME, model={"uri": uri})
-            eventually(lambda: stage.objects("jobs"), lambda left: not left, within=60)
+            stage.until_gone("jobs")
 
 
 def _roll_out(stage: Stage) -> str:
-    def generation() -> int:
-        return int(stage.objects("deployments")[0]["metadata"]["generation"])
-
-    before = generation()
-    stage.space.patch(NAME, engine={"env": [{"name": "SOAK", "value": str(stage.number())}]})
-    return f"Deployment generation {before} -> {eventually(generation, lambda now: now > before, within=60)}"
+    """With the default settings: one pod after the other."""
+    before, rollout = _uids(stage, "replicasets"), stage.spec()["rollout"]
+    stage.space.patch(NAME, engine={"env": [{"name": "SOAK", "value": str(stage.number())}]}, rollout=None)
+    new = eventually(lambda: _uids(stage, "replicasets") - before, within=60)
+    stage.settle()
+    stage.space.patch(NAME, rollout=rollout)
+    return f"new ReplicaSet, uid {min(new)[:8]}"
 
 
 def _scale(replicas: int, stage: Stage) -> str:

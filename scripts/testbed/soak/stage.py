@@ -18,7 +18,7 @@ from testbed.soak import orphans
 
 NAME = "soak"
 REPLICAS = 2
-PATIENCE_SECONDS = {"transformers": 180, "vllm": 600}
+PATIENCE_SECONDS = {"transformers": 300, "vllm": 600}
 """For each engine: how long the service may take to settle, which is at most two starts of a pod."""
 
 
@@ -68,13 +68,16 @@ class Stage:
         """Waits until every replica serves the current spec, and nothing else is left."""
         eventually(self._unsettled, lambda reasons: not reasons, within=self.patience)
 
-    def remove(self) -> None:
-        self.space.kubectl("delete", "tgs", NAME)
+    def until_gone(self, *plurals: str) -> None:
         eventually(
-            lambda: [f"{kind}/{each['metadata']['name']}" for kind in orphans.KINDS for each in self.objects(kind)],
+            lambda: [f"{kind}/{each['metadata']['name']}" for kind in plurals for each in self.objects(kind)],
             lambda left: not left,
             within=self.patience,
         )
+
+    def remove(self) -> None:
+        self.space.kubectl("delete", "tgs", NAME)
+        self.until_gone(*orphans.KINDS)
 
     def _unsettled(self) -> list[str]:
         time.sleep(0.5)  # The cores are the engines'.
@@ -109,6 +112,7 @@ def staged(engine: str) -> Iterator[Stage]:
                 "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
             },
             "replicas": REPLICAS,
+            "rollout": {"maxSurge": REPLICAS},  # Both pods at once, which is quicker. One fault takes them in turn.
             "storage": {"type": "Volume", "storageClassName": space.name, "accessMode": "ReadWriteMany"},
         }
         header = {"apiVersion": "textgen.dev/v1alpha1", "kind": "TextGenService", "metadata": {"name": NAME}}

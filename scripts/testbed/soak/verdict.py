@@ -40,7 +40,7 @@ def problems(windows: Sequence[Window]) -> list[str]:
 def problems_in(window: Window) -> list[str]:
     fault, found = window.fault, [window.trouble] if window.trouble else []
     having = {outcome: [each for each in window.requests if each.outcome is outcome] for outcome in Outcome}
-    if not window.proof:
+    if not (window.proof or window.trouble):
         found.append("nothing shows that it happened")
     if not having[Outcome.GOOD]:
         found.append("no request was answered")
