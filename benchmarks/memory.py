@@ -1,8 +1,9 @@
-"""The front's memory, helper processes included: at 1,000 open streams, and over a soak with disconnects and errors.
+"""The front's memory: at 1,000 open streams, and over a soak with disconnects and errors.
 
 A round of the soak is a minute of mixed requests to a scripted engine, which is then killed under the load and started
 again. Each schema is a new one, so the caches fill. Growth is the last round's median over that of the third, by when
-they are full.
+they are full. It is that of the front's own process, since the number of its helpers changes from second to second.
+The other figures include the helpers.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import resource
 import statistics
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import aiohttp
 import uvloop
@@ -28,6 +30,11 @@ _MESSAGES = [{"role": "user", "content": "Tell me about the sea. " * 40}]
 _EXPECTED = {"200", "left early", "400", "404", "422", "502", "503"}
 
 
+class _Sample(NamedTuple):
+    own: float
+    with_helpers: float
+
+
 def measure(rounds: int = 10) -> list[Figure]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
@@ -42,11 +49,13 @@ def measure(rounds: int = 10) -> list[Figure]:
             samples, outcomes = uvloop.run(_soak(front, engine, engine_life, max(rounds, _SETTLING_ROUNDS + 2)))
     if unseen := _EXPECTED - set(outcomes):
         raise BenchmarkError(f"the soak met no {', '.join(sorted(unseen))}, only {dict(outcomes)}")
-    settled, last = samples[_SETTLING_ROUNDS], samples[-1]
+    settled, last = ([sample.own for sample in samples[number]] for number in (_SETTLING_ROUNDS, -1))
+    peak = max(sample.with_helpers for minute in samples for sample in minute)
     return [
         Figure(what=f"Front's memory at {_STREAMS:,} open streams", values=open_streams, unit="MB", at_most=200),
+        Figure(what="Front's peak memory in a soak", values=[peak], unit="MB", at_most=200),
         Figure(
-            what=f"Front's memory in minute {len(samples)} of a soak",
+            what=f"Front's own memory in minute {len(samples)} of the soak",
             against=f"minute {_SETTLING_ROUNDS + 1}",
             values=[each / statistics.median(settled) for each in last],
             behind=f"{medians(last, settled, 'MB')}, {outcomes.total():,} requests",
@@ -78,7 +87,7 @@ async def _with_open_streams(front: Server) -> float:
 
 async def _soak(
     front: Server, engine: Server, engine_life: contextlib.ExitStack, rounds: int
-) -> tuple[list[list[float]], Counter[str]]:
+) -> tuple[list[list[_Sample]], Counter[str]]:
     """Each round's samples of memory, and what became of the requests."""
     outcomes: Counter[str] = Counter()
     numbers = itertools.count()
@@ -94,15 +103,15 @@ async def _soak(
         engine_life.close()
         engine_life.enter_context(servers.scripted_engine(token_seconds=0.01, port=engine.port))
 
-    samples: list[list[float]] = []
+    samples: list[list[_Sample]] = []
     async with _session(front) as session, asyncio.TaskGroup() as group:
         clients = [group.create_task(client()) for _ in range(_CLIENTS)]
         for number in range(rounds):
             samples.append([])
             for _ in range(_ROUND_SECONDS // 5):
                 await asyncio.sleep(5)
-                samples[-1].append(front.megabytes())
-            say(f"minute {number + 1} of {rounds}: {statistics.median(samples[-1]):.1f} MB, {dict(outcomes)}")
+                samples[-1].append(_Sample(front.process.memory_info().rss / 1e6, front.megabytes()))
+            say(f"minute {number + 1} of {rounds}: {samples[-1][-1].own:.1f} MB, {dict(outcomes)}")
             await asyncio.to_thread(restart_engine)
         for each in clients:
             each.cancel()
