@@ -57,6 +57,17 @@ def test_a_failed_start_says_which_program_died(node):
     assert mounts_of(node) == []
 
 
+def test_a_program_is_restarted_on_request_and_otherwise_takes_the_node_with_it(node):
+    restart = "from testbed.node_programs import restart; print(*restart('coredns'))"
+    with node.started():
+        old, new = node.run("env", f"PYTHONPATH={CHECKOUT / 'scripts'}", sys.executable, "-c", restart).split()
+        assert old != new
+        assert node.run("cat", f"/proc/{new}/comm").strip() == "coredns"
+        subprocess.run(node.command("sh", "-c", f"kill -KILL {new}"), check=False)
+        wait_until(lambda: not node.pid())
+    assert "coredns exited with -9" in (node.logs / "init.log").read_text()
+
+
 def test_killing_whoever_starts_it_ends_the_start(node):
     script = f"""
 from pathlib import Path

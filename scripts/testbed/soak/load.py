@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import httpx
@@ -52,20 +52,31 @@ class Load:
     def __init__(self, url: str, seed: int) -> None:
         self._url, self._seed = url, seed
         self._stop = threading.Event()
+        self._clients: list[Future[None]] = []
+        self._taken = 0
         self.requests: list[Request] = []
         """In the order in which they ended."""
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Leaving waits for the requests under way, so that each is counted."""
         with ThreadPoolExecutor(len(_KEEPS_CONNECTION)) as pool:
-            clients = [pool.submit(self._client, number) for number in range(len(_KEEPS_CONNECTION))]
+            self._clients = [pool.submit(self._client, number) for number in range(len(_KEEPS_CONNECTION))]
             try:
                 yield
             finally:
-                self._stop.set()
-            for client in clients:
-                client.result()
+                self.stop()
+
+    def stop(self) -> None:
+        """Waits for the requests under way, so that each is counted."""
+        self._stop.set()
+        for client in self._clients:
+            client.result()
+
+    def take(self) -> list[Request]:
+        """The requests that have ended since the last call."""
+        new = self.requests[self._taken :]
+        self._taken += len(new)
+        return new
 
     def unanswered_since(self, moment: float) -> set[int]:
         """The clients that have had no good reply to a request begun after this."""

@@ -7,34 +7,35 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-_LOOK_SECONDS = 1
+_COPY_SECONDS = 2
 
 
 @contextlib.contextmanager
 def kept(source: Path, destination: Path) -> Iterator[None]:
-    """Holds each log open from when it appears, and copies them all at the end of the block."""
-    opened: dict[Path, BinaryIO] = {}
+    """Copies as they grow, since stopping the cluster kills this process. A deleted log is read to its end."""
+    followed: dict[Path, tuple[BinaryIO, BinaryIO]] = {}
     stop = threading.Event()
 
-    def look() -> None:
+    def catch_up() -> None:
         with contextlib.suppress(FileNotFoundError):
-            for path in set(source.rglob("*.log")) - opened.keys():
-                opened[path] = path.open("rb")
+            for path in set(source.rglob("*.log")) - followed.keys():
+                copy = destination / path.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                followed[path] = files.enter_context(path.open("rb")), files.enter_context(copy.open("wb"))
+        for log, output in followed.values():
+            shutil.copyfileobj(log, output)
+            output.flush()
 
     def follow() -> None:
-        while not stop.wait(_LOOK_SECONDS):
-            look()
+        while not stop.wait(_COPY_SECONDS):
+            catch_up()
 
-    follower = threading.Thread(target=follow)
-    follower.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        follower.join()
-        look()
-        for path, log in opened.items():
-            copy = destination / path.relative_to(source)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with log, copy.open("wb") as output:
-                shutil.copyfileobj(log, output)
+    with contextlib.ExitStack() as files:
+        follower = threading.Thread(target=follow)
+        follower.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            follower.join()
+            catch_up()

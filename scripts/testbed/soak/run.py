@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import httpx
@@ -51,20 +51,9 @@ def _under_load(stage: Stage, seed: int, order: Sequence[faults.Fault], folder: 
     with stage.space.api_url(NAME) as url, (load := Load(url, seed)).running():
         print(verdict.HEADING, flush=True)
         for fault in (_calm(load), *order):
-            window = _window(stage, load, fault, counted=sum(len(each.requests) for each in windows))
-            windows.append(window)
-            print(
-                verdict.row(fault.name, [window], window.proof), *verdict.problems_in(window), sep="\n  ! ", flush=True
-            )
-            if window.trouble:
-                objects = stage.space.try_kubectl("get", "tgs,all,pvc,events", "--output=yaml").stdout
-                (folder / f"{fault.name}.yaml").write_text(objects)
-    last = windows.pop()
-    windows.append(replace(last, requests=load.requests[sum(len(each.requests) for each in windows) :]))
-    if late := len(windows[-1].requests) - len(last.requests):
-        print(verdict.row("(then under way)", [replace(last, seconds=0, requests=load.requests[-late:])]))
+            windows.append(_window(stage, load, fault, last=fault is order[-1]))
+            _report(stage, windows[-1], folder)
     print(verdict.row("all", windows))
-    _write_requests(windows, folder / "requests.jsonl")
     return windows
 
 
@@ -76,7 +65,7 @@ def _calm(load: Load) -> faults.Fault:
     return faults.Fault("no-fault", ask_everything)
 
 
-def _window(stage: Stage, load: Load, fault: faults.Fault, counted: int) -> Window:
+def _window(stage: Stage, load: Load, fault: faults.Fault, *, last: bool) -> Window:
     began, proof, trouble = time.monotonic(), "", None
     before: verdict.Lives = {}
     after = before
@@ -89,7 +78,9 @@ def _window(stage: Stage, load: Load, fault: faults.Fault, counted: int) -> Wind
         trouble = str(error)
     with contextlib.suppress(*_TROUBLES) if trouble else contextlib.nullcontext():
         after = stage.space.lives(NAME)
-    return Window(fault, time.monotonic() - began, load.requests[counted:], proof, trouble, before, after)
+    if last:
+        load.stop()
+    return Window(fault, time.monotonic() - began, load.take(), proof, trouble, before, after)
 
 
 def _recover(load: Load) -> None:
@@ -102,10 +93,13 @@ def _recover(load: Load) -> None:
     )
 
 
-def _write_requests(windows: Sequence[Window], path: Path) -> None:
-    to_clock = time.time() - time.monotonic()
-    with path.open("w") as file:
-        for window in windows:
-            for each in window.requests:
-                times = {"began": each.began + to_clock, "ended": each.ended + to_clock}
-                print(json.dumps({"window": window.fault.name, **asdict(each), **times}, ensure_ascii=False), file=file)
+def _report(stage: Stage, window: Window, folder: Path) -> None:
+    name, to_clock = window.fault.name, time.time() - time.monotonic()
+    print(verdict.row(name, [window], window.proof), *verdict.problems_in(window), sep="\n  ! ", flush=True)
+    with (folder / "requests.jsonl").open("a") as file:
+        for each in window.requests:
+            times = {"began": each.began + to_clock, "ended": each.ended + to_clock}
+            print(json.dumps({"window": name, **asdict(each), **times}, ensure_ascii=False), file=file)
+    if window.trouble:
+        objects = stage.space.try_kubectl("get", "tgs,all,pvc,events", "--output=yaml").stdout
+        (folder / f"{name}.yaml").write_text(objects)
