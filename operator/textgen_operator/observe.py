@@ -62,7 +62,7 @@ class Observer:
         jobs = [job for job in all_jobs if is_controlled_by(job, metadata.uid)]
         pods = [parse_pod(pod) for pod in all_pods]
         stuck = [
-            *(job for job in jobs if all(pod.job != name_of(job) for pod in pods)),
+            *(job for job in jobs if _was_taken_up(job) and all(pod.job != name_of(job) for pod in pods)),
             *(claim for claim in claims if claim["status"].get("phase") == "Pending"),
             *(manifest for manifest, pod in zip(all_pods, pods, strict=True) if pod.is_being_set_up),
         ]
@@ -78,7 +78,8 @@ class Observer:
             jobs=jobs,
             claims={name_of(claim): claim for claim in claims},
             complaints=complaints,
-            may_get_complaints=bool(stuck),
+            # At 0 replicas a claim may wait for its first pod for ever, and holds nothing up.
+            may_get_complaints=bool(stuck and (jobs or pods)),
             pods=[
                 replace(
                     pod,
@@ -98,6 +99,11 @@ def _parsed(resource: Manifest) -> TextGenService | str:
         return parse(resource)
     except ManifestError as error:
         return str(error)
+
+
+def _was_taken_up(job: Manifest) -> bool:
+    """In a burst, Jobs queue for their controller. Asking after each all that time would cost the burst's square."""
+    return "startTime" in job.get("status", {})
 
 
 async def _complaint(api: Api, subject: Manifest) -> str | None:

@@ -1,0 +1,40 @@
+import pytest
+
+from tests.support.manifests import manifest
+from textgen_operator.objects import Kind
+from textgen_operator.observe import Observer
+from textgen_operator.pod_poller import PodPoller
+from textgen_operator.work_queue import Key
+
+OWNED = {"name": "child", "uid": "u2", "ownerReferences": [{"uid": "u1", "controller": True}]}
+QUEUED_JOB = Kind.JOB.header | {"metadata": OWNED, "status": {}}
+REFUSED_JOB = QUEUED_JOB | {"status": {"startTime": "2026-01-01T00:00:00Z"}}
+UNBOUND_CLAIM = Kind.CLAIM.header | {"metadata": OWNED, "status": {"phase": "Pending"}}
+POD = Kind.POD.header | {"metadata": {"name": "pod", "uid": "u3", "labels": {}}, "spec": {"containers": []}}
+
+
+class Namespace:
+    """Holds a service and these objects."""
+
+    def __init__(self, objects):
+        self.objects = objects
+
+    async def get(self, kind, name):
+        return manifest() | {"metadata": {"name": name, "uid": "u1"}} if kind is Kind.TEXTGEN_SERVICE else None
+
+    async def select(self, kind, **_):
+        return [each for each in self.objects if Kind.of(each) is kind]
+
+    async def node_labels(self):
+        return []
+
+
+@pytest.mark.parametrize(
+    ("objects", "polls"),
+    [([QUEUED_JOB], False), ([REFUSED_JOB], True), ([UNBOUND_CLAIM], False), ([UNBOUND_CLAIM, POD], True)],
+    ids=["a Job in its controller's queue", "a Job that got no pod", "a claim at 0 replicas", "a claim and a pod"],
+)
+async def test_a_service_asks_for_events_again_only_while_something_is_held_up(objects, polls):
+    observer = Observer(PodPoller(session=None, changed=None), kinds=())
+    observed = await observer.observe(Namespace(objects), Key("team", "smol"))
+    assert observed.may_get_complaints is polls
