@@ -62,7 +62,11 @@ async def test_out_of_time_nothing_passes(constraints, monkeypatch, share, error
     monkeypatch.setattr("textgen_runtime.constraints.pool.lanes._FAIR_SHARE", share)
     with pytest.raises(error, match=remedy):
         await constraints.lower(INTEGER)
-    assert "could not be checked" in await constraints.check(INTEGER, "1")
+    if error is Busy:
+        with pytest.raises(Busy, match=remedy):
+            await constraints.check(INTEGER, "1")
+    else:
+        assert "could not be checked" in await constraints.check(INTEGER, "1")
 
 
 def test_the_cache_is_bounded_by_size_and_keeps_what_is_used():

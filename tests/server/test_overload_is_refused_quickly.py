@@ -69,6 +69,17 @@ def test_a_constraint_that_found_no_processor_time_is_to_be_sent_again(engine, f
     assert front.chat(regex="busy|idle").status_code == 200
 
 
+@pytest.mark.parametrize("fields", [{}, {"n": 2}], ids=str)
+def test_a_check_that_found_no_processor_time_is_no_violation(engine, front, fields):
+    assert front.chat(regex="busy|idle").status_code == 200  # so that the constraint is prepared
+    engine.requests.clear()
+    with mock.patch.object(Pool, "run", side_effect=JobStarved("got no processor time")):
+        refused = front.chat(regex="busy|idle", **fields)
+    assert (error_of(refused), refused.headers["retry-after"]) == ((429, "overloaded"), "1")
+    assert "checking the answer" in refused.text
+    assert 1 <= len(engine.requests) <= fields.get("n", 1)
+
+
 @pytest.mark.parametrize("fields", [{}, {"stream": True}, {"n": 3}, {"stream": True, "n": 3}], ids=str)
 @pytest.mark.parametrize("said", [(), ("Hel",)], ids=["before the first token", "after it"])
 def test_a_client_that_leaves_stops_the_engine(engine, front, fields, said):

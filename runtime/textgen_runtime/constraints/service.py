@@ -53,12 +53,17 @@ class Constraints:
         return result
 
     async def check(self, constraint: Constraint, answer: str) -> str | None:
-        """None if the answer satisfies the constraint, else a short complaint, fit for the caller and the model."""
+        """None if the answer satisfies the constraint, else a short complaint, fit for the caller and the model.
+
+        Raises Busy.
+        """
         assert self._pool, "start() comes first"
         try:
             return await self._pool.run(partial(jobs.check, constraint, answer), self._deadline)
         except ConstraintError as error:
             return f"the answer could not be checked: {error}"
+        except JobStarved as failure:
+            raise Busy(f"checking the answer {failure}: try again shortly") from None
         except JobFailed as failure:
             log.warning("checking an answer against a %s constraint %s", constraint.kind, failure)
             return f"the answer could not be checked: the check {failure}"

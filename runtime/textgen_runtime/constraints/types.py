@@ -44,4 +44,4 @@ class ConstraintError(ValueError):
 
 
 class Busy(ConstraintError):
-    """There was no processor time to prepare the constraint. It may be sound, so the caller should try again."""
+    """There was no processor time to prepare a constraint or check an answer, so the caller should try again."""

@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 
 from textgen_runtime.config.pod import LiveConfig, ServerConfig
 from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.constraints.types import Busy
 from textgen_runtime.server.admission import Admission
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.server.errors import ApiError, overloaded
 from textgen_runtime.server.generation import retry
 from textgen_runtime.server.generation.context import fit
 from textgen_runtime.server.generation.contract import ParsedCalls, Violation
@@ -88,7 +89,10 @@ class Pipeline:
                 calls += [retry.reseeded(fitted, copy) for copy in range(request.n)]
             if listener:
                 listener.admitted()
-            choices = await self._choices(job, calls, record, listener)
+            try:
+                choices = await self._choices(job, calls, record, listener)
+            except Busy as error:  # no fault of the answer, and another attempt would only add to the load
+                raise overloaded(str(error)) from None
         record.usage = _total(choices, request.n)
         return Reply(choices, record.usage)
 
