@@ -19,6 +19,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.manifests import resource
+from textgen_runtime.config.resolve import resolve
 from textgen_runtime.config.weights import PROGRESS_PATH, ModelRequest, Reason, Stage, fetch_command
 from textgen_runtime.tensor_files import ckpt, safetensors
 from textgen_runtime.tensor_files.tensor import FormatError
@@ -238,6 +240,16 @@ def test_a_claim_that_changed_since_its_inspection_is_not_stored_under_the_old_k
     assert list(store.glob("[!.]*")) == []
     anew = fetch(request, store, revision=inspect(request).revision).folder
     assert read(anew / "model.ckpt")["model.norm_out.weight"] == ((8,), bytes(16))
+
+
+def test_a_claim_that_no_longer_needs_converting_does_not_leave_the_store_empty(claimed, checkpoint, store, tmp_path):
+    plain, folder = claimed
+    inspection = inspect(plain)
+    request = resolve(resource(model={"uri": plain.uri}, engine={"name": "mindformers"}), inspection).request
+    assert read(fetch(request, tmp_path / "first", revision=inspection.revision).folder / "model.ckpt") == CONVERTED
+    (folder / "model.ckpt").write_bytes(checkpoint)
+    with pytest.raises(WeightsError, match="have changed since"):
+        fetch(request, store, revision=inspection.revision)
 
 
 def test_a_conversion_is_not_repaired_from_a_claim_that_changed(claimed, store):

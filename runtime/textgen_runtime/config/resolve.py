@@ -13,7 +13,7 @@ from textgen_crds.spec import Spec
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
 from textgen_runtime.config.pod import LiveConfig, ServerConfig
 from textgen_runtime.config.resources import engine_resources, runtime_resources
-from textgen_runtime.config.weights import Inspection, ModelRequest, WeightsFormat
+from textgen_runtime.config.weights import Inspection, ModelRequest, WeightsFormat, claim_of
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
 from textgen_runtime.engines.families import family_of
@@ -95,10 +95,13 @@ def resolve(
         env={**build.env, **admin.env, **own_env},
         extra_args=(*build.args, *admin.extra_args, *spec.engine.extra_args),
     )
+    request = weights_request(service, defaults)
+    if inspection and inspection.converted_bytes and claim_of(request.uri):
+        request = request.model_copy(update={"converted": True})
     return Resolved(
         service=service,
         defaults=defaults,
-        request=weights_request(service, defaults),
+        request=request,
         live=LiveConfig(generation=spec.generation, guided=spec.guided, limits=spec.limits),
         engine=launch,
         device=device,

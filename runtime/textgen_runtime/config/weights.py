@@ -49,6 +49,8 @@ class ModelRequest(_Value):
     endpoint: str | None = None
     trust_remote_code: bool = False
     format: WeightsFormat = WeightsFormat.HUGGINGFACE
+    converted: Literal[True] | None = None
+    """Inspection found that this claim's files need converting, so the engine will look for them in the store."""
 
 
 class Dimensions(_Value):

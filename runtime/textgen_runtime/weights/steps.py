@@ -58,7 +58,7 @@ def fetch(
     store = Store(root)
     with _about(request):
         source = open_source(request)
-        if source.folder:
+        if source.folder and not request.converted:
             inspection = examine(source, request, source.resolve()).inspection
             if not inspection.converted_bytes:
                 return Fetched(inspection, source.folder)
