@@ -104,8 +104,8 @@ def test_a_killed_engine_fails_what_it_held_and_is_warmed_again(engine, serve):
 
 
 @both_engines
-def test_so_is_one_that_restarts_between_two_health_checks(engine, serve):
-    front = serve(FrontProcess)
+def test_so_is_one_that_restarts_between_two_health_checks(engine, serve, tmp_path):
+    front = serve(FrontProcess, weights_dir=str(tmp_path))
     front.process.send_signal(signal.SIGSTOP)
     engine.kill()
     with ScriptedEngine(engine.dialect, port=engine.port) as new:
@@ -115,6 +115,17 @@ def test_so_is_one_that_restarts_between_two_health_checks(engine, serve):
         assert error_of(front.chat()) == (503, "not_ready")
         warming.open()
         front.until_status(state="Ready")
+
+
+def test_an_address_that_others_run_may_lead_to_another_engine_each_time(engine, serve):
+    front = serve(FrontProcess)
+    front.process.send_signal(signal.SIGSTOP)
+    engine.kill()
+    with ScriptedEngine(engine.dialect, port=engine.port) as other:
+        front.process.send_signal(signal.SIGCONT)
+        until(lambda: other.health_checks > 3)
+        assert front.status()["state"] == "Ready"
+        assert not other.requests
 
 
 def test_a_stopped_process_is_called_hung(tmp_path):

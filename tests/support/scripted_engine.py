@@ -32,7 +32,7 @@ class ScriptedEngine:
         self.health = 200
         self.drops_reused_connections = False
         """As if it closed each idle connection at the moment when it is used again."""
-        self.dropped = self.active = self.peak = self.abandoned = self.tokens = 0
+        self.dropped = self.active = self.peak = self.abandoned = self.tokens = self.health_checks = 0
         self._script = deque()
         self._frozen = None
         self._vocabulary = {}
@@ -112,6 +112,7 @@ class ScriptedEngine:
         return await handler(request)
 
     async def _health(self, request):
+        self.health_checks += 1
         return web.Response(status=self.health)
 
     async def _models(self, request):

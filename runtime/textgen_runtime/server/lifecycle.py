@@ -91,6 +91,9 @@ class Lifecycle:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._reloader.changed.wait(), delay)
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
+        if self._pipeline.config.weights_dir is None:  # Someone else's address may be several engines, counting apart.
+            self._enter(State.READY)
+            return await self._watchdog.until_stalled()
         counted = await self._watchdog.tokens_counted() or 0
         self._enter(State.READY)
         return await first(self._watchdog.until_stalled(), self._watchdog.until_restarted(counted))
