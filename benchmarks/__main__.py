@@ -76,7 +76,8 @@ def _measure(name: str, options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     # As an exception, so that what was started is stopped on the way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
     try:
         sys.exit(main())
     except (BenchmarkError, SetupError) as error:

@@ -59,14 +59,16 @@ class _Bench:
         with (log := self._scratch / "log").open("w") as output:
             started = time.perf_counter()
             process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
-            _, status, usage = os.wait4(process.pid, 0)
+            peak = 0.0
+            while process.poll() is None:  # `ru_maxrss` would start from this process's own peak.
+                peak = max(peak, servers.peak_megabytes(process.pid))
+                time.sleep(0.01)
             seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
         fetched = sum(path.stat().st_size for path in self._target.rglob("*.safetensors"))
         if process.returncode or fetched != self._size:
             raise BenchmarkError(f"{command[0]} fetched {fetched} of {self._size} bytes:\n{log.read_text()}")
         shutil.rmtree(self._target)
-        return _Run(fetched / 1e6 / seconds, usage.ru_maxrss * 1024 / 1e6)
+        return _Run(fetched / 1e6 / seconds, peak)
 
 
 def measure(rounds: int = 7) -> list[Figure]:

@@ -47,8 +47,8 @@ def measure(rounds: int = 10) -> list[Figure]:
         engine = engine_life.enter_context(servers.scripted_engine(token_seconds=0.01))
         with servers.front(engine) as front:
             samples, outcomes = uvloop.run(_soak(front, engine, engine_life, max(rounds, _SETTLING_ROUNDS + 2)))
-    if unseen := _EXPECTED - set(outcomes):
-        raise BenchmarkError(f"the soak met no {', '.join(sorted(unseen))}, only {dict(outcomes)}")
+    if set(outcomes) != _EXPECTED:
+        raise BenchmarkError(f"the soak should meet just {', '.join(sorted(_EXPECTED))}, and met {dict(outcomes)}")
     settled, last = ([sample.own for sample in samples[number]] for number in (_SETTLING_ROUNDS, -1))
     peak = max(sample.with_helpers for minute in samples for sample in minute)
     return [

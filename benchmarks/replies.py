@@ -74,7 +74,7 @@ def _figures(engine: str, bare: Sequence[Run], ours: Sequence[Run]) -> list[Figu
             what=f"Silently invalid replies on {engine}",
             values=invalid[:1],
             unit="",
-            behind=f"{invalid[0]} against {invalid[1]}",
+            behind=f"{invalid[0]} against {invalid[1]}; {_total(ours)[Outcome.UNJUDGED]} of ours unjudged",
             at_most=0,
         ),
     ]

@@ -1,7 +1,7 @@
 """The Transformers worker at 8 concurrent requests, against `transformers serve` and vLLM, and what a schema costs it.
 
-All compute in float32 on one core, and are asked for the same replies of the same length. The worker is asked through
-the front. Only one of them works at a time.
+All compute in float32, and are asked for replies of the same length. The first two get one thread, and vLLM takes all
+cores but one. The worker is asked through the front. Only one of them works at a time.
 """
 
 import time

@@ -11,7 +11,7 @@ from testbed import node_programs
 from testbed.kube import ClusterError, Json, Namespace, container_status, eventually, kill_container
 from testbed.soak.stage import NAME, REPLICAS, Stage
 
-# Two readiness probes must fail, and kube-proxy must hear of it. From then on the other replica takes every request.
+# Three readiness probes must fail, and kube-proxy must hear of it. From then on the other replica takes every request.
 _REROUTING_SECONDS = 15
 _MIB = 2**20
 _HELD_AT = 100 * _MIB
