@@ -54,6 +54,9 @@ class _Usage(NamedTuple):
     reads: int
     writes: int
 
+    def __str__(self) -> str:
+        return f"{self.cpu_seconds:.1f} s of CPU, {self.reads:,} reads and {self.writes:,} writes"
+
     def since(self, earlier: "_Usage") -> "_Usage":
         return _Usage(self.cpu_seconds - earlier.cpu_seconds, self.reads - earlier.reads, self.writes - earlier.writes)
 
@@ -116,7 +119,7 @@ def _run(cluster: Cluster, operator: Operator, report: Report, count: int) -> _R
         eventually(lambda: _is_quiet(api), within=_PATIENCE_SECONDS)
         converged = _usage(api, process)
         converging = converged.since(empty)
-        say(f"converged with {converging.reads:,} reads and {converging.writes:,} writes")
+        say(f"converged with {converging}")
         if converging.writes < count * len(_CHILDREN):
             raise BenchmarkError(f"the API server counted only {converging.writes} writes for {count} services")
 
@@ -127,6 +130,7 @@ def _run(cluster: Cluster, operator: Operator, report: Report, count: int) -> _R
         eventually(lambda: _is_quiet(api), within=_PATIENCE_SECONDS)
         restarting = _usage(api, process).since(idled._replace(cpu_seconds=0))
         peak = max(first_peak, _peak_megabytes(process))
+        say(f"restarted with {restarting}; at most {peak:.0f} MB")
         if (seen := _services_seen(operator)) != count:
             raise BenchmarkError(f"the restarted operator has looked at {seen} of {count} services")
         return _Run(converging=converging, idling=idled.since(converged), restarting=restarting, peak_megabytes=peak)
