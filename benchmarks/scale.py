@@ -15,19 +15,19 @@ even if it changes nothing or is refused.
 """
 
 import contextlib
-import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import psutil
 
 from benchmarks import kubelet
 from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios, say
+from benchmarks.servers import peak_megabytes
 from testbed import model, node_config, target
 from testbed.kube import Cluster, Json, Namespace, Operator, condition, eventually
 from textgen_operator.objects import Kind
@@ -85,7 +85,7 @@ def _figures(many: Sequence[_Run], few: Sequence[_Run]) -> list[Figure]:
     def cpu(what: str, part: Callable[[_Run], _Usage], at_most: float | None = None) -> Figure:
         ours, theirs = ([part(run).cpu_seconds for run in side] for side in (many, few))
         return Figure(
-            what=f"operator's CPU {what}, {services}",
+            what=f"Operator's CPU {what}, {services}",
             against=f"itself with {_FEW:,}",
             values=ratios(ours, theirs),
             behind=medians(ours, theirs, "s"),
@@ -93,7 +93,7 @@ def _figures(many: Sequence[_Run], few: Sequence[_Run]) -> list[Figure]:
         )
 
     def own(what: str, values: list[float], unit: str = "", at_most: float | None = None) -> Figure:
-        return Figure(what=f"operator's {what}, {services}", values=values, unit=unit, at_most=at_most)
+        return Figure(what=f"Operator's {what}, {services}", values=values, unit=unit, at_most=at_most)
 
     return [
         cpu("to converge", lambda run: run.converging, at_most=12),
@@ -124,12 +124,12 @@ def _run(cluster: Cluster, operator: Operator, report: Report, count: int) -> _R
             raise BenchmarkError(f"the API server counted only {converging.writes} writes for {count} services")
 
         time.sleep(_IDLE_SECONDS)
-        idled, first_peak = _usage(api, process), _peak_megabytes(process)
+        idled, first_peak = _usage(api, process), peak_megabytes(process.pid)
 
         process = _restarted(operator)
         eventually(lambda: _is_quiet(api), within=_PATIENCE_SECONDS)
         restarting = _usage(api, process).since(idled._replace(cpu_seconds=0))
-        peak = max(first_peak, _peak_megabytes(process))
+        peak = max(first_peak, peak_megabytes(process.pid))
         say(f"restarted with {restarting}; at most {peak:.0f} MB")
         if (seen := _services_seen(operator)) != count:
             raise BenchmarkError(f"the restarted operator has looked at {seen} of {count} services")
@@ -206,24 +206,17 @@ def _is_quiet(api: httpx.Client) -> bool:
     return _requests(api) == before
 
 
-def _usage(api: httpx.Client, process: Path) -> _Usage:
-    user, system = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
-    return _Usage((int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), *_requests(api))
+def _usage(api: httpx.Client, process: psutil.Process) -> _Usage:
+    times = process.cpu_times()
+    return _Usage(times.user + times.system, *_requests(api))
 
 
-def _peak_megabytes(process: Path) -> float:
-    kibibytes = (process / "status").read_text().partition("VmHWM:")[2].split()[0]
-    return int(kibibytes) * 1024 / 1e6
-
-
-def _restarted(operator: Operator) -> Path:
-    """The new process's folder in /proc."""
+def _restarted(operator: Operator) -> psutil.Process:
     with operator.killed():
         pass
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if (process / "cmdline").read_bytes() == b"python\0-m\0textgen_operator\0":
-                return process
+    for process in psutil.process_iter(["cmdline"]):
+        if process.info["cmdline"] == ["python", "-m", "textgen_operator"]:
+            return process
     raise BenchmarkError("the operator's pod is ready, but its process is not on this node")
 
 

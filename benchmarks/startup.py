@@ -51,7 +51,7 @@ def measure(rounds: int = 3) -> list[Figure]:
         ours, theirs = alternate(runs, rounds).values()
     return [
         Figure(
-            what="kubectl apply to first answer",
+            what="`kubectl apply` to first answer",
             against="a hand-written Deployment",
             values=ratios(ours, theirs),
             behind=medians(ours, theirs, "s"),
