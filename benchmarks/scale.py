@@ -69,7 +69,7 @@ class _Run:
     peak_megabytes: float
 
 
-def measure(rounds: int = 1) -> list[Figure]:
+def measure(rounds: int = 2) -> list[Figure]:
     if not (where := target.current()).is_test_cluster:
         raise BenchmarkError("this adds a node and reads the operator's process, so it runs only on the test cluster")
     report = Report(inspection=inspect(ModelRequest(uri=_URI, endpoint=node_config.HUB)))
