@@ -14,6 +14,7 @@ from benchmarks import servers
 from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios
 from benchmarks.servers import Server
 from testbed import pinned
+from textgen_cli.local import free_port
 
 _CLIENTS = 100
 _TOKEN_SECONDS = 0.025
@@ -43,7 +44,7 @@ _LOADS = (
 def measure(rounds: int = 5) -> list[Figure]:
     router = [
         str(pinned.python("router").with_name("vllm-router")),
-        *("--host=127.0.0.1", "--prometheus-host=127.0.0.1", f"--prometheus-port={servers.free_port()}"),
+        *("--host=127.0.0.1", "--prometheus-host=127.0.0.1", f"--prometheus-port={free_port()}"),
         "--policy=round_robin",  # Its default also keeps a tree of prompts, which is work that the front does not do.
     ]
     with (

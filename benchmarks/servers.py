@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import psutil
 
 from benchmarks.figures import BenchmarkError
 from testbed import cache, engines, model
+from textgen_cli.local import free_port
 
 MODEL = "smol"
 TEXTGEN = Path(sys.executable).with_name("textgen")
@@ -61,11 +61,6 @@ def peak_megabytes(pid: int) -> float:
     """A process's highest resident size so far; 0 once it has ended."""
     found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) * 1024 / 1e6 if found else 0
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 @contextlib.contextmanager

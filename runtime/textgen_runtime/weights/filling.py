@@ -59,9 +59,8 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
                 (partial / file.path).unlink(missing_ok=True)
             files = [*filterfalse(conversion.replaces, files), made]
             wanted = [*filterfalse(conversion.replaces, wanted), made]
-        if (
-            wanted and source.folder
-        ):  # Its files have no hashes, so only its listing tells that they are still the same.
+        if wanted and source.folder:
+            # Its files have no hashes, so only its listing tells that they are still the same.
             source.files(revision)
         with _published(partial, folder, wanted) as place:
             stamps = {file.path: Stamp.of(place / file.path) for file in files}
