@@ -5,7 +5,7 @@ from dataclasses import replace
 from textgen_crds.status import Phase
 from textgen_operator.diagnose import SERVING, STARTING_POD, Finding, Severity, diagnose, rejected
 from textgen_operator.memory import KeptTemplate
-from textgen_operator.names import ENGINE
+from textgen_operator.names import ENGINE, RUNTIME
 from textgen_operator.objects import Kind, condition
 from textgen_operator.observed import Observed
 from textgen_operator.pods import Pod
@@ -53,8 +53,10 @@ def assess(observed: Observed, resolved: Resolved, kept: KeptTemplate, *, makes_
         return Assessment(finding=change, weights=None)
     if ready < replicas:
         detail = (STARTING_POD if finding is SERVING else finding).message
-        scaling = replace(finding, phase=Phase.READY, reason="ScalingUp", message=f"{ready} of {replicas}: {detail}")
-        return Assessment(finding=scaling, weights=None, serves=True)
+        restarted = any(pod.container(name).exit for pod in current if not pod.ready for name in (ENGINE, RUNTIME))
+        reason = "Recovering" if restarted else "ScalingUp"
+        partly = replace(finding, phase=Phase.READY, reason=reason, message=f"{ready} of {replicas}: {detail}")
+        return Assessment(finding=partly, weights=None, serves=True)
     return Assessment(finding=SERVING, weights=None, serves=True, progressing=False)
 
 

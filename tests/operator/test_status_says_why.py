@@ -91,8 +91,19 @@ def test_scaling_up_does_not_take_ready_away(serving):
     serving.pods.append(serving.pod("second"))
     serving.reconcile()
     assert serving.holding == {"WeightsReady", "Available", "Ready", "Progressing"}
+    assert serving.state == ("Ready", "ScalingUp")
     assert serving.status.message == "1 of 2: the engine is loading the model"
     assert (serving.condition().last_transition_time, serving.condition().observed_generation) == (since, 2)
+
+
+@pytest.mark.parametrize("container", ["engine", "runtime"])
+def test_a_replica_that_warms_again_after_a_restart_is_not_scaling_up(serving, container):
+    serving.write(replicas=2)
+    restarted = {container: Container(running=True, started=True, exit=Exit(code=137))}
+    serving.pods.append(serving.pod("second", answer=RuntimeStatus(state=State.WARMING), containers=restarted))
+    serving.reconcile()
+    assert serving.state == ("Ready", "Recovering")
+    assert serving.status.message == "1 of 2: generating the warmup requests"
 
 
 def test_a_rejected_config_degrades_a_service_that_goes_on_serving(serving):
