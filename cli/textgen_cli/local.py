@@ -6,8 +6,8 @@ import socket
 import sys
 
 from textgen_cli.console import UserError
+from textgen_runtime.engines.launch import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 KEYS_VARIABLE = "TEXTGEN_API_KEYS"
 _PR_SET_PDEATHSIG = 1
 

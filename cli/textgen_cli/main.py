@@ -1,13 +1,12 @@
 """The commands and their flags. Each imports its work only when it runs, so that `--help` is quick."""
 
-import atexit
-import gc
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from textgen_cli.console import UserError, say
+from textgen_runtime.short_lived import collect_rarely
 
 app = typer.Typer(
     help="Serve text generation whose replies satisfy their constraints, on Kubernetes or on this machine.",
@@ -71,9 +70,7 @@ def serve(
 @app.command(epilog="Example: ls $(textgen fetch examples/vllm-cpu.yaml)")
 def fetch(file: File, cache_dir: CacheDir = None) -> None:
     """Download a model's weights, and print their folder."""
-    # Collecting among freshly imported modules, and again at exit, is a fifth of this command's start-up.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collect_rarely()
     from textgen_cli import manifest
 
     _, folder = manifest.fetch(manifest.read(file), cache_dir)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint
-from textgen_cli.local import KEYS_VARIABLE, LOOPBACK, die_with_parent, free_port, http_url
+from textgen_cli.local import KEYS_VARIABLE, die_with_parent, free_port, http_url
+from textgen_runtime.engines.launch import LOOPBACK
 
 
 @contextmanager

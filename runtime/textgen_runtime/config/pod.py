@@ -45,6 +45,11 @@ class ServerConfig(_Config):
     hang_seconds: float = 90
     """How long the engine may owe work and show no progress."""
 
+    @property
+    def engine_is_ours(self) -> bool:
+        """We started it, on weights that we fetched."""
+        return self.weights_dir is not None
+
 
 class LiveConfig(_Config):
     """Settings that reach a running pod."""

@@ -91,7 +91,7 @@ class Lifecycle:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._reloader.changed.wait(), delay)
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
-        if self._pipeline.config.weights_dir is None:  # Someone else's address may be several engines, counting apart.
+        if not self._pipeline.config.engine_is_ours:  # Someone else's address may be several engines, counting apart.
             self._enter(State.READY)
             return await self._watchdog.until_stalled()
         counted = await self._watchdog.tokens_counted() or 0

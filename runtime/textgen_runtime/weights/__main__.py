@@ -1,8 +1,6 @@
 """The steps as a pod runs them. Private: `config.weights` writes these command lines and reads the reports."""
 
 import argparse
-import atexit
-import gc
 import logging
 import signal
 import sys
@@ -19,6 +17,7 @@ from textgen_runtime.config.weights import (
     Reason,
     Report,
 )
+from textgen_runtime.short_lived import collect_rarely
 from textgen_runtime.weights.errors import WeightsError, redact
 from textgen_runtime.weights.steps import fetch, inspect, stored
 
@@ -26,9 +25,7 @@ log = logging.getLogger("textgen_runtime.weights")
 
 
 def main() -> int:
-    # Collecting among freshly imported modules, and again at exit, is a quarter of a short step's CPU time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collect_rarely()
     arguments = _parser().parse_args()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
