@@ -206,3 +206,15 @@ def test_a_replica_without_its_engine_sends_kept_connections_away(engine, serve)
         refused = connection.reply()
         assert (error_of(refused), refused.headers.get("connection")) == ((503, "not_ready"), "close")
         assert connection.is_closed()
+
+
+def test_so_does_one_whose_engine_hung_while_the_request_was_queued(engine, serve):
+    front = serve(hang_seconds=HANG_SECONDS, live={"limits": {"maxConcurrency": 1}})
+    engine.freeze()
+    held = front.begin_chat()
+    until(lambda: engine.active)
+    with front.connect() as connection:
+        connection.send(request_bytes({"messages": HELLO}))
+        refused = connection.reply()
+    assert error_of(held.reply()) == (502, "engine_error")
+    assert (error_of(refused), refused.headers.get("connection")) == ((503, "not_ready"), "close")

@@ -71,7 +71,6 @@ class Api:
         if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):
             raise ApiError("method_not_allowed", f"{route.path} takes {route.method}", headers={"allow": route.method})
         if route.needs_engine and (cause := self._refusal()):
-            exchange.keep_alive = False  # a Service leads only a new connection to another replica
             raise ApiError("not_ready", cause, headers={"retry-after": "5"})
         return route
 
@@ -94,6 +93,8 @@ def _route(path: str) -> Route | None:
 
 def _fail(visit: Visit, error: ApiError) -> None:
     visit.record.code = error.code
+    if error.code == "not_ready":
+        visit.exchange.keep_alive = False  # a Service leads only a new connection to another replica
     if not visit.exchange.status:
         visit.exchange.reply_headers.update(error.headers)
         visit.exchange.reply(error.status, msgspec.json.encode(error.body()))
