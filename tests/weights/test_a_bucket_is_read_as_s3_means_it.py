@@ -2,6 +2,8 @@
 
 import json
 import random
+import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -66,7 +68,14 @@ def test_an_object_is_checked_by_the_hash_that_it_really_has(model, upload, stor
     assert ((folder / "model.safetensors").read_bytes(), recorded_hash(folder)) == (BYTES, checked_by)
 
 
-def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, upload, store):
+@pytest.mark.parametrize("room", [3 * 2**20, 3 * 2**19], ids=["room for both copies", "room for one"])
+def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, upload, store, monkeypatch, room):
+    def usage(_):
+        return SimpleNamespace(
+            total=room, free=room - sum(path.stat().st_size for path in store.rglob("*.safetensors"))
+        )
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
     upload(ServerSideEncryption="aws:kms")
     weights = fetch(model, store).folder / "model.safetensors"
     weights.unlink()

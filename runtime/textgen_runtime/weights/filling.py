@@ -51,7 +51,7 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
                 (folder / conversion.output).unlink(missing_ok=True)
             in_place = conversion.inputs if conversion and source.folder else []
             downloads = [file for file in wanted if file not in in_place]
-            _check_room(store, partial, downloads, inspection.converted_bytes if conversion else 0)
+            _make_room(store, folder, downloads, inspection.converted_bytes if conversion else 0)
             transfer(source, revision, downloads, partial, listener)
         if conversion:
             made = convert(conversion, source.folder or partial, partial, listener)
@@ -84,13 +84,22 @@ def _locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _check_room(store: Store, partial: Path, files: Sequence[ModelFile], converted: int) -> None:
-    stamps = (Stamp.of(partial / file.path) for file in files)
-    needed = converted + sum(file.size for file in files) - sum(stamp.size for stamp in stamps if stamp)
+def _make_room(store: Store, folder: Path, files: Sequence[ModelFile], converted: int) -> None:
+    """A stored copy that has no hash may be sound, so it goes before its replacement has come only if it must."""
+    partial = store.partial(folder)
+    needed = converted + sum(file.size for file in files) - _bytes_in(partial, files)
     disk = shutil.disk_usage(partial)
-    if disk.total and needed > disk.free:  # Some FUSE file systems report no size at all.
+    if not disk.total or needed <= disk.free:  # Some FUSE file systems report no size at all.
+        return
+    if needed > disk.free + _bytes_in(folder, files):
         message = f"{format_bytes(needed)} are still to come and {store.root} has {format_bytes(disk.free)} free"
         raise WeightsError(Reason.VOLUME_FULL, f"{message}: {MAKE_ROOM}")
+    for file in files:
+        (folder / file.path).unlink(missing_ok=True)
+
+
+def _bytes_in(folder: Path, files: Sequence[ModelFile]) -> int:
+    return sum(stamp.size for file in files if (stamp := Stamp.of(folder / file.path)))
 
 
 def _damaged(folder: Path, suspects: Sequence[ModelFile], listener: Listener) -> list[ModelFile]:
