@@ -7,6 +7,7 @@ from textgen_crds.status import Phase
 from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.objects import Manifest, is_controlled_by, is_deleting, name_of
 from textgen_operator.observed import Observed
+from textgen_operator.store import ManagedClaim
 from textgen_runtime.config.weights import claim_of
 
 
@@ -21,14 +22,20 @@ def shared_claims(observed: Observed) -> set[str]:
     return {name for name, claim in observed.claims.items() if many & set(claim["spec"].get("accessModes", []))}
 
 
-def is_going(observed: Observed, name: str) -> bool:
+def _is_going(observed: Observed, name: str) -> bool:
     """A deleted claim stays for as long as a pod mounts it, and no new pod can."""
     return name in observed.claims and is_deleting(observed.claims[name])
 
 
-def usable_name(observed: Observed, name: str) -> str:
-    """For a managed claim. A second name takes turns with the first, so that pods can move off one that is going."""
-    free = [each for each in (name, f"{name}-2") if not is_going(observed, each)]
+def is_lost(observed: Observed, claim: ManagedClaim) -> bool:
+    """Made again under its name, a shared claim would be filled by pods that hold devices, and not by a Job."""
+    return _is_going(observed, claim.name) or (claim.shared and claim.name not in observed.claims)
+
+
+def usable_name(observed: Observed, name: str, in_use: ManagedClaim | None) -> str:
+    """For a managed claim. A second name takes turns with the first, so that pods can move off one that is lost."""
+    lost = in_use.name if in_use and is_lost(observed, in_use) else None
+    free = [each for each in (name, f"{name}-2") if each != lost and not _is_going(observed, each)]
     return max(free, key=lambda each: each in observed.claims, default=name)
 
 
@@ -37,6 +44,10 @@ def missing_claim(observed: Observed, service: TextGenService) -> Finding | None
         if name not in observed.claims:
             message = f"there is no PersistentVolumeClaim {name} in this namespace: create it, or mend the name"
             return Finding(Phase.PENDING, "ClaimNotFound", message, Severity.FAILED)
+        if _is_going(observed, name):
+            remedy = "name another, or scale all that mounts it to 0 and create it again"
+            message = f"the PersistentVolumeClaim {name} is being deleted, so no new pod can mount it: {remedy}"
+            return Finding(Phase.PENDING, "ClaimDeleted", message, Severity.FAILED)
     return None
 
 

@@ -31,6 +31,7 @@ class Finding:
     download: Download | None = None
 
 
+HUNG = "EngineHung"
 SERVING = Finding(Phase.READY, "Serving", "")
 STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")
 
@@ -89,7 +90,10 @@ def _unplaced(pod: Pod, verdict: str, device: str | None) -> Finding:
     elif pod.claims and any(words in said for words in _VOLUME_OUT_OF_REACH):
         reason, claims = "VolumeOutOfReach", " or ".join(sorted(pod.claims))
         cause = f"the volume of claim {claims} cannot be attached to any node that has room for the pod"
-        remedy = "use a new claim, as another storage.size or storage.storageClassName makes, or a node near the volume"
+        remedy = (
+            "make room near the volume, or use a new claim: name another if this one is yours, "
+            "or else change storage.size or storage.storageClassName"
+        )
     elif device and f"Insufficient {device}" in said:
         reason, cause = "WaitingForDevice", f"waiting for a free {device}"
         remedy = "free or add one, or during a change let an old pod go first with rollout.maxUnavailable: 1"
@@ -150,6 +154,8 @@ def _crashed(pod: Pod) -> Finding | None:
 
 def _starting(pod: Pod) -> Finding:
     status = pod.runtime
+    if status and status.problem and status.problem.reason == HUNG:
+        return Finding(Phase.STARTING, HUNG, status.problem.message, Severity.HELD_UP)  # The kubelet restarts it.
     if status and status.problem:
         return Finding(Phase.WARMING, status.problem.reason, status.problem.message, Severity.FAILED)
     if status and status.state in (State.WARMING, State.READY):

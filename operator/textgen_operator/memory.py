@@ -1,7 +1,7 @@
 """The two things that the operator remembers, in annotations of its children.
 
 The model's inspection, so that a branch that moves on the hub changes no pod. Both the ConfigMap and the Deployment
-hold it, so either may be deleted. While a new model is not ready for pods, the Deployment holds the old one's.
+hold it, so either may be deleted. Until a new model's pods have taken over, the Deployment holds the old one's.
 
 The pod template, so that a new release of the operator, with another image or other defaults, restarts no model. It is
 kept as we applied it, not read back from the Deployment, so that an edit by hand is still repaired.

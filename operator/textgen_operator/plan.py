@@ -13,6 +13,7 @@ from textgen_operator.drift import differs, stamped
 from textgen_operator.memory import KeptTemplate
 from textgen_operator.objects import Kind, Manifest, annotation, is_child_of_namesake, is_deleting, name_of
 from textgen_operator.observed import Observed
+from textgen_operator.pods import Pod
 from textgen_operator.serving import assess
 from textgen_operator.status import Assessment, events_of, status_of
 from textgen_operator.surge import seconds_until_giving_way
@@ -101,9 +102,12 @@ def _follow_pods(observed: Observed, target: Target) -> tuple[Target, Assessment
         assessment = Assessment(finding=target.waiting.finding, weights=target.waiting.finding)
     else:
         assert target.template
-        template, surge_wait = _updated(target.template, observed, target)
-        target = replace(target, template=template)
-        assessment = assess(observed, target.resolved, template, makes_room=template.gives_way or bool(surge_wait))
+        left = seconds_until_giving_way(observed, service.spec, target.template.label, target.resolved.device.resource)
+        template = _updated(target.template, observed, overdue=left is not None and left <= 0)
+        target, surge_wait = replace(target, template=template), None if template.gives_way else left
+        # Another workload may take the device that was freed, and the Deployment then stops no further pod.
+        makes_room = left is not None or (template.gives_way and any(pod.gone for pod in _old_pods(observed, template)))
+        assessment = assess(observed, target.resolved, template, makes_room=makes_room)
 
     claims = [*named_claims(service), *([target.claim.name] if target.claim else [])]
     if unbound := unbound_claim(observed, claims):
@@ -111,14 +115,16 @@ def _follow_pods(observed: Observed, target: Target) -> tuple[Target, Assessment
     return target, replace(assessment, fit=target.fit), surge_wait
 
 
-def _updated(template: KeptTemplate, observed: Observed, target: Target) -> tuple[KeptTemplate, float | None]:
-    spec = target.resolved.service.spec
-    left = seconds_until_giving_way(observed, spec, template.label, target.resolved.device.resource)
-    old_pods_remain = any(pod.template not in (None, template.label) and not pod.eviction for pod in observed.pods)
+def _updated(template: KeptTemplate, observed: Observed, *, overdue: bool) -> KeptTemplate:
     # Once begun it holds for the whole rollout, or each further pod would wait as long again.
-    gives_way = old_pods_remain and (template.gives_way or (left is not None and left <= 0))
+    gives_way = bool(_old_pods(observed, template)) and (template.gives_way or overdue)
     has_served = template.has_served or any(pod.ready and pod.template == template.label for pod in observed.servers)
-    return template.model_copy(update={"gives_way": gives_way, "has_served": has_served}), None if gives_way else left
+    return template.model_copy(update={"gives_way": gives_way, "has_served": has_served})
+
+
+def _old_pods(observed: Observed, template: KeptTemplate) -> list[Pod]:
+    """Those of earlier templates, stopping ones too."""
+    return [pod for pod in observed.pods if pod.template not in (None, template.label) and not pod.eviction]
 
 
 def _desired(observed: Observed, target: Target) -> list[Manifest]:
@@ -129,8 +135,9 @@ def _desired(observed: Observed, target: Target) -> list[Manifest]:
         desired.append(claim(service, target.claim, observed.claims.get(target.claim.name)))
     if template:
         annotations = remembered | {names.KEPT_TEMPLATE: template.dump()}
-        if target.waiting and (running := annotation(observed.children.get(Kind.DEPLOYMENT), names.KEPT_MODEL)):
-            annotations[names.KEPT_MODEL] = running  # The user may yet return to the model of these pods.
+        changing = target.waiting or any(not pod.gone for pod in _old_pods(observed, template))
+        if changing and (running := annotation(observed.children.get(Kind.DEPLOYMENT), names.KEPT_MODEL)):
+            annotations[names.KEPT_MODEL] = running  # The user may yet return to the model of the old pods.
         desired.append(deployment(service, template.template, annotations, gives_way=template.gives_way))
     return desired
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from textgen_crds.status import Phase
-from textgen_operator.diagnose import SERVING, STARTING_POD, Finding, Severity, diagnose, rejected
+from textgen_operator.diagnose import HUNG, SERVING, STARTING_POD, Finding, Severity, diagnose, rejected
 from textgen_operator.memory import KeptTemplate
 from textgen_operator.names import ENGINE, RUNTIME
 from textgen_operator.objects import Kind, condition
@@ -15,9 +15,6 @@ from textgen_runtime.config.pod import digest
 from textgen_runtime.config.resolve import Resolved
 
 _PHASES = list(Phase)
-_HUNG = "EngineHung"
-
-
 _MAKING_ROOM = Finding(
     Phase.PENDING, "MakingRoom", "no device is free: after rollout.surgeWaitSeconds an old pod gives way"
 )
@@ -43,7 +40,7 @@ def assess(observed: Observed, resolved: Resolved, kept: KeptTemplate, *, makes_
     # The worst, and among equals the pod that is furthest behind.
     finding = max(findings, key=lambda each: (each.severity, -_PHASES.index(each.phase)), default=STARTING_POD)
     if finding.reason == "EngineCrashed" and _follows_a_hang(observed, current):
-        finding = Finding(Phase.STARTING, _HUNG, "the engine hung, and is loading the model again", Severity.HELD_UP)
+        finding = Finding(Phase.STARTING, HUNG, "the engine hung, and is loading the model again", Severity.HELD_UP)
     weights = None if has_weights else finding
     ready = sum(pod.ready for pod in current)
     change = _unfinished_change(observed, template, digest(resolved.live.dump())) if ready else None
@@ -75,7 +72,7 @@ def _unfinished_change(observed: Observed, template: str, live: str) -> Finding 
 
 def _follows_a_hang(observed: Observed, pods: list[Pod]) -> bool:
     """A container that its liveness probe ended looks like one that crashed. Only our last status tells them apart."""
-    hung = any(old.type == "Ready" and old.reason == _HUNG for old in observed.status.conditions)
+    hung = any(old.type == "Ready" and old.reason == HUNG for old in observed.status.conditions)
     return hung and all(pod.container(ENGINE).waiting_reason != "CrashLoopBackOff" for pod in pods)
 
 

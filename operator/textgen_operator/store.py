@@ -40,6 +40,10 @@ class ManagedClaim(Model):
     access_mode: str
     storage_class_name: str | None = None
 
+    @property
+    def shared(self) -> bool:
+        return self.access_mode == "ReadWriteMany"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Store:
@@ -114,4 +118,4 @@ def store_of(resolved: Resolved, revision: str, inspection: Inspection | None, s
         storage_class_name=storage.storage_class_name,
     )
     source = {"persistentVolumeClaim": {"claimName": managed.name}}
-    return Store(volume=volume(source), weights=weights, managed=managed, shared=mode == "ReadWriteMany")
+    return Store(volume=volume(source), weights=weights, managed=managed, shared=managed.shared)

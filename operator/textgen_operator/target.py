@@ -11,7 +11,7 @@ from textgen_operator import names, steps
 from textgen_operator.blueprint import Blueprint, blueprint
 from textgen_operator.children.job import fetch_step, inspect_step
 from textgen_operator.children.pod import pod_template
-from textgen_operator.claims import is_going, missing_claim, shared_claims, usable_name
+from textgen_operator.claims import is_lost, missing_claim, shared_claims, usable_name
 from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.memory import KeptModel, KeptTemplate, model_key, template_key
 from textgen_operator.objects import Kind, annotation
@@ -58,7 +58,8 @@ def target_of(observed: Observed, service: TextGenService, defaults: Defaults) -
 
     design = blueprint(service, inspection, defaults, shared)
     if managed := design.store.managed:
-        design = replace(design, store=design.store.on_claim(usable_name(observed, managed.name)))
+        name = usable_name(observed, managed.name, kept.claim if kept else None)
+        design = replace(design, store=design.store.on_claim(name))
     fit = check_fit(design.resolved, inspection, observed.device_memory)
     target = replace(
         target, resolved=design.resolved, model=KeptModel(key=model_key(service), inspection=inspection), fit=fit
@@ -90,7 +91,7 @@ def _still_stands(kept: KeptTemplate, observed: Observed, design: Blueprint) -> 
     """While its spec is unchanged, unless it fails and has never served: then new defaults may be the remedy."""
     if kept.key != template_key(design.resolved.service, design.revision):
         return False
-    if kept.claim and is_going(observed, kept.claim.name):
+    if kept.claim and is_lost(observed, kept.claim):
         return False
     return kept.has_served or assess(observed, design.resolved, kept).finding.severity is not Severity.FAILED
 

@@ -90,15 +90,33 @@ def test_the_old_model_serves_and_scales_while_the_new_one_is_not_found(serving)
     assert (serving.state, serving.deployment["template"], serving.jobs) == (("Ready", "Serving"), template, {})
 
 
-def test_a_change_that_is_taken_back_in_mid_download_keeps_the_revision_that_serves(serving):
+@pytest.mark.parametrize(
+    ("storage", "state"),
+    [
+        pytest.param({"type": "Volume", "accessMode": "ReadWriteMany"}, ("Fetching", "Downloading"), id="in a Job"),
+        pytest.param({}, ("Pending", "StartingPod"), id="in the new pod"),
+    ],
+)
+def test_a_change_that_is_taken_back_in_mid_download_keeps_the_revision_that_serves(serving, storage, state):
     template = serving.deployment["template"]
-    serving.write(model={"uri": "hf://org/next"}, storage={"type": "Volume", "accessMode": "ReadWriteMany"})
+    serving.write(model={"uri": "hf://org/next"}, storage=storage)
     serving.reconcile()
     serving.end_job(revision="next")
     serving.reconcile()
     assert not serving.reconcile().apply
-    assert serving.state == ("Fetching", "Downloading")
+    assert serving.state == state
 
     serving.write()  # Asked again, the hub might be down or name a newer commit.
     serving.reconcile()
     assert (serving.state, serving.deployment["template"], serving.jobs) == (("Ready", "Serving"), template, {})
+
+
+def test_once_a_new_model_has_taken_over_its_revision_outlives_the_config_map(serving):
+    serving.write(model={"uri": "hf://org/next"})
+    serving.reconcile()
+    serving.end_job(revision="next")
+    serving.reconcile()
+    serving.pods = [serving.ready_pod("new")]
+    serving.reconcile()
+    del serving.children[Kind.CONFIG_MAP]
+    assert [each["kind"] for each in serving.reconcile().apply] == ["ConfigMap"]

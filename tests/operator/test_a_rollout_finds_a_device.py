@@ -67,3 +67,14 @@ def test_no_room_is_promised_while_a_replica_is_already_missing(deployed):
     stuck_rollout(deployed, replicas=2)
     deployed.wait(3600)
     assert (unavailable(deployed), deployed.state) == (0, ("Degraded", "WaitingForDevice"))
+
+
+def test_a_freed_device_that_another_workload_takes_is_reported(deployed):
+    stuck_rollout(deployed, replicas=2)
+    deployed.pods.append(other := replace(deployed.pods[0], name="other"))
+    deployed.wait(120)
+    assert unavailable(deployed) == 1
+    deployed.pods[-1] = replace(other, gone=True)
+    assert (unavailable(deployed), deployed.state) == (1, ("Pending", "MakingRoom"))
+    del deployed.pods[-1]
+    assert (unavailable(deployed), deployed.state) == (1, ("Degraded", "WaitingForDevice"))

@@ -140,4 +140,4 @@ def test_the_restart_of_a_hung_engine_is_no_crash_unless_it_keeps_dying(deployed
         deployed.pods = [deployed.pod(**pod)]
         deployed.reconcile()
         states.append(deployed.state)
-    assert states == [("Failed", "EngineHung"), ("Starting", "EngineHung"), ("Failed", "EngineCrashed")]
+    assert states == [("Starting", "EngineHung"), ("Starting", "EngineHung"), ("Failed", "EngineCrashed")]

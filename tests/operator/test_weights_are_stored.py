@@ -221,3 +221,27 @@ def test_pods_move_off_a_deleted_claim_which_no_new_pod_could_mount(world, stora
         del world.claims[old]
         world.write(storage=storage, engine={"maxModelLen": 100 + turn})
         assert (settle()["claimName"], set(world.claims)) == (new, {new})
+
+
+def test_a_shared_claim_that_is_gone_is_filled_by_a_job_again(world):
+    inspected(world, storage=SHARED)
+    world.end_job()
+    world.reconcile()
+    world.claims.clear()
+    claim, job = world.reconcile().apply
+    assert claim["metadata"]["name"] in str(job)
+    assert claim["metadata"]["name"] not in str(pod_spec(world))
+    assert world.reconcile() == Plan()
+
+    world.end_job()
+    world.reconcile()
+    assert claim["metadata"]["name"] in str(pod_spec(world))
+
+
+def test_a_users_claim_that_is_being_deleted_is_reported_while_its_pods_serve(world):
+    world.claims = existing("models", "ReadOnlyMany")
+    inspected(world, model={"uri": "pvc://models/smol"})
+    world.pods = [world.ready_pod()]
+    world.claims["models"]["metadata"]["deletionTimestamp"] = world.now.isoformat()
+    steps = world.reconcile()
+    assert (world.state, steps.apply, steps.prune) == (("Degraded", "ClaimDeleted"), [], [])
