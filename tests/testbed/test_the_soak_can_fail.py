@@ -52,6 +52,13 @@ def test_only_a_whole_and_valid_answer_may_end_in_stop(question):
         assert outcome(question, reply(question, wrong)) is Outcome.FALSE, wrong
 
 
+@pytest.mark.parametrize("question", [each for each in QUESTIONS if each.kind in RIGHT], ids=lambda each: each.name)
+def test_the_token_limit_excuses_no_text_that_ignores_its_constraint(question):
+    assert outcome(question, reply(question, STORY, "length", MAX_TOKENS)) is Outcome.FALSE
+    begun = outcome(question, reply(question, '{\n  "city": "Rome",\n  "ra', "length", MAX_TOKENS))
+    assert begun is (Outcome.GOOD if question.kind == "schema" else Outcome.FALSE)
+
+
 @pytest.mark.parametrize(
     ("text", "reason", "tokens", "expected"),
     [

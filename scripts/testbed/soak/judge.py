@@ -72,7 +72,6 @@ def _finished(question: Question, text: str, reason: str, usage: Any) -> Judgeme
     if reason == "stop" and question.may_stop_at(text):
         return Judgement(Outcome.GOOD, reason)
     tokens = usage["completion_tokens"] if usage else MAX_TOKENS
-    # The story is in English, where a token is at least one character.
-    if reason == "length" and tokens == MAX_TOKENS and (question.kind != "text" or len(text) >= tokens):
+    if reason == "length" and tokens == MAX_TOKENS and question.may_be_cut_at(text):
         return Judgement(Outcome.GOOD, reason)
     return Judgement(Outcome.FALSE, f"{text!r} ended in {reason} with usage {usage}")

@@ -21,6 +21,7 @@ _CITY = {
     "required": ["city", "rank"],
     "additionalProperties": False,
 }
+_CITIES = [f'{{"city":"{city}","rank":{rank}}}' for city in ("Paris", "Rome") for rank in range(1, 10)]
 _SUM = """
 start: term "+" term "=?"
 term: DIGIT | "(" DIGIT "*" DIGIT ")"
@@ -41,6 +42,12 @@ class Question:
     @property
     def name(self) -> str:
         return f"{'streamed' if self.stream else 'plain'} {self.kind}"
+
+    def may_be_cut_at(self, text: str) -> bool:
+        """Whether the token limit explains this text. The other constraints' answers are far too short to meet it."""
+        if self.kind == "schema":  # in white space
+            return any(city.startswith("".join(text.split())) for city in _CITIES) and "{" in text
+        return self.kind == "text" and len(text) >= MAX_TOKENS  # In English a token is at least one character.
 
     def body(self) -> dict[str, object]:
         streaming = {"stream": True, "stream_options": {"include_usage": True}} if self.stream else {}
