@@ -62,18 +62,15 @@ def measure(rounds: int = 3) -> list[Figure]:
 
 @contextlib.contextmanager
 def _claim(space: Namespace) -> Iterator[None]:
-    size = {"storage": "1Gi"}
-    both = {"storageClassName": space.name, "accessModes": ["ReadWriteOnce"]}
+    spec = {
+        "storageClassName": space.name,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o777)  # fsGroup does not apply to a hostPath.
-        volume = both | {"capacity": size, "hostPath": {"path": folder}}
-        space.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": space.name}, "spec": volume})
-        try:
-            claim = both | {"resources": {"requests": size}}
-            space.apply(Kind.CLAIM.header | {"metadata": {"name": _CLAIM}, "spec": claim})
-            yield
-        finally:
-            space.kubectl("delete", "persistentvolume", space.name, "--wait=false")
+        space.offer_volume(Path(folder), "ReadWriteOnce")
+        space.apply(Kind.CLAIM.header | {"metadata": {"name": _CLAIM}, "spec": spec})
+        yield
 
 
 def _hand_written(our_pod: Json) -> Json:

@@ -87,6 +87,21 @@ class Namespace:
     def set_secret(self, name: str, **values: str) -> None:
         self.kubectl("apply", "--filename=-", "--server-side", document=_secret(name, values))
 
+    def offer_volume(self, folder: Path, mode: str) -> None:
+        """Makes the node's folder a PersistentVolume of the class named as this namespace, with which it goes."""
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o777)  # fsGroup does not apply to a hostPath.
+        uid = self._api.get(f"/api/v1/namespaces/{self.name}").raise_for_status().json()["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "Namespace", "name": self.name, "uid": uid}
+        metadata = {"name": f"{self.name}-{uuid.uuid4().hex[:8]}", "ownerReferences": [owner]}
+        spec = {
+            "storageClassName": self.name,
+            "accessModes": [mode],
+            "capacity": {"storage": "1Gi"},
+            "hostPath": {"path": str(folder)},
+        }
+        self.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
+
     def get(self, plural: str, name: str) -> Json | None:
         """`None` unless it is there and answers."""
         reply = self._api.get(f"{self._path(plural)}/{name}")

@@ -13,19 +13,10 @@ def volume(test_cluster, space):
     folder = Path("/run", space.name)
 
     def offer(mode):
-        folder.mkdir()
-        folder.chmod(0o777)  # fsGroup does not apply to a hostPath.
-        spec = {
-            "storageClassName": space.name,
-            "accessModes": [mode],
-            "capacity": {"storage": "1Gi"},
-            "hostPath": {"path": str(folder)},
-        }
-        space.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": space.name}, "spec": spec})
+        space.offer_volume(folder, mode)
         return folder
 
     yield offer
-    space.kubectl("delete", "persistentvolume", space.name, "--wait=false", "--ignore-not-found")
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -44,17 +44,7 @@ class Stage:
 
     def offer_volume(self) -> None:
         """As a provisioner would."""
-        folder = self.volumes / f"{self.space.name}-{self.number()}"
-        folder.mkdir()
-        folder.chmod(0o777)  # fsGroup does not apply to a hostPath.
-        spec = {
-            "storageClassName": self.space.name,
-            "accessModes": ["ReadWriteMany"],
-            "capacity": {"storage": "1Gi"},
-            "hostPath": {"path": str(folder)},
-        }
-        metadata = {"name": folder.name, "labels": {"soak": self.space.name}}
-        self.space.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
+        self.space.offer_volume(self.volumes / str(self.number()), "ReadWriteMany")
 
     def objects(self, plural: str) -> list[Json]:
         """Not by label, which an orphan may lack."""
@@ -116,9 +106,6 @@ def staged(engine: str) -> Iterator[Stage]:
             "storage": {"type": "Volume", "storageClassName": space.name, "accessMode": "ReadWriteMany"},
         }
         header = {"apiVersion": "textgen.dev/v1alpha1", "kind": "TextGenService", "metadata": {"name": NAME}}
-        try:
-            space.apply({**header, "spec": spec})
-            stage.settle()
-            yield stage
-        finally:
-            space.try_kubectl("delete", "persistentvolumes", f"--selector=soak={space.name}", "--wait=false")
+        space.apply({**header, "spec": spec})
+        stage.settle()
+        yield stage
