@@ -16,13 +16,13 @@ from textgen_runtime.config.weights import Report
 _NAME = "without-kubelet"
 _LABELS = {"kubernetes.io/hostname": _NAME}
 _TAINT = {"key": _NAME, "effect": "NoSchedule"}
-PLACEMENT = {"nodeSelector": _LABELS, "tolerations": [_TAINT | {"operator": "Exists"}]}
+# Any taint: with no heartbeat it soon counts as unreachable, and Kubernetes remembers that of a deleted node's name.
+PLACEMENT = {"nodeSelector": _LABELS, "tolerations": [{"operator": "Exists"}]}
 """What sends a pod there. No other pod goes."""
 
 
 @contextlib.contextmanager
 def node(api: httpx.Client) -> Iterator[None]:
-    """The test cluster takes it for ready for ten minutes."""
     room = {"cpu": "1000", "memory": "1Ti", "pods": "10000"}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
     manifest = {"metadata": {"name": _NAME, "labels": _LABELS}, "spec": {"taints": [_TAINT]}, "status": status}

@@ -25,6 +25,7 @@ from benchmarks.servers import Server
 _STREAMS = 1000
 _CLIENTS = 20
 _ROUND_SECONDS = 60
+_SAMPLES_PER_SECOND = 4
 _SETTLING_ROUNDS = 2
 _MESSAGES = [{"role": "user", "content": "Tell me about the sea. " * 40}]
 _EXPECTED = {"200", "left early", "400", "404", "422", "502", "503"}
@@ -108,8 +109,8 @@ async def _soak(
         clients = [group.create_task(client()) for _ in range(_CLIENTS)]
         for number in range(rounds):
             samples.append([])
-            for _ in range(_ROUND_SECONDS // 5):
-                await asyncio.sleep(5)
+            for _ in range(_ROUND_SECONDS * _SAMPLES_PER_SECOND):
+                await asyncio.sleep(1 / _SAMPLES_PER_SECOND)
                 samples[-1].append(_Sample(front.process.memory_info().rss / 1e6, front.megabytes()))
             say(f"minute {number + 1} of {rounds}: {samples[-1][-1].own:.1f} MB, {dict(outcomes)}")
             await asyncio.to_thread(restart_engine)

@@ -97,8 +97,8 @@ def _figures(many: Sequence[_Run], few: Sequence[_Run]) -> list[Figure]:
 
     return [
         cpu("to converge", lambda run: run.converging, at_most=12),
-        cpu("to restart", lambda run: run.restarting),
-        own("CPU when idle", [1000 * run.idling.cpu_seconds / _IDLE_SECONDS for run in many], "millicores"),
+        cpu("to start and look at each", lambda run: run.restarting),
+        own("CPU between looks", [1000 * run.idling.cpu_seconds / _IDLE_SECONDS for run in many], "millicores"),
         own("peak memory", [run.peak_megabytes for run in many], "MB", at_most=200),
         own("writes to converge", [run.converging.writes for run in many]),
         own("writes when idle", [run.idling.writes for run in many], at_most=0),

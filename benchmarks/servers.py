@@ -46,9 +46,9 @@ class Server:
         return sum(times.user + times.system for times in (each.cpu_times() for each in self._family()))
 
     def megabytes(self) -> float:
-        """With its helper processes, the pages that they share counted once."""
-        total = 0
-        for each in self._family():
+        """All that it has resident, as if it were alone on the machine, and its helpers' share of what they have."""
+        total: int = self.process.memory_info().rss
+        for each in self.process.children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 total += each.memory_full_info().pss
         return total / 1e6
