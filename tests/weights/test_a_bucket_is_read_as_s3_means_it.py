@@ -68,14 +68,17 @@ def test_an_object_is_checked_by_the_hash_that_it_really_has(model, upload, stor
     assert ((folder / "model.safetensors").read_bytes(), recorded_hash(folder)) == (BYTES, checked_by)
 
 
-@pytest.mark.parametrize("room", [3 * 2**20, 3 * 2**19], ids=["room for both copies", "room for one"])
-def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, upload, store, monkeypatch, room):
+def limit_disk(store, monkeypatch, room):
     def usage(_):
-        return SimpleNamespace(
-            total=room, free=room - sum(path.stat().st_size for path in store.rglob("*.safetensors"))
-        )
+        used = sum(path.stat().st_size for path in store.rglob("*.safetensors"))
+        return SimpleNamespace(total=room, free=room - used)
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
+
+
+@pytest.mark.parametrize("room", [3 * 2**20, 3 * 2**19], ids=["room for both copies", "room for one"])
+def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, upload, store, monkeypatch, room):
+    limit_disk(store, monkeypatch, room)
     upload(ServerSideEncryption="aws:kms")
     weights = fetch(model, store).folder / "model.safetensors"
     weights.unlink()
@@ -84,6 +87,19 @@ def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, up
     fetch(model, store)
 
     assert weights.read_bytes() == BYTES
+
+
+def test_a_copy_that_may_be_sound_is_not_deleted_for_one_that_the_bucket_has_lost(model, upload, store, monkeypatch):
+    limit_disk(store, monkeypatch, 3 * 2**19)
+    upload(ServerSideEncryption="aws:kms")
+    inspection, folder = fetch(model, store)
+    (folder / "model.safetensors").touch()
+    upload([2**19, 2**20])
+
+    with pytest.raises(WeightsError, match="its files have changed"):
+        fetch(model, store, revision=inspection.revision)
+
+    assert (folder / "model.safetensors").read_bytes() == BYTES
 
 
 def test_etags_that_only_look_like_md5_can_be_declared_opaque(model, upload, store, via, relay, monkeypatch):

@@ -51,7 +51,10 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
                 (folder / conversion.output).unlink(missing_ok=True)
             in_place = conversion.inputs if conversion and source.folder else []
             downloads = [file for file in wanted if file not in in_place]
-            _make_room(store, folder, downloads, inspection.converted_bytes if conversion else 0)
+            if in_the_way := _in_the_way(store, folder, downloads, inspection.converted_bytes if conversion else 0):
+                source.files(revision)  # Raises unless the source still has what is about to go.
+                for path in in_the_way:
+                    path.unlink()
             transfer(source, revision, downloads, partial, listener)
         if conversion:
             made = convert(conversion, source.folder or partial, partial, listener)
@@ -84,22 +87,24 @@ def _locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _make_room(store: Store, folder: Path, files: Sequence[ModelFile], converted: int) -> None:
-    """A stored copy that has no hash may be sound, so it goes before its replacement has come only if it must."""
+def _in_the_way(store: Store, folder: Path, files: Sequence[ModelFile], converted: int) -> list[Path]:
+    """The stored copies of `files` that leave them no room. With no hash they may be sound, so as few as will do."""
     partial = store.partial(folder)
-    needed = converted + sum(file.size for file in files) - _bytes_in(partial, files)
+    needed = converted + sum(file.size - _size(partial / file.path) for file in files)
     disk = shutil.disk_usage(partial)
-    if not disk.total or needed <= disk.free:  # Some FUSE file systems report no size at all.
-        return
-    if needed > disk.free + _bytes_in(folder, files):
+    lacking = needed - disk.free if disk.total else 0  # Some FUSE file systems report no size at all.
+    copies, chosen = sorted((folder / file.path for file in files), key=_size), []
+    while lacking > 0 and copies:
+        chosen.append(copies.pop())
+        lacking -= _size(chosen[-1])
+    if lacking > 0:
         message = f"{format_bytes(needed)} are still to come and {store.root} has {format_bytes(disk.free)} free"
         raise WeightsError(Reason.VOLUME_FULL, f"{message}: {MAKE_ROOM}")
-    for file in files:
-        (folder / file.path).unlink(missing_ok=True)
+    return chosen
 
 
-def _bytes_in(folder: Path, files: Sequence[ModelFile]) -> int:
-    return sum(stamp.size for file in files if (stamp := Stamp.of(folder / file.path)))
+def _size(path: Path) -> int:
+    return stamp.size if (stamp := Stamp.of(path)) else 0
 
 
 def _damaged(folder: Path, suspects: Sequence[ModelFile], listener: Listener) -> list[ModelFile]:
