@@ -37,7 +37,6 @@ SAVED = {
     "title that is a column's name": "Review,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n1.50", "\n\n,\n1.50") + ",\n\n",
     "empty columns": 'id,review,,\n007,"很好, 真的\n推荐",,\n1.50,"说 ""好"" 的人",,\n',
-    "a delimiter after every row": 'id,review\n007,"很好, 真的\n推荐",\n1.50,"说 ""好"" 的人",\n',
     "header in another case": CLEAN.replace("review", " Review "),
     "two files joined": CLEAN.replace("\n1.50", "\n\ufeffid,review\n1.50"),
     "no final newline": CLEAN.rstrip(),
@@ -83,8 +82,14 @@ def test_a_bad_row_is_named_and_keeps_its_cells(tmp_path):
 
 
 def test_an_unquoted_comma_is_noticed_where_it_pushes_out_only_an_empty_cell(tmp_path):
-    rows = read(tmp_path, "id,review,note\n1,good, but slow,\n2,fine,\n")
-    assert outcomes(rows) == ["line 2 has 4 cells and the header 3: quote a cell that holds ','", "评论：fine"]
+    rows = read(tmp_path, "id,review,note\n1,good, but slow,\n2,bad, and slow,x\n3,fine,\n")
+    shifted = [f"line {line} has 4 cells and the header 3: quote a cell that holds ','" for line in (2, 3)]
+    assert outcomes(rows) == [*shifted, "评论：fine"]
+
+
+@pytest.mark.parametrize("content", ["id,review,note\n1,good,x,\n2,fine,,\n", "id,review\n1,good,\n2,fine\n"])
+def test_a_spare_delimiter_that_shifts_nothing_is_no_fault(tmp_path, content):
+    assert outcomes(read(tmp_path, content)) == ["评论：good", "评论：fine"]
 
 
 def test_a_template_leaves_json_and_values_with_braces_alone(tmp_path):

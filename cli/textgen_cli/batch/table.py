@@ -6,6 +6,7 @@ that has them, and the delimiter is the one that makes it so.
 
 import contextlib
 import csv
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -44,29 +45,35 @@ class Table:
             if [cell.strip() for cell in self._layout.header].count(column) > 1:
                 raise UserError(f"{path} has two columns named {column}: rename one")
         try:
-            widths = self._widths()
+            self.count, usual = self._survey()
         except UserError:
             if self._layout.delimiter != "\t":
                 raise
             self._layout = replace(self._layout, quoted=False)  # programs that write TSV mostly quote nothing
-            widths = self._widths()
-        self.count = widths.total()
-        # Some programs end every row with a delimiter. On a few rows, a spare empty cell means that the cells shifted.
-        self._most_cells = max(len(self._layout.header), max(sorted(widths), key=widths.__getitem__, default=0))
+            self.count, usual = self._survey()
+        # Some programs end every row with a delimiter. On a few rows, a spare empty cell means that the cells shifted,
+        # unless the last column is all that is sent, and so cannot be the empty one.
+        can_shift = set(self._bound.values()) != {self.columns[-1]}
+        self._most_cells = max(len(self._layout.header), usual) if can_shift else math.inf
 
     def __iter__(self) -> Iterator[Row]:
         width = len(self.columns)
         for line, cells in self._records():
             values: dict[str, Value] = dict(zip(self.columns, cells, strict=False))
-            if len(cells) > self._most_cells or any(cell.strip() for cell in cells[width:]):
+            if len(cells) > self._most_cells or self._overflows(cells):
                 values[self.columns[-1]] = self._layout.delimiter.join(cells[width - 1 :])
                 cause = f"line {line} has {len(cells)} cells and the header {width}"
                 yield Row(values, Result(error=f"{cause}: quote a cell that holds {self._layout.delimiter!r}"))
             else:
                 yield Row(dict.fromkeys(self.columns, "") | values, self._template.fill(values, self._bound, line))
 
-    def _widths(self) -> Counter[int]:
-        return Counter(len(cells) for _, cells in self._records())
+    def _overflows(self, cells: list[str]) -> bool:
+        return any(cell.strip() for cell in cells[len(self.columns) :])
+
+    def _survey(self) -> tuple[int, int]:
+        """How many rows there are, and how many cells most of the sound ones have."""
+        widths = Counter(0 if self._overflows(cells) else len(cells) for _, cells in self._records())
+        return widths.total(), max(sorted(filter(None, widths)), key=widths.__getitem__, default=0)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         layout = self._layout
