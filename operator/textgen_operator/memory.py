@@ -1,7 +1,8 @@
 """The two things that the operator remembers, in annotations of its children.
 
 The model's inspection, so that a branch that moves on the hub changes no pod. Both the ConfigMap and the Deployment
-hold it, so either may be deleted. Until a new model's pods have taken over, the Deployment holds the old one's.
+hold it, so either may be deleted. The Deployment also holds an earlier model's for as long as that has pods, since the
+user may yet return to it.
 
 The pod template, so that a new release of the operator, with another image or other defaults, restarts no model. It is
 kept as we applied it, not read back from the Deployment, so that an edit by hand is still repaired.
@@ -9,6 +10,7 @@ kept as we applied it, not read back from the Deployment, so that an edit by han
 Each is stored with a key made of only what the user wrote. Changing how a key is computed restarts every model.
 """
 
+from datetime import datetime
 from typing import Literal, Self
 
 from pydantic import ConfigDict, ValidationError
@@ -56,6 +58,8 @@ class KeptTemplate(_Kept):
     has_served: bool = False
     gives_way: bool = False
     """An old pod may stop before one of this template is ready."""
+    freed_at: datetime | None = None
+    """When the last pod that gave way was seen to be gone."""
 
     @property
     def label(self) -> str:

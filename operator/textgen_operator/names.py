@@ -19,6 +19,7 @@ CLAIM_LABEL_PREFIX = "claim.textgen.dev/"
 # On children: the hash of what was last applied, and what `memory` keeps.
 APPLIED = "textgen.dev/applied"
 KEPT_MODEL = "textgen.dev/kept-model"
+EARLIER_MODEL = "textgen.dev/earlier-model"
 KEPT_TEMPLATE = "textgen.dev/kept-template"
 
 # On the resource, set by users: a new value has pods read their Secret again, or replaces them. RELOAD is also on pods.

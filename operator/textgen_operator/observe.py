@@ -16,8 +16,9 @@ from textgen_crds.status import Status
 from textgen_operator import names
 from textgen_operator.api import Api, ApiError
 from textgen_operator.claims import named_claims
+from textgen_operator.memory import KeptTemplate
 from textgen_operator.nodes import Nodes
-from textgen_operator.objects import Kind, Manifest, is_controlled_by, is_deleting, name_of
+from textgen_operator.objects import Kind, Manifest, annotation, is_controlled_by, is_deleting, name_of
 from textgen_operator.observed import Observed
 from textgen_operator.pod_poller import PodPoller
 from textgen_operator.pods import Pod, parse_pod
@@ -59,6 +60,8 @@ class Observer:
 
         claims += [each for each in found if Kind.of(each) is Kind.CLAIM]
         named = [each for each in found if Kind.of(each) is not Kind.CLAIM]
+        children = {Kind.of(each): each for each in named if is_controlled_by(each, metadata.uid)}
+        claims += await _unlabelled_claim(api, children.get(Kind.DEPLOYMENT), claims)
         jobs = [job for job in all_jobs if is_controlled_by(job, metadata.uid)]
         pods = [parse_pod(pod) for pod in all_pods]
         stuck = [
@@ -73,7 +76,7 @@ class Observer:
             metadata=metadata,
             status=Status.read(resource.get("status")),
             service=service,
-            children={Kind.of(each): each for each in named if is_controlled_by(each, metadata.uid)},
+            children=children,
             strangers=[each for each in named if not is_controlled_by(each, metadata.uid)],
             jobs=jobs,
             claims={name_of(claim): claim for claim in claims},
@@ -99,6 +102,14 @@ def _parsed(resource: Manifest) -> TextGenService | str:
         return parse(resource)
     except ManifestError as error:
         return str(error)
+
+
+async def _unlabelled_claim(api: Api, deployment: Manifest | None, listed: list[Manifest]) -> list[Manifest]:
+    """The pods' own, which would otherwise be taken for deleted."""
+    kept = KeptTemplate.read(annotation(deployment, names.KEPT_TEMPLATE))
+    if kept is None or kept.claim is None or kept.claim.name in map(name_of, listed):
+        return []
+    return [claim] if (claim := await api.get(Kind.CLAIM, kept.claim.name)) else []
 
 
 def _was_taken_up(job: Manifest) -> bool:

@@ -37,3 +37,7 @@ class Observed:
     @property
     def servers(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.template and not pod.gone]
+
+    def older_than(self, template: str) -> list[Pod]:
+        """The pods of other templates, stopping ones too."""
+        return [pod for pod in self.pods if pod.template not in (None, template) and not pod.eviction]

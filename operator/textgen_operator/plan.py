@@ -13,10 +13,9 @@ from textgen_operator.drift import differs, stamped
 from textgen_operator.memory import KeptTemplate
 from textgen_operator.objects import Kind, Manifest, annotation, is_child_of_namesake, is_deleting, name_of
 from textgen_operator.observed import Observed
-from textgen_operator.pods import Pod
 from textgen_operator.serving import assess
 from textgen_operator.status import Assessment, events_of, status_of
-from textgen_operator.surge import seconds_until_giving_way
+from textgen_operator.surge import follow_surge
 from textgen_operator.target import Target, target_of
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.pod import digest
@@ -96,35 +95,24 @@ def _yielding(observed: Observed, strangers: list[Manifest]) -> Plan:
 
 
 def _follow_pods(observed: Observed, target: Target) -> tuple[Target, Assessment, float | None]:
-    """Notes in the template what its pods have done. The last part is the seconds until an old pod gives way."""
+    """Notes in the template what its pods have done. The last part is when to look at the surge again."""
     service, surge_wait = target.resolved.service, None
     if target.waiting:
         assessment = Assessment(finding=target.waiting.finding, weights=target.waiting.finding)
     else:
         assert target.template
-        left = seconds_until_giving_way(observed, service.spec, target.template.label, target.resolved.device.resource)
-        template = _updated(target.template, observed, overdue=left is not None and left <= 0)
-        target, surge_wait = replace(target, template=template), None if template.gives_way else left
-        # Another workload may take the device that was freed, and the Deployment then stops no further pod.
-        makes_room = left is not None or (template.gives_way and any(pod.gone for pod in _old_pods(observed, template)))
+        template, makes_room, surge_wait = follow_surge(
+            observed, service.spec, target.template, target.resolved.device.resource
+        )
+        if any(pod.ready and pod.template == template.label for pod in observed.servers):
+            template = template.model_copy(update={"has_served": True})
+        target = replace(target, template=template)
         assessment = assess(observed, target.resolved, template, makes_room=makes_room)
 
     claims = [*named_claims(service), *([target.claim.name] if target.claim else [])]
     if unbound := unbound_claim(observed, claims):
         assessment = replace(assessment, finding=unbound, weights=unbound)
     return target, replace(assessment, fit=target.fit), surge_wait
-
-
-def _updated(template: KeptTemplate, observed: Observed, *, overdue: bool) -> KeptTemplate:
-    # Once begun it holds for the whole rollout, or each further pod would wait as long again.
-    gives_way = bool(_old_pods(observed, template)) and (template.gives_way or overdue)
-    has_served = template.has_served or any(pod.ready and pod.template == template.label for pod in observed.servers)
-    return template.model_copy(update={"gives_way": gives_way, "has_served": has_served})
-
-
-def _old_pods(observed: Observed, template: KeptTemplate) -> list[Pod]:
-    """Those of earlier templates, stopping ones too."""
-    return [pod for pod in observed.pods if pod.template not in (None, template.label) and not pod.eviction]
 
 
 def _desired(observed: Observed, target: Target) -> list[Manifest]:
@@ -134,12 +122,19 @@ def _desired(observed: Observed, target: Target) -> list[Manifest]:
     if target.claim:
         desired.append(claim(service, target.claim, observed.claims.get(target.claim.name)))
     if template:
-        annotations = remembered | {names.KEPT_TEMPLATE: template.dump()}
-        changing = target.waiting or any(not pod.gone for pod in _old_pods(observed, template))
-        if changing and (running := annotation(observed.children.get(Kind.DEPLOYMENT), names.KEPT_MODEL)):
-            annotations[names.KEPT_MODEL] = running  # The user may yet return to the model of the old pods.
+        annotations = _models(observed, target, template) | {names.KEPT_TEMPLATE: template.dump()}
         desired.append(deployment(service, template.template, annotations, gives_way=template.gives_way))
     return desired
+
+
+def _models(observed: Observed, target: Target, template: KeptTemplate) -> dict[str, str]:
+    """For the Deployment: the inspection of its template's model, and that of its older pods' if they have another."""
+    live = observed.children.get(Kind.DEPLOYMENT)
+    earlier, running = (annotation(live, name) for name in (names.EARLIER_MODEL, names.KEPT_MODEL))
+    current = running if running and target.waiting else target.model and target.model.dump()
+    others = [each for each in (earlier, running) if each != current and observed.older_than(template.label)]
+    models = {names.KEPT_MODEL: current, names.EARLIER_MODEL: next(filter(None, others), None)}
+    return {name: text for name, text in models.items() if text}
 
 
 def _reporting(observed: Observed, assessment: Assessment, resolved: ResolvedStatus | None) -> Plan:

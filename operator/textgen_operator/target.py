@@ -82,8 +82,12 @@ def target_of(observed: Observed, service: TextGenService, defaults: Defaults) -
 
 def _kept_model(observed: Observed, key: str) -> KeptModel | None:
     """The one with this key if a child has it, or else the last model's, to which the user may return."""
-    holders = (observed.children.get(kind) for kind in (Kind.CONFIG_MAP, Kind.DEPLOYMENT))
-    kept = [model for holder in holders if (model := KeptModel.read(annotation(holder, names.KEPT_MODEL)))]
+    places = (
+        (Kind.CONFIG_MAP, names.KEPT_MODEL),
+        (Kind.DEPLOYMENT, names.KEPT_MODEL),
+        (Kind.DEPLOYMENT, names.EARLIER_MODEL),
+    )
+    kept = [model for kind, name in places if (model := KeptModel.read(annotation(observed.children.get(kind), name)))]
     return max(kept, key=lambda model: model.key == key, default=None)
 
 

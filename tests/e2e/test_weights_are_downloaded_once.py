@@ -59,6 +59,11 @@ def test_a_shared_volume_is_filled_first_by_a_job_that_resumes_when_killed(space
     space.serving_pods("smol", 1)
     assert hub.flow.bytes_served < light.WEIGHT_BYTES * 1.3
 
+    (claim,) = (each["metadata"]["name"] for each in space.select("persistentvolumeclaims"))
+    space.kubectl("label", "pvc", claim, "textgen.dev/service-")
+    labelled = eventually(lambda: space.select("persistentvolumeclaims", "textgen.dev/service"), within=20)
+    assert [each["metadata"]["name"] for each in labelled] == [claim]
+
     space.kubectl("delete", "tgs", "smol")
     eventually(lambda: space.select("persistentvolumeclaims"), lambda left: not left, within=60)
 

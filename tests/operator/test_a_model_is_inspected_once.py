@@ -111,12 +111,16 @@ def test_a_change_that_is_taken_back_in_mid_download_keeps_the_revision_that_ser
     assert (serving.state, serving.deployment["template"], serving.jobs) == (("Ready", "Serving"), template, {})
 
 
-def test_once_a_new_model_has_taken_over_its_revision_outlives_the_config_map(serving):
+def test_a_new_models_revision_outlives_the_config_map_while_old_pods_still_serve(serving):
     serving.write(model={"uri": "hf://org/next"})
     serving.reconcile()
     serving.end_job(revision="next")
     serving.reconcile()
-    serving.pods = [serving.ready_pod("new")]
+    serving.pods.append(serving.ready_pod("new"))
     serving.reconcile()
     del serving.children[Kind.CONFIG_MAP]
     assert [each["kind"] for each in serving.reconcile().apply] == ["ConfigMap"]
+
+    del serving.pods[0]
+    serving.reconcile()
+    assert "c0ffee" not in str(serving.children[Kind.DEPLOYMENT])

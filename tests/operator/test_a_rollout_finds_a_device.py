@@ -77,4 +77,16 @@ def test_a_freed_device_that_another_workload_takes_is_reported(deployed):
     deployed.pods[-1] = replace(other, gone=True)
     assert (unavailable(deployed), deployed.state) == (1, ("Pending", "MakingRoom"))
     del deployed.pods[-1]
+    assert (deployed.reconcile().again_in, deployed.state) == (15, ("Pending", "MakingRoom"))  # for the scheduler
+    assert not deployed.reconcile().apply
+    deployed.wait(15)
     assert (unavailable(deployed), deployed.state) == (1, ("Degraded", "WaitingForDevice"))
+
+
+def test_nobody_is_warned_while_the_scheduler_has_yet_to_see_the_freed_device(deployed):
+    stuck_rollout(deployed)
+    deployed.wait(120)
+    assert unavailable(deployed) == 1
+    del deployed.pods[0]
+    assert (unavailable(deployed), deployed.state) == (0, ("Pending", "MakingRoom"))
+    assert "WaitingForDevice" not in deployed.events
