@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import httpx
 
 from testbed.kube import Json
-from textgen_runtime.config.weights import Report
+from textgen_runtime.protocol.weights import Report
 
 _NAME = "without-kubelet"
 _LABELS = {"kubernetes.io/hostname": _NAME}

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich import progress as bars
 from rich.console import Console
 
-from textgen_runtime.config.weights import ModelRequest, Progress, Stage
+from textgen_runtime.protocol.weights import ModelRequest, Progress, Stage
 from textgen_runtime.weights import Fetched, fetch
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from textgen_cli.console import UserError, say
 from textgen_cli.local import die_with_parent
-from textgen_runtime.config.pod import State
 from textgen_runtime.engines.failures import explain_exit
 from textgen_runtime.engines.launch import Command, Launch
+from textgen_runtime.protocol.pod import State
 from textgen_runtime.server.lifecycle import Lifecycle
 
 _STOP_SECONDS = 10

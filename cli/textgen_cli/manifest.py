@@ -10,7 +10,7 @@ from textgen_crds.core import EnvVar
 from textgen_crds.manifest import ManifestError, load
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.resolve import SpecError, weights_request
-from textgen_runtime.config.weights import Inspection, ModelRequest, claim_of
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, claim_of
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from textgen_cli import manifest
 from textgen_crds.quantity import format_bytes
-from textgen_runtime.config.fit import Fit, Verdict, check_fit
+from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
 from textgen_runtime.config.resolve import Resolved, resolve
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.protocol.weights import Inspection
 
 _FORMAT_VERSION = 1
 _HEADINGS = {

@@ -18,9 +18,9 @@ from textgen_cli.endpoint import checked_url
 from textgen_cli.local import KEYS_VARIABLE, free_port, http_url, listen
 from textgen_crds.manifest import load
 from textgen_crds.service import TextGenService
-from textgen_runtime.config.pod import ServerConfig, State
 from textgen_runtime.config.resolve import resolve
 from textgen_runtime.engines.launch import LOOPBACK, Command
+from textgen_runtime.protocol.pod import ServerConfig, State
 from textgen_runtime.server import log
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.race import first

@@ -8,7 +8,7 @@ from textgen_operator.guards import check_overlay
 from textgen_operator.store import Store, Volume, source_claim, store_of
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.resolve import Resolved, resolve_for_pods
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.protocol.weights import Inspection
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.objects import Manifest, is_controlled_by, is_deleting, name_of
 from textgen_operator.observed import Observed
 from textgen_operator.store import ManagedClaim
-from textgen_runtime.config.weights import claim_of
+from textgen_runtime.protocol.weights import claim_of
 
 
 def named_claims(service: TextGenService) -> list[str]:

@@ -8,9 +8,9 @@ from textgen_crds.quantity import format_bytes
 from textgen_crds.status import Download, Phase
 from textgen_operator.names import ENGINE, FETCH, PREPARE, RUNTIME
 from textgen_operator.pods import Exit, Pod
-from textgen_runtime.config.pod import State
-from textgen_runtime.config.weights import Progress, Report, Stage
 from textgen_runtime.engines.failures import explain_exit
+from textgen_runtime.protocol.pod import State
+from textgen_runtime.protocol.weights import Progress, Report, Stage
 
 
 class Severity(IntEnum):

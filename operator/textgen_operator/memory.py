@@ -22,7 +22,7 @@ from textgen_operator import names
 from textgen_operator.objects import Manifest, short_hash
 from textgen_operator.store import ManagedClaim
 from textgen_runtime.config.resolve import weights_request
-from textgen_runtime.config.weights import Inspection, WeightsFormat, claim_of
+from textgen_runtime.protocol.weights import Inspection, WeightsFormat, claim_of
 
 # What does not shape a pod. Listed this way round, a new field replaces the pods unless it is added here.
 _LIVE_SECTIONS = {"replicas", "generation", "guided", "limits", "service", "rollout"}

@@ -4,7 +4,7 @@ import math
 import time
 
 from textgen_operator.api import Api, ApiError
-from textgen_runtime.config.fit import labelled_memory
+from textgen_runtime.config.fit.check import labelled_memory
 
 _FRESH_SECONDS = 300
 

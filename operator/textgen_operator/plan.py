@@ -18,8 +18,8 @@ from textgen_operator.status import Assessment, events_of, status_of
 from textgen_operator.surge import follow_surge
 from textgen_operator.target import Target, target_of
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.pod import digest
 from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.protocol.pod import digest
 
 _CONFLICT_POLL_SECONDS = 10  # A stranger has no label of ours, so we hear nothing when it goes.
 _COMPLAINT_POLL_SECONDS = 5  # Some causes show only in an Event, and we watch none.

@@ -15,8 +15,8 @@ from yarl import URL
 from textgen_operator.names import FETCH, RUNTIME
 from textgen_operator.pods import Answer, Pod
 from textgen_operator.work_queue import Key
-from textgen_runtime.config.pod import ADMIN_PORT, RuntimeStatus, State
-from textgen_runtime.config.weights import PROGRESS_PATH, Progress
+from textgen_runtime.protocol.pod import ADMIN_PORT, RuntimeStatus, State
+from textgen_runtime.protocol.weights import PROGRESS_PATH, Progress
 
 _STARTING_PERIOD_SECONDS = 1
 _PERIOD_SECONDS = 3

@@ -8,8 +8,8 @@ from decimal import Decimal
 from textgen_crds.quantity import parse_quantity
 from textgen_operator import names
 from textgen_operator.objects import Manifest, annotation, condition, is_deleting, short_hash
-from textgen_runtime.config.pod import RuntimeStatus
-from textgen_runtime.config.weights import Progress
+from textgen_runtime.protocol.pod import RuntimeStatus
+from textgen_runtime.protocol.weights import Progress
 
 Answer = RuntimeStatus | Progress
 

@@ -9,7 +9,7 @@ from textgen_operator.children.pod import pod_template
 from textgen_operator.children.steady import steady_children
 from textgen_operator.objects import Manifest
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.protocol.weights import Inspection
 
 
 def render(

@@ -11,8 +11,8 @@ from textgen_operator.observed import Observed
 from textgen_operator.pods import Pod
 from textgen_operator.reload import lags
 from textgen_operator.status import Assessment
-from textgen_runtime.config.pod import digest
 from textgen_runtime.config.resolve import Resolved
+from textgen_runtime.protocol.pod import digest
 
 _PHASES = list(Phase)
 _MAKING_ROOM = Finding(

@@ -12,7 +12,7 @@ from textgen_operator.children.service import url
 from textgen_operator.diagnose import Finding, Severity
 from textgen_operator.objects import Kind, Manifest
 from textgen_operator.observed import Observed
-from textgen_runtime.config.fit import Fit, Verdict
+from textgen_runtime.config.fit.check import Fit, Verdict
 
 _MESSAGE_LIMIT = 1000  # of an Event
 _FITS = {Verdict.FITS: True, Verdict.REFUSED: False}

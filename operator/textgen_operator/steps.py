@@ -12,7 +12,7 @@ from textgen_operator.diagnose import Finding, Severity, cannot_start, downloadi
 from textgen_operator.objects import Manifest, condition, name_of
 from textgen_operator.observed import Observed
 from textgen_operator.pods import Pod
-from textgen_runtime.config.weights import Inspection, Report
+from textgen_runtime.protocol.weights import Inspection, Report
 
 _FIRST_DELAY_SECONDS = 15
 _LONGEST_DELAY_SECONDS = 300

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from textgen_crds.base import Model
 from textgen_operator.objects import Manifest, short_hash
 from textgen_runtime.config.resolve import Resolved, SpecError
-from textgen_runtime.config.weights import CLAIM_MOUNT, Inspection, claim_of, store_folder
+from textgen_runtime.protocol.weights import CLAIM_MOUNT, Inspection, claim_of, store_folder
 
 STORE_PATH = "/var/lib/textgen/models"
 CA_FILE = "/etc/textgen/ca/ca.crt"

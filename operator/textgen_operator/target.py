@@ -20,9 +20,9 @@ from textgen_operator.serving import assess
 from textgen_operator.steps import Waiting
 from textgen_operator.store import ManagedClaim
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.fit import Fit, Verdict, check_fit
+from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
 from textgen_runtime.config.resolve import Resolved
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.protocol.weights import Inspection
 
 _CLAIM_POLL_SECONDS = 10  # A user's claim has no label of ours, so we hear nothing when it comes.
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.inspections import QWEN_7B_BYTES, inspected
 from tests.support.manifests import manifest
 from textgen_crds.manifest import parse
-from textgen_runtime.config.fit import Verdict, check_fit, labelled_memory
+from textgen_runtime.config.fit.check import Verdict, check_fit, labelled_memory
 from textgen_runtime.config.resolve import resolve
 
 GIB = 2**30

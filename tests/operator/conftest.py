@@ -15,8 +15,8 @@ from textgen_operator.observed import Observed
 from textgen_operator.plan import plan
 from textgen_operator.pods import Container, Exit, Pod
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.pod import RuntimeStatus, State, digest
-from textgen_runtime.config.weights import Inspection, Report
+from textgen_runtime.protocol.pod import RuntimeStatus, State, digest
+from textgen_runtime.protocol.weights import Inspection, Report
 
 
 class World:

@@ -1,7 +1,7 @@
 import pytest
 
 from textgen_operator.objects import Kind
-from textgen_runtime.config.weights import Failure, Reason
+from textgen_runtime.protocol.weights import Failure, Reason
 
 NOT_FOUND = Failure.of(Reason.MODEL_NOT_FOUND, "no such model")
 UNREACHABLE = Failure.of(Reason.HUB_UNREACHABLE, "no answer")

@@ -16,7 +16,7 @@ from textgen_crds.status import Phase
 from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.engines.accelerators import BUILDS
-from textgen_runtime.server.errors import Code
+from textgen_runtime.http.errors import Code
 
 pytestmark = pytest.mark.packaging
 

@@ -10,8 +10,8 @@ from tests.support.manifests import EVERY_FIELD, manifest, resource
 from textgen_crds.engine import WORKER_ENGINES
 from textgen_crds.manifest import parse
 from textgen_operator.render import render
-from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.accelerators import BUILDS, DEVICES
+from textgen_runtime.protocol.weights import Inspection
 
 QWEN = {"uri": "hf://Qwen/Qwen2.5-7B-Instruct"}
 INSPECTION = Inspection(revision="c0ffee", total_bytes=15 * 2**30, weight_bytes=14 * 2**30, model_type="qwen2")

@@ -1,8 +1,8 @@
 import pytest
 
 from textgen_operator.pods import Container, Exit
-from textgen_runtime.config.pod import Problem, RuntimeStatus, State
-from textgen_runtime.config.weights import Failure, Progress, Reason, Report, Stage
+from textgen_runtime.protocol.pod import Problem, RuntimeStatus, State
+from textgen_runtime.protocol.weights import Failure, Progress, Reason, Report, Stage
 
 FULL = Report(failure=Failure.of(Reason.VOLUME_FULL, "the disk is full")).encode().decode()
 HALFWAY = Progress(stage=Stage.DOWNLOADING, done_bytes=2**30, total_bytes=2**31)

@@ -12,7 +12,7 @@ from textgen_operator import pod_poller
 from textgen_operator.children import pod as pod_builder
 from textgen_operator.pods import Container, Pod
 from textgen_operator.work_queue import Key, WorkQueue
-from textgen_runtime.config.pod import ADMIN_PORT
+from textgen_runtime.protocol.pod import ADMIN_PORT
 
 KEY = Key("team", "smol")
 POD = Pod(name="pod", uid="p1", ip="127.0.0.1", containers={"runtime": Container(running=True)})

@@ -6,7 +6,7 @@ from textgen_operator.objects import Kind
 from textgen_operator.plan import Plan
 from textgen_operator.pods import parse_pod
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.weights import Failure, Reason
+from textgen_runtime.protocol.weights import Failure, Reason
 
 VOLUME = {"type": "Volume"}
 SHARED = {"type": "Volume", "accessMode": "ReadWriteMany"}

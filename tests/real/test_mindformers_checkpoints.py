@@ -9,7 +9,7 @@ import pytest
 from testbed import engines
 from tests.support import tiny_models
 from tests.support.serve import Serve
-from textgen_runtime.config.weights import ModelRequest
+from textgen_runtime.protocol.weights import ModelRequest
 from textgen_runtime.tensor_files import ckpt, pytorch, safetensors
 from textgen_runtime.weights import fetch
 

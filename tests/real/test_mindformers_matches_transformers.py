@@ -10,7 +10,7 @@ import pytest
 
 from testbed import model
 from tests.support import tiny_models
-from textgen_runtime.config.weights import ModelRequest
+from textgen_runtime.protocol.weights import ModelRequest
 from textgen_runtime.weights import fetch
 
 CONVERTED = ["qwen2", "qwen2-yarn", "llama3-tied", "llama-linear-biased"]

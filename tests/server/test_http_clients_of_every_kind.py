@@ -8,7 +8,7 @@ import pytest
 from tests.support.background import until
 from tests.support.front import CHAT, HELLO, deltas, error_of, events, request_bytes
 from tests.support.script import Gate, Pause, Say
-from textgen_runtime.server.http import server
+from textgen_runtime.http import server
 
 BODY = json.dumps({"messages": HELLO}).encode()
 CHUNKED = f"POST {CHAT} HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n".encode()

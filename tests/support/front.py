@@ -17,8 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import background
 from tests.support.background import PATIENCE_SECONDS, until
-from textgen_runtime.config.pod import ServerConfig, digest
 from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.protocol.pod import ServerConfig, digest
 from textgen_runtime.server import front
 from textgen_runtime.server.keys import read_keys
 

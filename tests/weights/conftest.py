@@ -17,7 +17,7 @@ import pytest
 
 from testbed.hub import Hub
 from tests.support.sources import FaultyS3, ModelScopeHub, moto_server
-from textgen_runtime.config.weights import ModelRequest
+from textgen_runtime.protocol.weights import ModelRequest
 from textgen_runtime.weights import retry
 from textgen_runtime.weights.sources import open_source
 

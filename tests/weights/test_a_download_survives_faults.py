@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from tests.support.sources import every_source
-from textgen_runtime.config.weights import store_folder
+from textgen_runtime.protocol.weights import store_folder
 from textgen_runtime.weights import WeightsError, fetch, inspect
 
 HALF = 2**19

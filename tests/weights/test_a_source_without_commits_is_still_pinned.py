@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from textgen_runtime.config.weights import ModelRequest, claim_of
+from textgen_runtime.protocol.weights import ModelRequest, claim_of
 from textgen_runtime.weights import WeightsError, fetch, inspect
 
 without_commits = pytest.mark.parametrize("scheme", ["modelscope", "s3"])
@@ -77,7 +77,7 @@ def test_modelscope_works_for_a_user_with_no_home(model, monkeypatch):
 
 
 def test_a_claim_is_used_in_place(origin, store, monkeypatch):
-    monkeypatch.setattr("textgen_runtime.config.weights.CLAIM_MOUNT", origin.parent)
+    monkeypatch.setattr("textgen_runtime.protocol.weights.CLAIM_MOUNT", origin.parent)
     request = ModelRequest(uri=f"pvc://models/{origin.name}/")
 
     assert fetch(request, store, revision=inspect(request).revision).folder == origin

@@ -8,7 +8,7 @@ import huggingface_hub.constants
 import pytest
 
 from tests.support.sources import SCHEMES, every_source
-from textgen_runtime.config.weights import Stage, store_folder
+from textgen_runtime.protocol.weights import Stage, store_folder
 from textgen_runtime.weights import WeightsError, fetch
 
 MANIFEST = ".textgen-manifest.json"

@@ -21,7 +21,7 @@ import pytest
 
 from tests.support.manifests import resource
 from textgen_runtime.config.resolve import resolve
-from textgen_runtime.config.weights import PROGRESS_PATH, ModelRequest, Reason, Stage, fetch_command
+from textgen_runtime.protocol.weights import PROGRESS_PATH, ModelRequest, Reason, Stage, fetch_command
 from textgen_runtime.tensor_files import ckpt, safetensors
 from textgen_runtime.tensor_files.tensor import FormatError
 from textgen_runtime.weights import WeightsError, fetch, inspect
@@ -219,7 +219,7 @@ def test_a_damaged_small_file_costs_no_conversion(llama, hub, store, contents, l
 def claimed(llama, monkeypatch):
     """The request for a model on a claim, and its folder there."""
     folder = Path(llama({"README.md": b"A model."}, local=True).uri.removeprefix("file://"))
-    monkeypatch.setattr("textgen_runtime.config.weights.CLAIM_MOUNT", folder.parent)
+    monkeypatch.setattr("textgen_runtime.protocol.weights.CLAIM_MOUNT", folder.parent)
     return ModelRequest(uri=f"pvc://models/{folder.name}", format="mindformers"), folder
 
 

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from tests.support.sources import every_source
-from textgen_runtime.config.weights import ModelRequest
+from textgen_runtime.protocol.weights import ModelRequest
 from textgen_runtime.weights import WeightsError, fetch, inspect
 from textgen_runtime.weights.sources import network
 

@@ -4,7 +4,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.sources import every_source
-from textgen_runtime.config.weights import ModelRequest
+from textgen_runtime.protocol.weights import ModelRequest
 from textgen_runtime.weights import WeightsError, fetch
 
 SETTINGS = {"config.json", "tokenizer_config.json"}

@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from textgen_runtime.config.weights import (
+from textgen_runtime.protocol.weights import (
     EXIT_PASSING,
     EXIT_PERMANENT,
     PROGRESS_PATH,
@@ -46,7 +46,7 @@ def test_a_step_imports_no_more_than_it_needs(step, model, commit, store, monkey
         process = step(command)
         modules = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
         assert process.returncode == 0
-        assert "textgen_runtime.config.weights" in modules
+        assert "textgen_runtime.protocol.weights" in modules
         return modules
 
     fetch(model, store)

@@ -15,7 +15,7 @@ from textgen_operator.children.pod_parts import fetch_container, pod_frame, sour
 from textgen_operator.objects import Kind, Manifest, short_hash
 from textgen_operator.overlay import over_job
 from textgen_operator.store import Volume
-from textgen_runtime.config.weights import inspect_command
+from textgen_runtime.protocol.weights import inspect_command
 
 _INSPECT_DEADLINE_SECONDS = 600
 

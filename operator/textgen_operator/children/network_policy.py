@@ -5,7 +5,7 @@ from textgen_operator import names
 from textgen_operator.children.common import child, without_empty
 from textgen_operator.objects import Kind, Manifest
 from textgen_runtime.config.defaults import NetworkPeers
-from textgen_runtime.config.pod import ADMIN_PORT, API_PORT
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT
 
 
 def network_policy(service: TextGenService, peers: NetworkPeers) -> Manifest:

@@ -21,8 +21,8 @@ from textgen_operator.children.pod_parts import (
 from textgen_operator.objects import Kind, Manifest, short_hash
 from textgen_operator.overlay import over_server
 from textgen_operator.store import Volume
-from textgen_runtime.config.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
 from textgen_runtime.engines.launch import LOOPBACK
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
 
 _ENGINE_PORT = 8001
 _SETTINGS_PATH = "/etc/textgen/settings"

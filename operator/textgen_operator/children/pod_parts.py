@@ -9,9 +9,9 @@ from textgen_operator.children.common import labels, without_empty
 from textgen_operator.objects import Manifest
 from textgen_operator.store import CA_FILE, STORE_PATH, Volume, authorities
 from textgen_runtime.config import resources
-from textgen_runtime.config.pod import ADMIN_PORT
 from textgen_runtime.config.resolve import Resolved
-from textgen_runtime.config.weights import fetch_command
+from textgen_runtime.protocol.pod import ADMIN_PORT
+from textgen_runtime.protocol.weights import fetch_command
 
 USER = 65532
 HOSTNAME = "kubernetes.io/hostname"

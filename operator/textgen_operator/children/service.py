@@ -4,7 +4,7 @@ from textgen_crds.service import TextGenService
 from textgen_operator import names
 from textgen_operator.children.common import child
 from textgen_operator.objects import Kind, Manifest
-from textgen_runtime.config.pod import API_PORT
+from textgen_runtime.protocol.pod import API_PORT
 
 
 def service(owner: TextGenService) -> Manifest:

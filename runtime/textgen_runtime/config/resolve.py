@@ -11,13 +11,13 @@ from textgen_crds.quantity import parse_quantity
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
-from textgen_runtime.config.pod import LiveConfig, ServerConfig
 from textgen_runtime.config.resources import engine_resources, runtime_resources
-from textgen_runtime.config.weights import Inspection, ModelRequest, WeightsFormat, claim_of
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
 from textgen_runtime.engines.families import family_of
 from textgen_runtime.engines.launch import Launch, Launcher, Parsers, Settings, Version
+from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, WeightsFormat, claim_of
 
 
 class SpecError(ValueError):

@@ -9,11 +9,11 @@ import math
 from textgen_crds.core import Resources
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.spec import Spec
-from textgen_runtime.config.footprint import footprint
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.config.fit.footprint import footprint
 from textgen_runtime.engines.accelerators import CPU_KV_CACHE_GIB
 from textgen_runtime.engines.launch import Launch
 from textgen_runtime.engines.memory import memory_rules
+from textgen_runtime.protocol.weights import Inspection
 
 _GIB = 2**30
 _PROCESS = 2 * _GIB  # Python, PyTorch and the tokenizer

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from textgen_runtime.config.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig
 from textgen_runtime.server import log
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.keys import read_keys

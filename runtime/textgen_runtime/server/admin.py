@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from textgen_runtime.config.pod import RuntimeStatus, State
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.exchange import Exchange
+from textgen_runtime.protocol.pod import RuntimeStatus, State
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.errors import ApiError
-from textgen_runtime.server.http.exchange import Exchange
 from textgen_runtime.server.lifecycle import Lifecycle
 from textgen_runtime.server.metrics import Metrics
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 
 from textgen_crds.serving import Limits
-from textgen_runtime.server.errors import ApiError, overloaded
+from textgen_runtime.http.errors import ApiError, overloaded
 
 
 class Admission:

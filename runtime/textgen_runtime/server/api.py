@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from textgen_runtime.http.errors import ApiError, quoted
+from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.server import log
-from textgen_runtime.server.errors import ApiError, quoted
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.http.exchange import Exchange
 from textgen_runtime.server.keys import Keys
 from textgen_runtime.server.metrics import Metrics
 from textgen_runtime.server.record import Record

@@ -6,16 +6,16 @@ import resource
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from textgen_runtime.config.pod import RuntimeStatus, ServerConfig, State
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.engines import dialect_for
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.server import Server
+from textgen_runtime.protocol.pod import RuntimeStatus, ServerConfig, State
 from textgen_runtime.server import live
 from textgen_runtime.server.admin import Admin
 from textgen_runtime.server.api import Api
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.http.server import Server
 from textgen_runtime.server.keys import Keys, KeySource
 from textgen_runtime.server.lifecycle import Lifecycle
 from textgen_runtime.server.metrics import Metrics

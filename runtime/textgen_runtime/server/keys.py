@@ -5,7 +5,7 @@ import hmac
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 
 KeySource = Callable[[], Iterable[bytes]]
 

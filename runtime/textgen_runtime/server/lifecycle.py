@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 
-from textgen_runtime.config.pod import Problem, State
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.protocol.pod import Problem, State
 from textgen_runtime.server import log
 from textgen_runtime.server.engine.model import WrongEngine, discover
 from textgen_runtime.server.engine.watchdog import Health, Watchdog
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.live import Reloader
 from textgen_runtime.server.race import first

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from textgen_runtime.config.pod import LiveConfig, digest
 from textgen_runtime.constraints.types import ConstraintError
+from textgen_runtime.protocol.pod import LiveConfig, digest
 from textgen_runtime.server import log
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.generation.presets import Presets

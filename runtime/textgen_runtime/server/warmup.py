@@ -8,9 +8,9 @@ import re
 import time
 
 from textgen_crds.serving import Probe, Warmup
-from textgen_runtime.config.pod import Problem
 from textgen_runtime.constraints.types import Constraint, Kind
-from textgen_runtime.server.errors import ApiError, quoted
+from textgen_runtime.http.errors import ApiError, quoted
+from textgen_runtime.protocol.pod import Problem
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Logprobs

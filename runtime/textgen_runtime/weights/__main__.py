@@ -1,4 +1,4 @@
-"""The steps as a pod runs them. Private: `config.weights` writes these command lines and reads the reports."""
+"""The steps as a pod runs them. Private: `protocol.weights` writes these command lines and reads the reports."""
 
 import argparse
 import logging
@@ -7,7 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from textgen_runtime.config.weights import (
+from textgen_runtime.protocol.weights import (
     EXIT_PASSING,
     EXIT_PERMANENT,
     Failure,

@@ -3,7 +3,7 @@
 import os
 import re
 
-from textgen_runtime.config.weights import Failure, Reason
+from textgen_runtime.protocol.weights import Failure, Reason
 
 _SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSWORD|ACCESS_KEY")
 _SHORTEST_SECRET = 8  # Variables such as TOKENIZERS_PARALLELISM=false match by name.

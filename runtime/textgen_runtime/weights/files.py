@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, field_validator
 
-from textgen_runtime.config.weights import Reason
+from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 
 

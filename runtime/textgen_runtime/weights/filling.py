@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from textgen_crds.quantity import format_bytes
-from textgen_runtime.config.weights import Inspection, ModelRequest, Reason, Stage
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason, Stage
 from textgen_runtime.weights.conversion.planning import OUTPUTS
 from textgen_runtime.weights.conversion.running import convert
 from textgen_runtime.weights.errors import WeightsError

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from textgen_crds.quantity import format_bytes
-from textgen_runtime.config.weights import Inspection, ModelRequest, Reason
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason
 from textgen_runtime.tensor_files import ckpt
 from textgen_runtime.weights.conversion.planning import Conversion, plan
 from textgen_runtime.weights.errors import WeightsError

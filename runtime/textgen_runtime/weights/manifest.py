@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from textgen_runtime.config.weights import Inspection
+from textgen_runtime.protocol.weights import Inspection
 from textgen_runtime.weights.files import ModelFile
 
 MANIFEST = ".textgen-manifest.json"

@@ -6,7 +6,7 @@ these facts only feed estimates and defaults.
 
 from collections.abc import Mapping
 
-from textgen_runtime.config.weights import Dimensions, Quantization
+from textgen_runtime.protocol.weights import Dimensions, Quantization
 
 _NAMES = {
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from textgen_runtime.config.weights import Progress, Stage
+from textgen_runtime.protocol.weights import Progress, Stage
 
 Listener = Callable[[Progress], None]
 

@@ -10,7 +10,7 @@ import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
-from textgen_runtime.config.weights import PROGRESS_PATH, Progress, Stage
+from textgen_runtime.protocol.weights import PROGRESS_PATH, Progress, Stage
 from textgen_runtime.weights.progress import Listener
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from textgen_runtime.config.weights import Reason
+from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 
 log = logging.getLogger(__name__)

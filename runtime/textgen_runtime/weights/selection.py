@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from textgen_runtime.config.weights import Reason
+from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 

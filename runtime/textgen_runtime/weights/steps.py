@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from textgen_runtime.config.weights import Inspection, ModelRequest, Reason
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.progress import Listener
 from textgen_runtime.weights.retry import with_backoff

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from textgen_runtime.config.weights import Inspection, ModelRequest, Reason, store_folder
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason, store_folder
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.manifest import MANIFEST, Manifest, Ref
 

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
-from textgen_runtime.config.weights import Stage
+from textgen_runtime.protocol.weights import Stage
 from textgen_runtime.weights.files import Checksum, ModelFile
 from textgen_runtime.weights.progress import Listener, Meter
 from textgen_runtime.weights.retry import with_backoff

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.http.client import Client, Response
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import Call
-from textgen_runtime.server.errors import ApiError
-from textgen_runtime.server.http.client import Client, Response
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from textgen_runtime.config.pod import ServerConfig
 from textgen_runtime.constraints.types import Lowered
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.protocol.pod import ServerConfig
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.control_tokens import ControlTokens
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.request import UNSET, Conversation, Message, Settings
 
 T = TypeVar("T")

@@ -10,9 +10,9 @@ import contextlib
 import time
 from enum import Enum
 
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.request import Settings
 
 _POLL_SECONDS = 0.25

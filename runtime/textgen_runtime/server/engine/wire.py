@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Struct
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import FinishReason, Logprobs, Usage
 
 # vLLM's `repetition` is its own loop detector. Any reason not listed, such as `abort` or `error`, is a failure.

@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.request import Conversation
 
 _REPLY_SHARE = 4  # with no token limit that could fit, truncation leaves a quarter of the window for the reply

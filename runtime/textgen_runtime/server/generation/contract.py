@@ -15,7 +15,7 @@ from msgspec import structs
 from textgen_runtime.constraints import tools as calls
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Constraint
-from textgen_runtime.server.errors import quoted
+from textgen_runtime.http.errors import quoted
 from textgen_runtime.server.reply import Choice
 from textgen_runtime.server.request import Function, ToolCall, Tools
 

@@ -5,10 +5,10 @@ from functools import partial
 from io import StringIO
 
 from textgen_runtime.constraints.service import Constraints
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.generation import loops
 from textgen_runtime.server.generation.contract import call_id
 from textgen_runtime.server.generation.job import Job

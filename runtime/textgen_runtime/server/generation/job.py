@@ -4,10 +4,10 @@ from msgspec import Raw, Struct, structs
 
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Busy, ConstraintError, Kind, Lowered
+from textgen_runtime.http.errors import ApiError, overloaded
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.errors import ApiError, overloaded
 from textgen_runtime.server.generation import prompt
 from textgen_runtime.server.generation.contract import Contract, ParsedCalls, contract_for
 from textgen_runtime.server.record import Record

@@ -5,14 +5,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from textgen_runtime.config.pod import LiveConfig, ServerConfig
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Busy
+from textgen_runtime.http.errors import ApiError, overloaded
+from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.errors import ApiError, overloaded
 from textgen_runtime.server.generation import retry
 from textgen_runtime.server.generation.context import fit
 from textgen_runtime.server.generation.contract import ParsedCalls, Violation

@@ -4,7 +4,7 @@ import json
 
 from textgen_crds.serving import Generation, GenerationFields, PresetConstraint
 from textgen_runtime.constraints.types import Constraint, Kind
-from textgen_runtime.server.errors import ApiError, quoted
+from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.server.request import UNSET, Settings
 
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec
 
 

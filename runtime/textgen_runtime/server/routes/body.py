@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Struct)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import Choice, FinishReason, Logprobs, Reply
 from textgen_runtime.server.request import Prompt
 from textgen_runtime.server.routes.body import read_body

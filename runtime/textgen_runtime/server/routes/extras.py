@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.routes.body import read_any
 
 _REACHES_INTO_ENGINE = "it reaches into the engine"

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.request import Conversation, Prompt, Request, Settings, Tools
 from textgen_runtime.server.routes import extras, spellings
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any

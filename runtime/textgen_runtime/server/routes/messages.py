@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from textgen_runtime.server.errors import ApiError, quoted
+from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.server.request import Function, Message, ToolCall, Tools, ToolSpec
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
 

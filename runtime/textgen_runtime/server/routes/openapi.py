@@ -7,7 +7,7 @@ from importlib.metadata import version
 import msgspec
 from msgspec import Struct
 
-from textgen_runtime.server.errors import STATUS_AND_TYPE, Code
+from textgen_runtime.http.errors import STATUS_AND_TYPE, Code
 from textgen_runtime.server.routes.route import Route, Visit
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from textgen_runtime.server.errors import ApiError, quoted
+from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.server.request import Conversation, Function, Message, ToolCall
 from textgen_runtime.server.routes import messages, spellings
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_body

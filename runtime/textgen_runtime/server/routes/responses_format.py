@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field, structs
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
 from textgen_runtime.server.request import ToolCall
 from textgen_runtime.server.routes.stream import Format

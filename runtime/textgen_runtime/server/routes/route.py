@@ -7,8 +7,8 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import structs
 
+from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.http.exchange import Exchange
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.request import Request
 from textgen_runtime.server.routes.stream import EventStream, Format

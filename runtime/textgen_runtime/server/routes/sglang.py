@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, structs
 
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import Call
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.errors import ApiError
 from textgen_runtime.server.reply import Choice, Logprobs, Reply
 from textgen_runtime.server.request import Prompt, Settings
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read, read_body, read_fields

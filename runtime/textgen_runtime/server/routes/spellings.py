@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from textgen_runtime.constraints.types import Constraint, Kind
-from textgen_runtime.server.errors import ApiError, quoted
+from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read
 
 Spelled = tuple[str, Constraint]

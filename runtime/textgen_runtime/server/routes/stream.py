@@ -11,8 +11,8 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from textgen_runtime.server.errors import ApiError
-from textgen_runtime.server.http.exchange import Exchange
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Logprobs, Reply
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.request import Conversation, Prompt
 from textgen_runtime.server.routes import messages
 from textgen_runtime.server.routes.body import read_body

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from textgen_runtime.config.weights import Reason, WeightsFormat
 from textgen_runtime.engines.mindformers_models import DIRECT, Llama, UnsupportedModelError, architecture_of, llama_of
+from textgen_runtime.protocol.weights import Reason, WeightsFormat
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from textgen_runtime.config.weights import Reason, Stage
+from textgen_runtime.protocol.weights import Reason, Stage
 from textgen_runtime.tensor_files import ckpt, pytorch, safetensors
 from textgen_runtime.tensor_files.tensor import FormatError, Tensor
 from textgen_runtime.weights.conversion.names import for_mindformers

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from textgen_crds.uri import advice, is_model_uri
-from textgen_runtime.config.weights import ModelRequest, Reason
+from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.sources.base import Source
 

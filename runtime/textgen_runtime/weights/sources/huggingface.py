@@ -15,7 +15,7 @@ import httpx2
 from huggingface_hub import constants, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, get_token, validate_repo_id  # type: ignore[attr-defined]
 
-from textgen_runtime.config.weights import ModelRequest, Reason
+from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.sources import network

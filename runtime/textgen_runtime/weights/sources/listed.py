@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from textgen_runtime.config.weights import Reason
+from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.selection import may_be_needed

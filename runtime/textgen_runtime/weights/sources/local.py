@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from textgen_runtime.config.weights import ModelRequest, Reason, claim_of
+from textgen_runtime.protocol.weights import ModelRequest, Reason, claim_of
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.selection import may_be_needed

@@ -15,7 +15,7 @@ from modelscope_hub import HubConfig, __version__
 from modelscope_hub._legacy_api import LegacyClient
 from modelscope_hub.constants import DEFAULT_ENDPOINT
 
-from textgen_runtime.config.weights import ModelRequest, Reason
+from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.sources import network

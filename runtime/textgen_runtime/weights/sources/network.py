@@ -12,7 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 from pydantic import ValidationError
 
-from textgen_runtime.config.weights import Reason
+from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.retry import seconds_from

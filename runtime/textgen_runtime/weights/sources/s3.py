@@ -7,7 +7,7 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from textgen_runtime.config.weights import ModelRequest, Reason
+from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.selection import may_be_needed

@@ -17,7 +17,7 @@ from botocore.config import Config
 from botocore.credentials import EnvProvider
 from botocore.parsers import ResponseParserError
 
-from textgen_runtime.config.weights import Reason
+from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.sources import network
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 import msgspec
 
 from textgen_runtime.constraints.types import ConstraintError
-from textgen_runtime.server.errors import ApiError, quoted
-from textgen_runtime.server.http.exchange import Exchange
+from textgen_runtime.http.errors import ApiError, quoted
+from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.worker.api import requests
 from textgen_runtime.worker.api.metrics import Metrics
 from textgen_runtime.worker.api.replies import Reply, event

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import uvloop
 
-from textgen_runtime.server.http.server import App, Server
+from textgen_runtime.http.server import App, Server
 from textgen_runtime.worker.backend import StartError
 
 _IDLE_SECONDS = 5  # as uvicorn, which the front's pool of connections counts on

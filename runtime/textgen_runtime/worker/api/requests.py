@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from textgen_runtime.constraints.types import ConstraintError
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.worker.api.requests import ChatRequest, CompletionRequest, Fields
 from textgen_runtime.worker.api.text_side import TextSide, too_long
 from textgen_runtime.worker.backend import Limits

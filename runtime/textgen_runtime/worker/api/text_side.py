@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from textgen_runtime.server.errors import ApiError
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.worker.api.requests import ChatRequest, CompletionRequest, Message
 from textgen_runtime.worker.backend import StartError
 from textgen_runtime.worker.text import tokenizer

@@ -6,8 +6,8 @@ from typing import Protocol, cast
 
 import httptools
 
-from textgen_runtime.server.errors import ApiError, overloaded, quoted
-from textgen_runtime.server.http.exchange import Exchange, Outlet
+from textgen_runtime.http.errors import ApiError, overloaded, quoted
+from textgen_runtime.http.exchange import Exchange, Outlet
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_PIPELINED = 16

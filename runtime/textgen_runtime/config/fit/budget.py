@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from textgen_runtime.config.footprint import Footprint, footprint
+from textgen_runtime.config.fit.footprint import Footprint, footprint
 from textgen_runtime.config.resolve import Resolved
-from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.memory import memory_rules
+from textgen_runtime.protocol.weights import Inspection
 
 _GIB = 2**30
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from textgen_crds.quantity import format_bytes, parse_quantity
-from textgen_runtime.config.budget import Budget, budget, uneven_split
-from textgen_runtime.config.footprint import lacks_quantized_checkpoint
-from textgen_runtime.config.remedies import Remedy, remedies
+from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
+from textgen_runtime.config.fit.footprint import lacks_quantized_checkpoint
+from textgen_runtime.config.fit.remedies import Remedy, remedies
 from textgen_runtime.config.resolve import Resolved
-from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.accelerators import DEFAULT_ARCH, DEVICES
 from textgen_runtime.engines.memory import memory_rules
+from textgen_runtime.protocol.weights import Inspection
 
 _LABEL_UNITS = {"": 2**20, "M": 2**20, "G": 2**30}  # The labellers write G for Gi.
 

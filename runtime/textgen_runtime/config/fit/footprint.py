@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.spec import Spec
-from textgen_runtime.config.weights import Inspection
 from textgen_runtime.engines.memory import MemoryRules, memory_rules
+from textgen_runtime.protocol.weights import Inspection
 
 _WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
 _NEEDS_CHECKPOINT = re.compile("awq|gptq|compressed.tensors|modelopt|quark")

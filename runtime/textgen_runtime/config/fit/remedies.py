@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 from textgen_crds.quantity import format_bytes
 from textgen_crds.spec import Spec
-from textgen_runtime.config.budget import Budget, budget, uneven_split
-from textgen_runtime.config.footprint import quantized_bytes
+from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
+from textgen_runtime.config.fit.footprint import quantized_bytes
 from textgen_runtime.config.resolve import Resolved, resolve
-from textgen_runtime.config.weights import Inspection, Quantization
 from textgen_runtime.engines.memory import memory_rules
+from textgen_runtime.protocol.weights import Inspection, Quantization
 
 Changes = Mapping[str, int | float | str]
 
