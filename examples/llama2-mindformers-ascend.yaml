@@ -14,6 +14,6 @@ spec:
     arch: 910b
   engine:
     name: mindformers
-    image: registry.example/textgen-mindformers:0.1.0
+    image: registry.example/textgen-mindformers:0.2.0
   storage:
     type: Volume

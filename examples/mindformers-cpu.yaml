@@ -9,4 +9,4 @@ spec:
   accelerator: {type: cpu}
   engine:
     name: mindformers
-    image: registry.example/textgen-mindformers:0.1.0
+    image: registry.example/textgen-mindformers:0.2.0

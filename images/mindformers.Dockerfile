@@ -1,5 +1,5 @@
 # The worker over MindFormers, on Huawei's image. From the repository's root, on a machine of the nodes' architecture:
-#   docker build -f images/mindformers.Dockerfile -t textgen-mindformers:0.1.0 .
+#   docker build -f images/mindformers.Dockerfile -t textgen-mindformers:0.2.0 .
 # The base needs Python 3.11 as `python3`, with pip, and libgomp. One that has no MindFormers gets it.
 #   Atlas A3: --build-arg BASE=swr.cn-south-1.myhuaweicloud.com/ascendhub/mindformers:1.9.0-a3-ubuntu22.04-py3.11
 #   CPU:      --build-arg BASE=python:3.11-bookworm

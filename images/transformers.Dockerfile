@@ -1,5 +1,5 @@
 # The worker over Transformers, on a vendor's PyTorch image. From the repository's root:
-#   docker build -f images/transformers.Dockerfile -t textgen-transformers:0.1.0 .
+#   docker build -f images/transformers.Dockerfile -t textgen-transformers:0.2.0 .
 # The base needs Python 3.11 or later as `python3`, with pip. One that has no PyTorch gets the CPU build.
 #   AMD: --build-arg BASE=rocm/pytorch:TAG, with the tag for your ROCm driver
 #   CPU: --build-arg BASE=python:3.11-slim-bookworm

@@ -19,8 +19,8 @@ namespaces: []
 #     env: {NCCL_DEBUG: WARN}
 #     extraArgs: [--max-num-seqs=128]
 # The images of transformers and mindformers are in no registry. Build them from images/, and name them here:
-#   transformers/nvidia: {image: registry.example/textgen-transformers:0.1.0}
-#   mindformers/ascend: {image: registry.example/textgen-mindformers:0.1.0}
+#   transformers/nvidia: {image: registry.example/textgen-transformers:0.2.0}
+#   mindformers/ascend: {image: registry.example/textgen-mindformers:0.2.0}
 engines: {}
 
 hub:

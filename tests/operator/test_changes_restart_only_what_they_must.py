@@ -30,7 +30,7 @@ def test_an_edit_by_hand_is_undone_with_the_kept_template(serving):
     serving.defaults = UPGRADED
     serving.deployment["template"]["spec"]["containers"][0]["image"] = "edited"
     serving.reconcile()
-    assert serving.deployment["template"]["spec"]["containers"][0]["image"] == "textgen:0.1.0"
+    assert serving.deployment["template"]["spec"]["containers"][0]["image"] == "textgen:0.2.0"
 
 
 def test_a_field_that_the_user_dropped_is_dropped(serving):

@@ -55,11 +55,11 @@ def test_a_mirror_and_pull_secrets_reach_every_pod():
     pods = [each["spec"]["template"]["spec"] for each in objects if each["kind"] in ("Deployment", "Job")]
     assert [pod["imagePullSecrets"] for pod in pods] == [[{"name": "pull"}]] * 4
     assert {each["image"] for pod in pods for each in pod["containers"] + pod.get("initContainers", [])} == {
-        "mirror.example/all/textgen:0.1.0",
+        "mirror.example/all/textgen:0.2.0",
         "mirror.example/all/ascend/vllm-ascend:v0.23.0",
     }
     own_registry = {"repository": "own.example/textgen"}
-    assert defaults(image=own_registry, **values).runtime_image == "own.example/textgen:0.1.0"
+    assert defaults(image=own_registry, **values).runtime_image == "own.example/textgen:0.2.0"
 
 
 def test_an_operator_for_some_namespaces_has_no_cluster_wide_right():

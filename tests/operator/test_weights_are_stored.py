@@ -150,7 +150,7 @@ def test_a_node_cache_needs_the_administrator_and_is_the_namespaces_own(world):
     world.defaults = Defaults.model_validate({"nodeCache": {"root": "/var/cache/models"}})
     inspected(world, storage={"type": "NodeCache"}, runtime={"image": "users/own:1"})
     assert pod_spec(world)["volumes"][0]["hostPath"]["path"] == "/var/cache/models/team"
-    assert [each["image"] for each in pod_spec(world)["initContainers"]] == ["textgen:0.1.0", "users/own:1"]
+    assert [each["image"] for each in pod_spec(world)["initContainers"]] == ["textgen:0.2.0", "users/own:1"]
 
 
 def test_weights_that_exceed_the_stated_memory_stop_before_any_download(world):

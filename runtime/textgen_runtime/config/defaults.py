@@ -33,7 +33,7 @@ class NetworkPeers(Model):
 
 
 class Defaults(Model):
-    runtime_image: str = "textgen:0.1.0"
+    runtime_image: str = "textgen:0.2.0"
     runtime_pull_policy: str = "IfNotPresent"
     engines: dict[str, EngineDefaults] = Field({})
     """By engine and accelerator, such as `vllm/nvidia`, or with an architecture, such as `sglang/amd/gfx950`."""

@@ -57,6 +57,13 @@ class LiveConfig(_Config):
     generation: Generation = Generation()
     guided: Guided = Guided()
     limits: Limits = Limits()
+    closed: bool = False
+    """The pod lacks the keys that the spec asks for, and so lets no one in."""
+
+
+def last_good_name(live_file: str) -> str:
+    """Names the file, beside a live config that is on trial, whose settings a starting pod falls back on."""
+    return f"last-good-{live_file}"
 
 
 def digest(dumped: str) -> str:
@@ -97,4 +104,7 @@ class RuntimeStatus(Model):
     in_flight: int = 0
     queued: int = 0
     unknown_keys: int = 0
-    """Requests so far with an unknown API key. When it grows, the operator has the kubelet read the Secret again."""
+    """Grows when an unknown API key is first seen. The operator then has the kubelet read the Secret again."""
+    has_keys: bool | None = None
+    """Whether the Secret gave any key; unknown without `auth`."""
+    closed: bool = False

@@ -33,7 +33,7 @@ spec:
       restartPolicy: Never
       containers:
       - name: inspect
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
@@ -166,7 +166,7 @@ spec:
             textgen.dev/component: server
       initContainers:
       - name: fetch
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
@@ -196,7 +196,7 @@ spec:
           mountPath: /var/lib/textgen/models
       containers:
       - name: runtime
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python

@@ -29,7 +29,7 @@ spec:
       restartPolicy: Never
       containers:
       - name: inspect
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
@@ -135,7 +135,7 @@ spec:
       restartPolicy: Never
       containers:
       - name: fetch
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
@@ -239,7 +239,7 @@ spec:
             textgen.dev/component: server
       initContainers:
       - name: fetch
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
@@ -268,7 +268,7 @@ spec:
           mountPath: /var/lib/textgen/models
       containers:
       - name: runtime
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python

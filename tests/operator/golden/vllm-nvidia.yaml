@@ -33,7 +33,7 @@ spec:
       restartPolicy: Never
       containers:
       - name: inspect
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
@@ -164,7 +164,7 @@ spec:
             textgen.dev/component: server
       initContainers:
       - name: fetch
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
@@ -194,7 +194,7 @@ spec:
           mountPath: /var/lib/textgen/models
       containers:
       - name: runtime
-        image: textgen:0.1.0
+        image: textgen:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - python
