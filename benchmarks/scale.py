@@ -30,7 +30,7 @@ from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratio
 from benchmarks.servers import peak_megabytes
 from testbed import model, node_config, target
 from testbed.kube import Cluster, Json, Namespace, Operator, condition, eventually
-from textgen_operator.objects import Kind
+from textgen_operator.kube.objects import Kind
 from textgen_runtime.protocol.weights import ModelRequest, Report
 from textgen_runtime.weights import inspect
 

@@ -19,8 +19,8 @@ import httpx
 from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios, say
 from testbed import model, target
 from testbed.kube import Cluster, Json, Namespace, eventually
-from textgen_operator.names import ENGINE
-from textgen_operator.objects import Kind
+from textgen_operator.kube.names import ENGINE
+from textgen_operator.kube.objects import Kind
 
 _NAME = "smol"
 _CLAIM = "models"

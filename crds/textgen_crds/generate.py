@@ -13,7 +13,7 @@ _NOTICE = "Generated from crds/textgen_crds by `python -m textgen_crds.generate`
 
 _COLUMNS = [
     {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
-    {"name": "Ready", "type": "integer", "jsonPath": ".status.readyReplicas"},
+    {"name": "Ready", "type": "string", "jsonPath": ".status.ready"},
     {"name": "Model", "type": "string", "jsonPath": ".spec.model.uri"},
     {"name": "Accelerator", "type": "string", "jsonPath": ".spec.accelerator.type", "priority": 1},
     {"name": "Image", "type": "string", "jsonPath": ".status.resolved.engineImage", "priority": 1},
@@ -87,7 +87,8 @@ def _yaml(document: Schema) -> str:
 
 
 def _reference() -> str:
-    parts = structural_schema(TextGenService)["properties"]
+    root = structural_schema(TextGenService)
+    parts = root["properties"]
     spec = parts["spec"]
     sections = {name: node for name, node in spec["properties"].items() if "properties" in node}
     lines = [
@@ -96,6 +97,8 @@ def _reference() -> str:
         "",
         f"`apiVersion: {API_VERSION}`, `kind: {KIND}`, short name `tgs`. `kubectl explain tgs` gives the same text.",
         f"A name is at most {NAME_LENGTH} lower-case letters, digits and hyphens, and begins with a letter.",
+        "",
+        root["description"],
         "",
         *_section("spec", spec, nested=False),
     ]

@@ -30,7 +30,12 @@ class Metadata(Model):
 
 
 class TextGenService(Model):
-    """A text-generation model served behind an OpenAI-compatible API."""
+    """A text-generation model served behind an OpenAI-compatible API.
+
+    Two annotations act when their value changes, and not when they are removed. textgen.dev/restart replaces the pods,
+    with the operator's current image and defaults, and tries a failed revision again. textgen.dev/reload has every pod
+    read its API keys again at once.
+    """
 
     api_version: Literal["textgen.dev/v1alpha1"] = API_VERSION
     kind: Literal["TextGenService"] = KIND

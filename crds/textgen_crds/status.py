@@ -17,6 +17,14 @@ class Phase(StrEnum):
     READY = "Ready"
     DEGRADED = "Degraded"
     FAILED = "Failed"
+    STOPPED = "Stopped"
+
+
+class RevisionState(StrEnum):
+    SERVING = "Serving"
+    CANDIDATE = "Candidate"
+    FAILED = "Failed"
+    PREVIOUS = "Previous"
 
 
 class Condition(Model):
@@ -56,6 +64,17 @@ class ResolvedStatus(Model):
     """The image of the runtime container."""
 
 
+class HistoryEntry(Model):
+    number: int
+    """Counts up with each change. A revision that is tried again gets a new number."""
+    commit: str
+    """The model's commit."""
+    state: RevisionState
+    """Serving is the last good one. A Candidate is on its way to replace it."""
+    message: str | None = None
+    """Why it failed."""
+
+
 class Status(Model):
     phase: Phase | None = None
     """The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves."""
@@ -69,12 +88,16 @@ class Status(Model):
     """Pods that exist and are not stopping."""
     ready_replicas: int | None = None
     """Pods that get traffic."""
+    ready: str | None = None
+    """Pods that get traffic out of those that are wanted, such as 1/3."""
     selector: str | None = None
     """The label selector of the serving pods, for autoscalers."""
     download: Download | None = None
     """The progress of a download, while one runs."""
     resolved: ResolvedStatus | None = None
-    """What the spec came to."""
+    """What the serving revision is made of; until one has served, the first candidate."""
+    history: list[HistoryEntry] = Field([])
+    """The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings."""
     conditions: list[Condition] = Field(
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )

@@ -1,1 +1,1 @@
-"""The operator: observe, plan, apply."""
+"""The operator: observe, diagnose, plan, apply, report."""

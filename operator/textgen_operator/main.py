@@ -17,21 +17,30 @@ import prometheus_client
 from kubernetes.aio import config as kube_config
 from kubernetes.aio.client import ApiClient, Configuration
 
-from textgen_operator import names
-from textgen_operator.api import Api, ApiError
-from textgen_operator.objects import Kind
-from textgen_operator.observe import Observer
-from textgen_operator.pod_poller import PodPoller
+from textgen_operator.kube import names
+from textgen_operator.kube.api import Api, ApiError
+from textgen_operator.kube.objects import Kind
+from textgen_operator.kube.work_queue import Key, WorkQueue
+from textgen_operator.observe.observer import Observer
+from textgen_operator.observe.pod_poller import PodPoller
 from textgen_operator.reconcile import reconcile
-from textgen_operator.work_queue import Key, WorkQueue
 from textgen_runtime.config.defaults import Defaults
 
 _WORKERS = 8
-_CHILD_KINDS = (Kind.CONFIG_MAP, Kind.SERVICE, Kind.DEPLOYMENT, Kind.DISRUPTION_BUDGET, Kind.CLAIM, Kind.JOB, Kind.POD)
+_CHILD_KINDS = (
+    Kind.CONFIG_MAP,
+    Kind.SERVICE,
+    Kind.DEPLOYMENT,
+    Kind.DISRUPTION_BUDGET,
+    Kind.CLAIM,
+    Kind.JOB,
+    Kind.POD,
+    Kind.CONTROLLER_REVISION,
+)
 
 
 def run() -> None:
-    """Until SIGTERM or SIGINT. Reads the administrator's defaults from the file in $TEXTGEN_OPERATOR_CONFIG, if set."""
+    """Runs until SIGTERM or SIGINT, with the administrator's defaults from the file in $TEXTGEN_OPERATOR_CONFIG."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for chatty in ("kopf", "aiohttp.access"):
         logging.getLogger(chatty).setLevel(logging.WARNING)

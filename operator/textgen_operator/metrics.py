@@ -1,25 +1,39 @@
-"""The operator's own Prometheus metrics."""
+"""The operator's Prometheus metrics: its reconciles, and the state of each service."""
 
 from contextlib import suppress
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from textgen_crds.status import Phase
-from textgen_operator.work_queue import Key
+from textgen_crds.status import Phase, Status
+from textgen_operator.kube.work_queue import Key
+from textgen_operator.status.conditions import is_outage
 
 RECONCILE_SECONDS = Histogram("textgen_operator_reconcile_duration_seconds", "How long a reconcile took")
 RECONCILE_ERRORS = Counter("textgen_operator_reconcile_errors_total", "Reconciles that failed and are tried again")
-API_REQUESTS = Counter("textgen_operator_api_requests_total", "Requests to the API server, watches aside", ["method"])
-_PHASE = Gauge(
-    "textgen_service_phase", "1 for the phase that a service is in", ["namespace", "textgen_service", "phase"]
-)
+
+_SERVICE = ["namespace", "textgen_service"]
+_PHASE = Gauge("textgen_service_phase", "1 for the phase that a service is in", [*_SERVICE, "phase"])
+_WANTED = Gauge("textgen_service_wanted_replicas", "The replicas that the spec asks for", _SERVICE)
+_READY = Gauge("textgen_service_ready_replicas", "The pods that get traffic", _SERVICE)
+_DOWN = Gauge("textgen_service_down", "1 while a service that has served answers no one", _SERVICE)
 
 
-def record_phase(key: Key, phase: Phase | None) -> None:
-    """`None` for a service that is gone."""
-    for each in Phase:
-        if each is phase:
-            _PHASE.labels(*key, each).set(1)
-        else:
-            with suppress(KeyError):
-                _PHASE.remove(*key, each)
+def record(key: Key, status: Status, wanted: int | None) -> None:
+    for phase in Phase:
+        _set(_PHASE, 1 if phase is status.phase else None, *key, phase)
+    _set(_WANTED, wanted, *key)
+    _set(_READY, status.ready_replicas, *key)
+    _set(_DOWN, is_outage(status) if status.phase else None, *key)
+
+
+def forget(key: Key) -> None:
+    record(key, Status(), None)
+
+
+def _set(gauge: Gauge, value: float | None, *labels: str) -> None:
+    """`None` removes the series."""
+    if value is None:
+        with suppress(KeyError):
+            gauge.remove(*labels)
+    else:
+        gauge.labels(*labels).set(value)

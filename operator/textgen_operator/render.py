@@ -1,26 +1,40 @@
-"""The objects that the operator would make for a resource, with no cluster at hand."""
+"""The objects that the operator would make for a new resource, with no cluster at hand."""
 
 from textgen_crds.service import TextGenService
-from textgen_operator.blueprint import blueprint
+from textgen_operator.children.api_keys import with_keys
+from textgen_operator.children.blueprint import blueprint
 from textgen_operator.children.claim import claim
-from textgen_operator.children.deployment import deployment
+from textgen_operator.children.config_map import config_map
+from textgen_operator.children.deployment import Pace, deployment
+from textgen_operator.children.disruption_budget import disruption_budget, needs_budget
 from textgen_operator.children.job import fetch_step, inspect_step
+from textgen_operator.children.network_policy import network_policy
 from textgen_operator.children.pod import pod_template
-from textgen_operator.children.steady import steady_children
-from textgen_operator.objects import Manifest
+from textgen_operator.children.service import service
+from textgen_operator.kube.objects import Manifest
+from textgen_operator.observe.shape import shape_of, variant_of
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults
 from textgen_runtime.protocol.weights import Inspection
 
 
 def render(
-    service: TextGenService, inspection: Inspection | None = None, defaults: Defaults = NO_DEFAULTS
+    resource: TextGenService, inspection: Inspection | None = None, defaults: Defaults = NO_DEFAULTS
 ) -> list[Manifest]:
-    """Without an inspection the revision is as the spec spells it, and sizes and parsers are those of no model."""
-    design = blueprint(service, inspection, defaults)
-    return [
+    """Without an inspection the commit is as the spec spells it, and sizes and parsers are those of no model."""
+    owner, spec, design = resource.metadata, resource.spec, blueprint(resource, inspection, defaults)
+    template = with_keys(pod_template(design), spec.auth.api_keys_secret_ref.name if spec.auth else None)
+    objects = [
         inspect_step(design).job(),
-        *steady_children(design.resolved),
-        *([claim(service, design.store.managed)] if design.store.managed else []),
-        *([fetch_step(design).job()] if design.store.shared else []),
-        deployment(service, pod_template(design)),
+        config_map(owner, {variant_of(template).live_file: design.resolved.live.dump()}),
+        service(owner, spec.service),
     ]
+    if defaults.network_policy:
+        objects.append(network_policy(owner, defaults.network_policy))
+    if needs_budget(spec.replicas, shape_of(template)):
+        objects.append(disruption_budget(owner))
+    if design.store.managed:
+        objects.append(claim(owner, design.store.managed, retained=spec.storage.retain))
+    if design.store.shared:
+        objects.append(fetch_step(design).job())
+    pace = Pace(spec.rollout.max_surge, spec.rollout.max_unavailable or 0)
+    return [*objects, deployment(owner, template, spec.replicas, pace)]

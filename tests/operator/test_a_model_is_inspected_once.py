@@ -1,6 +1,6 @@
 import pytest
 
-from textgen_operator.objects import Kind
+from textgen_operator.kube.objects import Kind
 from textgen_runtime.protocol.weights import Failure, Reason
 
 NOT_FOUND = Failure.of(Reason.MODEL_NOT_FOUND, "no such model")

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from textgen_operator.objects import Kind
+from textgen_operator.kube.objects import Kind
 
 GPU = "nvidia.com/gpu"
 SAID = f"0/2 nodes are available: 1 Insufficient cpu, 1 Insufficient {GPU}. preemption: none."

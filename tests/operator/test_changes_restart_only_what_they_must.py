@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support.manifests import resource
+from textgen_operator.kube.objects import Kind
 from textgen_operator.memory import model_key, template_key
-from textgen_operator.objects import Kind
+from textgen_operator.observe.pods import Container, Exit
 from textgen_operator.plan import Plan
-from textgen_operator.pods import Container, Exit
 from textgen_runtime.config.defaults import Defaults
 
 UPGRADED = Defaults.model_validate({"runtimeImage": "textgen:9", "hub": {"endpoint": "https://mirror.example"}})

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.support.manifests import manifest
-from textgen_operator.objects import Kind
-from textgen_operator.observe import Observer
-from textgen_operator.pod_poller import PodPoller
-from textgen_operator.work_queue import Key
+from textgen_operator.kube.objects import Kind
+from textgen_operator.kube.work_queue import Key
+from textgen_operator.observe.observer import Observer
+from textgen_operator.observe.pod_poller import PodPoller
 
 OWNED = {"name": "child", "uid": "u2", "ownerReferences": [{"uid": "u1", "controller": True}]}
 QUEUED_JOB = Kind.JOB.header | {"metadata": OWNED, "status": {}}

@@ -1,6 +1,6 @@
 import pytest
 
-from textgen_operator.pods import Container, Exit
+from textgen_operator.observe.pods import Container, Exit
 from textgen_runtime.protocol.pod import Problem, RuntimeStatus, State
 from textgen_runtime.protocol.weights import Failure, Progress, Reason, Report, Stage
 

@@ -10,8 +10,8 @@ from aiohttp.test_utils import TestServer as Server
 
 from textgen_operator import pod_poller
 from textgen_operator.children import pod as pod_builder
-from textgen_operator.pods import Container, Pod
-from textgen_operator.work_queue import Key, WorkQueue
+from textgen_operator.kube.work_queue import Key, WorkQueue
+from textgen_operator.observe.pods import Container, Pod
 from textgen_runtime.protocol.pod import ADMIN_PORT
 
 KEY = Key("team", "smol")

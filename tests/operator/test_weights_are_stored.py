@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from textgen_operator.objects import Kind
+from textgen_operator.kube.objects import Kind
+from textgen_operator.observe.pods import parse_pod
 from textgen_operator.plan import Plan
-from textgen_operator.pods import parse_pod
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.protocol.weights import Failure, Reason
 

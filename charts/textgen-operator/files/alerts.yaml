@@ -1,18 +1,32 @@
 groups:
 - name: textgen
   rules:
+  - alert: TextGenServiceDown
+    expr: max by (namespace, textgen_service) (textgen_service_down) == 1
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} has stopped answering: kubectl get tgs -n {{ $labels.namespace }} says why"
+  - alert: TextGenReplicasMissing
+    expr: |
+      max by (namespace, textgen_service) (textgen_service_ready_replicas)
+        < max by (namespace, textgen_service) (textgen_service_wanted_replicas)
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} has only {{ $value }} of its replicas: kubectl get tgs -n {{ $labels.namespace }} says why"
   - alert: TextGenServiceFailed
     expr: max by (namespace, textgen_service) (textgen_service_phase{phase="Failed"})
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} serves nothing: kubectl get tgs says why"
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} serves nothing: kubectl get tgs -n {{ $labels.namespace }} says why"
   - alert: TextGenServiceDegraded
     expr: max by (namespace, textgen_service) (textgen_service_phase{phase="Degraded"})
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} cannot reach its spec: kubectl get tgs says why"
+      summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} cannot reach its spec: kubectl get tgs -n {{ $labels.namespace }} says why"
   - alert: TextGenRequestsFail
     expr: |
       sum by (namespace, textgen_service) (rate(textgen_requests_total{code=~"internal_error|engine_error|not_ready|timeout"}[5m]))

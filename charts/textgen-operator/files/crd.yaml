@@ -27,8 +27,8 @@ spec:
       type: string
       jsonPath: .status.phase
     - name: Ready
-      type: integer
-      jsonPath: .status.readyReplicas
+      type: string
+      jsonPath: .status.ready
     - name: Model
       type: string
       jsonPath: .spec.model.uri
@@ -52,7 +52,9 @@ spec:
       jsonPath: .status.message
     schema:
       openAPIV3Schema:
-        description: A text-generation model served behind an OpenAI-compatible API.
+        description: A text-generation model served behind an OpenAI-compatible API. Two annotations act when their value
+          changes, and not when they are removed. textgen.dev/restart replaces the pods, with the operator's current image
+          and defaults, and tries a failed revision again. textgen.dev/reload has every pod read its API keys again at once.
         properties:
           apiVersion:
             type: string
@@ -1018,6 +1020,7 @@ spec:
                 - Ready
                 - Degraded
                 - Failed
+                - Stopped
                 type: string
                 description: The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves.
               message:
@@ -1035,6 +1038,9 @@ spec:
               readyReplicas:
                 type: integer
                 description: Pods that get traffic.
+              ready:
+                type: string
+                description: Pods that get traffic out of those that are wanted, such as 1/3.
               selector:
                 type: string
                 description: The label selector of the serving pods, for autoscalers.
@@ -1075,7 +1081,34 @@ spec:
                 - engineImage
                 - runtimeImage
                 type: object
-                description: What the spec came to.
+                description: What the serving revision is made of; until one has served, the first candidate.
+              history:
+                description: The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings.
+                items:
+                  properties:
+                    number:
+                      description: Counts up with each change. A revision that is tried again gets a new number.
+                      type: integer
+                    commit:
+                      description: The model's commit.
+                      type: string
+                    state:
+                      enum:
+                      - Serving
+                      - Candidate
+                      - Failed
+                      - Previous
+                      type: string
+                      description: Serving is the last good one. A Candidate is on its way to replace it.
+                    message:
+                      type: string
+                      description: Why it failed.
+                  required:
+                  - number
+                  - commit
+                  - state
+                  type: object
+                type: array
               conditions:
                 description: The state in detail.
                 items:

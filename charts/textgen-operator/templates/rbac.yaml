@@ -29,6 +29,13 @@ rules:
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, watch, create, patch]
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [list, watch, create, patch, delete]
+# To tell which revision's pods a quota or a policy refuses.
+- apiGroups: [apps]
+  resources: [replicasets]
+  verbs: [list]
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [list, watch, create, patch, delete]
@@ -51,7 +58,7 @@ rules:
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]
-# list: only an Event says why a Job has no pod, or a claim no volume.
+# list: only an Event says why a Job has no pod, or a claim no volume, and that a node is on its way.
 - apiGroups: [""]
   resources: [events]
   verbs: [create, list]

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 
-from textgen_crds.service import TextGenService
-from textgen_operator import names
-from textgen_operator.objects import Kind, Manifest
+from textgen_crds.service import Metadata
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest
 
 
-def labels(service: TextGenService, component: str) -> dict[str, str]:
+def labels(owner: Metadata, component: str) -> dict[str, str]:
     return {
-        **names.selector_labels(service.metadata.name, component),
+        **names.selector_labels(owner.name, component),
         "app.kubernetes.io/name": "textgen",
-        "app.kubernetes.io/managed-by": names.MANAGER,
+        names.MANAGER_LABEL: names.MANAGER,
     }
 
 
 def child(
-    service: TextGenService,
+    owner: Metadata,
     kind: Kind,
     *,
     name: str | None = None,
@@ -24,13 +24,12 @@ def child(
     annotations: Mapping[str, str] | None = None,
     owned: bool = True,
 ) -> Manifest:
-    owner = service.metadata
     # Without blockOwnerDeletion, which some clusters grant only with a right to the owner's finalizers.
     reference = {**Kind.TEXTGEN_SERVICE.header, "name": owner.name, "uid": owner.uid, "controller": True}
     metadata = {
-        "name": name or names.child_names(owner.name)[kind],
+        "name": name or names.fixed_child(owner.name, kind).name,
         "namespace": owner.namespace,
-        "labels": labels(service, component),
+        "labels": labels(owner, component),
         "annotations": dict(annotations or {}),
         "ownerReferences": [reference] if owner.uid and owned else [],
     }

@@ -1,14 +1,19 @@
-"""The ConfigMap of settings that reach running pods."""
+"""The ConfigMap of settings that reach running pods. Each variant of pod reads a key of its own."""
 
 from collections.abc import Mapping
 
-from textgen_operator.children.common import child
-from textgen_operator.objects import Kind, Manifest
-from textgen_runtime.config.resolve import Resolved
+from textgen_crds.service import Metadata
+from textgen_crds.serving import Limits
+from textgen_operator.children.common import child, without_empty
+from textgen_operator.kube.objects import Kind, Manifest
+from textgen_operator.observe.revisions import Settings
+from textgen_runtime.protocol.pod import LiveConfig
 
-LIVE_FILE = "live.json"
+
+def live_config(settings: Settings, limits: Limits, *, closed: bool = False) -> str:
+    config = LiveConfig(generation=settings.generation, guided=settings.guided, limits=limits)
+    return (config.model_copy(update={"closed": True}) if closed else config).dump()
 
 
-def config_map(resolved: Resolved, annotations: Mapping[str, str] | None = None) -> Manifest:
-    data = {LIVE_FILE: resolved.live.dump()}
-    return child(resolved.service, Kind.CONFIG_MAP, annotations=annotations) | {"data": data}
+def config_map(owner: Metadata, files: Mapping[str, str]) -> Manifest:
+    return without_empty(child(owner, Kind.CONFIG_MAP) | {"data": dict(files)})

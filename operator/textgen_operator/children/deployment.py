@@ -1,34 +1,36 @@
-"""The Deployment, around a pod template that may be older than this release: see `memory`."""
+"""The Deployment, around a pod template that may be older than this release."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from textgen_crds.service import TextGenService
-from textgen_operator import names
+from textgen_crds.service import Metadata
 from textgen_operator.children.common import child
-from textgen_operator.objects import Kind, Manifest
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest
 
 # A download may take hours, and our own status says what a rollout waits for.
 _NO_DEADLINE = 2**31 - 1
 
 
+class Pace(NamedTuple):
+    """How many pods may be extra or missing during a rollout, as a count or a percentage."""
+
+    max_surge: int | str
+    max_unavailable: int | str
+
+
 def deployment(
-    service: TextGenService,
-    template: Manifest,
-    annotations: Mapping[str, str] | None = None,
-    *,
-    gives_way: bool = False,
+    owner: Metadata, template: Manifest, replicas: int, pace: Pace, annotations: Mapping[str, str] | None = None
 ) -> Manifest:
-    rollout = service.spec.rollout
-    unavailable = int(gives_way) if rollout.max_unavailable is None else rollout.max_unavailable
     spec = {
-        "replicas": service.spec.replicas,
-        "selector": {"matchLabels": names.selector_labels(service.metadata.name, names.SERVER)},
+        "replicas": replicas,
+        "selector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)},
         "strategy": {
             "type": "RollingUpdate",
-            "rollingUpdate": {"maxSurge": rollout.max_surge, "maxUnavailable": unavailable},
+            "rollingUpdate": {"maxSurge": pace.max_surge, "maxUnavailable": pace.max_unavailable},
         },
         "revisionHistoryLimit": 2,
         "progressDeadlineSeconds": _NO_DEADLINE,
         "template": template,
     }
-    return child(service, Kind.DEPLOYMENT, annotations=annotations) | {"spec": spec}
+    return child(owner, Kind.DEPLOYMENT, annotations=annotations) | {"spec": spec}

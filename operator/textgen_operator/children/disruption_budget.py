@@ -1,15 +1,21 @@
-"""The PodDisruptionBudget, for more than one replica. With one, it would only block every drain of a node."""
+"""The PodDisruptionBudget, which lets a drain take one replica at a time."""
 
-from textgen_crds.service import TextGenService
-from textgen_operator import names
+from textgen_crds.service import Metadata
 from textgen_operator.children.common import child
-from textgen_operator.objects import Kind, Manifest
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest
+from textgen_operator.observe.shape import Shape
 
 
-def disruption_budget(service: TextGenService) -> Manifest:
+def needs_budget(replicas: int, shape: Shape) -> bool:
+    """With one replica, or with all of them held to one node, a budget would only block that node's drain for ever."""
+    return replicas > 1 and not shape.one_node_claims
+
+
+def disruption_budget(owner: Metadata) -> Manifest:
     spec = {
-        "selector": {"matchLabels": names.selector_labels(service.metadata.name, names.SERVER)},
+        "selector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)},
         "maxUnavailable": 1,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
-    return child(service, Kind.DISRUPTION_BUDGET) | {"spec": spec}
+    return child(owner, Kind.DISRUPTION_BUDGET) | {"spec": spec}

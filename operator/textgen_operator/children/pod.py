@@ -4,10 +4,9 @@ Settings that are tied to the engine are annotations of the pod, projected as fi
 model's settings, and users' text passes through no command line.
 """
 
-from textgen_operator import names
-from textgen_operator.blueprint import Blueprint
+from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import without_empty
-from textgen_operator.children.config_map import LIVE_FILE
+from textgen_operator.children.overlay import over_server
 from textgen_operator.children.pod_parts import (
     HOSTNAME,
     confined,
@@ -18,12 +17,13 @@ from textgen_operator.children.pod_parts import (
     prepare_container,
     source_volumes,
 )
-from textgen_operator.objects import Kind, Manifest, short_hash
-from textgen_operator.overlay import over_server
-from textgen_operator.store import Volume
+from textgen_operator.children.volumes import Volume
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest, named, short_hash
 from textgen_runtime.engines.launch import LOOPBACK
 from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
 
+LIVE_PATH = "/etc/textgen/live"
 _ENGINE_PORT = 8001
 _SETTINGS_PATH = "/etc/textgen/settings"
 _SERVER_FILE, _CHAT_TEMPLATE_FILE = "server.json", "chat-template.jinja"
@@ -49,13 +49,14 @@ except OSError:
 
 
 def pod_template(design: Blueprint) -> Manifest:
+    """Returns the template without API keys, which `with_keys` adds."""
     resolved, service = design.resolved, design.resolved.service
     files = {_SERVER_FILE: resolved.server_config(f"http://{LOOPBACK}:{_ENGINE_PORT}", design.store.weights).dump()}
     if resolved.chat_template:
         files[_CHAT_TEMPLATE_FILE] = resolved.chat_template
-    settings, live, keys = _settings(list(files)), _live(design), _keys(design)
+    settings, live = _settings(list(files)), _live(design)
     both_read = [design.store.volume, *filter(None, [design.source]), settings]
-    volumes = [design.store.volume, *source_volumes(design), settings, live, *keys, _RUNTIME_TMP, _ENGINE_TMP, _SHM]
+    volumes = [design.store.volume, *source_volumes(design), settings, live, _RUNTIME_TMP, _ENGINE_TMP, _SHM]
 
     template = pod_frame(design, names.SERVER, volumes)
     template["metadata"]["annotations"] = without_empty(
@@ -72,7 +73,7 @@ def pod_template(design: Blueprint) -> Manifest:
         "topologySpreadConstraints": [_spread(service.metadata.name)],
         "initContainers": [*prepare, fetch_container(design)],
         # The runtime is first, so that it starts while the engine's image is still being pulled.
-        "containers": [_runtime(design, both_read, live, keys), _engine(design, both_read)],
+        "containers": [_runtime(design, both_read, live), _engine(design, both_read)],
     }
     if resolved.device.groups:
         template["spec"]["securityContext"]["supplementalGroups"] = list(resolved.device.groups)
@@ -82,7 +83,9 @@ def pod_template(design: Blueprint) -> Manifest:
         # Left to Kubernetes' defaults, an added container could become root through a setuid file of its image.
         for field in ("initContainers", "containers"):
             template["spec"][field] = [_confined_by_default(container) for container in template["spec"][field]]
-    template["metadata"]["labels"][names.TEMPLATE_LABEL] = short_hash(template)
+    label = template["metadata"]["labels"][names.TEMPLATE_LABEL] = short_hash(template)
+    # Each template has a live config of its own, so an old pod never reads the settings of a new model.
+    named(template["spec"]["containers"], names.RUNTIME)["command"].append(f"{names.LIVE_FLAG}{live.path}/{label}.json")
     return template
 
 
@@ -92,18 +95,13 @@ def _confined_by_default(container: Manifest) -> Manifest:
     return container | {"securityContext": confined() | container.get("securityContext", {})}
 
 
-def _runtime(design: Blueprint, reads: list[Volume], live: Volume, keys: list[Volume]) -> Manifest:
-    command = [
-        *("python", "-m", "textgen_runtime.server"),
-        f"--config={_SETTINGS_PATH}/{_SERVER_FILE}",
-        f"--live-config={live.path}/{LIVE_FILE}",
-        *(f"--api-keys={volume.path}" for volume in keys),
-    ]
+def _runtime(design: Blueprint, reads: list[Volume], live: Volume) -> Manifest:
+    command = ["python", "-m", "textgen_runtime.server", f"--config={_SETTINGS_PATH}/{_SERVER_FILE}"]
     return own_container(design.resolved, names.RUNTIME, command, design.resolved.runtime_resources) | {
         "ports": [{"name": "http", "containerPort": API_PORT}, {"name": "admin", "containerPort": ADMIN_PORT}],
         "readinessProbe": _ask_runtime("/readyz") | {"periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 3},
         "livenessProbe": _ask_runtime("/healthz") | _fatal_probe(period=10, failures=6),
-        "volumeMounts": [*(volume.mount() for volume in (*reads, live, *keys)), _RUNTIME_TMP.mount(writable=True)],
+        "volumeMounts": [*(volume.mount() for volume in (*reads, live)), _RUNTIME_TMP.mount(writable=True)],
     }
 
 
@@ -155,15 +153,8 @@ def _settings(files: list[str]) -> Volume:
 
 
 def _live(design: Blueprint) -> Volume:
-    name = names.child_names(design.resolved.service.metadata.name)[Kind.CONFIG_MAP]
-    return Volume("live", "/etc/textgen/live", {"configMap": {"name": name}})
-
-
-def _keys(design: Blueprint) -> list[Volume]:
-    if not (auth := design.resolved.service.spec.auth):
-        return []
-    source = {"secret": {"secretName": auth.api_keys_secret_ref.name, "optional": True}}
-    return [Volume("api-keys", "/etc/textgen/api-keys", source)]
+    name = names.fixed_child(design.resolved.service.metadata.name, Kind.CONFIG_MAP).name
+    return Volume("live", LIVE_PATH, {"configMap": {"name": name}})
 
 
 def _spread(service: str) -> Manifest:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from textgen_crds.core import Resources
-from textgen_operator import names
-from textgen_operator.blueprint import Blueprint
+from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import labels, without_empty
-from textgen_operator.objects import Manifest
-from textgen_operator.store import CA_FILE, STORE_PATH, Volume, authorities
+from textgen_operator.children.volumes import CA_FILE, STORE_PATH, Volume, authorities
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config import resources
 from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.protocol.pod import ADMIN_PORT
@@ -18,7 +18,7 @@ HOSTNAME = "kubernetes.io/hostname"
 
 
 def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> Manifest:
-    """A pod template with these volumes and no containers yet."""
+    """Returns a pod template with these volumes and no containers yet."""
     resolved, device = design.resolved, design.resolved.device.resource
     security: Manifest = {
         "runAsNonRoot": True,
@@ -45,11 +45,14 @@ def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> M
         "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}} if terms else {},
         "volumes": [volume.manifest() for volume in volumes],
     }
-    return {"metadata": {"labels": labels(resolved.service, component) | together}, "spec": without_empty(spec)}
+    return {
+        "metadata": {"labels": labels(resolved.service.metadata, component) | together},
+        "spec": without_empty(spec),
+    }
 
 
 def source_volumes(design: Blueprint) -> list[Volume]:
-    """What a step needs to reach the model's source."""
+    """Returns what a step needs to reach the model's source."""
     return [volume for volume in (design.source, authorities(design.resolved)) if volume]
 
 
@@ -58,7 +61,7 @@ def confined() -> Manifest:
 
 
 def own_container(resolved: Resolved, name: str, command: list[str], size: Resources) -> Manifest:
-    """A container of our image."""
+    """Returns a container of our image."""
     return {
         "name": name,
         "image": resolved.runtime_image,
@@ -71,7 +74,7 @@ def own_container(resolved: Resolved, name: str, command: list[str], size: Resou
 
 
 def weights_container(design: Blueprint, name: str, command: list[str]) -> Manifest:
-    """A step that talks to the model's source. No other container gets the credentials."""
+    """Returns the container of a step that talks to the model's source. No other container gets the credentials."""
     model = design.resolved.service.spec.model
     secret = model.credentials_secret_ref
     env = [variable.model_dump(exclude_none=True) for variable in model.env]
@@ -90,7 +93,7 @@ def weights_container(design: Blueprint, name: str, command: list[str]) -> Manif
 
 def fetch_container(design: Blueprint) -> Manifest:
     # It reports progress on the admin port, which nothing else holds yet.
-    command = fetch_command(design.resolved.request, design.revision, STORE_PATH, ADMIN_PORT)
+    command = fetch_command(design.resolved.request, design.commit, STORE_PATH, ADMIN_PORT)
     container = weights_container(design, names.FETCH, command)
     container["volumeMounts"] = [*container.get("volumeMounts", []), design.store.volume.mount(writable=True)]
     if design.store.node_disk:
@@ -111,5 +114,5 @@ def prepare_container(design: Blueprint) -> Manifest:
 
 
 def literal(texts: Iterable[str]) -> list[str]:
-    """Escaped against the kubelet, which expands $(NAME) in commands and variables."""
+    """Escapes texts against the kubelet, which expands $(NAME) in commands and variables."""
     return [text.replace("$", "$$") for text in texts]

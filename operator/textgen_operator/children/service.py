@@ -1,22 +1,22 @@
 """The Service. It exposes the API and not the admin port."""
 
-from textgen_crds.service import TextGenService
-from textgen_operator import names
+from textgen_crds.service import Metadata
+from textgen_crds.spec import ServiceSpec
 from textgen_operator.children.common import child
-from textgen_operator.objects import Kind, Manifest
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest
 from textgen_runtime.protocol.pod import API_PORT
 
 
-def service(owner: TextGenService) -> Manifest:
-    settings = owner.spec.service
+def service(owner: Metadata, settings: ServiceSpec) -> Manifest:
     spec = {
         "type": settings.type,
-        "selector": names.selector_labels(owner.metadata.name, names.SERVER),
+        "selector": names.selector_labels(owner.name, names.SERVER),
         "ports": [{"name": "http", "port": settings.port, "targetPort": API_PORT, "protocol": "TCP"}],
     }
     return child(owner, Kind.SERVICE, annotations=settings.annotations) | {"spec": spec}
 
 
-def url(owner: TextGenService) -> str:
-    port = "" if owner.spec.service.port == 80 else f":{owner.spec.service.port}"
-    return f"http://{owner.metadata.name}.{owner.metadata.namespace}.svc{port}/v1"
+def url(owner: Metadata, settings: ServiceSpec) -> str:
+    port = "" if settings.port == 80 else f":{settings.port}"
+    return f"http://{owner.name}.{owner.namespace}.svc{port}/v1"

@@ -214,6 +214,12 @@ def fetch_command(request: ModelRequest, revision: str, store: str, progress_por
     return [*_STEP, "fetch", f"--request={_argument(request)}", *options]
 
 
+def pinned_request(fetch: list[str]) -> ModelRequest:
+    """Returns the request of a `fetch_command`, pinned to the revision that it fetches."""
+    options = dict(argument.split("=", 1) for argument in fetch if argument.startswith("--"))
+    return ModelRequest.model_validate_json(options["--request"]).model_copy(update={"revision": options["--revision"]})
+
+
 def _argument(request: ModelRequest) -> str:
     # The kubelet expands $(NAME) in a command, which would let a URI quote a Secret.
     return request.model_dump_json(exclude_none=True).replace("$", r"\u0024")

@@ -1,0 +1,40 @@
+"""Putting `auth` on a pod template. Keys are no part of a revision: they go on whichever template is deployed."""
+
+import copy
+
+from textgen_operator.children.pod import LIVE_PATH
+from textgen_operator.children.volumes import Volume
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest, named, short_hash
+from textgen_operator.observe.shape import variant_of
+
+_KEYS_PATH = "/etc/textgen/api-keys"
+
+
+def with_keys(template: Manifest, secret: str | None) -> Manifest:
+    """Returns the template with the keys of this Secret, or with none. A template of 0.1.0 may already have some."""
+    variant = variant_of(template)
+    if variant.enforces(secret) and bool(variant.keys) == bool(secret):
+        return template
+    template = copy.deepcopy(template)
+    spec = template["spec"]
+    runtime = named(spec["containers"], names.RUNTIME)
+    if variant.keys:
+        spec["volumes"].remove(named(spec["volumes"], names.KEYS_VOLUME))
+        for container in spec["containers"]:
+            mounts = container.get("volumeMounts", [])
+            mounts[:] = [mount for mount in mounts if mount["name"] != names.KEYS_VOLUME]
+
+    # With a live config of its own, so that the pods which lack these keys can be closed without closing these.
+    flags = [f"{names.LIVE_FLAG}{LIVE_PATH}/{variant.template}-{short_hash(secret)}.json"]
+    if secret:
+        flags.append(names.KEYS_FLAG + _KEYS_PATH)
+        keys = Volume(names.KEYS_VOLUME, _KEYS_PATH, {"secret": {"secretName": secret, "optional": True}})
+        # What podTemplate has put there stays.
+        if not named(spec["volumes"], keys.name):
+            spec["volumes"].append(keys.manifest())
+        if all(mount.get("mountPath") != keys.path for mount in runtime["volumeMounts"]):
+            runtime["volumeMounts"].append(keys.mount())
+    others = [each for each in runtime["command"] if not each.startswith((names.LIVE_FLAG, names.KEYS_FLAG))]
+    runtime["command"] = others + flags
+    return template

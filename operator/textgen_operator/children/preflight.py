@@ -1,0 +1,95 @@
+"""The preflight Job: a pod template with its devices taken out, and with commands that end at once.
+
+It shows that the namespace admits such a pod, that each image pulls, that the Secrets it names exist, that the engine's
+image holds the engine, and that the source still gives the pinned weights to these credentials.
+"""
+
+from textgen_crds.service import Metadata
+from textgen_operator.children.common import labels, without_empty
+from textgen_operator.children.job import Step
+from textgen_operator.children.overlay import job_fields
+from textgen_operator.children.pod_parts import HOSTNAME, literal
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest, named
+from textgen_runtime.protocol.weights import inspect_command, pinned_request
+
+# A claim or a node's folder may be out of reach where this pod lands, and mounting a claim would bind it there.
+_PORTABLE_VOLUMES = {"name", "configMap", "secret", "projected", "emptyDir"}
+_OUR_VOLUMES = {"store", "source", "settings"}
+_FOR_SERVING = {
+    *("args", "command", "lifecycle", "livenessProbe", "ports", "readinessProbe", "resizePolicy", "restartPolicy"),
+    *("startupProbe", "volumeDevices", "workingDir"),
+}
+_FINDS_MODULE = """\
+import importlib.util, sys
+sys.exit(None if importlib.util.find_spec(sys.argv[1]) else f"No module named {sys.argv[1]!r}")
+"""
+
+
+def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> Step:
+    """`server` is the template of the serving pods."""
+    given = server["spec"]
+    everyone = [*given["initContainers"], *given["containers"]]
+    fetch, runtime, engine = (named(everyone, name) for name in (names.FETCH, names.RUNTIME, names.ENGINE))
+    # Credentials may lie on a volume of any kind, which the other Jobs mount too.
+    for_source = {mount["name"] for mount in fetch["volumeMounts"]} if asks_source else set()
+    volumes = [
+        volume
+        for volume in given["volumes"]
+        if volume["name"] not in _OUR_VOLUMES and (volume.keys() <= _PORTABLE_VOLUMES or volume["name"] in for_source)
+    ]
+    kept = {volume["name"] for volume in volumes}
+
+    def brief(container: Manifest, command: list[str]) -> Manifest:
+        return {key: value for key, value in container.items() if key not in _FOR_SERVING} | {
+            "command": command,
+            "resources": _without_disk(fetch["resources"]),
+            "volumeMounts": [mount for mount in container.get("volumeMounts", []) if mount["name"] in kept],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+    nothing = ["python", "-c", "pass"]
+    ask_source = literal(inspect_command(pinned_request(fetch["command"])))
+    spec: Manifest = job_fields(given) | {
+        "restartPolicy": "Never",
+        "volumes": volumes,
+        # As init containers, ours do not add up their requests.
+        "initContainers": [brief(fetch, ask_source if asks_source else nothing), brief(runtime, nothing)],
+        # A user's image may lack `true`. It has been pulled all the same.
+        "containers": [
+            brief(engine, _find_engine(engine, kept | _OUR_VOLUMES)),
+            *(brief(each, ["true"]) for each in everyone if each["name"] not in names.OWN_CONTAINERS),
+        ],
+    }
+    spec["affinity"] = spec.get("affinity", {}) | _beside_servers(owner)
+    template = {"metadata": _metadata(owner, server["metadata"]), "spec": without_empty(spec)}
+    return Step(owner, names.PREFLIGHT, template, reports=False)
+
+
+def _find_engine(engine: Manifest, mounted: set[str]) -> list[str]:
+    """The engine may also come from the image's entrypoint or from a volume, and is then not looked for."""
+    if "command" not in engine or any(mount["name"] not in mounted for mount in engine["volumeMounts"]):
+        return ["python3", "-c", "pass"]
+    module: str = engine["command"][engine["command"].index("-m") + 1]
+    return ["python3", "-c", _FINDS_MODULE, module.partition(".")[0]]
+
+
+def _without_disk(resources: Manifest) -> Manifest:
+    requests = {name: amount for name, amount in resources.get("requests", {}).items() if name != "ephemeral-storage"}
+    return resources | {"requests": requests}
+
+
+def _beside_servers(owner: Metadata) -> Manifest:
+    """The new pod will most likely take the node of an old one, and then finds its images there."""
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)}}
+    return {
+        "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]}
+    }
+
+
+def _metadata(owner: Metadata, server: Manifest) -> Manifest:
+    def users(entries: dict[str, str]) -> dict[str, str]:
+        return {key: value for key, value in entries.items() if not key.startswith(names.OWN_PREFIXES)}
+
+    own_labels = labels(owner, names.PREFLIGHT)
+    return {"labels": users(server["labels"]) | own_labels, "annotations": users(server.get("annotations", {}))}

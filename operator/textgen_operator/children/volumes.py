@@ -1,0 +1,108 @@
+"""Where a service's pods find its weights: the source's volumes, and the store that spec.storage asks for."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from textgen_operator.kube.objects import Manifest, short_hash
+from textgen_operator.observe.revisions import ManagedClaim
+from textgen_runtime.config.resolve import Resolved, SpecError
+from textgen_runtime.protocol.weights import CLAIM_MOUNT, Inspection, claim_of, store_folder
+
+STORE_PATH = "/var/lib/textgen/models"
+CA_FILE = "/etc/textgen/ca/ca.crt"
+_HEADROOM = 1.15  # for the file system's own needs, and the repair of a damaged shard
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    name: str
+    path: str
+    source: Manifest
+
+    @property
+    def claim(self) -> str | None:
+        name: str | None = self.source.get("persistentVolumeClaim", {}).get("claimName")
+        return name
+
+    def mount(self, *, writable: bool = False) -> Manifest:
+        return {"name": self.name, "mountPath": self.path} | ({} if writable else {"readOnly": True})
+
+    def manifest(self) -> Manifest:
+        return {"name": self.name, **self.source}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Store:
+    volume: Volume
+    weights: str
+    """The model's folder, as containers see it."""
+    managed: ManagedClaim | None = None
+    node_disk: str | None = None
+    """What the scheduler should reserve of the node's disk."""
+    shared: bool = False
+    """Pods on any node can write it, so a Job can fill it before a device is taken."""
+
+    def on_claim(self, name: str) -> "Store":
+        """Returns the same store, with its managed claim under this name."""
+        assert self.managed
+        volume = replace(self.volume, source={"persistentVolumeClaim": {"claimName": name}})
+        return replace(self, volume=volume, managed=self.managed.model_copy(update={"name": name}))
+
+
+def source_claim(resolved: Resolved) -> Volume | None:
+    """Returns the claim of a pvc:// model."""
+    if not (claim := claim_of(resolved.request.uri)):
+        return None
+    return Volume("source", str(CLAIM_MOUNT), {"persistentVolumeClaim": {"claimName": claim.name, "readOnly": True}})
+
+
+def authorities(resolved: Resolved) -> Volume | None:
+    if not (bundle := resolved.service.spec.model.ca_bundle_ref):
+        return None
+    folder, _, file = CA_FILE.rpartition("/")
+    return Volume("ca", folder, {"configMap": {"name": bundle.name, "items": [{"key": bundle.key, "path": file}]}})
+
+
+def store_of(resolved: Resolved, commit: str, inspection: Inspection | None, shared_claims: Collection[str]) -> Store:
+    """`shared_claims` are the user's claims that can be mounted on many nodes."""
+    owner, storage, request = resolved.service.metadata, resolved.service.spec.storage, resolved.request
+    fetched, converted = (inspection.total_bytes, inspection.converted_bytes) if inspection else (0, 0)
+    folder = str(store_folder(request, commit))
+    weights = f"{STORE_PATH}/{folder}"
+    claim = claim_of(request.uri)
+    needed = (converted if claim else fetched + converted) * _HEADROOM
+
+    def volume(source: Manifest) -> Volume:
+        return Volume("store", STORE_PATH, source)
+
+    if claim and not converted:
+        if inspection and (storage.type != "Ephemeral" or storage.size):
+            raise SpecError(f"spec.storage: {request.uri} is used in place, so nothing is stored: remove storage")
+        return Store(volume=volume({"emptyDir": {}}), weights=str(claim.folder))
+
+    if storage.type == "Ephemeral":
+        disk = storage.size or f"{math.ceil(needed / 2**20)}Mi"
+        limit = {"sizeLimit": storage.size} if storage.size else {}
+        return Store(volume=volume({"emptyDir": limit}), weights=weights, node_disk=disk if needed else storage.size)
+
+    if storage.type == "NodeCache":
+        if not (root := resolved.defaults.node_cache.root):
+            raise SpecError("spec.storage.type: NodeCache is off: an administrator may set the chart's nodeCache.root")
+        path = f"{root.rstrip('/')}/{owner.namespace or 'default'}"
+        return Store(volume=volume({"hostPath": {"path": path, "type": "DirectoryOrCreate"}}), weights=weights)
+
+    if name := storage.claim_name:
+        source = {"persistentVolumeClaim": {"claimName": name}}
+        return Store(volume=volume(source), weights=weights, shared=name in shared_claims)
+
+    # Without the resource's UID, so that a service that is created again finds the claim that it retained.
+    mode = storage.access_mode or "ReadWriteOnce"
+    managed = ManagedClaim(
+        name=f"{owner.name}-{short_hash([folder, storage.size, storage.storage_class_name, mode])}",
+        size=storage.size or f"{max(1, math.ceil(needed / 2**30))}Gi",
+        access_mode=mode,
+        storage_class_name=storage.storage_class_name,
+    )
+    source = {"persistentVolumeClaim": {"claimName": managed.name}}
+    return Store(volume=volume(source), weights=weights, managed=managed, shared=managed.shared)

@@ -1,0 +1,44 @@
+"""Findings: the words in which the diagnosis, the plan and status all say how something stands."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from textgen_crds.status import Download, Phase
+
+
+class Severity(IntEnum):
+    NORMAL = 0
+    HELD_UP = 1
+    """It may pass by itself."""
+    FAILED = 2
+    """Someone has to act."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    phase: Phase
+    """The step that it is about."""
+    reason: str
+    message: str
+    severity: Severity = Severity.NORMAL
+    download: Download | None = None
+    logs: str | None = None
+    """The command that tells more, for as long as the pod is there."""
+
+
+SERVING = Finding(Phase.READY, "Serving", "")
+STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")
+MAKING_ROOM = "MakingRoom"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Diagnosis:
+    """The findings about single objects, each by that object's name. A plan weighs them and never words them."""
+
+    pods: Mapping[str, Finding] = field(default_factory=dict)
+    """A Job's pod has none while all goes well."""
+    rejections: Mapping[str, Finding] = field(default_factory=dict)
+    """Of the Jobs and ReplicaSets whose pods the API server refuses."""
+    claims: Mapping[str, Finding] = field(default_factory=dict)
+    """Of the claims that get no volume."""

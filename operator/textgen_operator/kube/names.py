@@ -1,0 +1,67 @@
+"""The names, labels and annotations by which the operator finds its objects again. They outlive releases."""
+
+from textgen_operator.kube.objects import Kind, Ref, short_hash
+
+MANAGER = "textgen-operator"
+
+SERVICE_LABEL = "textgen.dev/service"
+COMPONENT_LABEL = "textgen.dev/component"
+MANAGER_LABEL = "app.kubernetes.io/managed-by"
+SERVER, STORE, REVISION, PREFLIGHT = "server", "store", "revision", "preflight"
+
+# Containers. The component of a Job with one container is that container's name.
+INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
+OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE)
+
+# On pods: which template made this one, and which claims hold it to a node.
+TEMPLATE_LABEL = "textgen.dev/template"
+CLAIM_LABEL_PREFIX = "claim.textgen.dev/"
+OWN_PREFIXES = ("textgen.dev/", CLAIM_LABEL_PREFIX)
+
+# In a pod's spec: where its runtime reads its keys and its live config.
+KEYS_VOLUME = "api-keys"
+KEYS_FLAG = "--api-keys="
+LIVE_FLAG = "--live-config="
+
+# On children. docs/architecture.md says what each holds.
+APPLIED = "textgen.dev/applied"
+RECORD = "textgen.dev/record"
+ROLLOUT = "textgen.dev/rollout"
+KEPT_MODEL = "textgen.dev/kept-model"
+EARLIER_MODEL = "textgen.dev/earlier-model"
+KEPT_TEMPLATE = "textgen.dev/kept-template"
+DISPOSABLE = "textgen.dev/disposable"
+
+# On the resource, set by users: a new value has pods read their Secret again, or replaces them. Both are also on pods.
+RELOAD = "textgen.dev/reload"
+RESTART = "textgen.dev/restart"
+
+_SUFFIXES = {
+    Kind.SERVICE: "",
+    Kind.DEPLOYMENT: "",
+    Kind.CONFIG_MAP: "-textgen",
+    Kind.DISRUPTION_BUDGET: "-textgen",
+    Kind.NETWORK_POLICY: "-textgen",
+}
+
+
+def fixed_child(service: str, kind: Kind) -> Ref:
+    return Ref(kind, service + _SUFFIXES[kind])
+
+
+def fixed_children(service: str) -> list[Ref]:
+    """Returns the children whose names follow from the service's alone."""
+    return [fixed_child(service, kind) for kind in _SUFFIXES]
+
+
+def claim_label(claim: str) -> str:
+    """Returns the label of the pods that mount this ReadWriteOnce claim, and so must share a node."""
+    return CLAIM_LABEL_PREFIX + short_hash(claim)
+
+
+def selector_labels(service: str, component: str) -> dict[str, str]:
+    return {SERVICE_LABEL: service, COMPONENT_LABEL: component}
+
+
+def server_selector(service: str) -> str:
+    return ",".join(f"{key}={value}" for key, value in selector_labels(service, SERVER).items())

@@ -1,0 +1,1 @@
+"""Reading a service and its children, and parsing them into typed values."""

@@ -1,0 +1,160 @@
+"""Everything that a plan depends on, the time included."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import ConfigDict, ValidationError
+
+from textgen_crds.base import Model
+from textgen_crds.manifest import ManifestError, parse
+from textgen_crds.service import Metadata, TextGenService
+from textgen_crds.serving import Limits
+from textgen_crds.spec import Auth, Rollout, ServiceSpec
+from textgen_crds.status import Status
+from textgen_crds.storage import Storage
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, name_of
+from textgen_operator.kube.writes import Refusal
+from textgen_operator.observe.children import (
+    Child,
+    Claim,
+    Deployment,
+    Job,
+    parse_child,
+    parse_claim,
+    parse_deployment,
+    parse_job,
+)
+from textgen_operator.observe.pods import Pod
+from textgen_operator.observe.revisions import PinnedModel, Revision, parse_revision
+from textgen_operator.observe.shape import Variant
+from textgen_runtime.protocol.weights import claim_of
+
+
+class Controls(Model):
+    """The sections of the spec that apply to whatever serves. They are read apart, so no mistake holds them up."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    replicas: int = 1
+    limits: Limits = Limits()
+    auth: Auth | None = None
+    service: ServiceSpec = ServiceSpec()
+    rollout: Rollout = Rollout()
+    storage: Storage = Storage()
+
+    @property
+    def secret(self) -> str | None:
+        return self.auth.api_keys_secret_ref.name if self.auth else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resource:
+    metadata: Metadata
+    status: Status
+    service: TextGenService | ManifestError
+    """The CRD's rules cannot check everything, so the API server may hold a spec that cannot be read."""
+    controls: Controls | None
+
+    @classmethod
+    def read(cls, manifest: Manifest) -> "Resource":
+        service: TextGenService | ManifestError
+        try:
+            service = parse(manifest)
+        except ManifestError as error:
+            service = error
+        try:
+            controls = Controls.model_validate(manifest["spec"])
+        except ValidationError:
+            controls = None
+        metadata, status = Metadata.model_validate(manifest["metadata"]), Status.read(manifest.get("status"))
+        return cls(metadata=metadata, status=status, service=service, controls=controls)
+
+    @property
+    def named_claims(self) -> list[str]:
+        """The user's own claims: that of a pvc:// model, and storage.claimName."""
+        source = claim_of(self.service.spec.model.uri) if isinstance(self.service, TextGenService) else None
+        store = self.controls.storage.claim_name if self.controls else None
+        return [name for name in (source and source.name, store) if name]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Observed:
+    now: datetime
+    resource: Resource
+    children: Mapping[Ref, Child]
+    revisions: Sequence[Revision]
+    deployment: Deployment | None
+    live_files: Mapping[str, str]
+    """The ConfigMap's data."""
+    inspected: PinnedModel | None
+    """A model that 0.1.0 had inspected and not yet deployed."""
+    jobs: Sequence[Job]
+    claims: Mapping[str, Claim]
+    pods: Sequence[Pod]
+    device_memory: int | None = None
+    """The bytes of the largest device of the spec's type, by the nodes' labels."""
+    look_again_in: float | None = None
+    """Set while something is held up whose news would come only as an Event, since we watch none."""
+    refusals: Sequence[Refusal] = ()
+    """The writes that this reconcile has tried in vain."""
+
+    @classmethod
+    def of(
+        cls,
+        now: datetime,
+        resource: Resource,
+        objects: Iterable[Manifest],
+        pods: Sequence[Pod],
+        warnings: Mapping[Ref, str],
+        replica_sets: Sequence[Manifest] = (),
+    ) -> "Observed":
+        owner = resource.metadata
+        children = {Ref.to(each): parse_child(each, owner) for each in objects}
+        ours = {ref: child.manifest for ref, child in children.items() if child.is_ours}
+        deployment = ours.get(names.fixed_child(owner.name, Kind.DEPLOYMENT))
+        config_map = ours.get(names.fixed_child(owner.name, Kind.CONFIG_MAP))
+        revisions = (parse_revision(each) for ref, each in ours.items() if ref.kind is Kind.CONTROLLER_REVISION)
+        return cls(
+            now=now,
+            resource=resource,
+            children=children,
+            revisions=list(filter(None, revisions)),
+            deployment=parse_deployment(deployment, replica_sets) if deployment else None,
+            live_files=config_map.get("data", {}) if config_map else {},
+            inspected=PinnedModel.read(annotation(config_map, names.KEPT_MODEL)),
+            jobs=[parse_job(each, warnings.get(ref)) for ref, each in ours.items() if ref.kind is Kind.JOB],
+            claims={
+                name_of(child.manifest): parse_claim(child, warnings.get(ref))
+                for ref, child in children.items()
+                if ref.kind is Kind.CLAIM
+            },
+            pods=pods,
+        )
+
+    @property
+    def controls(self) -> Controls:
+        """Only for a plan, which is not made without them."""
+        assert self.resource.controls
+        return self.resource.controls
+
+    @property
+    def servers(self) -> list[Pod]:
+        """The Deployment's pods, less those that are stopping or have ended."""
+        return [pod for pod in self.pods if pod.variant and not pod.gone]
+
+    @property
+    def ready(self) -> list[Pod]:
+        return [pod for pod in self.servers if pod.ready]
+
+    @property
+    def open(self) -> list[Pod]:
+        """The pods that lack the keys that the spec asks for."""
+        return [pod for pod in self.servers if pod.variant and not pod.variant.enforces(self.controls.secret)]
+
+    def servers_of(self, variant: Variant) -> list[Pod]:
+        return [pod for pod in self.servers if pod.variant == variant]
+
+    def seconds_since(self, moment: datetime) -> float:
+        return (self.now - moment).total_seconds()

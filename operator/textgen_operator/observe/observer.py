@@ -1,0 +1,119 @@
+"""Reading one service and its children.
+
+They come from the API server and not from a cache: a reconcile then always sees the writes of the one before it, and
+there is no copy of the cluster to keep in memory. Reconciles run only when something changed, so the reads are few.
+"""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from textgen_crds.service import TextGenService
+from textgen_operator.kube import names
+from textgen_operator.kube.api import Api, ApiError
+from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, is_deleting, name_of
+from textgen_operator.kube.work_queue import Key
+from textgen_operator.observe.children import is_refused_pods
+from textgen_operator.observe.events import latest_warning, node_is_coming
+from textgen_operator.observe.nodes import Nodes
+from textgen_operator.observe.observed import Observed, Resource
+from textgen_operator.observe.pod_poller import PodPoller
+from textgen_operator.observe.pods import Pod, parse_pod
+from textgen_operator.observe.revisions import parse_revision
+
+_LISTED = (Kind.POD, Kind.JOB, Kind.CLAIM, Kind.CONTROLLER_REVISION)
+_SET_UP_POLL_SECONDS = 5
+_CAPACITY_POLL_SECONDS = 15  # A pod may wait for a device for days.
+
+
+class Observer:
+    def __init__(self, poller: PodPoller, kinds: Collection[Kind]) -> None:
+        """`kinds` are those of the children that the operator has the right to read."""
+        self._poller = poller
+        self._kinds = kinds
+        self._nodes = Nodes()
+
+    async def observe(self, api: Api, key: Key) -> Observed | None:
+        """Returns `None` if the resource is gone or going. The garbage collector does the rest."""
+        manifest = await api.get(Kind.TEXTGEN_SERVICE, key.name)
+        if manifest is None or is_deleting(manifest):
+            await self._poller.answers(key, [])
+            return None
+        resource, now = Resource.read(manifest), datetime.now(UTC)
+        objects = await self._objects(api, key, resource)
+        pods = [parse_pod(each) for ref, each in objects.items() if ref.kind is Kind.POD]
+        held_up = _held_up(objects, pods)
+        unschedulable = [Ref(Kind.POD, pod.name) for pod in pods if pod.unschedulable and not pod.gone]
+        events = {ref: await _events(api, objects[ref]) for ref in (*held_up, *unschedulable)}
+        warnings = {ref: warning for ref in held_up if (warning := latest_warning(events[ref]))}
+        answers = await self._poller.answers(key, pods)
+        pods = [
+            replace(
+                pod,
+                answer=answers.get(pod.uid),
+                warning=warnings.get(Ref(Kind.POD, pod.name)),
+                node_is_coming=pod.node_is_coming or node_is_coming(events.get(Ref(Kind.POD, pod.name), []), now),
+                engine_log=await _engine_log(api, pod),
+            )
+            for pod in pods
+        ]
+        children = [each for ref, each in objects.items() if ref.kind is not Kind.POD]
+        replica_sets = await _replica_sets(api, key, objects.get(names.fixed_child(key.name, Kind.DEPLOYMENT)))
+        observed = Observed.of(now, resource, children, pods, warnings, replica_sets)
+
+        look_again_in = _CAPACITY_POLL_SECONDS if unschedulable or replica_sets else None
+        if held_up and (observed.jobs or pods):  # At 0 replicas a claim may wait for its first pod for ever.
+            look_again_in = _SET_UP_POLL_SECONDS
+        return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)
+
+    async def _objects(self, api: Api, key: Key, resource: Resource) -> dict[Ref, Manifest]:
+        """Reading by name also finds an object that is not ours, or that has lost its labels."""
+        label = f"{names.SERVICE_LABEL}={key.name}"
+        lists = await asyncio.gather(*(api.select(kind, labels=label) for kind in _LISTED))
+        objects = {Ref.to(each): each for listed in lists for each in listed}
+        revisions = (parse_revision(each) for ref, each in objects.items() if ref.kind is Kind.CONTROLLER_REVISION)
+        managed = {each.pods.claim.name for each in revisions if each and each.pods.claim and not each.record.withdrawn}
+        wanted = [ref for ref in names.fixed_children(key.name) if ref.kind in self._kinds]
+        wanted += [Ref(Kind.CLAIM, name) for name in {*resource.named_claims, *managed}]
+        found = await asyncio.gather(*(api.get(*ref) for ref in wanted if ref not in objects))
+        return objects | {Ref.to(each): each for each in found if each}
+
+    async def _device_memory(self, api: Api, resource: Resource) -> int | None:
+        if not isinstance(resource.service, TextGenService):
+            return None
+        return await self._nodes.device_memory(api, resource.service.spec.accelerator.type)
+
+
+def _held_up(objects: dict[Ref, Manifest], pods: Sequence[Pod]) -> list[Ref]:
+    """Returns the Jobs that have no pod, the claims that have no volume, and the pods that have no container."""
+    busy_jobs = {pod.job for pod in pods}
+    refs = [Ref(Kind.POD, pod.name) for pod in pods if pod.is_being_set_up]
+    for ref, manifest in objects.items():
+        status = manifest.get("status", {})
+        # In a burst, Jobs queue for their controller. Asking after each all that time would cost the burst's square.
+        is_refused_job = ref.kind is Kind.JOB and "startTime" in status and name_of(manifest) not in busy_jobs
+        if is_refused_job or (ref.kind is Kind.CLAIM and status.get("phase") == "Pending"):
+            refs.append(ref)
+    return refs
+
+
+async def _events(api: Api, subject: Manifest) -> list[Manifest]:
+    return await api.select(Kind.EVENT, fields=f"involvedObject.uid={subject['metadata']['uid']}")
+
+
+async def _replica_sets(api: Api, key: Key, deployment: Manifest | None) -> list[Manifest]:
+    """They tell whose pods are refused, and which template 0.1.0 was replacing. At other times they are not read."""
+    if deployment and (is_refused_pods(deployment) or not annotation(deployment, names.ROLLOUT)):
+        return await api.select(Kind.REPLICA_SET, labels=names.server_selector(key.name))
+    return []
+
+
+async def _engine_log(api: Api, pod: Pod) -> str:
+    """A termination message would not do: it holds 80 lines, and an engine's root cause is further up."""
+    engine = pod.container(names.ENGINE)
+    if pod.variant and engine.exit and not engine.started and not pod.gone:
+        with suppress(ApiError, TimeoutError):
+            return await api.log(pod.name, names.ENGINE, previous=engine.exit_is_previous)
+    return ""

@@ -1,0 +1,159 @@
+"""A pod, parsed into the little that a plan depends on."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest, annotation, condition, is_deleting
+from textgen_operator.observe.shape import Shape, Variant, shape_of
+from textgen_runtime.protocol.pod import RuntimeStatus
+from textgen_runtime.protocol.weights import Progress
+
+Answer = RuntimeStatus | Progress
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Exit:
+    code: int
+    reason: str = ""
+    message: str = ""
+    at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Container:
+    image: str = ""
+    running: bool = False
+    started: bool = False
+    """It runs, and is past its startup probe."""
+    restarts: int = 0
+    waiting_reason: str = ""
+    waiting_message: str = ""
+    exit: Exit | None = None
+    """How it last ended, even if it runs again."""
+    exit_is_previous: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Unschedulable:
+    message: str
+    since: datetime
+
+    @property
+    def lacking(self) -> set[str]:
+        """The resources that some node has too little of."""
+        found = {name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", self.message)}
+        return found | ({"pods"} if "Too many pods" in self.message else set())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod:
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    created: datetime | None = None
+    ip: str | None = None
+    shape: Shape = field(default_factory=Shape)
+    job: str | None = None
+    ready: bool = False
+    gone: bool = False
+    """It is stopping, or has ended and was left behind."""
+    stops_by: datetime | None = None
+    """The end of its grace period, once it has been deleted."""
+    eviction: str | None = None
+    unschedulable: Unschedulable | None = None
+    node_is_coming: bool = False
+    """An autoscaler adds a node for it, or the scheduler clears one."""
+    warning: str | None = None
+    """What an Event says keeps its containers from being created."""
+    containers: Mapping[str, Container] = field(default_factory=dict)
+    reload: str = ""
+    answer: Answer | None = None
+    """What its admin port last said."""
+    engine_log: str = ""
+    """The end of the log of an engine that died."""
+
+    def container(self, name: str) -> Container:
+        return self.containers.get(name, Container())
+
+    @property
+    def variant(self) -> Variant | None:
+        return self.shape.variant
+
+    @property
+    def template(self) -> str | None:
+        return self.variant.template if self.variant else None
+
+    @property
+    def has_node(self) -> bool:
+        return self.unschedulable is None and not self.shape.gates
+
+    @property
+    def is_being_set_up(self) -> bool:
+        """It is on a node, where its volumes and network are not there yet."""
+        return bool(self.containers) and not self.ip and not self.gone
+
+    @property
+    def runtime(self) -> RuntimeStatus | None:
+        return self.answer if isinstance(self.answer, RuntimeStatus) else None
+
+
+def parse_pod(manifest: Manifest) -> Pod:
+    metadata, status = manifest["metadata"], manifest.get("status", {})
+    statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    failed = status.get("phase") == "Failed"
+    return Pod(
+        name=metadata["name"],
+        namespace=metadata.get("namespace", ""),
+        uid=metadata["uid"],
+        created=_time(metadata.get("creationTimestamp")),
+        ip=status.get("podIP"),
+        shape=shape_of(manifest),
+        job=next((owner["name"] for owner in metadata.get("ownerReferences", []) if owner["kind"] == "Job"), None),
+        ready=condition(manifest, "Ready").get("status") == "True",
+        gone=is_deleting(manifest) or failed or status.get("phase") == "Succeeded",
+        stops_by=_time(metadata.get("deletionTimestamp")),
+        eviction=status.get("message") if failed and not is_deleting(manifest) else None,
+        unschedulable=_unschedulable(condition(manifest, "PodScheduled")),
+        node_is_coming=bool(status.get("nominatedNodeName")),
+        containers={entry["name"]: _container(entry) for entry in statuses},
+        reload=annotation(manifest, names.RELOAD) or "",
+    )
+
+
+def _unschedulable(scheduled: Manifest) -> Unschedulable | None:
+    if scheduled.get("reason") != "Unschedulable":
+        return None
+    return Unschedulable(scheduled.get("message", ""), datetime.fromisoformat(scheduled["lastTransitionTime"]))
+
+
+def _container(status: Manifest) -> Container:
+    state = status.get("state", {})
+    ended = state.get("terminated") or status.get("lastState", {}).get("terminated")
+    if ended and ended.get("reason") == "Unknown":  # The node restarted, which is no fault of the container.
+        ended = None
+    return Container(
+        image=status.get("image", ""),
+        running="running" in state,
+        started=bool(status.get("started")),
+        restarts=status.get("restartCount", 0),
+        waiting_reason=state.get("waiting", {}).get("reason", ""),
+        waiting_message=state.get("waiting", {}).get("message", ""),
+        exit=_exit(ended) if ended else None,
+        exit_is_previous="terminated" not in state,
+    )
+
+
+def _exit(ended: Manifest) -> Exit:
+    return Exit(
+        code=ended["exitCode"],
+        reason=ended.get("reason", ""),
+        message=ended.get("message", ""),
+        at=_time(ended.get("finishedAt")),
+    )
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

@@ -1,0 +1,112 @@
+"""Ending the deadlock of a rollout in which the new pod waits for the device, or the quota, that an old pod holds.
+
+Giving way costs availability, so it is done only when it will help: the old pod is where the new one may go, and holds
+all that the new one lacks. The Deployment does the stopping, and is told only how many ready pods it must leave.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.pods import Pod
+from textgen_operator.observe.revisions import Rollout
+from textgen_operator.observe.shape import Variant, amount_name
+
+_SCHEDULING_SECONDS = 15  # The scheduler tries a waiting pod again within 10.
+_NUDGE_SECONDS = 3
+_STUCK_SECONDS = 60  # past its grace period, after which a stopping pod is taken to free nothing
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shortage:
+    """What a new pod lacks."""
+
+    amounts: Mapping[str, Decimal]
+    since: datetime
+    placement: str | None
+    """Where the pod may go, or `None` if it is a quota that is full."""
+
+    def is_met_by(self, old: Pod) -> bool:
+        if self.placement is not None and (not old.has_node or old.shape.placement != self.placement):
+            return False
+        return all(old.shape.amounts.get(name, 0) >= amount for name, amount in self.amounts.items())
+
+
+def shortage_of(observed: Observed, variant: Variant) -> Shortage | None:
+    """Returns `None` while an autoscaler has a node on its way: then nothing needs to give way."""
+    waiting = [(pod.unschedulable, pod) for pod in observed.servers_of(variant) if pod.unschedulable]
+    if any(pod.node_is_coming for _, pod in waiting):
+        return None
+    if waiting:
+        unschedulable, pod = min(waiting, key=lambda pair: pair[0].since)
+        # Nodes without the device may lack anything else as well.
+        lacking = unschedulable.lacking & pod.shape.devices or unschedulable.lacking
+        amounts = {name: pod.shape.amounts.get(name, Decimal(0)) for name in map(amount_name, lacking)}
+        return Shortage(amounts=amounts, since=unschedulable.since, placement=pod.shape.placement) if amounts else None
+    rejection = observed.deployment.rejections.get(variant) if observed.deployment else None
+    if rejection and rejection.quota:
+        return Shortage(amounts=rejection.quota.excess, since=rejection.since, placement=None)
+    return None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Surge:
+    rollout: Rollout
+    floor: int | None
+    """The ready pods that the Deployment must leave, or `None` if no pod is to give way."""
+    makes_room: bool
+    """A new pod that lacks capacity is about to get it."""
+    again_in: float | None
+
+
+def follow_surge(observed: Observed, rollout: Rollout, last_good: str | None) -> Surge:
+    """`last_good` is the serving revision's template. Its pods go only for a proven variant that needs their place."""
+    controls, variant = observed.controls, rollout.variant
+    shortage = shortage_of(observed, variant)
+    old = [pod for pod in observed.servers if pod.variant != variant]
+    useful = [pod for pod in old if rollout.proven and shortage and shortage.is_met_by(pod)]
+    ready = min(len(observed.ready), controls.replicas)
+
+    # An unready pod costs no request, so it goes at once.
+    expendable = [pod for pod in old if not pod.ready and (pod in useful or pod.template != last_good)]
+    freeing = shortage is not None and any(map(shortage.is_met_by, expendable + _stopping(observed, variant)))
+    rollout = _noting_freed(observed, rollout, shortage, freeing=freeing)
+    settling = _SCHEDULING_SECONDS - observed.seconds_since(rollout.freed_at) if rollout.freed_at else 0
+
+    # Keys do not wait on maxUnavailable: the pods that lack them would be closed, and serve no one.
+    allowed = controls.rollout.max_unavailable is None or bool(observed.open)
+    can_give_way = allowed and any(pod.ready for pod in useful)
+    starting = sum(pod.has_node and not pod.ready for pod in observed.servers_of(variant))
+    floor, wait = rollout.floor if old else None, None
+    if shortage and can_give_way and floor is None and not (freeing or starting or settling > 0):
+        wait = controls.rollout.surge_wait_seconds - observed.seconds_since(shortage.since)
+        if wait <= 0:
+            floor, wait = ready - 1, None  # It holds for the whole rollout, or each further pod would wait again.
+    # At the floor with no new pod starting, another workload has taken what was freed.
+    will_give_way = can_give_way and (floor is None or ready + starting > floor)
+
+    floors = [] if floor is None else [min(floor, controls.replicas - 1)]
+    return Surge(
+        rollout=rollout.model_copy(update={"floor": floor}),
+        floor=min([*floors, ready] if expendable else floors, default=None),
+        makes_room=freeing or settling > 0 or will_give_way,
+        again_in=min(settling, _NUDGE_SECONDS) if settling > 0 else wait,
+    )
+
+
+def _stopping(observed: Observed, variant: Variant) -> list[Pod]:
+    others = (pod for pod in observed.pods if pod.variant not in (None, variant))
+    return [pod for pod in others if pod.stops_by and observed.seconds_since(pod.stops_by) < _STUCK_SECONDS]
+
+
+def _noting_freed(observed: Observed, rollout: Rollout, shortage: Shortage | None, *, freeing: bool) -> Rollout:
+    """The scheduler and the quota take a moment to see that a pod has gone, and their last word is stale until then."""
+    freed_at, nudges = None, 0
+    if shortage and not freeing:
+        freed_at = observed.now if rollout.freeing else rollout.freed_at
+        if freed_at and shortage.placement is None:
+            nudges = math.floor(min(observed.seconds_since(freed_at), _SCHEDULING_SECONDS) / _NUDGE_SECONDS)
+    return rollout.model_copy(update={"freeing": freeing, "freed_at": freed_at, "nudges": nudges})

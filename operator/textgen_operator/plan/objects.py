@@ -1,0 +1,105 @@
+"""From a plan's decisions to the children as they should be, and from those to the writes that get them there."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from textgen_crds.status import Phase
+from textgen_operator.children.config_map import config_map
+from textgen_operator.children.controller_revision import controller_revision
+from textgen_operator.children.deployment import deployment
+from textgen_operator.children.disruption_budget import disruption_budget, needs_budget
+from textgen_operator.children.network_policy import network_policy
+from textgen_operator.children.service import service
+from textgen_operator.findings import Finding, Severity
+from textgen_operator.kube import names
+from textgen_operator.kube.drift import differs, stamped
+from textgen_operator.kube.objects import Kind, Manifest, Ref
+from textgen_operator.kube.writes import Verb, Write
+from textgen_operator.observe.children import Child, Ownership
+from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.revisions import DeployedPods, Revision
+from textgen_operator.plan.claims import managed_claims
+from textgen_operator.plan.deployed import Deployed
+from textgen_operator.plan.history import History
+from textgen_runtime.config.defaults import Defaults
+
+_COME_AND_GO = (Kind.DISRUPTION_BUDGET, Kind.JOB, Kind.CONTROLLER_REVISION)
+
+
+def desired_children(
+    observed: Observed, history: History, deployed: Deployed | None, files: Mapping[str, str], defaults: Defaults
+) -> list[Manifest]:
+    """Returns all but the Jobs. Each comes after what it needs, so a plan may be cut short at any point."""
+    owner, controls = observed.resource.metadata, observed.controls
+    children = [_revision(observed, each) for each in reversed(history.revisions)]
+    children += [config_map(owner, files), service(owner, controls.service)]
+    if defaults.network_policy:
+        children.append(network_policy(owner, defaults.network_policy))
+    children += managed_claims(observed, in_use(history, deployed))
+    if deployed:
+        children.append(_deployment(observed, history, deployed))
+        if needs_budget(controls.replicas, deployed.shape):
+            children.append(disruption_budget(owner))
+    return children
+
+
+def in_use(history: History, deployed: Deployed | None) -> list[Revision]:
+    return [each for each in (history.serving, history.candidate, deployed and deployed.revision) if each]
+
+
+def applying(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
+    writes = []
+    for manifest in map(stamped, desired):
+        live = observed.children.get(Ref.to(manifest))
+        if live and _is_taken(live):
+            continue
+        if live and live.ownership is Ownership.ORPHANED and "ownerReferences" in manifest["metadata"]:
+            writes.append(Write(Verb.ADOPT, manifest))
+        elif differs(manifest, live.manifest if live else None):
+            writes.append(Write(Verb.APPLY, manifest))
+    return writes
+
+
+def pruning(observed: Observed, desired: Sequence[Manifest], jobs: Collection[str]) -> list[Write]:
+    needed = {*map(Ref.to, desired), *(Ref(Kind.JOB, name) for name in jobs)}
+    # A revision that cannot be read is a later release's, which may be installed again.
+    readable = {revision.name for revision in observed.revisions}
+    return [
+        Write(Verb.DELETE, child.manifest)
+        for ref, child in observed.children.items()
+        if ref.kind in _COME_AND_GO and ref not in needed and child.is_ours and not child.deleting
+        if ref.kind is not Kind.CONTROLLER_REVISION or ref.name in readable
+    ]
+
+
+def name_conflict(observed: Observed, wanted: Collection[Ref]) -> Finding | None:
+    taken = {ref: child for ref, child in observed.children.items() if ref in wanted and _is_taken(child)}
+    if not taken:
+        return None
+    listed = " and ".join(sorted(map(str, taken)))
+    if all(child.deleting or child.ownership is Ownership.PREDECESSOR for child in taken.values()):
+        return Finding(Phase.PENDING, "WaitingForDeletion", f"waiting for the old {listed} to go")
+    message = f"the name of {listed} is taken by an object of another owner: delete that, or use another name"
+    return Finding(Phase.PENDING, "NameConflict", message, Severity.FAILED)
+
+
+def _is_taken(live: Child) -> bool:
+    """A claim's name is a hash of its model and storage, so whichever has that name is the one that we want."""
+    return not live.is_ours and Kind.of(live.manifest) is not Kind.CLAIM
+
+
+def _revision(observed: Observed, revision: Revision) -> Manifest:
+    live = observed.children.get(Ref(Kind.CONTROLLER_REVISION, revision.name))
+    return controller_revision(observed.resource.metadata, revision, live.manifest if live else None)
+
+
+def _deployment(observed: Observed, history: History, deployed: Deployed) -> Manifest:
+    content, serving = deployed.revision.content, history.serving
+    has_served = serving is not None and serving.label == content.pods.label
+    annotations = {
+        names.KEPT_MODEL: content.model.dump(),
+        names.KEPT_TEMPLATE: DeployedPods(**dict(content.pods), has_served=has_served).dump(),
+        names.ROLLOUT: deployed.rollout.dump(),
+    }
+    return deployment(
+        observed.resource.metadata, deployed.template, observed.controls.replicas, deployed.pace, annotations
+    )

@@ -1,0 +1,106 @@
+"""One plan: judge the candidate, find the spec's revision, choose what is deployed, and list the writes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from textgen_crds.manifest import ManifestError
+from textgen_crds.status import Phase
+from textgen_operator.findings import Diagnosis, Finding, Severity
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Ref
+from textgen_operator.kube.writes import Verb, Write
+from textgen_operator.observe.observed import Observed
+from textgen_operator.plan import reload
+from textgen_operator.plan.candidate import invalid_spec, propose
+from textgen_operator.plan.claims import other_claims
+from textgen_operator.plan.deployed import Deployed
+from textgen_operator.plan.history import History
+from textgen_operator.plan.jobs import unspent
+from textgen_operator.plan.objects import applying, desired_children, in_use, name_conflict, pruning
+from textgen_operator.plan.progress import lags
+from textgen_operator.plan.recovery import recovered_history
+from textgen_operator.plan.rollout import choose
+from textgen_operator.plan.settings import live_files
+from textgen_operator.plan.verdict import judged
+from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.config.fit.check import Fit
+
+_CONFLICT_POLL_SECONDS = 10  # Another owner's object has no label of ours, so we hear nothing when it goes.
+_REFUSED_RETRY_SECONDS = 30
+_NEEDED_BY_PODS = {Kind.CONTROLLER_REVISION, Kind.CONFIG_MAP, Kind.CLAIM, Kind.DEPLOYMENT}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    history: History
+    obstacle: Finding | None = None
+    """What stands between the spec and the Deployment."""
+    deployed: Deployed | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
+    fit: Fit | None = None
+    writes: list[Write] = field(default_factory=list)
+    """In the order of execution. Deleting comes after applying, so a Job's result is stored before the Job goes."""
+    again_in: float | None = None
+
+
+def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
+    history = recovered_history(observed)
+    if observed.resource.controls is None:
+        assert isinstance(observed.resource.service, ManifestError)
+        return Plan(history=history, obstacle=invalid_spec(observed.resource.service))
+    if conflict := name_conflict(observed, _essential_children(observed)):
+        return Plan(history=history, obstacle=conflict, again_in=_CONFLICT_POLL_SECONDS)
+
+    proposal = propose(observed, diagnosis, judged(observed, diagnosis, history), defaults)
+    refused = {each.write.ref.kind for each in observed.refusals if each.write.verb is not Verb.DELETE}
+    may_begin = proposal.work.finding is None and refused.isdisjoint(_NEEDED_BY_PODS)
+    choice = choose(observed, diagnosis, proposal.history, may_begin=may_begin)
+    deployed = choice.deployed
+    history = proposal.history.trimmed(deployed.revision if deployed else None)
+    # It may be the candidate's settings that the ConfigMap cannot hold.
+    files = live_files(observed, history.without_candidate() if Kind.CONFIG_MAP in refused else history, deployed)
+
+    works = [proposal.work, choice.waiting, *([deployed.preflight] if deployed else [])]
+    desired = desired_children(observed, history, deployed, files, defaults) + [w.create for w in works if w.create]
+    conflict = name_conflict(observed, {Ref.to(each) for each in desired})
+    obstacle = _refusal(observed) or conflict or proposal.work.finding or choice.waiting.finding
+    jobs = {name for work in works for name in work.keep}
+    if refused & _NEEDED_BY_PODS:  # What a Job has found may not have been stored.
+        jobs |= unspent(observed)
+    spec_serves = bool(history.serving and observed.ready) and not history.candidate and not obstacle
+    writes = [
+        *applying(observed, desired),
+        *other_claims(observed, in_use(history, deployed), spec_serves=spec_serves),
+        *pruning(observed, desired, jobs),
+        *reload.refreshes(observed, files),
+    ]
+    timers = [
+        *(work.again_in for work in works),
+        deployed.again_in if deployed else None,
+        observed.look_again_in,
+        _CONFLICT_POLL_SECONDS if conflict else None,
+        _REFUSED_RETRY_SECONDS if observed.refusals else None,
+        reload.RETRY_SECONDS if any(lags(pod, files) for pod in observed.servers) else None,
+    ]
+    return Plan(
+        history=history,
+        obstacle=obstacle,
+        deployed=deployed,
+        files=files,
+        fit=proposal.fit,
+        writes=[write for write in writes if all(write != each.write for each in observed.refusals)],
+        again_in=min(filter(None, timers), default=None),
+    )
+
+
+def _essential_children(observed: Observed) -> list[Ref]:
+    """Returns the children whose names must be ours before anything is written. Running pods need no new Service."""
+    kinds = [Kind.DEPLOYMENT, Kind.CONFIG_MAP, *([] if observed.deployment else [Kind.SERVICE])]
+    return [names.fixed_child(observed.resource.metadata.name, kind) for kind in kinds]
+
+
+def _refusal(observed: Observed) -> Finding | None:
+    if not observed.refusals:
+        return None
+    write, message = observed.refusals[0]
+    return Finding(Phase.PENDING, "ChildRejected", f"the API server refuses {write.ref}: {message}", Severity.FAILED)

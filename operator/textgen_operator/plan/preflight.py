@@ -1,0 +1,67 @@
+"""Whether a pod template has proven what it can without a device, so that a pod may give way for it."""
+
+from dataclasses import replace
+
+from textgen_crds.status import Phase
+from textgen_operator.children.preflight import preflight_step
+from textgen_operator.findings import Diagnosis, Finding
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest, named
+from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.revisions import Revision
+from textgen_operator.plan import jobs
+from textgen_operator.plan.jobs import Work
+from textgen_runtime.protocol.weights import claim_of, pinned_request
+
+_CHECKING = Finding(Phase.PENDING, "Preflight", "checking that the new images pull and the weights can be had")
+_SKIP = "or set rollout.maxUnavailable: 1 to let an old pod go without this check"
+
+
+def preflight(
+    observed: Observed, diagnosis: Diagnosis, revision: Revision, template: Manifest, serving: Revision | None
+) -> Work:
+    """`template` is the revision's, with its keys."""
+    asks_source = not _has_weights(revision, serving)
+    step = preflight_step(observed.resource.metadata, template, asks_source=asks_source)
+    work = jobs.run(observed, diagnosis, step, _CHECKING)
+    if not (work.finding and work.lacks_capacity):
+        return work
+    accepts_outage = observed.controls.rollout.max_unavailable not in (None, 0, "0%")
+    if (
+        not observed.ready
+        or accepts_outage
+        or (serving and _is_vouched_for(template, serving, asks_source=asks_source))
+    ):
+        return Work(keep=work.keep)
+    return replace(work, finding=replace(work.finding, message=f"{work.finding.message}, {_SKIP}"))
+
+
+def _has_weights(revision: Revision, serving: Revision | None) -> bool:
+    """Whether its pods will find the weights on a volume that outlives a pod, and so need nothing of the source."""
+    template = revision.pods.template
+    if claim_of(pinned_request(_fetch(template)["command"]).uri):
+        return True
+    if "emptyDir" in (store := _store(template)):
+        return False
+    if serving and (serving.pods.store, _store(serving.pods.template)) == (revision.pods.store, store):
+        return True
+    return revision.record.fetched
+
+
+def _is_vouched_for(template: Manifest, serving: Revision, *, asks_source: bool) -> bool:
+    """Whether the serving pods have already done all that a preflight would. Credentials may have expired since."""
+    fetch = _fetch(template)
+    same_source = fetch == _fetch(serving.pods.template) and not fetch.get("env") and not fetch.get("envFrom")
+    return _images(template) <= _images(serving.pods.template) and (same_source or not asks_source)
+
+
+def _fetch(template: Manifest) -> Manifest:
+    return named(template["spec"]["initContainers"], names.FETCH)
+
+
+def _store(template: Manifest) -> Manifest:
+    return named(template["spec"]["volumes"], names.STORE)
+
+
+def _images(template: Manifest) -> set[str]:
+    return {each["image"] for each in (*template["spec"]["initContainers"], *template["spec"]["containers"])}

@@ -1,0 +1,123 @@
+"""The resource's status, from an assessment.
+
+Status holds no clock and no counter, so an unchanged service gives an unchanged status, which is not written.
+"""
+
+from typing import Literal
+
+from textgen_crds.status import Condition, HistoryEntry, Phase, ResolvedStatus, RevisionState, Status
+from textgen_operator.children.service import url
+from textgen_operator.findings import Finding, Severity
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind
+from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.revisions import Revision
+from textgen_operator.plan.planner import Plan
+from textgen_operator.status.assessment import Assessment
+from textgen_runtime.config.fit.check import Verdict
+
+OUTAGE = "Outage"
+_MESSAGE_LIMIT = 1000  # of an Event
+_FITS = {Verdict.FITS: True, Verdict.REFUSED: False}
+_TRUTH: dict[bool | None, Literal["True", "False", "Unknown"]] = {True: "True", False: "False", None: "Unknown"}
+
+
+def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
+    finding, fit, controls = assessment.finding, plan.fit, observed.resource.controls
+    outage = _is_outage(observed, plan, finding)
+    message = finding.message + (f": see {finding.logs}" if finding.logs else "")
+    why = (finding.reason, shortened(f"the service is down: {message}" if outage else message))
+    conditions = {
+        "Fits": (_FITS.get(fit.verdict), fit.reason, shortened(fit.message)) if fit else (None, "NotChecked", ""),
+        "WeightsReady": (True, "Fetched", "") if assessment.has_weights else (False, *why),
+        "Progressing": (assessment.progressing and finding.severity is not Severity.FAILED, *why),
+        "Available": _availability(observed, outage=outage),
+        "Ready": (assessment.serves, *why),
+    }
+    owner, ready = observed.resource.metadata, len(observed.ready)
+    service = observed.children.get(names.fixed_child(owner.name, Kind.SERVICE))
+    return Status(
+        phase=_phase(observed, finding, outage=outage),
+        message=why[1] or None,
+        observed_generation=owner.generation,
+        url=url(owner, controls.service) if controls and service and service.is_ours else observed.resource.status.url,
+        replicas=len(observed.servers),
+        ready_replicas=ready,
+        ready=f"{ready}/{controls.replicas}" if controls else None,
+        selector=names.server_selector(owner.name),
+        download=finding.download,
+        resolved=_resolved(plan),
+        history=[_entry(each, assessment) for each in plan.history.revisions],
+        conditions=[_condition(observed, type_, *state) for type_, state in conditions.items()],
+    )
+
+
+def is_outage(status: Status) -> bool:
+    return any((each.type, each.reason) == ("Available", OUTAGE) for each in status.conditions)
+
+
+def _answers(observed: Observed) -> bool:
+    """Whether some caller can get an answer: a pod may be ready, and closed or without a key."""
+    return any(not (pod.runtime and (pod.runtime.closed or pod.runtime.has_keys is False)) for pod in observed.ready)
+
+
+def _is_outage(observed: Observed, plan: Plan, finding: Finding) -> bool:
+    """A service that has served and should, and does not. A first start, or one from 0 replicas, is none."""
+    controls, before = observed.resource.controls, observed.resource.status
+    if _answers(observed) or (controls and controls.replicas == 0):
+        return False
+    was_available = any((each.type, each.status) == ("Available", "True") for each in before.conditions)
+    return was_available or is_outage(before) or bool(plan.history.serving and finding.severity)
+
+
+def _availability(observed: Observed, *, outage: bool) -> tuple[bool, str, str]:
+    if _answers(observed):
+        return True, "Serving", ""
+    return (False, OUTAGE, "the service is down") if outage else (False, "NoPodReady", "no pod gets traffic")
+
+
+def _phase(observed: Observed, finding: Finding, *, outage: bool) -> Phase:
+    if not finding.severity:
+        return finding.phase
+    if _answers(observed):
+        return Phase.DEGRADED
+    return Phase.FAILED if outage or finding.severity is Severity.FAILED else finding.phase
+
+
+def _resolved(plan: Plan) -> ResolvedStatus | None:
+    revision = plan.history.serving or (plan.deployed.revision if plan.deployed else None)
+    return revision.pods.resolved if revision else None
+
+
+def _entry(revision: Revision, assessment: Assessment) -> HistoryEntry:
+    """A candidate that fails and is still being retried is shown as failed, though it has not been given up."""
+    state, failure, finding = revision.record.state, revision.record.failure, assessment.finding
+    message = failure.message if failure else None
+    is_subject = assessment.about is not None and assessment.about.name == revision.name
+    if state is RevisionState.CANDIDATE and is_subject and finding.severity is Severity.FAILED:
+        state, message = RevisionState.FAILED, f"{finding.reason}: {finding.message}"
+    return HistoryEntry(
+        number=revision.number, commit=revision.commit, state=state, message=message and shortened(message)
+    )
+
+
+def _condition(observed: Observed, type_: str, holds: bool | None, reason: str, message: str) -> Condition:
+    unchanged = (old for old in observed.resource.status.conditions if (old.type, old.status) == (type_, _TRUTH[holds]))
+    return Condition(
+        type=type_,
+        status=_TRUTH[holds],
+        reason=reason,
+        message=message,
+        observed_generation=observed.resource.metadata.generation,
+        last_transition_time=next((old.last_transition_time for old in unchanged), timestamp(observed)),
+    )
+
+
+def timestamp(observed: Observed) -> str:
+    return observed.now.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def shortened(message: str) -> str:
+    """Returns one line, for a column. A long one loses its middle, since the remedy comes last."""
+    line, half = " ".join(message.split()), _MESSAGE_LIMIT // 2
+    return line if len(line) <= _MESSAGE_LIMIT else f"{line[:half]}…{line[1 - half :]}"

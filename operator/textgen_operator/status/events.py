@@ -1,0 +1,55 @@
+"""The Events that tell a change of status. Each names its revision."""
+
+from textgen_crds.status import Status
+from textgen_operator.findings import MAKING_ROOM
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest
+from textgen_operator.observe.observed import Observed
+from textgen_operator.plan.planner import Plan
+from textgen_operator.status.assessment import Assessment
+from textgen_operator.status.conditions import OUTAGE, is_outage, shortened, timestamp
+from textgen_runtime.config.fit.check import Verdict
+
+
+def events_of(observed: Observed, plan: Plan, assessment: Assessment, status: Status) -> list[Manifest]:
+    """Returns an Event for each change of reason or of revision, for an outage, and for a doubt about the fit."""
+    before, finding, fit = observed.resource.status, assessment.finding, plan.fit
+    reasons = {(old.type, old.reason) for old in before.conditions}
+    message = status.message or "every replica is warm and serves the current spec"
+
+    def event(reason: str, text: str, *, warns: bool) -> Manifest:
+        if assessment.about:
+            text = f"revision {assessment.about.number}: {text}"
+        elif plan.history.serving:
+            text = f"revision {plan.history.serving.number} stays: {text}"
+        return _event(observed, reason, text, warns=warns)
+
+    events = []
+    if fit and fit.verdict is Verdict.WARNING and ("Fits", fit.reason) not in reasons:
+        events.append(event(fit.reason, fit.message, warns=True))
+    if is_outage(status) and not is_outage(before):
+        events.append(event(OUTAGE, message, warns=True))
+    is_new_revision = bool(before.history) and _newest(before) != _newest(status)
+    if ("Ready", finding.reason) not in reasons or is_new_revision:
+        events.append(event(finding.reason, message, warns=bool(finding.severity) or finding.reason == MAKING_ROOM))
+    return events
+
+
+def _newest(status: Status) -> int:
+    return max((entry.number for entry in status.history), default=0)
+
+
+def _event(observed: Observed, reason: str, message: str, *, warns: bool) -> Manifest:
+    owner = observed.resource.metadata
+    subject = {"name": owner.name, "namespace": owner.namespace, "uid": owner.uid}
+    return Kind.EVENT.header | {
+        "metadata": {"generateName": f"{owner.name}.", "namespace": owner.namespace},
+        "involvedObject": Kind.TEXTGEN_SERVICE.header | subject,
+        "type": "Warning" if warns else "Normal",
+        "reason": reason,
+        "message": shortened(message),
+        "source": {"component": names.MANAGER},
+        "firstTimestamp": timestamp(observed),
+        "lastTimestamp": timestamp(observed),
+        "count": 1,
+    }

@@ -1,0 +1,154 @@
+"""The plan under random sequences of changes and faults. SEEDS=FIRST:LAST in the environment runs other seeds."""
+
+import json
+import os
+import random
+
+import pytest
+
+from tests.support.simulation import CRASHES, FAILS_PROBES, MISSING_IMAGE, MISSING_MODEL, Simulation
+from textgen_operator.kube.objects import Kind, named
+from textgen_runtime.config.defaults import Defaults
+
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:60").split(":")))
+STEPS = 25
+CHOICES = {
+    "model": ["hf://org/first", "hf://org/second", "hf://org/second", MISSING_MODEL],
+    "engine": ["a", "a", "b", "b", MISSING_IMAGE, CRASHES, "--port=1"],
+    "prompt": ["one", "two", "three", FAILS_PROBES],
+    "secret": [None, "keys", "other-keys"],
+    "replicas": [0, 1, 1, 2, 2, 3],
+    "rollout": [{}, {}, {"surgeWaitSeconds": 10}, {"maxUnavailable": 0}, {"maxSurge": 0, "maxUnavailable": 1}],
+    "queue": [1, 2],
+    "restart": [None, "1", "2"],
+}
+
+
+class Trial:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.world = Simulation(devices=self.random.choice([1, 2, 3, 6]), quota=self.random.choice([None, None, 1, 2]))
+        self.spec = {name: values[0] for name, values in CHOICES.items()} | {"replicas": 1}
+        self.token_failed_at = None
+        self.write()
+
+    def write(self):
+        """Each system prompt names the pods that it was written for."""
+        spec = self.spec
+        engine = {"image": MISSING_IMAGE} if spec["engine"] == MISSING_IMAGE else {"extraArgs": [spec["engine"]]}
+        self.world.write(
+            {"textgen.dev/restart": spec["restart"]} if spec["restart"] else None,
+            model={"uri": spec["model"]},
+            engine=engine,
+            generation={"defaults": {"systemPrompt": json.dumps([spec["model"], spec["engine"], spec["prompt"]])}},
+            limits={"maxQueue": spec["queue"]},
+            replicas=spec["replicas"],
+            rollout=spec["rollout"],
+            **({"auth": {"apiKeysSecretRef": {"name": spec["secret"]}}} if spec["secret"] else {}),
+        )
+
+    def change_spec(self):
+        for name in self.random.sample(sorted(CHOICES), self.random.choice([1, 1, 2, 3])):
+            self.spec[name] = self.random.choice(CHOICES[name])
+        self.write()
+
+    def disturb(self):
+        world = self.world
+        pod = self.random.choice(world.servers) if world.servers else None
+        match self.random.choice([*["spec"] * 8, "evict", "crash", "kill", "upgrade", "token", "branch", "delete"]):
+            case "spec":
+                self.change_spec()
+            case "evict" if pod:
+                world.evict(pod)
+            case "crash" if pod:
+                world.crash(pod)
+            case "kill":
+                self.change_spec()
+                for _ in range(6):
+                    self.tick(killed_after=self.random.randrange(4))
+            case "upgrade":
+                world.defaults = Defaults(runtime_image=f"textgen:{self.random.randrange(3)}")
+            case "token":
+                world.token_works = not world.token_works
+            case "branch":
+                world.branch += 1
+            case "delete":
+                world.delete(self.random.choice([Kind.CONFIG_MAP, Kind.SERVICE, Kind.JOB, Kind.DEPLOYMENT]))
+                world.pods = [pod for pod in world.pods if pod.job is None or pod.job in world.jobs]
+
+    def tick(self, killed_after=None):
+        world = self.world
+        deployed_before = world.child(Kind.DEPLOYMENT) and world.deployment["template"]
+        closed = {json.dumps(world.template_of(pod)) for pod in world.ready if pod.runtime.closed}
+        world.given_up.clear()
+        steps = world.tick(killed_after)
+
+        # A template that is first deployed while the token is dead cannot have passed a preflight.
+        if world.token_works or not world.child(Kind.DEPLOYMENT):
+            self.unprovable = None
+        elif world.deployment["template"] != deployed_before and not self._has_passed_preflight(steps):
+            self.unprovable = world.deployment["template"]
+        for stopped, favoured in world.given_up:
+            if json.dumps(stopped) not in closed:
+                assert named(favoured["spec"]["containers"], "engine")["image"] != MISSING_IMAGE
+                assert favoured != self.unprovable
+
+        for pod in world.ready:
+            model, engine, prompt = json.loads(
+                json.loads(world.settings_of[pod.name])["generation"]["defaults"]["systemPrompt"]
+            )
+            template = json.dumps(world.template_of(pod))
+            assert model in template
+            assert named(world.template_of(pod)["spec"]["containers"], "engine")["command"][-1] == engine
+            assert prompt != FAILS_PROBES
+        assert len(world.all(Kind.CONTROLLER_REVISION)) <= 10 or killed_after is not None
+        return steps
+
+    unprovable = None
+
+    def _has_passed_preflight(self, steps):
+        """Its Job may have succeeded just before the token died."""
+        return any(
+            "preflight" in name and job["status"]["conditions"][0]["type"] == "Complete"
+            for name, job in self.world.jobs.items()
+            if "status" in job
+        )
+
+    def settle(self):
+        """Until it has written nothing for five minutes, but for the retries of a Job that fails."""
+        quiet = 0
+        for _ in range(900):
+            steps = self.tick()
+            wrote = [write for write in steps.writes if write.ref.kind is not Kind.JOB] or steps.status or steps.events
+            quiet = 0 if wrote else quiet + 1
+            if quiet == 60:
+                return steps
+        raise AssertionError(f"it does not settle: {self.world.events[-12:]}")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_invariants_hold(seed):
+    trial = Trial(seed)
+    world, spec = trial.world, trial.spec
+    for _ in range(STEPS):
+        for _ in range(trial.random.choice([1, 2, 4, 8, 12, 30])):
+            trial.tick()
+        trial.disturb()
+
+    trial.settle()
+    for pod in world.ready:
+        assert pod.runtime.closed or spec["secret"] in (None, pod.variant.keys)
+        assert json.loads(world.files[pod.variant.live_file])["limits"] == {"maxQueue": spec["queue"]}
+    has_served = "Serving" in {state for _, state in world.history}
+    if has_served and world.token_works and spec["replicas"]:
+        assert world.ready, world.status.message
+
+    # Whatever came before, a sound spec ends up served, and then costs no write at all.
+    world.token_works = True
+    spec |= {"model": "hf://org/last", "engine": "last", "prompt": "last", "replicas": 1, "rollout": {}}
+    trial.write()
+    assert trial.settle().idle
+    assert (world.state, world.jobs) == (("Ready", "Serving"), {})
+    (pod,) = world.servers
+    assert "last" in world.settings_of[pod.name]
+    assert (pod.variant.keys, pod.runtime.closed) == (spec["secret"], False)
