@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import background
 from tests.support.background import PATIENCE_SECONDS, until
 from textgen_runtime.constraints.service import Constraints
-from textgen_runtime.protocol.pod import ServerConfig, digest
+from textgen_runtime.protocol.pod import ServerConfig, digest, last_good_name
 from textgen_runtime.server import front
 from textgen_runtime.server.keys import read_keys
 
@@ -34,6 +34,7 @@ class _Front:
         self.config = ServerConfig(engine_url=engine_url, **names | config)
         self._folder, self._keys = folder, keys
         self.live_file = folder / "live.json"
+        self.last_good_file = folder / last_good_name(self.live_file.name)
         self.write_live(live or {})
 
     def __enter__(self):
@@ -93,7 +94,7 @@ class LocalFront(_Front):
     def _start(self, stack):
         keys = self._keys and functools.partial(read_keys, self._keys)
         with mock.patch.object(front, "Constraints", _shared_constraints):
-            self._front = front.Front(self.config, self.live_file.read_text, keys)
+            self._front = front.Front(self.config, self.live_file.read_text, keys, self.last_good_file.read_text)
         stop, bound = asyncio.Event(), []
 
         async def serve():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig, last_good_name
 from textgen_runtime.server import log
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.keys import read_keys
@@ -28,10 +28,12 @@ async def main() -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    last_good = arguments.live_config.with_name(last_good_name(arguments.live_config.name))
     front = Front(
         ServerConfig.model_validate_json(arguments.config.read_bytes()),
         partial(arguments.live_config.read_text, encoding="utf-8"),
         arguments.api_keys and partial(read_keys, arguments.api_keys),
+        partial(last_good.read_text, encoding="utf-8"),
     )
     async with front.running(Address(arguments.host, arguments.port, arguments.admin_port)) as bound:
         log.event("listening", port=bound.port, admin_port=bound.admin_port)

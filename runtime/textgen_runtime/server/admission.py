@@ -11,7 +11,7 @@ class Admission:
     """Used as `async with admission:`, so that no way out of a request can keep its place."""
 
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+        self.limits = limits
         self._queue: OrderedDict[asyncio.Future[None], None] = OrderedDict()
         self.in_flight = 0
 
@@ -21,11 +21,11 @@ class Admission:
 
     def resize(self, limits: Limits) -> None:
         """Requests that already have a place, or wait for one, keep it."""
-        self._limits = limits
+        self.limits = limits
         self._hand_out()
 
     async def __aenter__(self) -> None:
-        limits = self._limits
+        limits = self.limits
         if self.in_flight < limits.max_concurrency:
             self.in_flight += 1
             return
@@ -54,7 +54,7 @@ class Admission:
         self._hand_out()
 
     def _hand_out(self) -> None:
-        while self._queue and self.in_flight < self._limits.max_concurrency:
+        while self._queue and self.in_flight < self.limits.max_concurrency:
             turn, _ = self._queue.popitem(last=False)
             if not turn.done():
                 self.in_flight += 1

@@ -12,7 +12,7 @@ from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.server import log
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.keys import Keys
+from textgen_runtime.server.keys import Keys, unauthorized
 from textgen_runtime.server.metrics import Metrics
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.routes import ROUTES
@@ -25,19 +25,26 @@ _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 
 class Api:
     def __init__(
-        self, pipeline: Pipeline, keys: Keys | None, metrics: Metrics, refusal: Callable[[], str | None]
+        self,
+        pipeline: Pipeline,
+        keys: Keys | None,
+        metrics: Metrics,
+        refusal: Callable[[], str | None],
+        closed: Callable[[], bool],
     ) -> None:
-        """`refusal` says why the model takes no requests, or None if it does."""
+        """`refusal` says why the model takes no requests, or None if it does. `closed` says that no key will do."""
         self._pipeline = pipeline
         self._keys = keys
         self._metrics = metrics
         self._refusal = refusal
+        self._closed = closed
 
     def screen(self, exchange: Exchange) -> int:
         route = _route(exchange.path)
+        self._require_open(route)
         if self._keys and (route is None or route.needs_key):
-            self._keys.check(exchange.headers.get(b"authorization"))  # before a stranger's body is held in memory
-        return self._pipeline.live.limits.max_body_bytes
+            self._keys.check(exchange.headers.get(b"authorization"))  # before the body is held in memory
+        return self._pipeline.admission.limits.max_body_bytes
 
     def refuse(self, exchange: Exchange, error: ApiError) -> None:
         visit = self._visit(exchange, _route(exchange.path))
@@ -47,7 +54,7 @@ class Api:
     async def serve(self, exchange: Exchange) -> None:
         route = _route(exchange.path)
         visit = self._visit(exchange, route)
-        seconds = self._pipeline.live.limits.request_timeout_seconds
+        seconds = self._pipeline.admission.limits.request_timeout_seconds
         try:
             async with asyncio.timeout(seconds):
                 await self._admit(exchange, route).handle(visit)
@@ -65,7 +72,12 @@ class Api:
         finally:
             self._account(visit)
 
+    def _require_open(self, route: Route | None) -> None:
+        if self._closed() and (route is None or route.needs_key):
+            raise unauthorized("this replica does not have the service's API keys yet, and lets no one in")
+
     def _admit(self, exchange: Exchange, route: Route | None) -> Route:
+        self._require_open(route)  # again, for a request that was pipelined or slow to arrive
         if route is None:
             raise ApiError("not_found", f"there is no route {quoted(exchange.path)}: see /openapi.json")
         if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):

@@ -32,14 +32,20 @@ class Address:
 
 
 class Front:
-    def __init__(self, config: ServerConfig, live_config: live.Source, api_keys: KeySource | None) -> None:
+    def __init__(
+        self,
+        config: ServerConfig,
+        live_config: live.Source,
+        api_keys: KeySource | None,
+        last_good: live.Source | None = None,
+    ) -> None:
         self._engine = Engine(config.engine_url, dialect_for(config.engine))
         self._pipeline = Pipeline(config, self._engine, Constraints())
-        self._reloader = live.Reloader(live_config, self._pipeline)
+        self._reloader = live.Reloader(live_config, last_good, self._pipeline)
         self._keys = Keys(api_keys) if api_keys else None
         self.lifecycle = lifecycle = Lifecycle(self._pipeline, self._reloader)
         metrics = Metrics(self._pipeline.admission, lambda: lifecycle.state is State.READY)
-        self._api = Server(Api(self._pipeline, self._keys, metrics, lifecycle.refusal))
+        self._api = Server(Api(self._pipeline, self._keys, metrics, lifecycle.refusal, lambda: self._reloader.closed))
         self._admin = Server(Admin(lifecycle, self.status, metrics, self._engine))
 
     def status(self) -> RuntimeStatus:
@@ -52,6 +58,8 @@ class Front:
             in_flight=self._pipeline.admission.in_flight,
             queued=self._pipeline.admission.queued,
             unknown_keys=self._keys.unknown if self._keys else 0,
+            has_keys=self._keys.present if self._keys else None,
+            closed=self._reloader.closed,
         )
 
     @contextlib.asynccontextmanager
@@ -61,7 +69,8 @@ class Front:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._pipeline.constraints.close)
             await self._pipeline.constraints.start()
-            await self._refresh()
+            await self._reloader.start()
+            self._refresh()
             ports = []
             for server, port in ((self._api, address.port), (self._admin, address.admin_port)):
                 ports.append(await server.listen(address.host, port))
@@ -87,12 +96,12 @@ class Front:
     async def _keep_fresh(self) -> None:
         while True:
             await asyncio.sleep(live.POLL_SECONDS)
-            await self._refresh()
+            self._refresh()
 
-    async def _refresh(self) -> None:
+    def _refresh(self) -> None:
         if self._keys:
             self._keys.refresh()
-        await self._reloader.refresh()
+        self._reloader.refresh()
 
 
 async def _within(seconds: float, server: Server) -> bool:

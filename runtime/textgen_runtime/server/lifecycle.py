@@ -11,7 +11,7 @@ from textgen_runtime.server.engine.watchdog import Health, Watchdog
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.live import Reloader
 from textgen_runtime.server.race import first
-from textgen_runtime.server.warmup import WarmupError, warm
+from textgen_runtime.server.warmup import WarmupError, warm_engine
 
 _FIRST_RETRY_SECONDS = 2
 _LAST_RETRY_SECONDS = 120
@@ -93,20 +93,24 @@ class Lifecycle:
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
         if not self._pipeline.config.engine_is_ours:  # Someone else's address may be several engines, counting apart.
             self._enter(State.READY)
-            return await self._watchdog.until_stalled()
+            return await first(self._watchdog.until_stalled(), self._reloader.try_changes())
         counted = await self._watchdog.tokens_counted() or 0
         self._enter(State.READY)
-        return await first(self._watchdog.until_stalled(), self._watchdog.until_restarted(counted))
+        return await first(
+            self._watchdog.until_stalled(), self._watchdog.until_restarted(counted), self._reloader.try_changes()
+        )
 
     async def _warm(self) -> Problem | None:
         pipeline, warmup = self._pipeline, self._pipeline.config.warmup
         self._reloader.changed.clear()
-        if self._reloader.in_use is None:
+        if not self._reloader.has_settings:
             return Problem(reason="ConfigRejected", message=self._reloader.rejection or "")
         try:
             async with asyncio.timeout(warmup.timeout_seconds):
                 pipeline.open(await discover(pipeline.engine, pipeline.config))
-                await warm(pipeline, warmup)
+                if warmup.builtin:
+                    await warm_engine(pipeline)
+                await self._reloader.warm()
         except TimeoutError:
             cause = f"warmup took longer than {warmup.timeout_seconds} seconds: raise warmup.timeoutSeconds"
             return Problem(reason="WarmupTimedOut", message=cause)

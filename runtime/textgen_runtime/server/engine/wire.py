@@ -18,6 +18,10 @@ _FINISH_REASONS: dict[str, FinishReason] = {
 _TOO_LONG = re.compile(r"context length|maximum model length|maximum allowed length|max_model_len", re.IGNORECASE)
 
 
+class InternalEngineError(ApiError):
+    """The engine answered 500: it is neither out of reach nor overloaded."""
+
+
 class FunctionPart(Struct, gc=False):
     name: str | None = None
     arguments: str | None = None
@@ -114,4 +118,5 @@ def failure(status: int, body: bytes) -> ApiError:
         if _TOO_LONG.search(message):
             return ApiError("context_length_exceeded", message, "messages")
         return ApiError("invalid_request", f"the engine refused the request: {message}", error.param)
-    return ApiError("engine_error", f"the engine answered {status}: {message}")
+    kind = InternalEngineError if status == 500 else ApiError
+    return kind("engine_error", f"the engine answered {status}: {message}")

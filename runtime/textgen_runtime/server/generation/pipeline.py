@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from textgen_crds.serving import Limits
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Busy
 from textgen_runtime.http.errors import ApiError, overloaded
@@ -31,14 +32,20 @@ class Pipeline:
         self.config = config
         self.engine = engine
         self.constraints = constraints
-        self.live = LiveConfig()
-        self.presets = Presets(self.live.generation)
-        self.admission = Admission(self.live.limits)
+        self.admission = Admission(Limits())
         self._model: Model | None = None
+        self.configure(LiveConfig())
 
-    def configure(self, live: LiveConfig, presets: Presets) -> None:
-        self.live, self.presets = live, presets
-        self.admission.resize(live.limits)
+    def configure(self, live: LiveConfig) -> None:
+        """Takes the settings that decide what is generated. The limits are admission's."""
+        self.presets, self._guided = Presets(live.generation), live.guided
+
+    def under(self, live: LiveConfig) -> "Pipeline":
+        """A pipeline to the same engine with other settings, which does not queue behind this one's callers."""
+        other = Pipeline(self.config, self.engine, self.constraints)
+        other.configure(live)
+        other._model = self._model
+        return other
 
     def open(self, model: Model) -> None:
         self._model = model
@@ -114,7 +121,7 @@ class Pipeline:
         return [task.result() for task in tasks]
 
     async def _choice(self, job: Job, first: Call, index: int, record: Record, listener: Listener | None) -> Choice:
-        guided = self.live.guided
+        guided = self._guided
         allowed = 1 if listener else guided.max_attempts  # what has been streamed cannot be taken back
         call, attempt = first, 1
         while True:
