@@ -87,7 +87,7 @@ class Engine(Model):
     image: Image | None = None
     """The engine's image; the chart's, or else the vendor's for this accelerator, if unset."""
     version: str | None = Field(None, pattern=r"^v?[0-9]+\.[0-9]+(\.[0-9]+)?$", max_length=32)
-    """The engine's version, which decides its flags; read from the image's tag if unset."""
+    """The engine's version, to check that it is supported; read from the image's tag if unset."""
     dtype: Literal["auto", "float16", "bfloat16", "float32"] | None = None
     """The type of weights and activations; the checkpoint's if unset."""
     quantization: _Word | None = None

@@ -20,17 +20,11 @@ def test_an_engine_is_on_loopback_and_offline(name):
     assert started.env["HF_HUB_OFFLINE"] == started.env["DO_NOT_TRACK"] == "1"
 
 
-@pytest.mark.parametrize(
-    ("engine", "flag"),
-    [
-        ({"image": "lmsysorg/sglang:v0.5.19-cu129"}, "--constrained-json-disable-any-whitespace"),
-        ({"image": "registry.example:5000/sglang:v1.0.1@sha256:00"}, "--constrained-json-max-whitespace-cnt=8"),
-        ({"image": "registry.example/sglang:nightly"}, "--constrained-json-disable-any-whitespace"),
-        ({"image": "registry.example/sglang:0.0.1", "version": "1.0"}, "--constrained-json-max-whitespace-cnt=8"),
-    ],
-)
-def test_sglangs_whitespace_flag_follows_its_version(engine, flag):
-    assert [each for each in command(name="sglang", **engine).argv if "whitespace" in each] == [flag]
+@pytest.mark.parametrize("image", ["lmsysorg/sglang:v0.5.13-cu129", "registry.example:5000/sglang:0.0.1@sha256:00"])
+def test_an_image_tagged_too_old_is_refused_unless_its_version_is_given(image):
+    with pytest.raises(SpecError, match="the oldest supported"):
+        command(name="sglang", image=image)
+    assert command(name="sglang", image=image, version="1.0") == command(name="sglang", image="sglang:nightly")
 
 
 @pytest.mark.parametrize(

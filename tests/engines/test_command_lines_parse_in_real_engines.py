@@ -67,7 +67,6 @@ EXPECTED = {
         "tp_size": 2,
         "pp_size": 2,
         "grammar_backend": "xgrammar",
-        "constrained_json_max_whitespace_cnt": 8,
         "enable_metrics": True,
     },
 }
@@ -77,7 +76,7 @@ EXPECTED = {
 def parsed(request):
     name = request.param
     document = copy.deepcopy(EVERY_FIELD)
-    document["spec"]["engine"] |= {"name": name, "version": engines.VERSIONS[name], "extraArgs": []}
+    document["spec"]["engine"] |= {"name": name, "extraArgs": []}
     python = str(engines.python_for(name))
     command = resolve(parse(document)).engine.command(
         python=python, weights="/weights", port=8001, chat_template="/t.jinja"

@@ -157,7 +157,6 @@ def _settings(service: TextGenService, launcher: Launcher, image: str, inspectio
     family = family_of(inspection.model_type if inspection else None, _model_id(spec))
     usual = launcher.parsers.get(family, Parsers()) if family else Parsers()
     return Settings(
-        version=version,
         served_name=spec.model.served_name or service.metadata.name,
         dtype=engine.dtype,
         quantization=engine.quantization,

@@ -26,7 +26,7 @@ _SIGNATURES = (
     (
         "BadEngineFlag",
         r"error: (unrecognized arguments|argument |ambiguous option)|invalid tool call parser",
-        "mend engine.extraArgs or the setting named, or set engine.version to the image's version",
+        "mend engine.extraArgs or the setting named, or use an image whose engine takes it",
     ),
     (
         "ContextTooLong",

@@ -57,8 +57,6 @@ class Parsers(NamedTuple):
 class Settings:
     """The spec's engine settings, resolved. `None` leaves a choice to the engine."""
 
-    version: Version | None
-    """Unknown for an image whose tag does not tell. It gets the flags that every supported version takes."""
     served_name: str
     dtype: str | None = None
     quantization: str | None = None

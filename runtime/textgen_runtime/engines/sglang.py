@@ -21,16 +21,12 @@ DIALECT = Dialect(
 
 
 def _arguments(settings: Settings, place: Place) -> list[str]:
-    # Free whitespace lets a model pad JSON for ever. Before 1.0 it cannot be bounded, only forbidden.
-    can_bound_whitespace = settings.version is not None and settings.version >= Version(1, 0)
     options = {
         "--model-path": place.weights,
         "--host": LOOPBACK,
         "--port": place.port,
         "--served-model-name": settings.served_name,
         "--grammar-backend": "xgrammar",
-        "--constrained-json-max-whitespace-cnt": 8 if can_bound_whitespace else None,
-        "--constrained-json-disable-any-whitespace": not can_bound_whitespace,
         "--enable-metrics": True,
         "--log-level-http": "warning",
         "--chat-template": place.chat_template,
