@@ -5,7 +5,7 @@ import pytest
 from tests.constraints.schema_texts import decodes, samples
 from textgen_runtime.constraints.parse import parse
 from textgen_runtime.constraints.tools import (
-    Call,
+    GeneratedCall,
     Tool,
     arguments_constraint,
     calls_constraint,
@@ -93,7 +93,7 @@ def test_a_reply_is_calls_or_an_answer(text):
 
 def test_splitting_keeps_the_generated_bytes():
     arguments = '{"z":1.50,  "a": "\\u00e9é}]", "n": 123456789012345678901234567890}'
-    assert split_calls(f'[{{"name": "f", "arguments": {arguments}}}]') == [Call("f", arguments)]
+    assert split_calls(f'[{{"name": "f", "arguments": {arguments}}}]') == [GeneratedCall("f", arguments)]
     assert split_calls_or_answer(f'{{"answer": {arguments}}}') == arguments
     assert split_calls_or_answer('{"answer": null}') == "null"
 

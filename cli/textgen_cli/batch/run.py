@@ -1,4 +1,4 @@
-"""Runs a batch: rows go out as places come free, and are written as their turn comes."""
+"""Runs a batch: rows go out as slots come free, and are written as their turn comes."""
 
 import asyncio
 import hashlib
@@ -110,7 +110,7 @@ class _Pass:
         self._lives = lives
 
     async def run(self, rows: Iterable[tuple[Row, bytes | None]], endpoint: Endpoint, options: Options) -> None:
-        places = asyncio.Semaphore(options.concurrency)
+        slots = asyncio.Semaphore(options.concurrency)
         timeout = aiohttp.ClientTimeout(total=_REPLY_SECONDS, sock_connect=30)
         connector = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout, trust_env=_uses_proxy()) as session:
@@ -121,7 +121,7 @@ class _Pass:
                     return kept, False
                 if isinstance(row.ask, Result):
                     return self._form.record(row, row.ask), True
-                async with places:
+                async with slots:
                     result = await sender.send(row.ask)
                 return self._form.record(row, result), result.error is not None
 

@@ -1,4 +1,4 @@
-"""A prompt with places for a row's columns."""
+"""A prompt with placeholders for a row's columns."""
 
 import re
 import unicodedata
@@ -8,13 +8,13 @@ from textgen_cli.batch.rows import Ask, Result, Value, as_text
 from textgen_cli.console import UserError
 
 # Braces around anything else, such as an example in JSON, are only text. {{name}} gives {name}.
-_PLACE = re.compile(r'\{(\{[^{}"\n]+\})\}|\{([^{}"\n]+)\}')
+_PLACEHOLDER = re.compile(r'\{(\{[^{}"\n]+\})\}|\{([^{}"\n]+)\}')
 
 
 class Template:
     def __init__(self, text: str) -> None:
         self._text = text
-        self.names = list(dict.fromkeys(name for _, name in _PLACE.findall(text) if name))
+        self.names = list(dict.fromkeys(name for _, name in _PLACEHOLDER.findall(text) if name))
         if not self.names:
             raise UserError("--template names no column, so every row would be the same: write one as in '{review}'")
 
@@ -31,7 +31,7 @@ class Template:
         texts = {name: as_text(values[column]) for name, column in bound.items()}
         if not any(text.strip() for text in texts.values()):
             return Result(error=f"line {line} has nothing in {', '.join(bound.values())}")
-        return Ask.prompt(_PLACE.sub(lambda place: place[1] or texts[place[2]], self._text))
+        return Ask.prompt(_PLACEHOLDER.sub(lambda match: match[1] or texts[match[2]], self._text))
 
 
 def _folded(name: str) -> str:

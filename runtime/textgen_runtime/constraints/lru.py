@@ -9,7 +9,7 @@ V = TypeVar("V")
 
 class Lru(Generic[K, V]):
     def __init__(self, capacity: int) -> None:
-        self._room = capacity
+        self._free = capacity
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
 
     def get(self, key: K) -> V | None:
@@ -22,8 +22,8 @@ class Lru(Generic[K, V]):
     def add(self, key: K, value: V, size: int) -> None:
         """The newest entry stays whatever its size, as it is about to be used again."""
         if key in self._entries:
-            self._room += self._entries.pop(key)[1]
-        self._room -= size
-        while self._room < 0 and self._entries:
-            self._room += self._entries.popitem(last=False)[1][1]
+            self._free += self._entries.pop(key)[1]
+        self._free -= size
+        while self._free < 0 and self._entries:
+            self._free += self._entries.popitem(last=False)[1][1]
         self._entries[key] = value, size

@@ -1,4 +1,4 @@
-"""The front's door to constraints: cached, bounded in time and memory, and never blocking the event loop.
+"""How the front uses constraints: cached, bounded in time and memory, and never blocking the event loop.
 
 Both calls fail closed. A constraint that cannot be prepared is refused, and an answer that cannot be checked is not
 passed.
@@ -53,7 +53,7 @@ class Constraints:
         return result
 
     async def check(self, constraint: Constraint, answer: str) -> str | None:
-        """None if the answer satisfies the constraint, else a short complaint, fit for the caller and the model.
+        """None if the answer satisfies the constraint, else a short message, fit for the caller and the model.
 
         Raises Busy.
         """

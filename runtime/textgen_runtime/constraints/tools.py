@@ -19,7 +19,7 @@ class Tool:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class GeneratedCall:
     name: str
     arguments: str  # JSON text, as it was generated
 
@@ -33,13 +33,13 @@ class Offer:
     answer: str | None = None  # the schema of an answer that may be given instead of calls
 
 
-class _Call(msgspec.Struct, forbid_unknown_fields=True):
+class _RawCall(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     arguments: msgspec.Raw
 
 
 class _CallsOrAnswer(msgspec.Struct, forbid_unknown_fields=True):
-    tool_calls: list[_Call] | msgspec.UnsetType = msgspec.UNSET
+    tool_calls: list[_RawCall] | msgspec.UnsetType = msgspec.UNSET
     answer: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
 
 
@@ -63,12 +63,12 @@ def calls_or_answer_constraint(tools: Sequence[Tool], answer: Constraint, *, par
     return _constraint(Offer(tools, parallel, answer.text))
 
 
-def split_calls(text: str) -> list[Call]:
+def split_calls(text: str) -> list[GeneratedCall]:
     """The calls in a text that passed the check of `calls_constraint`. Raises ValueError for another shape."""
-    return _calls(msgspec.json.decode(text, type=list[_Call]))
+    return _calls(msgspec.json.decode(text, type=list[_RawCall]))
 
 
-def split_calls_or_answer(text: str) -> list[Call] | str:
+def split_calls_or_answer(text: str) -> list[GeneratedCall] | str:
     """The calls, or the answer's JSON text, in a text that passed the check of `calls_or_answer_constraint`."""
     reply = msgspec.json.decode(text, type=_CallsOrAnswer)
     if (reply.tool_calls is msgspec.UNSET) == (not reply.answer):
@@ -80,5 +80,5 @@ def _constraint(offer: Offer) -> Constraint:
     return Constraint(Kind.CALLS, msgspec.json.encode(offer).decode())
 
 
-def _calls(calls: list[_Call]) -> list[Call]:
-    return [Call(call.name, bytes(call.arguments).decode()) for call in calls]
+def _calls(calls: list[_RawCall]) -> list[GeneratedCall]:
+    return [GeneratedCall(call.name, bytes(call.arguments).decode()) for call in calls]

@@ -1,4 +1,4 @@
-"""The values that cross this room's door. Standard library only, because the operator imports them too."""
+"""The values that this package takes and returns. Standard library only, because the operator imports them too."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -36,7 +36,7 @@ class Parsed(Protocol):
         """The form to decode under. It may be looser or tighter than the original: `check` has the last word."""
 
     def check(self, answer: str) -> str | None:
-        """None if the answer satisfies the original, else a short complaint that names what failed."""
+        """None if the answer satisfies the original, else a short message that names what failed."""
 
 
 class ConstraintError(ValueError):

@@ -71,7 +71,7 @@ class Settings:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Location:
     """What differs between a pod and a laptop."""
 
     weights: str
@@ -84,7 +84,7 @@ class Launcher:
     name: str
     oldest: Version
     """The oldest version whose flags were checked."""
-    arguments: Callable[[Settings, Place], list[str]]
+    arguments: Callable[[Settings, Location], list[str]]
     """What follows the Python interpreter."""
     env: Mapping[str, str]
     reserved_flags: Mapping[str, str]
@@ -116,7 +116,7 @@ class Command:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Launch:
-    """One engine with all its settings, lacking only a place to run."""
+    """One engine with all its settings, lacking only a location."""
 
     launcher: Launcher
     settings: Settings
@@ -124,7 +124,7 @@ class Launch:
     extra_args: tuple[str, ...]
 
     def command(self, *, python: str, weights: str, port: int, chat_template: str | None = None) -> Command:
-        arguments = self.launcher.arguments(self.settings, Place(weights, port, chat_template))
+        arguments = self.launcher.arguments(self.settings, Location(weights, port, chat_template))
         return Command((python, *arguments, *self.extra_args), {**_OFFLINE, **self.launcher.env, **self.env})
 
 

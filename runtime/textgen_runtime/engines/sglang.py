@@ -5,7 +5,16 @@ import math
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
-from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
+from textgen_runtime.engines.launch import (
+    LOOPBACK,
+    RESERVED_FLAGS,
+    Launcher,
+    Location,
+    Parsers,
+    Settings,
+    Version,
+    flags,
+)
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
@@ -20,16 +29,16 @@ DIALECT = Dialect(
 )
 
 
-def _arguments(settings: Settings, place: Place) -> list[str]:
+def _arguments(settings: Settings, location: Location) -> list[str]:
     options = {
-        "--model-path": place.weights,
+        "--model-path": location.weights,
         "--host": LOOPBACK,
-        "--port": place.port,
+        "--port": location.port,
         "--served-model-name": settings.served_name,
         "--grammar-backend": "xgrammar",
         "--enable-metrics": True,
         "--log-level-http": "warning",
-        "--chat-template": place.chat_template,
+        "--chat-template": location.chat_template,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
         "--quantization": settings.quantization,

@@ -3,7 +3,16 @@
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
-from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
+from textgen_runtime.engines.launch import (
+    LOOPBACK,
+    RESERVED_FLAGS,
+    Launcher,
+    Location,
+    Parsers,
+    Settings,
+    Version,
+    flags,
+)
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
@@ -18,17 +27,17 @@ DIALECT = Dialect(
 )
 
 
-def _arguments(settings: Settings, place: Place) -> list[str]:
+def _arguments(settings: Settings, location: Location) -> list[str]:
     options = {
         "--host": LOOPBACK,
-        "--port": place.port,
+        "--port": location.port,
         "--served-model-name": settings.served_name,
         # `auto` sticks to the back end that the first request picks; free whitespace lets a model pad JSON for ever.
         "--structured-outputs-config": '{"backend":"xgrammar","disable_any_whitespace":true}',
         # With the default of 0, SIGTERM leaves open streams hanging.
         "--shutdown-timeout": 5,
         "--disable-uvicorn-access-log": True,
-        "--chat-template": place.chat_template,
+        "--chat-template": location.chat_template,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
         "--quantization": settings.quantization,
@@ -42,7 +51,7 @@ def _arguments(settings: Settings, place: Place) -> list[str]:
         "--tool-call-parser": settings.parsers.tool,
         "--reasoning-parser": settings.parsers.reasoning,
     }
-    return ["-m", "vllm.entrypoints.cli.main", "serve", place.weights, *flags(options)]
+    return ["-m", "vllm.entrypoints.cli.main", "serve", location.weights, *flags(options)]
 
 
 LAUNCHER = Launcher(

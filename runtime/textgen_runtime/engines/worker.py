@@ -7,7 +7,16 @@ from functools import partial
 from textgen_runtime.engines import vllm
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
-from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
+from textgen_runtime.engines.launch import (
+    LOOPBACK,
+    RESERVED_FLAGS,
+    Launcher,
+    Location,
+    Parsers,
+    Settings,
+    Version,
+    flags,
+)
 
 CANNOT_START = "textgen worker cannot start: "
 """Opens the worker's last line when it knows the cause and the remedy."""
@@ -40,14 +49,14 @@ def launcher(name: str, *, modules: tuple[str, ...], env: Mapping[str, str]) -> 
     )
 
 
-def _arguments(backend: str, settings: Settings, place: Place) -> list[str]:
+def _arguments(backend: str, settings: Settings, location: Location) -> list[str]:
     options = {
         "--backend": backend,
-        "--model": place.weights,
+        "--model": location.weights,
         "--host": LOOPBACK,
-        "--port": place.port,
+        "--port": location.port,
         "--served-model-name": settings.served_name,
-        "--chat-template": place.chat_template,
+        "--chat-template": location.chat_template,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
         "--max-model-len": settings.max_model_len,

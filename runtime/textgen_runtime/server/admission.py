@@ -1,4 +1,4 @@
-"""Places for requests at the engine, and a bounded first-come queue for them."""
+"""Slots for requests at the engine, and a bounded first-come queue for them."""
 
 import asyncio
 from collections import OrderedDict
@@ -8,7 +8,7 @@ from textgen_runtime.http.errors import ApiError, overloaded
 
 
 class Admission:
-    """Used as `async with admission:`, so that no way out of a request can keep its place."""
+    """Used as `async with admission:`, so that no way out of a request can keep its slot."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -20,7 +20,7 @@ class Admission:
         return len(self._queue)
 
     def resize(self, limits: Limits) -> None:
-        """Requests that already have a place, or wait for one, keep it."""
+        """Requests that already have a slot, or wait for one, keep it."""
         self.limits = limits
         self._hand_out()
 
@@ -30,9 +30,7 @@ class Admission:
             self.in_flight += 1
             return
         if len(self._queue) >= limits.max_queue:
-            raise _no_place(
-                f"all {limits.max_concurrency} places are taken and the queue of {limits.max_queue} is full"
-            )
+            raise _no_slot(f"all {limits.max_concurrency} places are taken and the queue of {limits.max_queue} is full")
         turn = asyncio.get_running_loop().create_future()
         self._queue[turn] = None
         try:
@@ -40,10 +38,10 @@ class Admission:
                 await turn
         except BaseException as interruption:
             self._queue.pop(turn, None)
-            if turn.done() and not turn.cancelled():  # the place came in the same instant
+            if turn.done() and not turn.cancelled():  # the slot came in the same instant
                 self._release()
             if isinstance(interruption, TimeoutError):
-                raise _no_place(f"no place came free within {limits.queue_timeout_seconds} seconds") from None
+                raise _no_slot(f"no place came free within {limits.queue_timeout_seconds} seconds") from None
             raise
 
     async def __aexit__(self, *_: object) -> None:
@@ -61,5 +59,5 @@ class Admission:
                 turn.set_result(None)
 
 
-def _no_place(cause: str) -> ApiError:
+def _no_slot(cause: str) -> ApiError:
     return overloaded(f"{cause}: try again shortly")

@@ -55,6 +55,6 @@ def request(record: Record, status: int) -> None:
 
 
 def bug(error: BaseException, **fields: object) -> None:
-    """Only the type and the place: an exception's message may quote a prompt."""
+    """Only the type and the traceback: an exception's message may quote a prompt."""
     frames = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
     event("internal error", error=type(error).__name__, traceback=frames, **fields)

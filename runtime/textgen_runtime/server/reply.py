@@ -48,4 +48,4 @@ class Listener(Protocol):
     async def cleared(self) -> None: ...
 
     def admitted(self) -> None:
-        """The request has its place, and can no longer end in a 429."""
+        """The request has its slot, and can no longer end in a 429."""

@@ -78,7 +78,7 @@ class Tensor:
         elements = memoryview(mapped)[offset : offset + size].cast(_UNSIGNED[self.dtype.size])
         length, step = self.shape[-1], strides[-1]
         for index in itertools.product(*map(range, self.shape[:-1])):
-            first = sum(place * stride for place, stride in zip(index, strides, strict=False))
+            first = sum(position * stride for position, stride in zip(index, strides, strict=False))
             if step:
                 yield elements[first : first + length * step : step].tobytes()
             else:

@@ -65,9 +65,9 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
         if wanted and source.folder:
             # Its files have no hashes, so only its listing tells that they are still the same.
             source.files(revision)
-        with _published(partial, folder, wanted) as place:
-            stamps = {file.path: Stamp.of(place / file.path) for file in files}
-            Manifest(uri=request.uri, inspection=inspection, files=files, stamps=stamps).save(place / MANIFEST)
+        with _published(partial, folder, wanted) as destination:
+            stamps = {file.path: Stamp.of(destination / file.path) for file in files}
+            Manifest(uri=request.uri, inspection=inspection, files=files, stamps=stamps).save(destination / MANIFEST)
         return inspection
 
 
@@ -135,18 +135,18 @@ def _keep_if_sound(path: Path, file: ModelFile, meter: Meter) -> bool:
 @contextmanager
 def _published(partial: Path, folder: Path, files: Sequence[ModelFile]) -> Iterator[Path]:
     """Puts the new `files` with the model's others, and gives that folder. A new model appears when the block ends."""
-    place = folder if folder.is_dir() else partial
+    destination = folder if folder.is_dir() else partial
     for file in files:
-        target = place / file.path
-        if place == folder:
+        target = destination / file.path
+        if destination == folder:
             target.parent.mkdir(parents=True, exist_ok=True)
             (partial / file.path).replace(target)
         # The engine may run as another user, whatever the umask is here.
         target.chmod(0o644)
         for parent in Path(file.path).parents:
-            _open_up(place / parent)
-    yield place
-    if place == partial:
+            _open_up(destination / parent)
+    yield destination
+    if destination == partial:
         partial.rename(folder)
     shutil.rmtree(partial, ignore_errors=True)
 

@@ -28,7 +28,7 @@ class Language:
     """A parsed regex or grammar."""
 
     def __init__(self, name: str, start: Expr, rules: Rules) -> None:
-        """`name` is what a complaint calls it, such as "the grammar"."""
+        """`name` is what a message calls it, such as "the grammar"."""
         _require_compilable(start, rules)
         self._name = name
         self._tree = start, rules
@@ -64,14 +64,14 @@ def _require_compilable(start: Expr, rules: Rules) -> None:
 def _explain(mismatch: Mismatch, answer: str) -> str:
     at = mismatch.at
     before = ("…" if at > _CONTEXT else "") + answer[max(at - _CONTEXT, 0) : at]
-    place = f"at character {at + 1}, after {_quote(before)}," if at else "at its start"
+    position = f"at character {at + 1}, after {_quote(before)}," if at else "at its start"
     wanted = [_describe(mismatch.expected)] if mismatch.expected else []
     if mismatch.could_end:
         wanted.append("the end")
     if not wanted:
-        return f"{place} a lookaround or an anchor does not hold"
+        return f"{position} a lookaround or an anchor does not hold"
     found = f"it has {_quote(answer[at])}" if at < len(answer) else "it ends"
-    return f"{place} {found} instead of {' or '.join(wanted)}"
+    return f"{position} {found} instead of {' or '.join(wanted)}"
 
 
 def _describe(chars: Chars) -> str:

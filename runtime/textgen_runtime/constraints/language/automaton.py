@@ -29,12 +29,12 @@ from textgen_runtime.constraints.language.expression import (
 from textgen_runtime.constraints.language.program import (
     ACCEPT,
     RETURN,
-    Call,
     Count,
     Counts,
     Fork,
     Program,
     Round,
+    RuleCall,
     Step,
     Test,
     Threads,
@@ -176,7 +176,7 @@ class _Explorer:
                 accepted.append(thread)
             elif step is RETURN:
                 pending.append((stack[-1][0], (stack[:-1], duties), stack[-1][1]))
-            elif isinstance(step, Call):
+            elif isinstance(step, RuleCall):
                 if len(stack) == _MAX_STACK:
                     raise TooLarge
                 deeper = stack if step.then is RETURN else (*stack, (step.then, counts))

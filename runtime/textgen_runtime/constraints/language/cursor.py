@@ -1,4 +1,4 @@
-"""A place in a regex or grammar that is being read, so that every error can point at its cause."""
+"""A position in a regex or grammar that is being read, so that every error can point at its cause."""
 
 import re
 from collections.abc import Iterator
@@ -97,7 +97,7 @@ class Cursor:
     def error(self, message: str, at: int | None = None) -> ConstraintError:
         at = self.at if at is None else at
         column = at - self.text.rfind("\n", 0, at)
-        place = f"line {self.line(at)}, column {column}" if "\n" in self.text else f"column {column}"
+        position = f"line {self.line(at)}, column {column}" if "\n" in self.text else f"column {column}"
         excerpt = self.text[at : at + 24].split("\n")[0].encode(errors="backslashreplace").decode()
         near = f"at `{excerpt}`" if excerpt else "at its end"
-        return ConstraintError(f"{self.subject}, {place}, {near}: {message}")
+        return ConstraintError(f"{self.subject}, {position}, {near}: {message}")

@@ -43,7 +43,7 @@ class Ref:
 
 @dataclass(frozen=True, slots=True)
 class Look:
-    """Matches no text, at places in the answer that `body` follows (or precedes). Anchors and `\\b` are these too."""
+    """Matches no text, at positions that `body` follows (or precedes). Anchors and `\\b` are these too."""
 
     body: "Expr"
     behind: bool = False

@@ -31,7 +31,7 @@ class Take(Step):
 
 
 @dataclass(eq=False, slots=True)
-class Call(Step):
+class RuleCall(Step):
     rule: str
     then: Step
 
@@ -125,7 +125,7 @@ class Program:
                 counted.body = self.compile(body, counted, backwards)
                 return Count(least, _UNLIMITED if most is None else most, counted)
             case Ref(name):
-                return Call(name, then)
+                return RuleCall(name, then)
             case Look():
                 return Test(self.number(expr), expr.negated, then)
 
@@ -153,7 +153,7 @@ Context = TypeVar("Context", bound=Hashable)
 
 
 class Threads(Generic[Context]):
-    """The threads alive at one place in a text, without those that another can stand in for.
+    """The threads alive at one position in a text, without those that another can stand in for.
 
     Of two that differ only in the rounds they have left, the one with more can do all that the other can. Keeping just
     that one is what makes `(\\w+\\s?){1,500}` cost no more than `\\w+`.

@@ -2,10 +2,10 @@
 
 No library does this for us: `re` and `regex` backtrack, RE2 has no lookarounds and counts to 1,000, and llguidance's
 lexer is greedy. So every way of reading the text advances together, a character at a time, as in Thompson's method.
-Threads that enter a rule at the same place share one frame, which holds all their ways back (GLL's graph-structured
+Threads that enter a rule at the same position share one frame, which holds all their ways back (GLL's graph-structured
 stack), so left recursion and ambiguity are ordinary cases. Frames with equal contents are one object and a tail call
 adds none, so the set of threads keeps recurring; each such set remembers its successors, and most characters cost one
-dictionary look-up. A lookaround is worked out beforehand for every place at once, by a pass of its own.
+dictionary look-up. A lookaround is worked out beforehand for every position at once, by a pass of its own.
 """
 
 from collections.abc import Iterator
@@ -18,12 +18,12 @@ from textgen_runtime.constraints.language.expression import ANYTHING, Expr, Look
 from textgen_runtime.constraints.language.program import (
     ACCEPT,
     RETURN,
-    Call,
     Count,
     Counts,
     Fork,
     Program,
     Round,
+    RuleCall,
     Step,
     Take,
     Test,
@@ -40,7 +40,7 @@ _Thread: TypeAlias = tuple[Step, "_Frame", Counts]
 
 @dataclass(frozen=True, slots=True)
 class Mismatch:
-    """The first place from which no reading goes on, and what could have come there."""
+    """The first position from which no reading goes on, and what could have come there."""
 
     at: int
     expected: Chars
@@ -106,7 +106,7 @@ class Recognizer:
         return Mismatch(reached, union({take.chars for take, _, _ in closure.waiting}), closure.accepts)
 
     def _lookarounds(self, text: str) -> list[int]:
-        """For each place in the text, one bit for each lookaround that holds there."""
+        """For each position in the text, one bit for each lookaround that holds there."""
         holds = [0] * (len(text) + 1)
         for number, (look, scan) in enumerate(zip(self._program.looks, self._scans, strict=True)):
             way = 1 if look.behind else -1
@@ -154,7 +154,7 @@ class Recognizer:
                 continue
             if step is RETURN:
                 pending += frame.callers
-            elif isinstance(step, Call):
+            elif isinstance(step, RuleCall):
                 if step.rule not in entered:
                     entered[step.rule] = _Frame()
                     pending.append((self._program.entry(step.rule), entered[step.rule], ()))

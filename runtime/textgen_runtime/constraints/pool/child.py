@@ -92,5 +92,5 @@ def _run(job: Callable[[], object]) -> tuple[Outcome, object]:
     except RecursionError:
         return Outcome.BROKE, "went too many levels deep"
     except BaseException as error:  # a Rust panic is no Exception
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return Outcome.BROKE, f"hit an internal error ({type(error).__name__} in {place.name}, line {place.lineno})"
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        return Outcome.BROKE, f"hit an internal error ({type(error).__name__} in {origin.name}, line {origin.lineno})"

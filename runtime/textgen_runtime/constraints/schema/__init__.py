@@ -10,7 +10,7 @@ from textgen_runtime.constraints.schema import lowering, strict_json
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
 from textgen_runtime.constraints.schema.strict_json import Json, NotJson
-from textgen_runtime.constraints.schema.validator import compile_schema, complaint
+from textgen_runtime.constraints.schema.validator import compile_schema, describe_violation
 from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_CHARACTERS = 1_000_000
@@ -59,7 +59,7 @@ class Schema(JsonConstraint):
     def judge(self, value: Json) -> str | None:
         if type_of(value) not in self._types:
             return f"expected a JSON {' or '.join(sorted(self._types))}"
-        return complaint(self._validator, value)
+        return describe_violation(self._validator, value)
 
 
 def parse(text: str) -> Schema:

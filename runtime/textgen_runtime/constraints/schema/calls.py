@@ -46,8 +46,8 @@ class Calls(JsonConstraint):
             name = call["name"]
             if not isinstance(name, str) or name not in self._tools:
                 return f"there is no tool named {str(name)[:80]!r}"
-            if complaint := self._tools[name].judge(call["arguments"]):
-                return f"in the arguments of {name}: {complaint}"
+            if violation := self._tools[name].judge(call["arguments"]):
+                return f"in the arguments of {name}: {violation}"
         return None
 
 

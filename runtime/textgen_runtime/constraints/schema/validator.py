@@ -49,7 +49,7 @@ def compile_schema(schema: Json) -> tuple[Document, Validator]:
         raise ConstraintError(_refusal(error)) from None
 
 
-def complaint(validator: Validator, value: Json) -> str | None:
+def describe_violation(validator: Validator, value: Json) -> str | None:
     """What is wrong with a value, if anything."""
     if validator.is_valid(value):
         return None

@@ -140,7 +140,7 @@ class Values:
             return NOTHING
         members = [seq(self._literal(key), self._colon, self._value(shape.member(key))) for key in keys]
         required = set(shape.required)
-        stranger = self._stranger(shape, needed=shape.member_count.least > len(keys))
+        additional = self._additional_member(shape, needed=shape.member_count.least > len(keys))
         count = shape.member_count.within(_MAX_COUNTED_MEMBERS)
         enough = max(count.least, count.most or 0, 1)  # no need to count further
         this = object()
@@ -150,7 +150,7 @@ class Values:
 
         def write(index: int, written: int) -> Expr:
             if index == len(keys):
-                return self._more(stranger, count, written, "}")
+                return self._more(additional, count, written, "}")
             member = seq(self._comma if written else EMPTY, members[index], rest(index + 1, min(written + 1, enough)))
             return alt(
                 NOTHING if written == count.most else member,
@@ -162,7 +162,7 @@ class Values:
     def _may_have(self, shape: Shape, key: str) -> bool:
         return FORBIDDEN[0] not in shape.member(key) and any(s.admits(key) for s in self._logic.shapes(shape.keys))
 
-    def _stranger(self, shape: Shape, *, needed: bool) -> Expr:
+    def _additional_member(self, shape: Shape, *, needed: bool) -> Expr:
         """A member whose key the schema does not name."""
 
         def member(key: Shape, terms: Terms) -> Expr:

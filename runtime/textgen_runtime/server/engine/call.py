@@ -20,7 +20,7 @@ _SENT_AS_NAMED = (
 )
 
 
-class Call(Struct, frozen=True):
+class EngineCall(Struct, frozen=True):
     prompt: Prompt
     settings: Settings = UNSET
     lowered: Lowered | None = None

@@ -11,7 +11,7 @@ from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.http.client import Client, Response
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine import wire
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Engine:
     def connections_made(self) -> int:
         return self._http.connections_made
 
-    async def generate(self, call: Call) -> wire.Chunk:
+    async def generate(self, call: EngineCall) -> wire.Chunk:
         self.begun += 1
         self.under_way += 1
         try:
@@ -62,12 +62,12 @@ class Engine:
         self.progress += 1
         return wire.read_chunk(body)
 
-    def stream(self, call: Call, *, running_usage: bool = False) -> "ChunkStream":
+    def stream(self, call: EngineCall, *, running_usage: bool = False) -> "ChunkStream":
         """With `running_usage` every chunk counts the tokens so far, for a caller that may not read to the end."""
         options = {"include_usage": True, "continuous_usage_stats": running_usage}
         return ChunkStream(self, self._http, call.path, call.encode(self.dialect, self.model, options))
 
-    async def tokenize(self, call: Call) -> list[int]:
+    async def tokenize(self, call: EngineCall) -> list[int]:
         if isinstance(call.prompt, list):
             return call.prompt
         return (await self._ask(b"/tokenize", {**call.extras, **call.prompt_fields()}, _Tokens)).tokens

@@ -13,7 +13,7 @@ from msgspec import Struct
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.pod import ServerConfig
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.request import UNSET, Conversation, Message, Settings
@@ -87,7 +87,7 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
 
 async def _has_chat_template(engine: Engine) -> bool:
     try:
-        await engine.generate(Call(Conversation([Message("user", "Hi")]), Settings(max_tokens=1)))
+        await engine.generate(EngineCall(Conversation([Message("user", "Hi")]), Settings(max_tokens=1)))
     except ApiError as error:
         if _NO_TEMPLATE.search(error.message):
             return False
@@ -97,7 +97,7 @@ async def _has_chat_template(engine: Engine) -> bool:
 
 async def _constrains_at_once(engine: Engine) -> bool:
     """vLLM with a reasoning parser does not: it takes any raw prompt for the beginning of a thought."""
-    reply = await engine.generate(Call("Hi", Settings(max_tokens=1, temperature=0), Lowered('root ::= "~"')))
+    reply = await engine.generate(EngineCall("Hi", Settings(max_tokens=1, temperature=0), Lowered('root ::= "~"')))
     return any("~" in (choice.text or "") for choice in reply.choices or ())
 
 
@@ -107,7 +107,7 @@ async def _template_tokens(engine: Engine) -> set[str]:
     ids: set[int] = set()
     for messages in (turns, [Message("system", "a"), *turns]):
         with contextlib.suppress(ApiError):  # some templates refuse a system message
-            ids.update(await engine.tokenize(Call(Conversation(messages))))
+            ids.update(await engine.tokenize(EngineCall(Conversation(messages))))
     return {text for token in ids if _MARKUP.fullmatch(text := (await engine.detokenize([token])).strip())}
 
 

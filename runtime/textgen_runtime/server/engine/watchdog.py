@@ -11,7 +11,7 @@ import time
 from enum import Enum
 
 from textgen_runtime.http.errors import ApiError
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.request import Settings
 
@@ -123,7 +123,7 @@ class Watchdog:
 
     async def _generates(self) -> bool:
         try:
-            await self._engine.generate(Call("Hi", Settings(max_tokens=1)))
+            await self._engine.generate(EngineCall("Hi", Settings(max_tokens=1)))
         except ApiError:
             return False
         return True

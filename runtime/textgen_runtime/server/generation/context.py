@@ -3,14 +3,14 @@
 from msgspec import structs
 
 from textgen_runtime.http.errors import ApiError
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.request import Conversation
 
 _REPLY_SHARE = 4  # with no token limit that could fit, truncation leaves a quarter of the window for the reply
 
 
-async def fit(call: Call, engine: Engine, context_length: int | None) -> tuple[Call, int]:
+async def fit(call: EngineCall, engine: Engine, context_length: int | None) -> tuple[EngineCall, int]:
     """The call as it fits, and how many messages were dropped. Most calls are not measured: the engine refuses them."""
     settings, prompt = call.settings, call.prompt
     truncating = settings.truncation == "auto" and isinstance(prompt, Conversation)
@@ -39,7 +39,9 @@ async def fit(call: Call, engine: Engine, context_length: int | None) -> tuple[C
     return structs.replace(call, settings=structs.replace(settings, max_tokens=room)), dropped
 
 
-async def _truncate(call: Call, prompt: Conversation, used: int, budget: int, engine: Engine) -> tuple[Call, int, int]:
+async def _truncate(
+    call: EngineCall, prompt: Conversation, used: int, budget: int, engine: Engine
+) -> tuple[EngineCall, int, int]:
     """Drop the fewest old turns that bring the call within the budget, or all but the last."""
     messages = prompt.messages
     # A turn begins with a user's message, so a tool call and its result stay or go together.

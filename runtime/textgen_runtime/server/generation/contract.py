@@ -19,7 +19,7 @@ from textgen_runtime.http.errors import quoted
 from textgen_runtime.server.reply import Choice
 from textgen_runtime.server.request import Function, ToolCall, Tools
 
-Sieve = Callable[[str], str]
+TextFilter = Callable[[str], str]
 """Is given each new piece of a text, and returns what has thereby become known to be the answer's."""
 
 _FIRST_KEY = re.compile(r'\s*\{\s*"(\w+)"\s*:\s*(?=\S)')
@@ -27,7 +27,7 @@ _JSON_SPACE = " \t\r\n"
 
 
 class Violation(Exception):
-    """The message is a complaint that suits both the caller and the model."""
+    """Its message suits both the caller and the model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,15 +44,15 @@ class Contract:
         """All that must be well formed before the engine sees the request."""
         return [self.constraint] if self.constraint else []
 
-    def sieve(self) -> Sieve | None:
+    def text_filter(self) -> TextFilter | None:
         """A new one, for one unfinished text. None if all of the text is the answer's."""
         return None
 
     async def settle(self, draft: Choice, checker: Constraints) -> Choice:
         """The choice as it is returned. Raises Violation."""
         if draft.finish_reason == "length":
-            sieve = self.sieve()
-            return structs.replace(draft, text=sieve(draft.text) if sieve else draft.text, tool_calls=[])
+            text_filter = self.text_filter()
+            return structs.replace(draft, text=text_filter(draft.text) if text_filter else draft.text, tool_calls=[])
         if draft.tool_calls or draft.finish_reason == "tool_calls":
             raise Violation("the engine returned a tool call where none was offered")
         if self.constraint is None:
@@ -60,8 +60,8 @@ class Contract:
         if not draft.text and draft.reasoning and await checker.check(self.constraint, draft.reasoning) is None:
             # A reasoning parser files the answer under reasoning if the model did not think first.
             return self.shape(structs.replace(draft, text=draft.reasoning, reasoning=""))
-        if complaint := await checker.check(self.constraint, draft.text):
-            raise Violation(complaint)
+        if violation := await checker.check(self.constraint, draft.text):
+            raise Violation(violation)
         return self.shape(draft)
 
     def shape(self, checked: Choice) -> Choice:
@@ -74,18 +74,18 @@ class NamedCall(Contract):
 
     instruction = "Call this tool. Reply with only its arguments, as a JSON object."
 
-    def sieve(self) -> Sieve:
+    def text_filter(self) -> TextFilter:
         return lambda piece: ""
 
     def shape(self, checked: Choice) -> Choice:
-        return _with_calls(checked, [calls.Call(self.name, checked.text)])
+        return _with_calls(checked, [calls.GeneratedCall(self.name, checked.text)])
 
 
 @dataclass(frozen=True, slots=True)
 class RequiredCalls(Contract):
     instruction = 'Call tools from this list. Reply with only JSON: [{"name": ..., "arguments": {...}}].'
 
-    def sieve(self) -> Sieve:
+    def text_filter(self) -> TextFilter:
         return lambda piece: ""
 
     def shape(self, checked: Choice) -> Choice:
@@ -99,15 +99,15 @@ class CallsOrAnswer(Contract):
         'to call them, or {"answer": ...} to answer.'
     )
 
-    def sieve(self) -> Sieve:
-        return _AnswerSieve()
+    def text_filter(self) -> TextFilter:
+        return _AnswerFilter()
 
     def shape(self, checked: Choice) -> Choice:
         found = calls.split_calls_or_answer(checked.text)
         return structs.replace(checked, text=found) if isinstance(found, str) else _with_calls(checked, found)
 
 
-class _AnswerSieve:
+class _AnswerFilter:
     """Lets through the value in `{"answer": ...}`, and nothing of `{"tool_calls": ...}`."""
 
     def __init__(self) -> None:
@@ -146,8 +146,8 @@ class ParsedCalls(Contract):
             name = call.function.name
             if name not in self.arguments:
                 raise Violation(f"there is no tool {quoted(name)}; the tools are {', '.join(self.arguments)}")
-            if complaint := await checker.check(self.arguments[name], call.function.arguments):
-                raise Violation(f"in the arguments of {name}: {complaint}")
+            if violation := await checker.check(self.arguments[name], call.function.arguments):
+                raise Violation(f"in the arguments of {name}: {violation}")
         return structs.replace(draft, tool_calls=made, finish_reason="tool_calls" if made else "stop")
 
 
@@ -169,6 +169,6 @@ def call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
 
 
-def _with_calls(checked: Choice, made: list[calls.Call]) -> Choice:
+def _with_calls(checked: Choice, made: list[calls.GeneratedCall]) -> Choice:
     tool_calls = [ToolCall(call_id(), Function(call.name, call.arguments)) for call in made]
     return structs.replace(checked, text="", tool_calls=tool_calls, finish_reason="tool_calls")

@@ -7,7 +7,7 @@ from io import StringIO
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine import wire
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.generation import loops
 from textgen_runtime.server.generation.contract import call_id
@@ -30,7 +30,7 @@ class _CallSoFar:
 
 
 class Draft:
-    def __init__(self, job: Job, call: Call, index: int) -> None:
+    def __init__(self, job: Job, call: EngineCall, index: int) -> None:
         self._job = job
         self._call = call
         self._index = index
@@ -41,14 +41,14 @@ class Draft:
         self._logprobs: Logprobs | None = None
         self._finish: str | None = None
         self._usage: wire.EngineUsage | None = None
-        self._direct = True  # the listener gets the text as it comes, and not through a sieve
-        self._sifted: list[str] = []
+        self._direct = True  # the listener gets the text as it comes, and not through a filter
+        self._filtered: list[str] = []
         self._held = ""  # what may be the beginning of a control token
 
     @property
     def sent(self) -> str:
         """The text that the listener has been given."""
-        return self._text.getvalue() if self._direct else "".join(self._sifted)
+        return self._text.getvalue() if self._direct else "".join(self._filtered)
 
     async def write(self, engine: Engine, checker: Constraints, listener: Listener | None) -> Choice:
         scanner = None
@@ -66,8 +66,8 @@ class Draft:
 
     async def _follow(self, engine: Engine, listener: Listener | None, scanner: StopScanner | None) -> None:
         stop_on_loop = bool(self._call.settings.stop_on_loop)
-        sieve = scanner.sieve if scanner else self._job.contract.sieve()
-        self._direct = sieve is None
+        text_filter = scanner.streamable if scanner else self._job.contract.text_filter()
+        self._direct = text_filter is None
         # The usual stream holds nothing back and runs to its end, so it can be passed on without waking this task.
         relay = partial(self._relay, listener) if listener and self._direct and not stop_on_loop else None
         async with engine.stream(self._call, running_usage=stop_on_loop or scanner is not None) as stream:
@@ -80,8 +80,8 @@ class Draft:
                     if stop_on_loop and not self._finish and loops.is_looping(self._ending()):
                         self._finish = "length"
                         return
-                    if listener and sieve and (shown := sieve(piece)):
-                        self._sifted.append(shown)
+                    if listener and text_filter and (shown := text_filter(piece)):
+                        self._filtered.append(shown)
                         listener.piece(self._index, shown, "", None)
                 if listener and listener.flush():
                     await listener.cleared()

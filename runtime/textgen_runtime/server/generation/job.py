@@ -5,7 +5,7 @@ from msgspec import Raw, Struct, structs
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Busy, ConstraintError, Kind, Lowered
 from textgen_runtime.http.errors import ApiError, overloaded
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation import prompt
@@ -29,7 +29,7 @@ _BREAK_CONSTRAINTS = frozenset(
 
 
 class Job(Struct, frozen=True):
-    calls: list[Call]
+    calls: list[EngineCall]
     """One for each prompt."""
     contract: Contract
     stops: list[str] | None
@@ -83,7 +83,7 @@ async def prepare(
         else prompt.raw(each, preset, model)
         for each in request.prompts
     ]
-    calls = [Call(each, settings, lowered, fields, extras) for each in prompts]
+    calls = [EngineCall(each, settings, lowered, fields, extras) for each in prompts]
     return Job(calls, contract, stops, model.context_length, model.control_tokens if parsed else None)
 
 

@@ -11,7 +11,7 @@ from textgen_runtime.constraints.types import Busy
 from textgen_runtime.http.errors import ApiError, overloaded
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation import retry
@@ -24,7 +24,7 @@ from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Listener, Reply, Usage
 from textgen_runtime.server.request import Request
 
-_CHOICES_AT_ONCE = 16  # of one request, which holds only one place
+_CHOICES_AT_ONCE = 16  # of one request, which holds only one slot
 
 
 class Pipeline:
@@ -51,7 +51,7 @@ class Pipeline:
         self._model = model
 
     def shut(self, error: ApiError) -> None:
-        """End what is at the engine with this error. What waits for a place then finds the pipeline not ready."""
+        """End what is at the engine with this error. What waits for a slot then finds the pipeline not ready."""
         self._model = None
         self.engine.abort(error)
 
@@ -62,7 +62,7 @@ class Pipeline:
         return self._model
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[Engine]:
+    async def admitted(self) -> AsyncIterator[Engine]:
         """The engine, for work that generates nothing."""
         async with self.admission:
             _ = self.model  # raises if the engine went away during the wait
@@ -103,7 +103,9 @@ class Pipeline:
         record.usage = _total(choices, request.n)
         return Reply(choices, record.usage)
 
-    async def _choices(self, job: Job, calls: list[Call], record: Record, listener: Listener | None) -> list[Choice]:
+    async def _choices(
+        self, job: Job, calls: list[EngineCall], record: Record, listener: Listener | None
+    ) -> list[Choice]:
         """Each choice is a request of its own to the engine, so that each can be checked and retried alone."""
         if len(calls) == 1:
             return [await self._choice(job, calls[0], 0, record, listener)]
@@ -120,7 +122,9 @@ class Pipeline:
             raise failures.exceptions[0] from None
         return [task.result() for task in tasks]
 
-    async def _choice(self, job: Job, first: Call, index: int, record: Record, listener: Listener | None) -> Choice:
+    async def _choice(
+        self, job: Job, first: EngineCall, index: int, record: Record, listener: Listener | None
+    ) -> Choice:
         guided = self._guided
         allowed = 1 if listener else guided.max_attempts  # what has been streamed cannot be taken back
         call, attempt = first, 1
@@ -142,7 +146,7 @@ class Pipeline:
                     raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
                 attempt += 1
                 call = retry.resampled(first, attempt, guided.retry_temperature)
-                call = retry.with_complaint(
+                call = retry.with_feedback(
                     call, unchecked, str(violation), job.context_length, self.model.control_tokens
                 )
 

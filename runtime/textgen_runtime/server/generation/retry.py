@@ -6,7 +6,7 @@ import random
 import msgspec
 from msgspec import structs
 
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.reply import Choice
 from textgen_runtime.server.request import Conversation, Message
@@ -14,14 +14,14 @@ from textgen_runtime.server.request import Conversation, Message
 _SHOWN_CHARACTERS = 4000
 
 
-def reseeded(call: Call, offset: int) -> Call:
+def reseeded(call: EngineCall, offset: int) -> EngineCall:
     """A caller's seed still decides the result, but no two choices or attempts share it."""
     if call.settings.seed is None or offset == 0:
         return call
     return structs.replace(call, settings=structs.replace(call.settings, seed=(call.settings.seed + offset) % 2**63))
 
 
-def resampled(call: Call, attempt: int, temperature: float) -> Call:
+def resampled(call: EngineCall, attempt: int, temperature: float) -> EngineCall:
     settings = call.settings
     seed = random.Random(None if settings.seed is None else f"{settings.seed}/{attempt}").getrandbits(31)
     settings = structs.replace(
@@ -33,7 +33,9 @@ def resampled(call: Call, attempt: int, temperature: float) -> Call:
     return structs.replace(call, settings=settings)
 
 
-def with_complaint(call: Call, failed: Choice, complaint: str, context: int | None, tokens: ControlTokens) -> Call:
+def with_feedback(
+    call: EngineCall, failed: Choice, violation: str, context: int | None, tokens: ControlTokens
+) -> EngineCall:
     """Shows the model what was wrong, where the prompt is a conversation and there is room."""
     if not isinstance(call.prompt, Conversation):
         return call
@@ -44,7 +46,7 @@ def with_complaint(call: Call, failed: Choice, complaint: str, context: int | No
     )
     turns = [
         Message("assistant", said[:_SHOWN_CHARACTERS]),
-        Message("user", f"That reply was not valid: {complaint}. Reply again, with that corrected."),
+        Message("user", f"That reply was not valid: {violation}. Reply again, with that corrected."),
     ]
     # No token is shorter than a byte, and a template spends under 32 on two turns.
     grown = failed.usage.prompt_tokens + failed.usage.completion_tokens + len(turns[1].content.encode()) + 32

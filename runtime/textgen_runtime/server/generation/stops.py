@@ -37,7 +37,7 @@ class StopScanner:
                     return answer
         return None
 
-    def sieve(self, piece: str) -> str:
+    def streamable(self, piece: str) -> str:
         """What may be streamed now. An ending that may turn out to begin a stop string is held back."""
         text, self._held = self._held + piece, ""
         for start in range(max(0, len(text) - self._longest + 1), len(text)):

@@ -51,9 +51,9 @@ def read(data: bytes | Raw | str, shape: type[T], field: str = "") -> T:
     try:
         return _decoder(shape).decode(data)  # type: ignore[arg-type, no-any-return]
     except msgspec.ValidationError as problem:
-        cause, _, place = str(problem).partition(" - at `$")
+        cause, _, path = str(problem).partition(" - at `$")
         missing = re.search(r"missing required field `(.+)`", cause)
-        param = (field + place.rstrip("`") + (f".{missing[1]}" if missing else "")).lstrip(".")
+        param = (field + path.rstrip("`") + (f".{missing[1]}" if missing else "")).lstrip(".")
         cause = "required" if missing else cause[0].lower() + cause[1:]
         raise ApiError("invalid_request", f"{param or 'the body'}: {cause}"[:500], param or None) from None
     except msgspec.DecodeError as problem:

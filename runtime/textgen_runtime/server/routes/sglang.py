@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct, structs
 
 from textgen_runtime.http.errors import ApiError
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.reply import Choice, Logprobs, Reply
 from textgen_runtime.server.request import Prompt, Settings
@@ -105,7 +105,7 @@ async def generate(visit: Visit) -> None:
         if body.stream:
             raise ApiError("unsupported_parameter", "with max_new_tokens 0 there is nothing to stream", "stream")
         job = await visit.pipeline.prepare(visit.with_header_preset(request), visit.record)
-        async with visit.pipeline.place() as engine:
+        async with visit.pipeline.admitted() as engine:
             read_in = [await _read_prompt(engine, call.prompt, body) for call in job.calls]
         visit.reply(read_in if several else read_in[0])
     elif body.return_logprob:
@@ -117,9 +117,9 @@ async def generate(visit: Visit) -> None:
 
 async def _read_prompt(engine: Engine, prompt: Prompt, body: GenerateRequest) -> Generated:
     """The client sends a prompt with no reply to warm the prefix cache, and to score the choices of `select`."""
-    ids = await engine.tokenize(Call(prompt))
+    ids = await engine.tokenize(EngineCall(prompt))
     echo = {"echo": Raw(b"true"), "logprobs": Raw(b"1")} if body.return_logprob else {}
-    chunk = await engine.generate(Call(ids, Settings(max_tokens=1, temperature=0), extras=echo))
+    chunk = await engine.generate(EngineCall(ids, Settings(max_tokens=1, temperature=0), extras=echo))
     meta = MetaInfo(secrets.token_hex(16), {"type": "length"}, len(ids), 0)
     if body.return_logprob:
         found = (chunk.choices and chunk.choices[0].logprobs) or {}

@@ -76,8 +76,8 @@ def in_format(form: ResponseFormat | None, field: str) -> Iterator[Spelled]:
         raise ApiError("unsupported_parameter", message, f"{field}.type")
     schemas = [each for each in (form.json_schema.schema if form.json_schema else NULL, form.schema) if each != NULL]
     if (form.type == "json_schema" or form.json_schema) and not schemas:
-        place = f"{field}.json_schema.schema" if form.json_schema else f"{field}.schema"
-        raise ApiError("invalid_constraint", f"{field} has no schema: put it in {place}", field)
+        path = f"{field}.json_schema.schema" if form.json_schema else f"{field}.schema"
+        raise ApiError("invalid_constraint", f"{field} has no schema: put it in {path}", field)
     if form.type == "text" and schemas:
         raise ApiError("invalid_constraint", f"{field} has a schema, so its type must be json_schema", field)
     for schema in schemas:

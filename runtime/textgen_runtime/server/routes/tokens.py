@@ -49,7 +49,7 @@ async def tokenize(visit: Visit) -> None:
     job = await visit.pipeline.prepare(
         visit.with_header_preset(body.request([prompt], unknown, tools=tools)), visit.record
     )
-    async with visit.pipeline.place() as engine:
+    async with visit.pipeline.admitted() as engine:
         ids = await engine.tokenize(job.calls[0])
     visit.reply(Tokens(len(ids), job.context_length, ids))
 
@@ -57,7 +57,7 @@ async def tokenize(visit: Visit) -> None:
 async def detokenize(visit: Visit) -> None:
     body, _ = read_body(visit.exchange.body, DetokenizeRequest)
     visit.pipeline.preset_for(body.model, None)
-    async with visit.pipeline.place() as engine:
+    async with visit.pipeline.admitted() as engine:
         visit.reply(Detokenized(await engine.detokenize(body.tokens) if body.tokens else ""))
 
 

@@ -97,7 +97,7 @@ class HuggingFace:
             raise WeightsError(Reason.MODEL_GATED, message)
         if code == "RevisionNotFound":
             raise self._no_revision()
-        # To a stranger the hub answers 401 for a missing model, so as not to reveal private ones.
+        # Without a token the hub answers 401 for a missing model, so as not to reveal private ones.
         credentials = self._token or "@" in self._endpoint
         if code == "RepoNotFound" or status in (404, 410) or (status == 401 and not credentials):
             message = f"no such model at {self._endpoint}: check model.uri, or if the model is private, {_GIVE_TOKEN}"

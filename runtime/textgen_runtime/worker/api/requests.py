@@ -68,7 +68,7 @@ class Function(Struct):
     arguments: str
 
 
-class Call(Struct):
+class ToolCall(Struct):
     id: str
     function: Function
 
@@ -77,7 +77,7 @@ class Message(Struct, omit_defaults=True):
     role: str
     content: str | None = None
     name: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     reasoning_content: str | None = None
 

@@ -32,7 +32,7 @@ _LIMITS = LLParserLimits(
 
 
 class Guide:
-    """One sequence's place in its grammar. Raises ConstraintError if the grammar proves too much for llguidance."""
+    """One sequence's position in its grammar. Raises ConstraintError if the grammar proves too much for llguidance."""
 
     def __init__(self, matcher: LLMatcher, spelled: Mask) -> None:
         self._matcher = matcher

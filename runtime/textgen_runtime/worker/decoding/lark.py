@@ -131,24 +131,24 @@ def _ways(expr: Expr, ends: Mapping[str, object]) -> _Ways:
 
 def _components(edges: Mapping[str, list[str]]) -> Iterator[list[str]]:
     """The strongly connected components, by Gabow's method, without recursion: a chain may have thousands of rules."""
-    places: dict[str, int | None] = {}  # on `path`; None once in a component
+    depths: dict[str, int | None] = {}  # on `path`; None once in a component
     path: list[str] = []
     roots: list[int] = []
     pending: list[tuple[str, bool]] = [(name, False) for name in edges]
     while pending:
         name, leaving = pending.pop()
-        if name not in places:
-            places[name] = len(path)
+        if name not in depths:
+            depths[name] = len(path)
             roots.append(len(path))
             path.append(name)
             pending += [(name, True), *((target, False) for target in edges[name])]
-        elif (place := places[name]) is None:
+        elif (depth := depths[name]) is None:
             continue
         elif not leaving:
-            while roots[-1] > place:
+            while roots[-1] > depth:
                 roots.pop()
-        elif roots[-1] == place:
+        elif roots[-1] == depth:
             component = path[roots.pop() :]
-            del path[place:]
-            places |= dict.fromkeys(component)
+            del path[depth:]
+            depths |= dict.fromkeys(component)
             yield component

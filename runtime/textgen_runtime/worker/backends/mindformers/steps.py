@@ -46,16 +46,16 @@ class Steps:
             _log.info("Steps of %d tokens are ready, after %.1f s.", size, time.monotonic() - started)
 
     def prefill(self, row: Row, *, every_position: bool = False) -> Logits:
-        places = [(row, position) for position in range(row.start, len(row.tokens))]
-        return self._network(self._step(places), slice(0 if every_position else len(places) - 1, len(places)))
+        positions = [(row, position) for position in range(row.start, len(row.tokens))]
+        return self._network(self._step(positions), slice(0 if every_position else len(positions) - 1, len(positions)))
 
     def decode(self, rows: Sequence[Row]) -> Logits:
         return self._network(self._step([(row, len(row.tokens) - 1) for row in rows]), slice(0, len(rows)))
 
-    def _step(self, places: Sequence[tuple[Row, int]]) -> Step:
-        step = self._padding(next(size for size in self._sizes if size >= len(places)))
+    def _step(self, positions: Sequence[tuple[Row, int]]) -> Step:
+        step = self._padding(next(size for size in self._sizes if size >= len(positions)))
         block_size = self.limits.block_size
-        for at, (row, position) in enumerate(places):
+        for at, (row, position) in enumerate(positions):
             blocks = row.blocks[: step.tables.shape[1]]
             step.tokens[at] = row.tokens[position]
             step.lengths[at] = position + 1

@@ -86,10 +86,10 @@ class Model:
         def tensor(values: object) -> torch.Tensor:
             return torch.as_tensor(values, device=self._pool[0][0].device)
 
-        places = _Places(tensor(slots[:, -new:].flatten()), tensor(slots.flatten()), slots.shape[1] - new)
+        indices = _Indices(tensor(slots[:, -new:].flatten()), tensor(slots.flatten()), slots.shape[1] - new)
         return self._network.logits(
             tensor([row.tokens[row.start :] for row in rows]),
-            Cache(layers=[_PooledLayer(stores, places) for stores in self._pool]),
+            Cache(layers=[_PooledLayer(stores, indices) for stores in self._pool]),
             kept,
             position_ids=tensor(positions[:, -new:].copy()),
             attention_mask=tensor(positions >= 0),
@@ -97,20 +97,20 @@ class Model:
 
 
 @dataclass(frozen=True, slots=True)
-class _Places:
+class _Indices:
     written: torch.Tensor
     read: torch.Tensor
     past: int
 
 
 class _PooledLayer(DynamicLayer):
-    def __init__(self, stores: tuple[torch.Tensor, torch.Tensor], places: _Places) -> None:
+    def __init__(self, stores: tuple[torch.Tensor, torch.Tensor], indices: _Indices) -> None:
         super().__init__()
         self._stores = stores
-        self._places = places
+        self._indices = indices
 
     def get_seq_length(self) -> int:
-        return self._places.past
+        return self._indices.past
 
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *args: object, **kwargs: object
@@ -119,8 +119,8 @@ class _PooledLayer(DynamicLayer):
 
     def _through(self, store: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
         """Both `new` and the result are of shape (row, head, position, channel)."""
-        store.index_copy_(0, self._places.written, new.transpose(1, 2).flatten(0, 1))
-        return store.index_select(0, self._places.read).unflatten(0, (len(new), -1)).transpose(1, 2)
+        store.index_copy_(0, self._indices.written, new.transpose(1, 2).flatten(0, 1))
+        return store.index_select(0, self._indices.read).unflatten(0, (len(new), -1)).transpose(1, 2)
 
 
 def _to_numpy(logits: torch.Tensor) -> Logits:
