@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from testbed import base_image, cache, engine_images, engines, machine, node_config, runtime_image
+from testbed import base_image, cache, engine_images, engines, machine, node_config, released, runtime_image
 from testbed.errors import SetupError
 from testbed.image_store import ImageStore
 from testbed.node import Node
@@ -67,17 +67,21 @@ def _load_images(store: ImageStore, engine_names: Sequence[str]) -> None:
     if not store.has(inputs := base_image.layer().parent.name):
         with store.replacing(base_image.SLEEPER, inputs):
             store.load(base_image.sleeper())
-    if not store.has(inputs := runtime_image.inputs()):
-        # The layout is kept, so buildah writes only the layers that changed.
-        name, layout = runtime_image.NAME, store.node.home / "runtime-image"
-        with _step(f"building {name}"), store.replacing(name, inputs):
-            runtime_image.build_with_buildah(f"oci:{layout}:latest")
-            store.load_layout(name, layout)
+    _load_runtime(store, runtime_image.NAME, cache.CHECKOUT, "runtime-image")
+    _load_runtime(store, f"{runtime_image.REPOSITORY}:{released.VERSION}", released.checkout(), "released-image")
     for engine in engine_names:
         if not store.has(inputs := engine_images.inputs(engine)):
             name = engine_images.name_of(engine)
             with _step(f"loading {name}"), store.replacing(name, inputs):
                 engine_images.load(engine, store)
+
+
+def _load_runtime(store: ImageStore, name: str, checkout: Path, layout_name: str) -> None:
+    if not store.has(inputs := runtime_image.inputs(checkout)):
+        layout = store.node.home / layout_name  # It is kept, so buildah writes only the layers that changed.
+        with _step(f"building {name}"), store.replacing(name, inputs):
+            runtime_image.build_with_buildah(f"oci:{layout}:latest", checkout=checkout)
+            store.load_layout(name, layout)
 
 
 def _values() -> dict[str, object]:

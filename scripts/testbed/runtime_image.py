@@ -3,6 +3,7 @@
 import os
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
 from testbed import base_image, cache, programs
@@ -13,28 +14,27 @@ REPOSITORY = "textgen"
 TAG: str = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
 NAME = f"{REPOSITORY}:{TAG}"
 
-_DOCKERFILE = CHECKOUT / "images/runtime.Dockerfile"
-_PINS = CHECKOUT / "requirements"
+_DOCKERFILE = "images/runtime.Dockerfile"
 
 
-def inputs() -> str:
+def inputs(checkout: Path = CHECKOUT) -> str:
     """A hash of all that .dockerignore lets into the build."""
-    ignore = CHECKOUT / ".dockerignore"
-    admitted = [CHECKOUT / line[1:] for line in ignore.read_text().splitlines() if line.startswith("!")]
+    ignore = checkout / ".dockerignore"
+    admitted = [checkout / line[1:] for line in ignore.read_text().splitlines() if line.startswith("!")]
     paths = sorted(path for top in admitted for path in (top, *top.rglob("*")))
     files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
-    names = [str(path.relative_to(CHECKOUT)) for path in files]
-    return cache.digest([_DOCKERFILE, ignore, base_image.layer().parent.name, *names, *files])
+    names = [str(path.relative_to(checkout)) for path in files]
+    return cache.digest([checkout / _DOCKERFILE, ignore, base_image.layer().parent.name, *names, *files])
 
 
 def build_with_docker(base: str | None) -> None:
     base_argument = [f"--build-arg=BASE={base}"] if base else []
-    run("docker", "build", "--file", _DOCKERFILE, "--tag", NAME, *base_argument, CHECKOUT)
+    run("docker", "build", "--file", CHECKOUT / _DOCKERFILE, "--tag", NAME, *base_argument, CHECKOUT)
 
 
-def build_with_buildah(destination: str, base: str | None = None) -> None:
+def build_with_buildah(destination: str, base: str | None = None, checkout: Path = CHECKOUT) -> None:
     """Build into `destination`, such as `oci:FOLDER:TAG`. With no base named, use the one that is bootstrapped here."""
-    options = [f"--build-arg=BASE={base}"] if base else _offline_options()
+    options = [f"--build-arg=BASE={base}"] if base else _offline_options(checkout / "requirements")
     prefix, home = programs.buildah(), cache.root() / "builds"
     home.mkdir(exist_ok=True)
     policy, settings = home / "policy.json", home / "containers.conf"
@@ -48,16 +48,16 @@ def build_with_buildah(destination: str, base: str | None = None) -> None:
             *("build", "--layers", "--isolation=chroot", "--format=docker", "--signature-policy", policy),
             # Its default limits are higher than a process without CAP_SYS_RESOURCE may set.
             *("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"),
-            *("--file", _DOCKERFILE, "--tag", destination),
+            *("--file", checkout / _DOCKERFILE, "--tag", destination),
             *options,
-            CHECKOUT,
+            checkout,
             env={**os.environ, "CONTAINERS_CONF": str(settings), "TMPDIR": str(home)},
         )
 
 
-def _offline_options() -> list[str]:
+def _offline_options(pins: Path) -> list[str]:
     """Packages are downloaded outside the build, where pip's mirror, proxy and certificates are configured."""
-    wheels = cache.built("wheels", [_PINS / "image.txt", _PINS / "dev.txt"], _download_wheels)
+    wheels = cache.built("wheels", [pins / "image.txt", pins / "dev.txt"], partial(_download_wheels, pins))
     base = (
         cache.built("base-archive", [base_image.layer().parent.name, repr(base_image.sleeper())], _write_base)
         / "base.tar"
@@ -69,7 +69,7 @@ def _offline_options() -> list[str]:
     ]
 
 
-def _download_wheels(folder: Path) -> None:
+def _download_wheels(pins: Path, folder: Path) -> None:
     download = (
         sys.executable,
         "-m",
@@ -80,8 +80,8 @@ def _download_wheels(folder: Path) -> None:
         "--python-version=3.11",
         "--only-binary=:all:",
     )
-    run(*download, "--no-deps", "--requirement", _PINS / "image.txt")
-    run(*download, "--constraint", _PINS / "dev.txt", "hatchling")
+    run(*download, "--no-deps", "--requirement", pins / "image.txt")
+    run(*download, "--constraint", pins / "dev.txt", "hatchling")
     (folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /mnt\n")
 
 

@@ -1,0 +1,89 @@
+"""The released code writes, and today's reads."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from testbed import cache, released
+from testbed.errors import SetupError
+from testbed.hub import Hub
+from tests.support.background import until
+from tests.support.batch import assert_each_row_once, batch, checkpointed, command, echo, echoing_service, numbered
+from tests.support.manifests import manifest
+from tests.support.script import Gate, Say
+from tests.support.serve import TEXTGEN
+from textgen_runtime import weights
+from textgen_runtime.protocol.weights import ModelRequest
+
+PACKAGES = ("crds", "runtime", "operator", "cli")
+MODEL = {
+    "config.json": json.dumps({"model_type": "llama", "architectures": ["LlamaForCausalLM"]}).encode(),
+    "tokenizer.json": b"{}",
+    "model.safetensors": (2).to_bytes(8, "little") + b"{}",
+}
+
+
+@pytest.fixture(scope="module")
+def old():
+    """The environment in which `textgen` is the released code."""
+    source = released.checkout()
+    assert f'version = "{released.VERSION}"' in (source / "pyproject.toml").read_text()
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(source / package) for package in PACKAGES)}
+    where = "; ".join(f"import textgen_{package} as found; print(found.__file__)" for package in PACKAGES)
+    files = subprocess.check_output([sys.executable, "-P", "-c", where], env=environment, text=True).splitlines()
+    assert [Path(file).parents[1] for file in files] == [source / package for package in PACKAGES]
+    return environment
+
+
+def test_its_store_opens_with_no_download(old, tmp_path):
+    origin, store, file = tmp_path / "origin", tmp_path / "store", tmp_path / "service.yaml"
+    origin.mkdir()
+    for name, content in MODEL.items():
+        (origin / name).write_bytes(content)
+
+    def fetch(environment=None):
+        argv = [TEXTGEN, "fetch", file, "--cache-dir", store]
+        return Path(subprocess.check_output(argv, env=environment, text=True).strip())
+
+    with Hub() as hub:
+        commit = hub.add("org/name", origin)
+        model = {"uri": "hf://org/name", "endpoint": hub.endpoint}
+        file.write_text(yaml.safe_dump(manifest(model=model)))
+        folder = fetch(old)
+        assert any("model.safetensors" in request for request in hub.requests)
+        hub.requests.clear()
+        pinned = weights.fetch(ModelRequest(**model), store, revision=commit)  # as a pod does
+        assert (pinned.folder, hub.requests) == (folder, [])
+        hub.outage = 503
+        assert fetch() == folder
+    assert {name: (folder / name).read_bytes() for name in MODEL} == MODEL
+
+
+def test_its_killed_batch_resumes_with_each_row_once(old, tmp_path):
+    source, output, gate = numbered(tmp_path / "in.csv", 60), tmp_path / "out.jsonl", Gate()
+    with echoing_service(tmp_path / "service") as service:
+        service.engine.default = lambda body: Say(gate, "row 30") if echo(body).steps == ("row 30",) else echo(body)
+        service.engine.requests.clear()
+        with subprocess.Popen(command(service.url, source, output), env=old) as process:
+            try:
+                until(lambda: checkpointed(output) == 30 and len(service.engine.requests) == 60)
+            finally:
+                process.kill()
+        gate.open()
+        service.engine.requests.clear()
+        assert batch(service.url, source, output).returncode == 0
+        assert len(service.engine.requests) == 30
+    assert_each_row_once(output, 60)
+
+
+def test_a_history_without_the_release_is_explained(tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "--quiet", tmp_path / "clone"], check=True)
+    monkeypatch.setattr(cache, "CHECKOUT", tmp_path / "clone")
+    monkeypatch.setenv("TEXTGEN_TESTBED", str(tmp_path / "cache"))
+    with pytest.raises(SetupError, match=r"lacks release 0\.1\.0.*git fetch --unshallow"):
+        released.checkout()
