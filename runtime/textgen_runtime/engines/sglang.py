@@ -5,7 +5,16 @@ import math
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.engines.families import Family
-from textgen_runtime.engines.launch import LOOPBACK, RESERVED_FLAGS, Launcher, Parsers, Place, Settings, Version, flags
+from textgen_runtime.engines.launch import (
+    LOOPBACK,
+    RESERVED_FLAGS,
+    Launcher,
+    Location,
+    Parsers,
+    Settings,
+    Version,
+    flags,
+)
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
@@ -20,20 +29,16 @@ DIALECT = Dialect(
 )
 
 
-def _arguments(settings: Settings, place: Place) -> list[str]:
-    # Free whitespace lets a model pad JSON for ever. Before 1.0 it cannot be bounded, only forbidden.
-    can_bound_whitespace = settings.version is not None and settings.version >= Version(1, 0)
+def _arguments(settings: Settings, location: Location) -> list[str]:
     options = {
-        "--model-path": place.weights,
+        "--model-path": location.weights,
         "--host": LOOPBACK,
-        "--port": place.port,
+        "--port": location.port,
         "--served-model-name": settings.served_name,
         "--grammar-backend": "xgrammar",
-        "--constrained-json-max-whitespace-cnt": 8 if can_bound_whitespace else None,
-        "--constrained-json-disable-any-whitespace": not can_bound_whitespace,
         "--enable-metrics": True,
         "--log-level-http": "warning",
-        "--chat-template": place.chat_template,
+        "--chat-template": location.chat_template,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
         "--quantization": settings.quantization,

@@ -5,12 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from textgen_crds.serving import Limits
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Busy
 from textgen_runtime.http.errors import ApiError, overloaded
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
-from textgen_runtime.server.engine.call import Call
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation import retry
@@ -23,7 +24,7 @@ from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Listener, Reply, Usage
 from textgen_runtime.server.request import Request
 
-_CHOICES_AT_ONCE = 16  # of one request, which holds only one place
+_CHOICES_AT_ONCE = 16  # of one request, which holds only one slot
 
 
 class Pipeline:
@@ -31,20 +32,26 @@ class Pipeline:
         self.config = config
         self.engine = engine
         self.constraints = constraints
-        self.live = LiveConfig()
-        self.presets = Presets(self.live.generation)
-        self.admission = Admission(self.live.limits)
+        self.admission = Admission(Limits())
         self._model: Model | None = None
+        self.configure(LiveConfig())
 
-    def configure(self, live: LiveConfig, presets: Presets) -> None:
-        self.live, self.presets = live, presets
-        self.admission.resize(live.limits)
+    def configure(self, live: LiveConfig) -> None:
+        """Takes the settings that decide what is generated. The limits are admission's."""
+        self.presets, self._guided = Presets(live.generation), live.guided
+
+    def under(self, live: LiveConfig) -> "Pipeline":
+        """A pipeline to the same engine with other settings, which does not queue behind this one's callers."""
+        other = Pipeline(self.config, self.engine, self.constraints)
+        other.configure(live)
+        other._model = self._model
+        return other
 
     def open(self, model: Model) -> None:
         self._model = model
 
     def shut(self, error: ApiError) -> None:
-        """End what is at the engine with this error. What waits for a place then finds the pipeline not ready."""
+        """End what is at the engine with this error. What waits for a slot then finds the pipeline not ready."""
         self._model = None
         self.engine.abort(error)
 
@@ -55,7 +62,7 @@ class Pipeline:
         return self._model
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[Engine]:
+    async def admitted(self) -> AsyncIterator[Engine]:
         """The engine, for work that generates nothing."""
         async with self.admission:
             _ = self.model  # raises if the engine went away during the wait
@@ -96,7 +103,9 @@ class Pipeline:
         record.usage = _total(choices, request.n)
         return Reply(choices, record.usage)
 
-    async def _choices(self, job: Job, calls: list[Call], record: Record, listener: Listener | None) -> list[Choice]:
+    async def _choices(
+        self, job: Job, calls: list[EngineCall], record: Record, listener: Listener | None
+    ) -> list[Choice]:
         """Each choice is a request of its own to the engine, so that each can be checked and retried alone."""
         if len(calls) == 1:
             return [await self._choice(job, calls[0], 0, record, listener)]
@@ -113,8 +122,10 @@ class Pipeline:
             raise failures.exceptions[0] from None
         return [task.result() for task in tasks]
 
-    async def _choice(self, job: Job, first: Call, index: int, record: Record, listener: Listener | None) -> Choice:
-        guided = self.live.guided
+    async def _choice(
+        self, job: Job, first: EngineCall, index: int, record: Record, listener: Listener | None
+    ) -> Choice:
+        guided = self._guided
         allowed = 1 if listener else guided.max_attempts  # what has been streamed cannot be taken back
         call, attempt = first, 1
         while True:
@@ -135,7 +146,7 @@ class Pipeline:
                     raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
                 attempt += 1
                 call = retry.resampled(first, attempt, guided.retry_temperature)
-                call = retry.with_complaint(
+                call = retry.with_feedback(
                     call, unchecked, str(violation), job.context_length, self.model.control_tokens
                 )
 
