@@ -281,7 +281,7 @@ spec:
                     maxLength: 32
                     pattern: ^v?[0-9]+\.[0-9]+(\.[0-9]+)?$
                     type: string
-                    description: The engine's version, which decides its flags; read from the image's tag if unset.
+                    description: The engine's version, to check that it is supported; read from the image's tag if unset.
                   dtype:
                     enum:
                     - auto

@@ -29,12 +29,14 @@ _GROUPS = {
     "textgenservices": "apis/textgen.dev/v1alpha1",
     "deployments": "apis/apps/v1",
     "replicasets": "apis/apps/v1",
+    "controllerrevisions": "apis/apps/v1",
     "poddisruptionbudgets": "apis/policy/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",
     "jobs": "apis/batch/v1",
     "endpointslices": "apis/discovery.k8s.io/v1",
 }
 _RELEASE = "textgen"
+_CHART = "charts/textgen-operator"
 NODE_CACHE = "/run/textgen-test-cache"  # In the test cluster, /run is its own.
 
 
@@ -83,6 +85,9 @@ class Namespace:
 
     def patch(self, name: str, **spec: object) -> None:
         self.kubectl("patch", "tgs", name, "--type=merge", f"--patch={json.dumps({'spec': spec})}")
+
+    def annotate(self, name: str, change: str) -> None:
+        self.kubectl("annotate", "tgs", name, "--overwrite", change)
 
     def set_secret(self, name: str, **values: str) -> None:
         self.kubectl("apply", "--filename=-", "--server-side", document=_secret(name, values))
@@ -209,18 +214,20 @@ class Cluster:
             self.api.delete(f"/api/v1/namespaces/{space.name}")
 
     @contextlib.contextmanager
-    def operator(self, *options: str) -> Iterator["Operator"]:
+    def operator(self, *options: str, checkout: Path = CHECKOUT) -> Iterator["Operator"]:
         """The release that is already installed, as `make demo` leaves one, or else one for the length of the block."""
         query = {"fieldSelector": "metadata.name=textgen-operator"}
         if found := self.api.get("/apis/apps/v1/deployments", params=query).json()["items"]:
             metadata = found[0]["metadata"]
             home = Namespace(self.target, self.api, metadata["namespace"])
-            yield Operator(home, metadata["annotations"]["meta.helm.sh/release-name"]).upgrade(*options)
+            yield Operator(home, metadata["annotations"]["meta.helm.sh/release-name"]).upgrade(
+                *options, checkout=checkout
+            )
             return
         with self.namespace() as home:
             operator = Operator(home, _RELEASE)
             try:
-                yield operator.upgrade(*options)
+                yield operator.upgrade(*options, checkout=checkout)
             finally:
                 operator.helm("uninstall", _RELEASE, "--ignore-not-found")
 
@@ -233,8 +240,8 @@ class Operator:
         command = self.home.target.helm(f"--namespace={self.home.name}", *arguments)
         _output(subprocess.run(command, capture_output=True, text=True, timeout=300))
 
-    def upgrade(self, *options: str) -> Self:
-        chart, values = CHECKOUT / "charts/textgen-operator", f"--values={self.home.target.values}"
+    def upgrade(self, *options: str, checkout: Path = CHECKOUT) -> Self:
+        chart, values = checkout / _CHART, f"--values={self.home.target.values}"
         # An uninstalled release leaves its CRD behind.
         self.helm(
             "upgrade",

@@ -105,6 +105,33 @@ def offer_devices(test_cluster, operator):
     patch(dict.fromkeys(offered))
 
 
+@pytest.fixture
+def one_device(space, offer_devices):
+    """The `accelerator` of a kind of device of which the node has one."""
+    resource = f"example.com/{space.name}"
+    offer_devices({resource: 1})
+    return {"type": "nvidia", "resourceName": resource}
+
+
+@pytest.fixture
+def drain(test_cluster, operator):
+    """Drains the node of one service's pods, and leaves it cordoned until the test ends or calls what is returned."""
+
+    def uncordon():
+        operator.home.kubectl("uncordon", "node1")
+
+    def drain_of(space):
+        for pod in space.pods("smol"):
+            space.kubectl("label", "pod", pod["metadata"]["name"], f"drained={space.name}")
+        space.kubectl(
+            "drain", "node1", f"--pod-selector=drained={space.name}", "--delete-emptydir-data", "--timeout=60s"
+        )
+        return uncordon
+
+    yield drain_of
+    uncordon()
+
+
 @pytest.fixture(scope="session")
 def started_model(cluster, operator):
     with cluster.namespace() as space:

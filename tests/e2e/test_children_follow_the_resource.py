@@ -32,6 +32,17 @@ def test_a_deleted_child_comes_back(idle, plural, name):
     )
 
 
+def test_a_deleted_history_is_begun_again_from_the_deployment(idle):
+    (before,) = idle.select("controllerrevisions")
+    idle.kubectl("delete", "controllerrevisions", "--all", "--wait=false")
+    (after,) = eventually(
+        lambda: idle.select("controllerrevisions"),
+        lambda now: now and now[0]["metadata"]["uid"] != before["metadata"]["uid"],
+        within=20,
+    )
+    assert after["data"]["pods"] == before["data"]["pods"]
+
+
 def test_an_edit_by_hand_is_undone(idle):
     def images():
         return [each["image"] for each in idle.get("deployments", "smol")["spec"]["template"]["spec"]["containers"]]
@@ -98,7 +109,7 @@ def test_deleting_the_resource_needs_no_operator(space, operator):
     space.wait_for("smol", "WaitingForDevice")
 
     def left():
-        kinds = ("deployments", "replicasets", "pods", "jobs", "services", "configmaps")
+        kinds = ("deployments", "replicasets", "pods", "jobs", "services", "configmaps", "controllerrevisions")
         return [kind for kind in kinds if space.select(kind, "textgen.dev/service=smol")]
 
     assert {"deployments", "pods", "services", "configmaps"} <= set(left())

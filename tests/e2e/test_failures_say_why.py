@@ -40,6 +40,32 @@ def test_a_quota_that_refuses_the_inspection_is_named(space):
     assert "no-pods" in space.wait_for("smol", "PodRejected")["message"]
 
 
+def test_a_quota_and_a_limit_range_each_get_their_own_remedy_which_works(space):
+    space.kubectl("create", "quota", "cores", "--hard=limits.cpu=8")
+    eventually(lambda: space.get("resourcequotas", "cores")["status"], within=30)
+    space.apply(manifest(replicas=0))
+    assert "needs limits.cpu on every container" in space.wait_for("smol", "PodRejected")["message"]
+
+    limits = {"limits": [{"type": "Container", "max": {"memory": "1Gi"}}]}
+    space.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small"}, "spec": limits})
+    small = {"requests": {"cpu": "10m"}, "limits": {"cpu": "1"}}
+    sections = {
+        "accelerator": {"type": "nvidia", "resourceName": "example.com/absent"},
+        "engine": {"resources": small | {"limits": {"cpu": "1", "memory": "1Gi"}}},
+        "podTemplate": {"spec": {"initContainers": [{"name": "fetch", "resources": small}]}},
+    }
+    space.apply(manifest(runtime={"resources": small}, **sections))
+    assert "keep memory within the namespace's LimitRange" in space.wait_for("smol", "PodRejected")["message"]
+
+    space.apply(manifest(runtime=sections["engine"], **sections))
+    space.wait_for("smol", "WaitingForDevice")
+
+
+def test_a_scheduling_gate_is_named(space):
+    space.apply(manifest(podTemplate={"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}))
+    assert "kueue.x-k8s.io/admission" in space.wait_for("smol", "SchedulingGated")["message"]
+
+
 def test_a_pod_security_level_that_refuses_the_pod_is_named(space):
     space.apply(manifest(accelerator={"type": "amd"}))
     assert "seccompProfile" in space.wait_for("smol", "PodRejected")["message"]

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from testbed import programs
-from testbed.kube import eventually
+from testbed.kube import condition, eventually
 from tests.support.manifests import CHECKOUT, manifest
 
 
@@ -49,7 +49,7 @@ def chart(test_cluster):
 
 
 @pytest.fixture
-def prometheus(test_cluster, model, chart, tmp_path):
+def prometheus(test_cluster, operator, chart, tmp_path):
     """Gives the `data` of a route of its API, or `None` while it starts."""
     (rules,) = chart("PrometheusRule")
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules["spec"]))
@@ -111,3 +111,23 @@ def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, 
     assert {name for rule in group["rules"] for name in re.findall(r"textgen_\w+(?=[{\[)])", rule["query"])} - {
         "textgen_service"
     } <= known
+
+
+def test_the_drain_of_the_only_pod_reads_as_an_outage_and_alerts(space, serve, drain, prometheus):
+    def value(metric):
+        series = prometheus("query", query=f'{metric}{{namespace="{space.name}"}}')["result"]
+        return [each["value"][1] for each in series]
+
+    serve(space)
+    space.serving_pods("smol", 1)
+    drain(space)
+    status = space.wait_for("smol", "Unschedulable")
+    assert (status["phase"], condition(status, "Available")["reason"]) == ("Failed", "Outage")
+    assert "the service is down" in status["message"]
+    assert "uncordon" in status["message"]
+    assert " 0/1 " in space.kubectl("get", "tgs")
+    assert ("Warning", "Outage") in {(event["type"], event["reason"]) for event in space.events("smol")}
+
+    alert = f'ALERTS{{alertname="TextGenServiceDown",namespace="{space.name}"}}'
+    eventually(lambda: prometheus("query", query=alert)["result"], within=60)
+    assert (value("textgen_service_ready_replicas"), value("textgen_service_wanted_replicas")) == (["0"], ["1"])

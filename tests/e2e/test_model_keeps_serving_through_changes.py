@@ -54,6 +54,16 @@ def test_a_broken_preset_is_reported_and_the_last_good_one_stays(model, client):
         model.space.patch(model.name, generation=None)
 
 
+def test_a_token_limit_that_the_context_cannot_hold_is_refused(model, client):
+    try:
+        model.space.patch(model.name, generation={"defaults": {"maxTokens": 100_000}})
+        status = model.space.wait_for(model.name, "ConfigRejected", within=3 * SECONDS)
+        assert "generation.defaults.maxTokens does not fit" in status["message"]
+        assert answer(client, extra_body={"guided_choice": ["fine"]}) == "fine"
+    finally:
+        model.space.patch(model.name, generation=None)
+
+
 def test_a_rotated_key_works_within_seconds_and_the_old_one_stops(model, client):
     old, model.key = model.key, uuid.uuid4().hex
     model.space.set_secret("keys", rotated=model.key)

@@ -1,51 +1,22 @@
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
-import openai
 import yaml
 
 from testbed.kube import eventually
 from tests.support import light
+from tests.support.load import no_request_fails
 from tests.support.manifests import CHECKOUT
-
-TOKENS = 25
-
-
-def stream_until(stop, url):
-    """On one kept-alive connection and with no retry. Returns the count of answers; any fault is raised."""
-    answers = 0
-    with openai.OpenAI(base_url=url, api_key="-", max_retries=0, timeout=60) as client:
-        while not stop.is_set():
-            messages = [{"role": "user", "content": "Go on."}]
-            chunks = list(
-                client.chat.completions.create(model="smol", messages=messages, stream=True, max_tokens=TOKENS)
-            )
-            assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == " word" * TOKENS
-            assert chunks[-1].choices[0].finish_reason == "length"
-            answers += 1
-    return answers
 
 
 def test_a_model_change_under_streaming_load_loses_no_request(space, serve):
     serve(space, replicas=2)
     old = space.serving_pods("smol", 2)
-    revision, stop = space.status("smol")["resolved"]["revision"], threading.Event()
+    revision = space.status("smol")["resolved"]["revision"]
 
-    with space.api_url("smol") as url, ThreadPoolExecutor() as pool:
-        clients = [pool.submit(stream_until, stop, url) for _ in range(4)]
-        try:
-            serve(space, replicas=2, model={"uri": f"hf://{light.MODELS[1]}"})
-            space.serving_pods("smol", 2, within=180)
-            eventually(
-                lambda: [space.get("pods", pod["metadata"]["name"]) for pod in old],
-                lambda left: not any(left),
-                within=60,
-            )
-        finally:
-            stop.set()
-        answers = [client.result() for client in clients]
-    print(f"{sum(answers)} streams, none lost")
-    assert min(answers) > 5
+    with no_request_fails(space, clients=4):
+        serve(space, replicas=2, model={"uri": f"hf://{light.MODELS[1]}"})
+        space.serving_pods("smol", 2, within=180)
+        eventually(
+            lambda: [space.get("pods", pod["metadata"]["name"]) for pod in old], lambda left: not any(left), within=60
+        )
     assert space.status("smol")["resolved"]["revision"] != revision
 
     def evict(pod):

@@ -29,17 +29,24 @@ def a_second_replica_downloads_nothing(space, hub):
     assert (hub.flow.bytes_served, len(hub.requests)) == (served, asked)
 
 
-def test_a_volume_serves_replicas_and_when_retained_the_next_service(space, serve, hub, volume):
+def test_a_volume_serves_replicas_lets_their_node_drain_and_when_retained_outlives_every_service(
+    space, serve, hub, volume, drain
+):
     volume("ReadWriteOnce")
     storage = {"type": "Volume", "storageClassName": space.name, "retain": True}
     serve(space, storage=storage)
     a_second_replica_downloads_nothing(space, hub)
 
+    uncordon = drain(space)
     space.kubectl("delete", "tgs", "smol")
+    uncordon()
+
     served = hub.flow.bytes_served
-    serve(space, storage=storage)
+    serve(space, storage=storage | {"retain": False})
     space.serving_pods("smol", 1)
     assert hub.flow.bytes_served - served < 2**16  # The inspection reads a few small files.
+    (claim,) = space.select("persistentvolumeclaims")
+    assert "ownerReferences" not in claim["metadata"]
 
 
 def test_a_shared_volume_is_filled_first_by_a_job_that_resumes_when_killed(space, serve, hub, volume):

@@ -1,6 +1,7 @@
 import pytest
 
 from textgen_operator.kube.objects import Kind
+from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.protocol.weights import Failure, Reason
 
 NOT_FOUND = Failure.of(Reason.MODEL_NOT_FOUND, "no such model")
@@ -8,7 +9,7 @@ UNREACHABLE = Failure.of(Reason.HUB_UNREACHABLE, "no answer")
 
 
 def test_no_pod_is_made_before_the_revision_is_known(world):
-    assert [each["kind"] for each in world.reconcile().apply] == ["ConfigMap", "Service", "Job"]
+    assert world.reconcile().applied == ["ConfigMap", "Service", "Job"]
     assert world.state == ("Pending", "Inspecting")
     assert not world.reconcile().apply
 
@@ -19,13 +20,12 @@ def test_the_pods_fetch_the_resolved_commit_and_the_job_goes(deployed):
     assert not deployed.jobs
 
 
-@pytest.mark.parametrize("kind", [Kind.CONFIG_MAP, Kind.DEPLOYMENT])
-def test_the_revision_outlives_either_child(serving, kind):
-    before = serving.deployment
-    del serving.children[kind]
-    assert [Kind.of(each) for each in serving.reconcile().apply] == [kind]
-    assert serving.deployment == before
-    assert "c0ffee" in serving.children[kind]["metadata"]["annotations"]["textgen.dev/kept-model"]
+@pytest.mark.parametrize("kind", [Kind.CONFIG_MAP, Kind.DEPLOYMENT, Kind.CONTROLLER_REVISION])
+def test_the_commit_and_the_template_outlive_any_child(serving, kind):
+    before, serving.defaults = serving.deployment, Defaults(runtime_image="textgen:9")
+    serving.delete(kind)
+    assert serving.reconcile().applied == [kind.title]
+    assert (serving.deployment, serving.history) == (before, [(1, "Serving")])
 
 
 def test_a_failure_is_retried_later_each_time_and_status_does_not_blink(world):
@@ -37,7 +37,7 @@ def test_a_failure_is_retried_later_each_time_and_status_does_not_blink(world):
         assert not waiting.apply
         delays.append(waiting.again_in)
         world.wait(waiting.again_in)
-        assert [each["kind"] for each in world.reconcile().apply] == ["Job"]
+        assert world.reconcile().applied == ["Job"]
         world.reconcile()
         assert len(world.jobs) == 2
     assert delays == [15, 30, 60, 120, 240, 300, 300]
@@ -64,7 +64,7 @@ def test_a_mended_spec_is_tried_at_once(world):
     world.reconcile()
     world.write(model={"credentialsSecretRef": {"name": "hub"}})
     steps = world.reconcile()
-    assert ([each["kind"] for each in steps.apply], len(steps.prune)) == (["Job"], 1)
+    assert (steps.applied, len(steps.prune)) == (["Job"], 1)
 
 
 def test_a_job_whose_pod_was_removed_is_tried_again(world):
@@ -73,7 +73,7 @@ def test_a_job_whose_pod_was_removed_is_tried_again(world):
     world.pods = []
     world.wait(world.reconcile().again_in)
     assert world.state == ("Pending", "Interrupted")
-    assert [each["kind"] for each in world.reconcile().apply] == ["Job"]
+    assert world.reconcile().applied == ["Job"]
 
 
 def test_the_old_model_serves_and_scales_while_the_new_one_is_not_found(serving):
@@ -94,7 +94,7 @@ def test_the_old_model_serves_and_scales_while_the_new_one_is_not_found(serving)
     ("storage", "state"),
     [
         pytest.param({"type": "Volume", "accessMode": "ReadWriteMany"}, ("Fetching", "Downloading"), id="in a Job"),
-        pytest.param({}, ("Pending", "StartingPod"), id="in the new pod"),
+        pytest.param({}, ("Pending", "Preflight"), id="in the new pod"),
     ],
 )
 def test_a_change_that_is_taken_back_in_mid_download_keeps_the_revision_that_serves(serving, storage, state):
@@ -111,16 +111,7 @@ def test_a_change_that_is_taken_back_in_mid_download_keeps_the_revision_that_ser
     assert (serving.state, serving.deployment["template"], serving.jobs) == (("Ready", "Serving"), template, {})
 
 
-def test_a_new_models_revision_outlives_the_config_map_while_old_pods_still_serve(serving):
-    serving.write(model={"uri": "hf://org/next"})
-    serving.reconcile()
-    serving.end_job(revision="next")
-    serving.reconcile()
-    serving.pods.append(serving.ready_pod("new"))
-    serving.reconcile()
-    del serving.children[Kind.CONFIG_MAP]
-    assert [each["kind"] for each in serving.reconcile().apply] == ["ConfigMap"]
-
-    del serving.pods[0]
-    serving.reconcile()
-    assert "c0ffee" not in str(serving.children[Kind.DEPLOYMENT])
+def test_a_model_that_is_refused_after_its_inspection_is_not_inspected_again(world):
+    world.deploy(accelerator={"type": "nvidia", "memory": "256Mi"})
+    world.wait(3600)
+    assert world.reconcile().idle

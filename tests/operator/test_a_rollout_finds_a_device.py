@@ -1,22 +1,23 @@
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
+from tests.support.simulation import GPU, Simulation
 from textgen_operator.kube.objects import Kind
+from textgen_operator.observe.events import node_is_coming
 
-GPU = "nvidia.com/gpu"
+NVIDIA = {"type": "nvidia"}
 SAID = f"0/2 nodes are available: 1 Insufficient cpu, 1 Insufficient {GPU}. preemption: none."
+CHANGE = {"engine": {"maxModelLen": 9}}
 
 
-def stuck_rollout(world, *, rollout=None, replicas=1, **new):
-    """One pod serves, and the pod of a changed spec has just found no device."""
-    world.write(accelerator={"type": "nvidia"})
-    world.reconcile()
-    old = replace(world.ready_pod("old"), requests={GPU: 1, "cpu": 2})
-    world.write(accelerator={"type": "nvidia"}, engine={"maxModelLen": 9}, rollout=rollout or {}, replicas=replicas)
-    world.reconcile()
-    waiting = {"unschedulable": SAID, "waiting_since": world.now, "requests": {GPU: 1, "cpu": 4}} | new
-    world.pods = [old, world.pod("new", **waiting)]
+def stuck_rollout(world, said=SAID, replicas=1, **change):
+    """The old pods serve, and the pod of a changed spec has just found no device."""
+    world.deploy(accelerator=NVIDIA, replicas=replicas)
+    world.pods = [world.ready_pod(f"old-{number}") for number in range(replicas)]
+    world.deploy(**{"accelerator": NVIDIA, "replicas": replicas} | CHANGE | change)
+    world.pods.append(world.pod("new", unschedulable=said))
 
 
 def unavailable(world):
@@ -24,69 +25,114 @@ def unavailable(world):
     return world.deployment["strategy"]["rollingUpdate"]["maxUnavailable"]
 
 
-def test_an_old_pod_gives_way_after_the_wait_and_only_for_this_rollout(deployed):
-    stuck_rollout(deployed)
-    deployed.wait(119)
-    assert (deployed.reconcile().again_in, deployed.state) == (1, ("Pending", "MakingRoom"))
-    assert unavailable(deployed) == 0
-    deployed.wait(1)
-    assert unavailable(deployed) == 1
+def test_an_old_pod_gives_way_after_the_wait_and_only_for_this_rollout(world):
+    stuck_rollout(world)
+    world.wait(119)
+    steps = world.reconcile()
+    assert (steps.again_in, world.state, unavailable(world)) == (1, ("Pending", "MakingRoom"), 0)
+    (warning,) = steps.events
+    assert (warning["type"], warning["message"][:11]) == ("Warning", "revision 2:")
+    assert "the service is down until" in warning["message"]
+    world.wait(1)
+    assert unavailable(world) == 1
 
-    deployed.pods[1] = deployed.ready_pod("new")
-    assert unavailable(deployed) == 1
-    del deployed.pods[0]
-    assert unavailable(deployed) == 0
+    world.pods[-1] = world.ready_pod("new")
+    assert unavailable(world) == 1
+    del world.pods[0]
+    assert unavailable(world) == 0
 
 
 @pytest.mark.parametrize(
     "case",
     [
         {"rollout": {"maxUnavailable": 0}},
-        {"requests": {GPU: 8}},
-        {"placement": "another pool"},
-        {"unschedulable": "0/2 nodes are available: 2 node(s) had untolerated taint."},
+        {"accelerator": NVIDIA | {"count": 8}},
+        {"podTemplate": {"spec": {"nodeSelector": {"pool": "other"}}}},
+        {"said": "0/2 nodes are available: 2 node(s) had untolerated taint."},
     ],
     ids=["forbidden", "wants more", "elsewhere", "no matter of devices"],
 )
-def test_no_pod_gives_way_against_the_user_or_in_vain(deployed, case):
-    stuck_rollout(deployed, **case)
-    deployed.wait(3600)
-    assert (unavailable(deployed), deployed.status.phase) == (0, "Degraded")
+def test_no_pod_gives_way_against_the_user_or_in_vain(world, case):
+    stuck_rollout(world, **case)
+    for _ in range(2):
+        world.wait(3600)
+        assert (unavailable(world), world.status.phase) == (0, "Degraded")
+    assert world.history == [(1, "Serving"), (2, "Candidate")]
 
 
-def test_a_disruption_budget_comes_and_goes_with_the_second_replica(serving):
-    serving.write(replicas=2)
-    serving.reconcile()
-    assert serving.children[Kind.DISRUPTION_BUDGET]["spec"]["selector"] == serving.deployment["selector"]
-    serving.write(replicas=1)
-    serving.reconcile()
-    assert Kind.DISRUPTION_BUDGET not in serving.children
+def test_a_freed_device_that_another_workload_takes_is_reported_and_costs_no_second_pod(world):
+    stuck_rollout(world, replicas=2)
+    world.wait(120)
+    assert unavailable(world) == 1
+    world.pods[0] = replace(world.pods[0], gone=True, stops_by=world.now + timedelta(seconds=600))
+    assert (unavailable(world), world.state) == (1, ("Pending", "MakingRoom"))
+    del world.pods[0]
+    assert (unavailable(world), world.state) == (1, ("Pending", "MakingRoom"))  # for the scheduler
+    for seconds in (15, 3600):
+        world.wait(seconds)
+        assert (unavailable(world), world.state) == (1, ("Degraded", "WaitingForDevice"))
 
 
-def test_no_room_is_promised_while_a_replica_is_already_missing(deployed):
-    stuck_rollout(deployed, replicas=2)
-    deployed.wait(3600)
-    assert (unavailable(deployed), deployed.state) == (0, ("Degraded", "WaitingForDevice"))
+def test_nobody_is_warned_while_the_scheduler_has_yet_to_see_the_freed_device(world):
+    stuck_rollout(world)
+    world.wait(120)
+    assert unavailable(world) == 1
+    del world.pods[0]
+    assert (unavailable(world), world.state) == (0, ("Pending", "MakingRoom"))
+    assert "WaitingForDevice" not in world.events
 
 
-def test_a_freed_device_that_another_workload_takes_is_reported(deployed):
-    stuck_rollout(deployed, replicas=2)
-    deployed.pods.append(other := replace(deployed.pods[0], name="other"))
-    deployed.wait(120)
-    assert unavailable(deployed) == 1
-    deployed.pods[-1] = replace(other, gone=True)
-    assert (unavailable(deployed), deployed.state) == (1, ("Pending", "MakingRoom"))
-    del deployed.pods[-1]
-    assert (deployed.reconcile().again_in, deployed.state) == (15, ("Pending", "MakingRoom"))  # for the scheduler
-    assert not deployed.reconcile().apply
-    deployed.wait(15)
-    assert (unavailable(deployed), deployed.state) == (1, ("Degraded", "WaitingForDevice"))
+@pytest.mark.parametrize("capacity", [{"devices": 2}, {"devices": 9, "quota": 2}], ids=["devices", "quota"])
+@pytest.mark.parametrize("replicas", [2, 3], ids=["just enough", "a replica is already missing"])
+def test_a_rollout_with_nothing_to_spare_ends_and_takes_one_pod_at_a_time(capacity, replicas):
+    cluster = Simulation(**capacity)
+    cluster.write(replicas=replicas)
+    cluster.run(120)
+    cluster.write(replicas=replicas, **CHANGE)
+    assert cluster.run(400) == 1
+    assert (len(cluster.ready), cluster.history) == (2, [(1, "Previous"), (2, "Serving")])
 
 
-def test_nobody_is_warned_while_the_scheduler_has_yet_to_see_the_freed_device(deployed):
-    stuck_rollout(deployed)
-    deployed.wait(120)
-    assert unavailable(deployed) == 1
-    del deployed.pods[0]
-    assert (unavailable(deployed), deployed.state) == (0, ("Pending", "MakingRoom"))
-    assert "WaitingForDevice" not in deployed.events
+def test_no_pod_gives_way_while_a_node_is_on_its_way():
+    cluster = Simulation()
+    cluster.until("Serving")
+    cluster.node_is_coming = True
+    cluster.write(**CHANGE)
+    assert (cluster.run(600), cluster.state) == (1, ("Pending", "WaitingForNode"))
+    cluster.devices = 2
+    assert (cluster.run(60), cluster.state) == (1, ("Ready", "Serving"))
+
+
+@pytest.mark.parametrize(
+    ("reasons", "minutes", "coming"),
+    [
+        (["TriggeredScaleUp"], 14, True),
+        (["NotTriggerScaleUp", "Nominated", "FailedScheduling"], 1, True),
+        (["TriggeredScaleUp"], 16, False),
+        (["TriggeredScaleUp", "NotTriggerScaleUp"], 1, False),
+        (["FailedScheduling"], 1, False),
+    ],
+)
+def test_an_autoscalers_last_word_holds_for_a_quarter_of_an_hour(world, reasons, minutes, coming):
+    times = [(world.now + timedelta(seconds=order)).isoformat() for order in range(len(reasons))]
+    events = [{"reason": reason, "lastTimestamp": time} for reason, time in zip(reasons, times, strict=True)]
+    assert node_is_coming(events[::-1], world.now + timedelta(minutes=minutes)) is coming
+
+
+def test_a_pod_that_is_not_ready_gives_way_at_once():
+    cluster = Simulation()
+    cluster.write(engine={"extraArgs": ["--crashes-on-the-device"]})
+    cluster.until("EngineCrashed")
+    cluster.write()
+    cluster.until("Serving", within=45)
+
+
+@pytest.mark.parametrize(
+    ("storage", "has_budget"), [({}, True), ({"type": "Volume"}, False)], ids=["free", "on one node"]
+)
+def test_a_second_replica_brings_a_disruption_budget_unless_that_would_block_a_drain(world, storage, has_budget):
+    world.deploy(replicas=2, storage=storage)
+    budget = world.child(Kind.DISRUPTION_BUDGET)
+    assert (budget and budget["spec"]["selector"]) == (world.deployment["selector"] if has_budget else None)
+    world.deploy(replicas=1, storage=storage)
+    assert world.child(Kind.DISRUPTION_BUDGET) is None

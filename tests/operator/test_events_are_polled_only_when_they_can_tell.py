@@ -6,10 +6,15 @@ from textgen_operator.kube.work_queue import Key
 from textgen_operator.observe.observer import Observer
 from textgen_operator.observe.pod_poller import PodPoller
 
-OWNED = {"name": "child", "uid": "u2", "ownerReferences": [{"uid": "u1", "controller": True}]}
+OWNED = {
+    "name": "child",
+    "uid": "u2",
+    "creationTimestamp": "2026-01-01T00:00:00Z",
+    "ownerReferences": [{"uid": "u1", "controller": True}],
+}
 QUEUED_JOB = Kind.JOB.header | {"metadata": OWNED, "status": {}}
 REFUSED_JOB = QUEUED_JOB | {"status": {"startTime": "2026-01-01T00:00:00Z"}}
-UNBOUND_CLAIM = Kind.CLAIM.header | {"metadata": OWNED, "status": {"phase": "Pending"}}
+UNBOUND_CLAIM = Kind.CLAIM.header | {"metadata": OWNED, "spec": {}, "status": {"phase": "Pending"}}
 POD = Kind.POD.header | {"metadata": {"name": "pod", "uid": "u3", "labels": {}}, "spec": {"containers": []}}
 
 
@@ -37,4 +42,4 @@ class Namespace:
 async def test_a_service_asks_for_events_again_only_while_something_is_held_up(objects, polls):
     observer = Observer(PodPoller(session=None, changed=None), kinds=())
     observed = await observer.observe(Namespace(objects), Key("team", "smol"))
-    assert observed.may_get_complaints is polls
+    assert bool(observed.look_again_in) is polls

@@ -87,6 +87,11 @@ def test_each_power_takes_its_own_right(right, spec):
         ({"initContainers": [{"name": "prepare-cache", "image": "x"}]}, "belongs to the operator"),
         ({"containers": {"name": "engine"}}, "must be a list"),
         ({"affinity": "none"}, "must be a mapping"),
+        ({"schedulingGates": ["kueue"]}, "must be a list of mappings"),
+        ({"volumes": [{"emptyDir": {}}]}, "needs a name"),
+        ({"volumes": [{"name": "x", "persistentVolumeClaim": {"name": "x"}}]}, "needs a claimName"),
+        (engine(volumeMounts=[{"mountPath": "/x"}]), "needs the name of a volume"),
+        (engine(resources={"limits": {"cpu": "lots"}}), r"resources\.limits\.cpu: 'lots' is not a quantity"),
     ],
 )
 def test_no_right_allows_what_would_break_the_pod(spec, message):

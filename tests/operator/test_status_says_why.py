@@ -1,6 +1,8 @@
 import pytest
 
+from textgen_operator.observe.children import Rejection
 from textgen_operator.observe.pods import Container, Exit
+from textgen_operator.status.admission import rejected
 from textgen_runtime.protocol.pod import Problem, RuntimeStatus, State
 from textgen_runtime.protocol.weights import Failure, Progress, Reason, Report, Stage
 
@@ -40,7 +42,7 @@ def engine(**state):
             engine(exit=Exit(code=1)) | {"engine_log": "a prompt"},
             "Failed",
             "EngineCrashed",
-            "kubectl logs pod -c engine",
+            "kubectl logs -n team pod -c engine",
         ),
         ({"answer": RuntimeStatus(state=State.WARMING)}, "Warming", "Warming", "warmup"),
         ({"answer": BAD_PROBE}, "Failed", "ProbeFailed", "capital: no Paris"),
@@ -64,8 +66,7 @@ def test_an_old_crash_is_forgotten_once_the_engine_is_up(deployed):
 
 
 def test_a_rollout_that_waits_for_a_device_says_how_to_go_on(serving):
-    serving.write(accelerator={"type": "nvidia"})
-    serving.reconcile()
+    serving.deploy(accelerator={"type": "nvidia"})
     serving.pods.append(serving.pod("new", unschedulable=NO_GPU, **fetch()))
     serving.reconcile()
     assert serving.state == ("Degraded", "WaitingForDevice")
@@ -74,8 +75,7 @@ def test_a_rollout_that_waits_for_a_device_says_how_to_go_on(serving):
 
 
 def test_ready_waits_for_the_old_pods_to_leave(serving):
-    serving.write(engine={"dtype": "float32"})
-    serving.reconcile()
+    serving.deploy(engine={"dtype": "float32"})
     serving.pods.append(serving.ready_pod("new"))
     serving.reconcile()
     assert (serving.condition().status, serving.condition().reason) == ("False", "RollingOut")
@@ -93,7 +93,10 @@ def test_scaling_up_does_not_take_ready_away(serving):
     assert serving.holding == {"WeightsReady", "Available", "Ready", "Progressing"}
     assert serving.state == ("Ready", "ScalingUp")
     assert serving.status.message == "1 of 2: the engine is loading the model"
-    assert (serving.condition().last_transition_time, serving.condition().observed_generation) == (since, 2)
+    assert (serving.condition().last_transition_time, serving.condition().observed_generation) == (
+        since,
+        serving.generation,
+    )
 
 
 @pytest.mark.parametrize("container", ["engine", "runtime"])
@@ -126,7 +129,7 @@ def test_a_long_message_becomes_one_line_that_keeps_its_remedy(deployed):
     problem = Problem(reason="ProbeFailed", message="cause\n" + "x" * 5000 + " remedy")
     deployed.pods = [deployed.pod(answer=RuntimeStatus(state=State.FAILED, problem=problem))]
     message = deployed.reconcile().events[0]["message"]
-    assert (message[:7], message[-6:], len(message)) == ("cause x", "remedy", 1000)
+    assert (message[:19], message[-6:], len(message)) == ("revision 1: cause x", "remedy", 1000)
 
 
 def test_the_restart_of_a_hung_engine_is_no_crash_unless_it_keeps_dying(deployed):
@@ -141,3 +144,84 @@ def test_the_restart_of_a_hung_engine_is_no_crash_unless_it_keeps_dying(deployed
         deployed.reconcile()
         states.append(deployed.state)
     assert states == [("Starting", "EngineHung"), ("Starting", "EngineHung"), ("Failed", "EngineCrashed")]
+
+
+@pytest.mark.parametrize(
+    ("said", "remedy"),
+    [
+        (
+            "failed quota: q: must specify limits.cpu for: engine,fetch,runtime",
+            "limits.cpu on every container: set it in engine.resources",
+        ),
+        (
+            "maximum memory usage per Container is 1Gi, but limit is 2Gi",
+            "keep memory within the namespace's LimitRange in engine.resources",
+        ),
+        (
+            'resources.requests: Invalid value: "1": must be less than or equal to cpu limit of 200m',
+            "set engine.resources.limits.cpu",
+        ),
+        (
+            "exceeded quota: q, requested: requests.cpu=2, used: requests.cpu=0, limited: requests.cpu=1",
+            "raise the quota q, or lower engine.resources",
+        ),
+        (
+            "exceeded quota: q, requested: requests.a.com/b=1, used: requests.a.com/b=1, limited: requests.a.com/b=1",
+            "lower accelerator.count or replicas",
+        ),
+        ('violates PodSecurity "restricted:latest": seccompProfile', "pod-security.kubernetes.io/enforce"),
+    ],
+)
+def test_a_refused_pod_gets_the_remedy_for_its_cause(world, said, remedy):
+    finding = rejected(Rejection("set", f'pods "smol-x7" is forbidden: {said}', world.now))
+    assert f"({said})" in finding.message
+    assert remedy in finding.message
+
+
+def test_a_gated_pod_names_its_gate(world):
+    world.deploy(podTemplate={"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}})
+    world.pods = [world.pod()]
+    world.reconcile()
+    assert world.state == ("Pending", "SchedulingGated")
+    assert "kueue.x-k8s.io/admission" in world.status.message
+
+
+def test_the_loss_of_the_only_pod_reads_as_an_outage_until_one_is_back(serving):
+    serving.pods = [serving.pod(unschedulable="0/1 nodes are available: 1 node(s) were unschedulable.")]
+    events = serving.reconcile().events
+    assert (serving.state, serving.status.ready) == (("Failed", "Unschedulable"), "0/1")
+    assert serving.status.message.startswith("the service is down: ")
+    assert "uncordon" in serving.status.message
+    assert (events[0]["type"], events[0]["reason"], events[0]["message"][:11]) == ("Warning", "Outage", "revision 1:")
+
+    serving.pods = [serving.pod()]
+    serving.reconcile()
+    assert (serving.state, serving.condition("Available").reason) == (("Starting", "LoadingModel"), "Outage")
+    serving.pods = [serving.ready_pod()]
+    serving.reconcile()
+    assert (serving.status.message, serving.events.count("Outage")) == (None, 1)
+
+
+def test_a_stop_and_a_start_are_no_outage(serving):
+    serving.pods = []
+    serving.deploy(replicas=0)
+    assert serving.state == ("Stopped", "ScaledToZero")
+    serving.deploy(replicas=3)
+    assert (serving.status.ready, "Outage" in serving.events) == ("0/3", False)
+
+
+def test_a_missing_secret_of_keys_is_named(world):
+    world.deploy(auth={"apiKeysSecretRef": {"name": "keys"}})
+    world.pods = [world.ready_pod(has_keys=False)]
+    world.reconcile()
+    assert (world.state, world.condition().status) == (("Failed", "NoApiKeys"), "False")
+    assert "the Secret keys is missing or empty" in world.status.message
+
+
+def test_a_blocked_rollout_reports_the_commit_that_serves(serving):
+    serving.deploy(model={"uri": "hf://org/next"}, revision="next")
+    assert serving.status.resolved.revision == "c0ffee"
+    assert [(each.commit, each.state) for each in serving.status.history] == [
+        ("c0ffee", "Serving"),
+        ("next", "Candidate"),
+    ]

@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from textgen_operator import pod_poller
 from textgen_operator.children import pod as pod_builder
 from textgen_operator.kube.work_queue import Key, WorkQueue
+from textgen_operator.observe import pod_poller
 from textgen_operator.observe.pods import Container, Pod
 from textgen_runtime.protocol.pod import ADMIN_PORT
 
@@ -107,6 +107,15 @@ async def test_a_changed_state_is_an_event_and_a_changed_load_is_not(admin, poll
     admin.body = '{"state": "Draining"}'
     assert await changed.get() == KEY
     assert (await poller.answers(KEY, [POD]))["p1"].state == "Draining"
+
+
+async def test_a_client_that_never_stops_sending_unknown_keys_causes_only_a_few_reconciles(admin, polling):
+    poller, changed = polling
+    await poller.answers(KEY, [POD])
+    for count in range(1, 30):
+        admin.body = f'{{"state": "Ready", "unknownKeys": {count}}}'
+        await admin.polls(2)
+    assert changed.qsize() == 5
 
 
 @pytest.mark.parametrize(("status", "body"), [(200, "<html>"), (200, " " * 2**20), (302, ""), (500, "")], ids=range(4))

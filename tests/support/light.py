@@ -21,6 +21,7 @@ import os, signal, sys, threading
 from tests.support import background, scripted_engine
 
 assert os.path.isfile(f"{sys.argv[2]}/model.safetensors"), "the weights are not where the command line says"
+assert "--crash" not in sys.argv, "as an engine that fails only on its device"
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 signal.signal(signal.SIGUSR1, lambda *_: background.loop().call_soon_threadsafe(threading.Event().wait))
 sys.argv[1:] = ["--token-seconds=0.02", *(flag for flag in sys.argv if flag.startswith("--port="))]
@@ -48,9 +49,9 @@ def engine_config_map():
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "scripted-engine"}, "binaryData": data}
 
 
-def service(hub, *, model=None, engine=None, **sections):
+def service(hub, *, model=None, engine=None, pod_labels=None, pod=None, **sections):
     mount = {"name": "scripted", "mountPath": "/scripted"}
-    pod = {
+    mounted = {
         "containers": [{"name": "engine", "volumeMounts": [mount]}],
         "volumes": [{"name": "scripted", "configMap": {"name": "scripted-engine"}}],
     }
@@ -63,6 +64,6 @@ def service(hub, *, model=None, engine=None, **sections):
     return manifest(
         model={"uri": f"hf://{MODELS[0]}", "endpoint": hub.endpoint} | (model or {}),
         engine=scripted | (engine or {}),
-        podTemplate={"spec": pod},
+        podTemplate={"spec": mounted | (pod or {})} | ({"metadata": {"labels": pod_labels}} if pod_labels else {}),
         **sections,
     )

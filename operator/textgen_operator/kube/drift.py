@@ -20,6 +20,8 @@ def differs(desired: Manifest, live: Manifest | None) -> bool:
 
 
 def _is_part_of(desired: object, live: object, field: str = "") -> bool:
+    if desired == live:
+        return True
     if live is None:
         return not desired  # The API server leaves out empty strings and false.
     if isinstance(desired, dict) and isinstance(live, dict):
@@ -29,7 +31,7 @@ def _is_part_of(desired: object, live: object, field: str = "") -> bool:
     if isinstance(desired, list) and isinstance(live, list) and any(isinstance(entry, dict) for entry in desired):
         # Others, such as an admission policy, may add entries.
         return all(any(_is_part_of(ours, theirs) for theirs in live) for ours in desired)
-    return _same_quantity(desired, live) if field == "sizeLimit" else desired == live
+    return field == "sizeLimit" and _same_quantity(desired, live)
 
 
 def _same_quantity(one: object, other: object) -> bool:

@@ -4,6 +4,7 @@ A revision is a ControllerRevision: its `Content` is the data, which cannot chan
 Deployment has the `Rollout`, and a copy of its revision from which a lost history is begun again.
 """
 
+import json
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, Self
@@ -33,7 +34,9 @@ class _Stored(Model):
             return None
 
     def dump(self) -> str:
-        return self.model_dump_json(exclude_none=True)
+        """The API server sorts the keys of a template, and a text that changed with their order would be drift."""
+        fields = self.model_dump(mode="json", exclude_none=True)
+        return json.dumps(fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
 class PinnedModel(_Stored):

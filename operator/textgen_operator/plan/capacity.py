@@ -88,6 +88,9 @@ def follow_surge(observed: Observed, rollout: Rollout, last_good: str | None) ->
     # At the floor with no new pod starting, another workload has taken what was freed.
     will_give_way = can_give_way and (floor is None or ready + starting > floor)
 
+    if shortage and floor is not None and ready > floor:  # The Deployment is about to stop one.
+        rollout = _noting_freed(observed, rollout, shortage, freeing=True)
+
     floors = [] if floor is None else [min(floor, controls.replicas - 1)]
     return Surge(
         rollout=rollout.model_copy(update={"floor": floor}),

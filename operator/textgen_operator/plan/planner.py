@@ -10,15 +10,14 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
 from textgen_operator.kube.writes import Verb, Write
 from textgen_operator.observe.observed import Observed
-from textgen_operator.plan import reload
 from textgen_operator.plan.candidate import invalid_spec, propose
 from textgen_operator.plan.claims import other_claims
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import unspent
 from textgen_operator.plan.objects import applying, desired_children, in_use, name_conflict, pruning
-from textgen_operator.plan.progress import lags
 from textgen_operator.plan.recovery import recovered_history
+from textgen_operator.plan.reload import refreshes
 from textgen_operator.plan.rollout import choose
 from textgen_operator.plan.settings import live_files
 from textgen_operator.plan.verdict import judged
@@ -68,11 +67,12 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     if refused & _NEEDED_BY_PODS:  # What a Job has found may not have been stored.
         jobs |= unspent(observed)
     spec_serves = bool(history.serving and observed.ready) and not history.candidate and not obstacle
+    refreshing = refreshes(observed, files)
     writes = [
         *applying(observed, desired),
         *other_claims(observed, in_use(history, deployed), spec_serves=spec_serves),
         *pruning(observed, desired, jobs),
-        *reload.refreshes(observed, files),
+        *refreshing.writes,
     ]
     timers = [
         *(work.again_in for work in works),
@@ -80,7 +80,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         observed.look_again_in,
         _CONFLICT_POLL_SECONDS if conflict else None,
         _REFUSED_RETRY_SECONDS if observed.refusals else None,
-        reload.RETRY_SECONDS if any(lags(pod, files) for pod in observed.servers) else None,
+        refreshing.again_in,
     ]
     return Plan(
         history=history,

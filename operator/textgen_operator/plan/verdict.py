@@ -66,10 +66,13 @@ def _cause_to_go_back(
     observed: Observed, diagnosis: Diagnosis, deployment: Deployment, serving: Revision
 ) -> Finding | None:
     """A failing candidate that has cost no pod stays deployed, so that it goes on when its cause is mended."""
-    wanted = min(observed.controls.replicas, deployment.replicas)
-    if sum(pod.template == serving.label and pod not in observed.open for pod in observed.servers) >= wanted:
-        return None
     rollout = deployment.rollout
+    left = [pod.variant for pod in observed.servers if pod.variant and pod.template == serving.label]
+    # Pods that lack the candidate's keys are closed, and as good as gone.
+    if sum(each.enforces(rollout.variant.keys) for each in left) >= min(
+        observed.controls.replicas, deployment.replicas
+    ):
+        return None
     shape = replace(shape_of(deployment.pods.template), variant=rollout.variant)
     finding = progress_of(observed, diagnosis, shape).finding
     if finding.severity is Severity.FAILED:

@@ -102,6 +102,7 @@ def _unfinished_change(observed: Observed, plan: Plan, deployed: Deployed) -> Fi
         remedy = "create it with a key, or mend auth.apiKeysSecretRef"
         message = f"the Secret {observed.controls.secret} is missing or empty, so every request gets a 401: {remedy}"
         return Finding(Phase.READY, "NoApiKeys", message, Severity.FAILED)
-    if any(lags(pod, plan.files) for pod in current):
-        return Finding(Phase.READY, "Reloading", "the pods are trying the new settings")
+    if lagging := next((pod for pod in current if lags(pod, plan.files)), None):
+        logs = f"kubectl logs -n {lagging.namespace} {lagging.name} -c {RUNTIME}"
+        return Finding(Phase.READY, "Reloading", "the pods are trying the new settings", logs=logs)
     return None

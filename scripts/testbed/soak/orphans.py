@@ -13,11 +13,11 @@ _ONE_EACH = (
     "networkpolicies",
     "persistentvolumeclaims",
 )
-KINDS = (*_ONE_EACH, "jobs", "replicasets", "pods")
+KINDS = (*_ONE_EACH, "jobs", "controllerrevisions", "replicasets", "pods")
 
 
 def out_of_place(objects: Mapping[str, Sequence[Json]], replicas: int) -> list[str]:
-    """`objects` are by plural. A Deployment keeps its earlier ReplicaSets, so those need only an owner."""
+    """`objects` are by plural. Earlier revisions and ReplicaSets are kept, so those need only an owner."""
     wanted = {**dict.fromkeys(_ONE_EACH, 1), "jobs": 0, "pods": replicas}
     found = [
         f"{len(objects[kind])} {kind} in place of {count}"

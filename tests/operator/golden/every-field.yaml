@@ -1,7 +1,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: qwen-inspect-ba655fd1-1
+  name: qwen-inspect-ba655fd-1
   labels:
     textgen.dev/service: qwen
     textgen.dev/component: inspect
@@ -91,7 +91,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  live.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
+  6ea72ef0bc-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
 ---
 apiVersion: v1
 kind: Service
@@ -115,23 +115,6 @@ spec:
     targetPort: 8000
     protocol: TCP
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: qwen-textgen
-  labels:
-    textgen.dev/service: qwen
-    textgen.dev/component: server
-    app.kubernetes.io/name: textgen
-    app.kubernetes.io/managed-by: textgen-operator
-spec:
-  selector:
-    matchLabels:
-      textgen.dev/service: qwen
-      textgen.dev/component: server
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
----
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -141,6 +124,8 @@ metadata:
     textgen.dev/component: store
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
+  annotations:
+    textgen.dev/disposable: 'true'
 spec:
   accessModes:
   - ReadWriteOnce
@@ -180,7 +165,7 @@ spec:
         app.kubernetes.io/managed-by: textgen-operator
         claim.textgen.dev/d7847d543e: ''
         team: search
-        textgen.dev/template: 3dc60147a8
+        textgen.dev/template: 6ea72ef0bc
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen-7b","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4ac5810dce0f27953033","toolParser":true,"warmup":{"probes":[{"name":"mood","prompt":"Good.","preset":"sentiment","expectRegex":"正面"}]},"drainSeconds":60,"hangSeconds":90.0}'
         textgen.dev/chat-template.jinja: '{{ messages[-1].content }} $(HOME)'
@@ -231,10 +216,6 @@ spec:
       - name: live
         configMap:
           name: qwen-textgen
-      - name: api-keys
-        secret:
-          secretName: keys
-          optional: true
       - name: runtime-tmp
         emptyDir: {}
       - name: engine-tmp
@@ -243,6 +224,10 @@ spec:
         emptyDir:
           medium: Memory
           sizeLimit: 8192Mi
+      - name: api-keys
+        secret:
+          secretName: keys
+          optional: true
       terminationGracePeriodSeconds: 85
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
@@ -301,7 +286,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/live.json
+        - --live-config=/etc/textgen/live/6ea72ef0bc-b69087a9b6.json
         - --api-keys=/etc/textgen/api-keys
         resources:
           requests:
@@ -346,11 +331,11 @@ spec:
         - name: live
           mountPath: /etc/textgen/live
           readOnly: true
+        - name: runtime-tmp
+          mountPath: /tmp
         - name: api-keys
           mountPath: /etc/textgen/api-keys
           readOnly: true
-        - name: runtime-tmp
-          mountPath: /tmp
       - name: engine
         image: registry.example/vllm:custom
         command:

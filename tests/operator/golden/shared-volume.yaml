@@ -1,7 +1,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: smol-inspect-33c78516-1
+  name: smol-inspect-9c653c5-1
   labels:
     textgen.dev/service: smol
     textgen.dev/component: inspect
@@ -61,7 +61,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  live.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  23b43322cb.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -92,6 +92,8 @@ metadata:
     textgen.dev/component: store
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
+  annotations:
+    textgen.dev/disposable: 'true'
 spec:
   accessModes:
   - ReadWriteMany
@@ -102,7 +104,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: smol-fetch-2015e76d-1
+  name: smol-fetch-113277a-1
   labels:
     textgen.dev/service: smol
     textgen.dev/component: fetch
@@ -192,7 +194,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 3cc97e0d1a
+        textgen.dev/template: 23b43322cb
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -275,7 +277,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/live.json
+        - --live-config=/etc/textgen/live/23b43322cb.json
         resources:
           requests:
             cpu: 100m

@@ -1,7 +1,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: qwen-inspect-eaf3a8ea-1
+  name: qwen-inspect-4930fcc-1
   labels:
     textgen.dev/service: qwen
     textgen.dev/component: inspect
@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  live.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  aaca948c62.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -116,7 +116,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 6fb2eb73c3
+        textgen.dev/template: aaca948c62
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -201,7 +201,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/live.json
+        - --live-config=/etc/textgen/live/aaca948c62.json
         resources:
           requests:
             cpu: 100m

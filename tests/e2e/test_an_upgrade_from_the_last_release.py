@@ -1,0 +1,64 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from testbed import model as weights
+from testbed import released
+from testbed.kube import eventually
+from tests.support import light
+from tests.support.load import no_request_fails
+from tests.support.manifests import manifest
+
+KEY = "a-key"
+
+
+@pytest.fixture
+def old_operator(test_cluster):
+    with test_cluster.operator(f"--set=image.tag={released.VERSION}", checkout=released.checkout()) as installed:
+        yield installed
+
+
+@pytest.fixture
+def space(test_cluster, old_operator):
+    with test_cluster.namespace() as fresh:
+        fresh.offer_volume(folder := Path("/run", fresh.name), "ReadWriteOnce")
+        yield fresh
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.mark.before_the_shared_operator
+@pytest.mark.parametrize("engine", ["scripted", pytest.param("vllm", marks=pytest.mark.matrix)])
+def test_no_pod_restarts_and_the_next_change_rolls_out(old_operator, space, hub, serve, tmp_path, engine):
+    sections = {
+        "auth": {"apiKeysSecretRef": {"name": "keys"}},
+        "storage": {"type": "Volume", "storageClassName": space.name},
+        "generation": {"presets": [{"name": "terse", "maxTokens": 9}]},
+    }
+    space.set_secret("keys", one=KEY)
+    if engine == "scripted":
+        serve(space, **sections)
+    else:
+        hub.add(light.MODELS[0], weights.folder())
+        model = {"uri": f"hf://{light.MODELS[0]}", "endpoint": hub.endpoint}
+        space.apply(manifest(model=model, engine={"resources": {"requests": {"cpu": "100m"}}}, **sections))
+    space.serving_pods("smol", 1, within=600)
+    before, lives = space.status("smol"), space.lives("smol")
+    commit, downloaded = before["resolved"]["revision"], hub.flow.bytes_served
+    assert ("history" in before, before["resolved"]["runtimeImage"]) == (False, f"textgen:{released.VERSION}")
+    assert hub.add(light.MODELS[0], light.write_model(tmp_path)) != commit
+
+    with no_request_fails(space, key=KEY, scripted=engine == "scripted"):
+        old_operator.upgrade()
+        status = eventually(lambda: space.status("smol"), lambda now: now.get("history"), within=60)
+        assert (status["phase"], status["history"]) == ("Ready", [{"number": 1, "commit": commit, "state": "Serving"}])
+        space.patch("smol", generation={"presets": [{"name": "terse", "maxTokens": 5}]})
+        assert space.wait_for("smol", "Serving")["history"][-1] == {"number": 2, "commit": commit, "state": "Serving"}
+        assert space.lives("smol") == lives
+
+        space.patch("smol", engine={"maxModelLen": 1024})
+        space.serving_pods("smol", 1, within=600)
+    after = space.status("smol")["resolved"]
+    assert space.lives("smol").keys().isdisjoint(lives)
+    assert (after["revision"], hub.flow.bytes_served) == (commit, downloaded)
+    assert after["runtimeImage"] != before["resolved"]["runtimeImage"]

@@ -1,0 +1,332 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.support.simulation import CRASHES, FAILS_PROBES, MISSING_IMAGE, MISSING_MODEL, Simulation
+from textgen_operator.kube.objects import Kind, named
+from textgen_operator.observe.children import Rejection
+from textgen_operator.observe.pods import Container, Exit
+from textgen_runtime.config.defaults import Defaults
+
+CRASHING = {"engine": {"extraArgs": [CRASHES]}}
+LABELLED = {"podTemplate": {"metadata": {"labels": {"team": "a"}}}}
+AUTH = {"auth": {"apiKeysSecretRef": {"name": "keys"}}}
+HASTY = {"maxSurge": 0, "maxUnavailable": 1}
+
+
+def prompt(text):
+    return {"generation": {"defaults": {"systemPrompt": text}}}
+
+
+def serving_on(**capacity):
+    cluster = Simulation(**capacity)
+    cluster.write(**prompt("first"))
+    cluster.until("Serving")
+    return cluster
+
+
+@pytest.fixture
+def cluster():
+    """One pod serves on the one device."""
+    return serving_on()
+
+
+def prompts(cluster):
+    configs = (json.loads(cluster.settings_of[pod.name]) for pod in cluster.ready)
+    return [config["generation"].get("defaults", {}).get("systemPrompt") for config in configs]
+
+
+@pytest.mark.parametrize("rollout", [{}, HASTY], ids=["by default", "even if pods may be missing"])
+@pytest.mark.parametrize(
+    ("change", "token_works", "reason"),
+    [
+        ({"engine": {"image": MISSING_IMAGE}}, True, "ImagePullFailed"),
+        ({"model": {"uri": MISSING_MODEL}}, True, "ModelNotFound"),
+        (LABELLED, False, "BadCredentials"),
+    ],
+    ids=["image", "model", "token"],
+)
+def test_what_a_preflight_can_tell_costs_no_pod_and_neither_does_the_revert(
+    cluster, change, token_works, reason, rollout
+):
+    (pod,), cluster.token_works = cluster.ready, token_works
+    cluster.write(**change, rollout=rollout)
+    assert (cluster.run(600), cluster.state) == (1, ("Degraded", reason))
+    cluster.write(**prompt("first"))
+    cluster.until("Serving", within=5)
+    assert ([each.name for each in cluster.servers], cluster.jobs) == ([pod.name], {})
+
+
+def test_a_failed_preflight_goes_on_by_itself_once_its_cause_is_mended(cluster):
+    cluster.token_works = False
+    cluster.write(**LABELLED)
+    cluster.until("BadCredentials")
+    assert cluster.history == [(1, "Serving"), (2, "Failed")]
+    cluster.token_works = True
+    cluster.until("Serving")
+    assert cluster.history == [(1, "Previous"), (2, "Serving")]
+
+
+def test_weights_on_a_volume_need_no_token(cluster):
+    cluster.write(storage={"type": "Volume"})
+    cluster.until("Serving")
+    cluster.token_works = False
+    cluster.write(storage={"type": "Volume"}, **LABELLED)
+    cluster.until("MakingRoom")
+
+
+def test_a_crash_on_the_device_is_followed_by_the_last_good_revision_with_its_settings(cluster):
+    commit = cluster.status.resolved.revision
+    cluster.branch += 1
+    cluster.write(model={"uri": "hf://org/next"}, **CRASHING, **prompt("second"))
+    cluster.until("RollingBack")
+    assert cluster.condition("Available").reason == "Outage"
+    cluster.until("RolledBack", within=40)
+    assert (cluster.status.phase, prompts(cluster), cluster.status.resolved.revision) == ("Degraded", ["first"], commit)
+    assert cluster.history == [(1, "Serving"), (2, "Failed")]
+    assert "EngineCrashed: the engine container" in cluster.status.message
+
+
+@pytest.mark.parametrize(
+    ("change", "retried"),
+    [
+        ({"annotations": {"textgen.dev/restart": "1"}}, True),
+        (LABELLED, True),
+        ({"replicas": 2, "limits": {"maxQueue": 1}}, False),
+        ({}, False),
+    ],
+    ids=["restart", "another spec", "scaling and limits", "an upgrade alone"],
+)
+def test_a_revision_that_was_rolled_back_is_tried_again_only_on_request(cluster, change, retried):
+    cluster.write(**CRASHING)
+    cluster.until("RolledBack")
+    cluster.defaults = Defaults(runtime_image="textgen:9")
+    cluster.write(**CRASHING | change)
+    assert cluster.run(600) == (0 if retried else 1)
+    assert cluster.state == ("Degraded", "RolledBack")
+
+
+def test_going_back_to_the_serving_spec_after_a_retry_restarts_nothing(cluster):
+    for annotations in ({}, {"textgen.dev/restart": "1"}):
+        cluster.write(annotations, **CRASHING)
+        cluster.run(300)
+    cluster.write({"textgen.dev/restart": "1"}, **prompt("first"))
+    assert (cluster.run(300), cluster.state) == (1, ("Ready", "Serving"))
+
+
+def test_a_candidate_that_fails_on_a_spare_device_costs_nothing_and_holds_up_no_scaling():
+    cluster = serving_on(devices=3)
+    cluster.write(**CRASHING)
+    assert (cluster.run(300), cluster.state) == (1, ("Degraded", "EngineCrashed"))
+    cluster.write(**CRASHING, replicas=3)
+    assert (cluster.run(60), prompts(cluster)) == (1, ["first"] * 3)
+
+
+def test_a_candidate_that_finds_no_place_after_a_pod_went_for_it_is_given_up(cluster):
+    cluster.write(accelerator={"type": "nvidia", "count": 8}, rollout=HASTY)
+    cluster.until("RolledBack", within=200)
+    assert "WaitingForDevice" in cluster.status.message
+
+
+def test_a_candidate_whose_pods_are_evicted_again_and_again_is_given_up(serving):
+    serving.deploy(**LABELLED)
+    for count in (1, 2):
+        assert serving.history[-1] == (2, "Candidate")
+        serving.pods = [
+            serving.pod(f"pod-{each}", gone=True, eviction="no disk", created=serving.now) for each in range(count)
+        ]
+        serving.reconcile()
+    assert serving.history[-1] == (2, "Failed")
+
+
+def test_an_evicted_pod_comes_back_as_it_was_while_the_change_is_failing(cluster):
+    cluster.write(engine={"image": MISSING_IMAGE}, **prompt("second"))
+    cluster.until("ImagePullFailed")
+    cluster.evict(*cluster.ready)
+    cluster.run(40)
+    assert prompts(cluster) == ["first"]
+
+
+def test_settings_travel_with_the_model_that_they_were_written_for():
+    cluster, seen = serving_on(devices=2), set()
+    cluster.write(model={"uri": "hf://org/next"}, **prompt("second"))
+    for _ in range(20):
+        cluster.tick()
+        models = ["org/next" in json.dumps(cluster.template_of(pod)) for pod in cluster.ready]
+        seen |= set(zip(models, prompts(cluster), strict=True))
+    assert seen == {(False, "first"), (True, "second")}
+
+
+@pytest.mark.parametrize("evicted_after", [0, 60], ids=["before any verdict", "after it"])
+def test_settings_that_fail_the_probes_reach_neither_old_nor_new_pods(cluster, evicted_after):
+    cluster.write(**prompt(FAILS_PROBES), limits={"maxQueue": 7})
+    cluster.reconcile()
+    cluster.run(evicted_after)
+    cluster.evict(*cluster.ready)
+    cluster.run(60)
+    assert (cluster.state, prompts(cluster)) == (("Degraded", "ConfigRejected"), ["first"])
+    assert cluster.history == [(1, "Serving"), (2, "Failed")]
+    assert [json.loads(text)["limits"] for text in cluster.files.values()] == [{"maxQueue": 7}]
+
+
+def test_settings_that_no_pod_has_confirmed_keep_their_fallback(serving):
+    serving.pods = [replace(serving.pods[0], answer=None)]  # as behind a NetworkPolicy
+    serving.deploy(**prompt("second"))
+    serving.reconcile()
+    assert (serving.state, serving.history) == (("Ready", "Serving"), [(1, "Serving"), (2, "Candidate")])
+    assert sorted("second" in text for text in serving.files.values()) == [False, True]
+
+
+def test_an_earlier_spec_gets_the_commit_that_it_had(cluster):
+    commits = []
+    for model in ("hf://org/a", "hf://org/b", "hf://org/a"):
+        cluster.branch += 1
+        cluster.write(model={"uri": model})
+        cluster.until("Serving")
+        commits += map(cluster.commit_of, cluster.ready)
+    assert commits == ["commit-2", "commit-3", "commit-2"]
+    assert cluster.history == [(1, "Previous"), (3, "Previous"), (4, "Serving")]
+
+
+def test_ten_revisions_are_kept_and_the_serving_one_among_them(cluster):
+    for number in range(15):
+        cluster.write(**prompt(f"{FAILS_PROBES} {number}"))
+        cluster.run(15)
+    assert cluster.history == [(1, "Serving"), *((number, "Failed") for number in range(8, 17))]
+    assert len(cluster.all(Kind.CONTROLLER_REVISION)) == 10
+
+
+@pytest.mark.parametrize(
+    ("mistake", "reason"),
+    [
+        ({"engine": {"extraArgs": ["--por=1"]}}, "InvalidSpec"),
+        ({"warmup": {"probes": [{"name": "a", "prompt": "b", "expectRegex": "("}]}}, "InvalidSpec"),
+        ({"storage": {"type": "NodeCache"}}, "InvalidSpec"),
+        ({"model": {"uri": "pvc://absent/model"}}, "ClaimNotFound"),
+        ({"model": {"uri": MISSING_MODEL}}, "ModelNotFound"),
+        ({"engine": {"image": MISSING_IMAGE}}, "ImagePullFailed"),
+        ({"accelerator": {"type": "nvidia", "count": 8}}, "WaitingForDevice"),
+        (CRASHING, "EngineCrashed"),
+        ({"podTemplate": {"spec": {"containers": [{"name": "engine", "ports": [{"typo": 1}]}]}}}, "ChildRejected"),
+    ],
+    ids=str,
+)
+def test_replicas_limits_keys_and_repairs_apply_whatever_else_is_wrong(mistake, reason):
+    cluster = serving_on(devices=4)
+    cluster.refuses = lambda sent: sent["kind"] == "Deployment" and "typo" in str(sent["spec"]) and "no such field"
+    cluster.write(**mistake)
+    cluster.until(reason)
+    cluster.delete(Kind.SERVICE)
+    cluster.write(
+        {"textgen.dev/reload": "1"}, replicas=2, limits={"maxQueue": 7}, service={"port": 81}, **AUTH, **mistake
+    )
+    assert cluster.run(200) >= 1
+    assert (cluster.state, prompts(cluster)) == (("Degraded", reason), ["first"] * 2)
+    assert {pod.variant.keys for pod in cluster.ready} == {"keys"}
+    assert all('"maxQueue":7' in cluster.settings_of[pod.name] for pod in cluster.ready)
+    assert cluster.child(Kind.SERVICE)["spec"]["ports"][0]["port"] == 81
+
+
+def test_a_service_on_a_node_cache_goes_on_when_the_chart_turns_that_off(world):
+    world.defaults = Defaults.model_validate({"nodeCache": {"root": "/cache"}})
+    world.deploy(storage={"type": "NodeCache"})
+    world.pods, world.defaults = [world.ready_pod()], Defaults()
+    template = world.deployment["template"]
+    world.reconcile()
+    steps = world.deploy(annotations={"textgen.dev/reload": "1"}, storage={"type": "NodeCache"}, replicas=3)
+    assert (world.deployment["template"], world.deployment["replicas"], len(steps.touch)) == (template, 3, 1)
+    assert "nodeCache.root" in world.status.message
+
+
+@pytest.mark.parametrize("rollout", [{}, {"maxUnavailable": 0}], ids=str)
+def test_keys_are_enforced_under_a_full_quota_and_the_rollout_still_ends(rollout):
+    cluster = serving_on(devices=9, quota=1)
+    cluster.write(**LABELLED, rollout=rollout)
+    cluster.run(60)
+    cluster.write(**LABELLED, **AUTH, rollout=rollout)
+    cluster.until("Serving", within=300)
+    (pod,) = cluster.servers
+    assert (pod.variant.keys, cluster.template_of(pod)["metadata"]["labels"]["team"]) == ("keys", "a")
+
+
+def test_a_pod_that_cannot_be_given_keys_is_closed_and_not_lost(cluster):
+    cluster.token_works = False
+    cluster.write(**AUTH, **prompt("first"))
+    assert (cluster.run(600), cluster.ready[0].runtime.closed, cluster.status.phase) == (1, True, "Failed")
+    assert "let no one in" in cluster.status.message
+    cluster.write(**prompt("first"))
+    assert (cluster.run(30), cluster.ready[0].runtime.closed, cluster.state) == (1, False, ("Ready", "Serving"))
+
+
+def test_a_pod_that_does_not_confirm_being_closed_is_stopped(serving):
+    serving.write(**AUTH)
+    serving.reconcile()
+    pull_failure = {"engine": Container(waiting_reason="ErrImagePull")}
+    serving.pods.append(
+        replace(
+            serving.pod(),
+            shape=type(serving.pod().shape)(),
+            job=next(iter(serving.jobs)),
+            name="job",
+            containers=pull_failure,
+        )
+    )
+    allowed = []
+    for _ in range(2):
+        serving.reconcile()
+        allowed.append(serving.deployment["strategy"]["rollingUpdate"]["maxUnavailable"])
+        serving.wait(30)
+    assert allowed == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "goes_on"),
+    [
+        (LABELLED, True),
+        ({"engine": {"image": MISSING_IMAGE}}, False),
+        ({"model": {"credentialsSecretRef": {"name": "token"}}}, False),
+        ({"engine": {"image": "other:v0.30.0"}, "rollout": HASTY}, True),
+    ],
+    ids=["nothing is new", "a new image", "a token", "an outage is accepted"],
+)
+def test_a_preflight_that_the_quota_has_no_room_for_is_skipped_only_where_that_is_safe(
+    serving, change, goes_on, monkeypatch
+):
+    template, observe = serving.deployment["template"], serving.observe
+    full = "exceeded quota: q, requested: pods=1, used: pods=1, limited: pods=1"
+
+    def refused():
+        seen = observe()
+        return replace(seen, jobs=[replace(job, rejection=Rejection(job.name, full, job.created)) for job in seen.jobs])
+
+    monkeypatch.setattr(serving, "observe", refused)
+    serving.write(**change)
+    serving.reconcile()
+    serving.reconcile()
+    assert (serving.deployment["template"] != template) is goes_on
+    assert goes_on or "rollout.maxUnavailable: 1" in serving.status.message
+
+
+def test_a_preflight_takes_no_device_claim_or_gate_and_tries_every_image(serving):
+    pod = {
+        "nodeSelector": {"pool": "gpu"},
+        "schedulingGates": [{"name": "gate"}],
+        "containers": [{"name": "logs", "image": "shipper:1", "volumeMounts": [{"name": "out", "mountPath": "/out"}]}],
+        "volumes": [{"name": "out", "persistentVolumeClaim": {"claimName": "out"}}],
+    }
+    serving.write(accelerator={"type": "nvidia"}, storage={"type": "Volume"}, podTemplate={"spec": pod})
+    serving.reconcile()
+    (job,) = serving.jobs.values()
+    spec = job["spec"]["template"]["spec"]
+    assert not any(
+        word in json.dumps(spec["containers"] + spec["volumes"]) for word in ("nvidia.com", "claimName", "gate")
+    )
+    assert (spec["nodeSelector"], "schedulingGates" in spec) == ({"pool": "gpu"}, False)
+    assert '"revision":"c0ffee"' in named(spec["initContainers"], "fetch")["command"][-1]
+
+    serving.end_job()
+    lacks_true = Container(exit=Exit(code=128, reason="StartError"))
+    serving.pods[-1] = replace(serving.pods[-1], containers={**serving.pods[-1].containers, "logs": lacks_true})
+    serving.reconcile()
+    assert named(serving.deployment["template"]["spec"]["containers"], "logs")
