@@ -143,7 +143,7 @@ def test_each_pod_has_settings_that_were_written_for_it_and_have_passed_its_prob
     )
     assert ask(old) == "first"
 
-    hub.flow.hold(after_bytes=hub.flow.bytes_served + light.WEIGHT_BYTES // 2)
+    hub.flow.hold(after_bytes=light.WEIGHT_BYTES // 2)
     serve(
         space,
         warmup=PROBED,

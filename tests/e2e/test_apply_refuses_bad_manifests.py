@@ -29,3 +29,4 @@ def test_a_manifest_with_every_field_is_accepted(space):
 
 def test_explain_teaches_the_fields(space):
     assert "Default: 570" in " ".join(space.kubectl("explain", "tgs.spec.rollout.drainSeconds").split())
+    assert all(f"textgen.dev/{name}" in space.kubectl("explain", "tgs") for name in ("restart", "reload"))
