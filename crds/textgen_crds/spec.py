@@ -78,9 +78,17 @@ class Rollout(Model):
     drain_seconds: int = Field(570, ge=0, le=86400)
     """How long a stopping pod may take to finish its requests. A change replaces the pods."""
 
+    @property
+    def allows_extra(self) -> bool:
+        return self.max_surge not in (0, "0%")
+
+    @property
+    def allows_missing(self) -> bool:
+        return self.max_unavailable not in (None, 0, "0%")
+
     @model_validator(mode="after")
     def _moves(self) -> Self:
-        if {self.max_surge, self.max_unavailable or 0} <= {0, "0%"}:
+        if not (self.allows_extra or self.allows_missing):
             raise ValueError(_ROLLOUT_MOVES)
         return self
 

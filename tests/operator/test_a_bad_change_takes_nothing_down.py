@@ -6,7 +6,7 @@ import pytest
 from tests.support.simulation import CRASHES, FAILS_PROBES, MISSING_IMAGE, MISSING_MODEL, Simulation
 from textgen_operator.kube.objects import Kind, named
 from textgen_operator.observe.children import Rejection
-from textgen_operator.observe.pods import Container, Exit
+from textgen_operator.observe.pods import Container, Exit, Pod, parse_pod
 from textgen_runtime.config.defaults import Defaults
 
 CRASHING = {"engine": {"extraArgs": [CRASHES]}}
@@ -113,6 +113,62 @@ def test_going_back_to_the_serving_spec_after_a_retry_restarts_nothing(cluster):
         cluster.run(300)
     cluster.write({"textgen.dev/restart": "1"}, **prompt("first"))
     assert (cluster.run(300), cluster.state) == (1, ("Ready", "Serving"))
+
+
+def test_a_failed_restart_is_taken_back_by_the_earlier_manifest(cluster):
+    cluster.write({"textgen.dev/restart": "1"})
+    cluster.until("Serving")
+    cluster.defaults = Defaults.model_validate({"engines": {"vllm/nvidia": {"extraArgs": [CRASHES]}}})
+    cluster.write({"textgen.dev/restart": "2"})
+    cluster.until("RolledBack")
+    cluster.write({"textgen.dev/restart": "1"})
+    assert (cluster.run(300), cluster.state) == (1, ("Ready", "Serving"))
+
+
+def test_a_passing_mistake_in_the_chart_does_not_retry_a_revision_that_was_rolled_back(cluster):
+    cluster.write(**CRASHING)
+    cluster.until("RolledBack")
+    cluster.defaults = Defaults.model_validate({"engines": {"vllm/nvidia": {"extraArgs": ["--port=1"]}}})
+    cluster.until("InvalidSpec")
+    cluster.defaults = Defaults()
+    assert (cluster.run(300), cluster.state) == (1, ("Degraded", "RolledBack"))
+
+
+def unready(name):
+    return {"name": name, "state": {"running": {"startedAt": "2026-01-01T00:00:00Z"}}}
+
+
+OURS_READY = [{"name": "runtime", "ready": True}, {"name": "engine", "ready": True}]
+SCHEDULED = {"type": "PodScheduled", "status": "True"}
+CONTAINERS_READY = {"type": "ContainersReady", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "status"),
+    [
+        ({"schedulerName": "culprit"}, {}),
+        ({"readinessGates": [{"conditionType": "culprit"}]}, {"conditions": [SCHEDULED, CONTAINERS_READY]}),
+        (
+            {"containers": [{"name": "culprit", "image": "a"}]},
+            {"conditions": [SCHEDULED], "containerStatuses": [*OURS_READY, unready("culprit")]},
+        ),
+        (
+            {"initContainers": [{"name": "culprit", "image": "a"}]},
+            {"conditions": [SCHEDULED], "initContainerStatuses": [unready("culprit")]},
+        ),
+    ],
+    ids=lambda value: next(iter(value), ""),
+)
+def test_a_candidate_that_waits_for_ever_with_no_error_is_given_up(serving, spec, status):
+    serving.deploy(podTemplate={"spec": spec})
+    template = serving.deployment["template"]
+    metadata = template["metadata"] | {"name": "new", "uid": "p2", "creationTimestamp": serving.now.isoformat()}
+    serving.pods = [parse_pod(template | {"metadata": metadata, "status": status})]
+    for seconds, state in ((30, "Candidate"), (1800, "Candidate"), (120, "Failed")):
+        serving.wait(seconds)
+        serving.reconcile()
+        assert serving.history[-1] == (2, state)
+    assert "culprit" in serving.status.history[-1].message
 
 
 def test_a_candidate_that_fails_on_a_spare_device_costs_nothing_and_holds_up_no_scaling():
@@ -239,7 +295,7 @@ def test_a_service_on_a_node_cache_goes_on_when_the_chart_turns_that_off(world):
     assert "nodeCache.root" in world.status.message
 
 
-@pytest.mark.parametrize("rollout", [{}, {"maxUnavailable": 0}], ids=str)
+@pytest.mark.parametrize("rollout", [{}, {"maxUnavailable": 0}, {"surgeWaitSeconds": 3600}], ids=str)
 def test_keys_are_enforced_under_a_full_quota_and_the_rollout_still_ends(rollout):
     cluster = serving_on(devices=9, quota=1)
     cluster.write(**LABELLED, rollout=rollout)
@@ -259,19 +315,45 @@ def test_a_pod_that_cannot_be_given_keys_is_closed_and_not_lost(cluster):
     assert (cluster.run(30), cluster.ready[0].runtime.closed, cluster.state) == (1, False, ("Ready", "Serving"))
 
 
+def test_a_pod_is_closed_if_a_policy_refuses_every_change_to_the_deployment(cluster):
+    cluster.refuses = lambda sent: sent["kind"] == "Deployment" and "frozen"
+    cluster.write(**AUTH, **prompt("first"))
+    cluster.run(30)
+    assert (cluster.ready[0].runtime.closed, cluster.state) == (True, ("Failed", "ChildRejected"))
+    assert cluster.reconcile().idle
+
+
+def test_a_pod_is_closed_if_the_preflight_for_its_keys_never_ends(serving):
+    serving.write(**AUTH)
+    for seconds in (0, 600, 30):
+        assert not any('"closed":true' in text for text in serving.files.values())
+        serving.wait(seconds)
+        serving.reconcile()
+    assert '"closed":true' in serving.files[serving.pods[0].variant.live_file]
+
+
+def test_a_keys_volume_from_the_pod_template_follows_auth_to_another_secret(cluster):
+    for name in ("keys", "other"):
+        volume = {"name": "api-keys", "secret": {"secretName": name, "defaultMode": 288}}
+        cluster.write(auth={"apiKeysSecretRef": {"name": name}}, podTemplate={"spec": {"volumes": [volume]}})
+        cluster.until("Serving")
+        assert [pod.variant.keys for pod in cluster.servers] == [name]
+
+
+def test_an_outage_is_explained_even_while_the_spec_has_a_failure_of_its_own(cluster):
+    cluster.write(**CRASHING)
+    cluster.until("RolledBack")
+    cluster.token_works = False
+    cluster.write(**CRASHING, **AUTH)
+    cluster.run(60)
+    assert "the token has expired" in cluster.status.message
+
+
 def test_a_pod_that_does_not_confirm_being_closed_is_stopped(serving):
     serving.write(**AUTH)
     serving.reconcile()
     pull_failure = {"engine": Container(waiting_reason="ErrImagePull")}
-    serving.pods.append(
-        replace(
-            serving.pod(),
-            shape=type(serving.pod().shape)(),
-            job=next(iter(serving.jobs)),
-            name="job",
-            containers=pull_failure,
-        )
-    )
+    serving.pods.append(Pod(name="job", job=next(iter(serving.jobs)), containers=pull_failure))
     allowed = []
     for _ in range(2):
         serving.reconcile()

@@ -60,6 +60,12 @@ def test_no_pod_gives_way_against_the_user_or_in_vain(world, case):
     assert world.history == [(1, "Serving"), (2, "Candidate")]
 
 
+def test_with_one_pod_to_a_node_an_old_pod_gives_up_its_node(world):
+    stuck_rollout(world, said="0/1 nodes are available: 1 node(s) didn't match pod anti-affinity rules.")
+    world.wait(120)
+    assert unavailable(world) == 1
+
+
 def test_a_freed_device_that_another_workload_takes_is_reported_and_costs_no_second_pod(world):
     stuck_rollout(world, replicas=2)
     world.wait(120)

@@ -169,6 +169,19 @@ def test_an_engine_that_dies_in_a_trial_is_warmed_under_the_old_settings(engine,
     front.until_status(configDigest=new)
 
 
+def test_settings_that_take_the_engine_down_twice_are_rejected(engine, front, replies):
+    old = front.status()["configDigest"]
+    replies["Be new."] = Say(Gate(), "Hello")
+    new = front.write_live(NEW)
+    for trials in (1, 2):
+        until(lambda trials=trials: sent_under(engine, "Be new.") == trials)
+        engine.kill()
+        front.until_status(state="Starting")
+        engine.start()
+    status = front.until_status(state="Ready", configDigest=old, rejectedDigest=new)
+    assert "the engine died or hung" in status["rejection"]
+
+
 @pytest.mark.parametrize(
     ("settings", "field"),
     [

@@ -58,14 +58,24 @@ class Simulation(World):
     def write(self, annotations=None, **sections):
         super().write(annotations, **{"accelerator": {"type": "nvidia"}} | sections)
 
+    def run_children(self, children):
+        """Takes the children that another operator wrote, and lets the cluster work on them for a while."""
+        for each in children:
+            self.add(each)
+        for _ in range(2 * _START_TICKS):
+            self._step()
+
     def tick(self, killed_after=None):
         steps = self.reconcile(killed_after)
+        self._step()
+        return steps
+
+    def _step(self):
         self._run_jobs()
         self._control()
         self.pods = [self._advanced(pod) if pod.variant else pod for pod in self.pods]
         self._schedule()
         self.wait(TICK_SECONDS)
-        return steps
 
     def run(self, seconds):
         """Returns the fewest pods that were ready at any moment."""

@@ -1,9 +1,7 @@
 """The released code writes, and today's reads."""
 
 import json
-import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,24 +18,11 @@ from tests.support.serve import TEXTGEN
 from textgen_runtime import weights
 from textgen_runtime.protocol.weights import ModelRequest
 
-PACKAGES = ("crds", "runtime", "operator", "cli")
 MODEL = {
     "config.json": json.dumps({"model_type": "llama", "architectures": ["LlamaForCausalLM"]}).encode(),
     "tokenizer.json": b"{}",
     "model.safetensors": (2).to_bytes(8, "little") + b"{}",
 }
-
-
-@pytest.fixture(scope="module")
-def old():
-    """The environment in which `textgen` is the released code."""
-    source = released.checkout()
-    assert f'version = "{released.VERSION}"' in (source / "pyproject.toml").read_text()
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(source / package) for package in PACKAGES)}
-    where = "; ".join(f"import textgen_{package} as found; print(found.__file__)" for package in PACKAGES)
-    files = subprocess.check_output([sys.executable, "-P", "-c", where], env=environment, text=True).splitlines()
-    assert [Path(file).parents[1] for file in files] == [source / package for package in PACKAGES]
-    return environment
 
 
 def test_its_store_opens_with_no_download(old, tmp_path):

@@ -17,24 +17,23 @@ def with_keys(template: Manifest, secret: str | None) -> Manifest:
     if variant.enforces(secret) and bool(variant.keys) == bool(secret):
         return template
     template = copy.deepcopy(template)
-    spec = template["spec"]
-    runtime = named(spec["containers"], names.RUNTIME)
-    if variant.keys:
-        spec["volumes"].remove(named(spec["volumes"], names.KEYS_VOLUME))
-        for container in spec["containers"]:
-            mounts = container.get("volumeMounts", [])
-            mounts[:] = [mount for mount in mounts if mount["name"] != names.KEYS_VOLUME]
-
+    runtime = named(template["spec"]["containers"], names.RUNTIME)
     # With a live config of its own, so that the pods which lack these keys can be closed without closing these.
     flags = [f"{names.LIVE_FLAG}{LIVE_PATH}/{variant.template}-{short_hash(secret)}.json"]
     if secret:
         flags.append(names.KEYS_FLAG + _KEYS_PATH)
-        keys = Volume(names.KEYS_VOLUME, _KEYS_PATH, {"secret": {"secretName": secret, "optional": True}})
-        # What podTemplate has put there stays.
-        if not named(spec["volumes"], keys.name):
-            spec["volumes"].append(keys.manifest())
-        if all(mount.get("mountPath") != keys.path for mount in runtime["volumeMounts"]):
-            runtime["volumeMounts"].append(keys.mount())
+        _mount(secret, template["spec"]["volumes"], runtime["volumeMounts"])
     others = [each for each in runtime["command"] if not each.startswith((names.LIVE_FLAG, names.KEYS_FLAG))]
     runtime["command"] = others + flags
     return template
+
+
+def _mount(secret: str, volumes: list[Manifest], mounts: list[Manifest]) -> None:
+    """What podTemplate has put there stays, but for the name of a Secret."""
+    keys = Volume(names.KEYS_VOLUME, _KEYS_PATH, {"secret": {"secretName": secret, "optional": True}})
+    if not (volume := named(volumes, keys.name)):
+        volumes.append(keys.manifest())
+    elif "secret" in volume:
+        volume["secret"]["secretName"] = secret
+    if all(mount.get("mountPath") != keys.path for mount in mounts):
+        mounts.append(keys.mount())

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.service import KIND, Metadata
 from textgen_operator.kube import names
-from textgen_operator.kube.objects import Manifest, annotation, condition, is_deleting, name_of
+from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, condition, is_deleting, name_of
 from textgen_operator.observe.revisions import DeployedPods, PinnedModel, Rollout
 from textgen_operator.observe.shape import Variant, amount_name, variant_of
 
@@ -144,7 +144,9 @@ class Deployment:
     rejections: Mapping[Variant, Rejection]
 
 
-def parse_deployment(manifest: Manifest, replica_sets: Sequence[Manifest]) -> Deployment | None:
+def parse_deployment(
+    manifest: Manifest, replica_sets: Sequence[Manifest], warnings: Mapping[Ref, str]
+) -> Deployment | None:
     """Returns `None` if it has lost our annotations, and so says nothing that can be trusted."""
     pods = DeployedPods.read(annotation(manifest, names.KEPT_TEMPLATE))
     model = PinnedModel.read(annotation(manifest, names.KEPT_MODEL))
@@ -163,7 +165,9 @@ def parse_deployment(manifest: Manifest, replica_sets: Sequence[Manifest]) -> De
         earlier_model=PinnedModel.read(annotation(manifest, names.EARLIER_MODEL)),
         earlier_template=next((each for each in ready if variant_of(each).template != pods.label), None),
         rollout=rollout,
-        rejections={variant_of(each["spec"]["template"]): why for each in active if (why := _rejection(each))},
+        rejections={
+            variant_of(each["spec"]["template"]): why for each in active if (why := _rejection(each, warnings))
+        },
     )
 
 
@@ -171,9 +175,11 @@ def is_refused_pods(workload: Manifest) -> bool:
     return condition(workload, "ReplicaFailure").get("status") == "True"
 
 
-def _rejection(replica_set: Manifest) -> Rejection | None:
+def _rejection(replica_set: Manifest, warnings: Mapping[Ref, str]) -> Rejection | None:
+    """The condition keeps the first error for as long as any follows, so an Event has the present one."""
     if not is_refused_pods(replica_set):
         return None
     failure = condition(replica_set, "ReplicaFailure")
     since = datetime.fromisoformat(failure["lastTransitionTime"])
-    return Rejection(name_of(replica_set), failure.get("message", ""), since)
+    name = name_of(replica_set)
+    return Rejection(name, warnings.get(Ref(Kind.REPLICA_SET, name)) or failure.get("message", ""), since)

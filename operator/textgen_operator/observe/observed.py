@@ -29,6 +29,7 @@ from textgen_operator.observe.children import (
 from textgen_operator.observe.pods import Pod
 from textgen_operator.observe.revisions import PinnedModel, Revision, parse_revision
 from textgen_operator.observe.shape import Variant
+from textgen_runtime.protocol.pod import is_closed
 from textgen_runtime.protocol.weights import claim_of
 
 
@@ -121,7 +122,7 @@ class Observed:
             resource=resource,
             children=children,
             revisions=list(filter(None, revisions)),
-            deployment=parse_deployment(deployment, replica_sets) if deployment else None,
+            deployment=parse_deployment(deployment, replica_sets, warnings) if deployment else None,
             live_files=config_map.get("data", {}) if config_map else {},
             inspected=PinnedModel.read(annotation(config_map, names.KEPT_MODEL)),
             jobs=[parse_job(each, warnings.get(ref)) for ref, each in ours.items() if ref.kind is Kind.JOB],
@@ -147,6 +148,17 @@ class Observed:
     @property
     def ready(self) -> list[Pod]:
         return [pod for pod in self.servers if pod.ready]
+
+    @property
+    def answering(self) -> list[Pod]:
+        """The ready pods that let someone in: a pod may be ready, and closed or without a key."""
+        return [
+            pod for pod in self.ready if not (pod.runtime and (pod.runtime.closed or pod.runtime.has_keys is False))
+        ]
+
+    @property
+    def closed_files(self) -> set[str]:
+        return {name for name, text in self.live_files.items() if is_closed(text)}
 
     @property
     def open(self) -> list[Pod]:

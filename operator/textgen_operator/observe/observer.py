@@ -61,9 +61,16 @@ class Observer:
         ]
         children = [each for ref, each in objects.items() if ref.kind is not Kind.POD]
         replica_sets = await _replica_sets(api, key, objects.get(names.fixed_child(key.name, Kind.DEPLOYMENT)))
+        for refused in filter(is_refused_pods, replica_sets):
+            if warning := latest_warning(await _events(api, refused)):
+                warnings[Ref.to(refused)] = warning
         observed = Observed.of(now, resource, children, pods, warnings, replica_sets)
 
-        look_again_in = _CAPACITY_POLL_SECONDS if unschedulable or replica_sets else None
+        look_again_in = (
+            _CAPACITY_POLL_SECONDS
+            if unschedulable or replica_sets or any(pod.wait for pod in observed.servers)
+            else None
+        )
         if held_up and (observed.jobs or pods):  # At 0 replicas a claim may wait for its first pod for ever.
             look_again_in = _SET_UP_POLL_SECONDS
         return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)

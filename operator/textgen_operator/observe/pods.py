@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum, auto
+from typing import NamedTuple
 
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, annotation, condition, is_deleting
@@ -43,9 +45,24 @@ class Unschedulable:
 
     @property
     def lacking(self) -> set[str]:
-        """The resources that some node has too little of."""
+        """The resources that some node has too little of. A node that anti-affinity limits to one pod lacks `pods`."""
         found = {name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", self.message)}
-        return found | ({"pods"} if "Too many pods" in self.message else set())
+        return found | ({"pods"} if re.search("Too many pods|anti-affinity", self.message) else set())
+
+
+class Blocker(Enum):
+    """What a pod may wait for without end, while none of our containers shows a fault."""
+
+    SCHEDULER = auto()
+    INIT_CONTAINER = auto()
+    CONTAINER = auto()
+    READINESS_GATE = auto()
+
+
+class Wait(NamedTuple):
+    blocker: Blocker
+    name: str
+    since: datetime
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +83,7 @@ class Pod:
     unschedulable: Unschedulable | None = None
     node_is_coming: bool = False
     """An autoscaler adds a node for it, or the scheduler clears one."""
+    wait: Wait | None = None
     warning: str | None = None
     """What an Event says keeps its containers from being created."""
     containers: Mapping[str, Container] = field(default_factory=dict)
@@ -118,9 +136,31 @@ def parse_pod(manifest: Manifest) -> Pod:
         eviction=status.get("message") if failed and not is_deleting(manifest) else None,
         unschedulable=_unschedulable(condition(manifest, "PodScheduled")),
         node_is_coming=bool(status.get("nominatedNodeName")),
+        wait=_wait(manifest),
         containers={entry["name"]: _container(entry) for entry in statuses},
         reload=annotation(manifest, names.RELOAD) or "",
     )
+
+
+def _wait(manifest: Manifest) -> Wait | None:
+    spec, status, created = manifest["spec"], manifest.get("status", {}), manifest["metadata"].get("creationTimestamp")
+    if not created or is_deleting(manifest) or condition(manifest, "Ready").get("status") == "True":
+        return None
+    if not spec.get("nodeName") and not condition(manifest, "PodScheduled"):
+        return Wait(Blocker.SCHEDULER, spec.get("schedulerName", ""), datetime.fromisoformat(created))
+    first, main = status.get("initContainerStatuses", []), status.get("containerStatuses", [])
+    ours_are_ready = bool(main) and all(each.get("ready") for each in main if each["name"] in names.OWN_CONTAINERS)
+    for blocker, statuses in ((Blocker.INIT_CONTAINER, first), (Blocker.CONTAINER, main if ours_are_ready else [])):
+        for each in statuses:
+            started_at = each.get("state", {}).get("running", {}).get("startedAt")
+            if started_at and not each.get("ready") and each["name"] not in names.OWN_CONTAINERS:
+                return Wait(blocker, each["name"], datetime.fromisoformat(started_at))
+    containers_ready = condition(manifest, "ContainersReady")
+    gates = (gate["conditionType"] for gate in spec.get("readinessGates", []))
+    unmet = [gate for gate in gates if condition(manifest, gate).get("status") != "True"]
+    if unmet and containers_ready.get("status") == "True":
+        return Wait(Blocker.READINESS_GATE, unmet[0], datetime.fromisoformat(containers_ready["lastTransitionTime"]))
+    return None
 
 
 def _unschedulable(scheduled: Manifest) -> Unschedulable | None:

@@ -11,6 +11,15 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named, short_hash
 
 _CUSTOM_KEYS = "*"
+_SCHEDULING_FIELDS = (
+    "affinity",
+    "resourceClaims",
+    "runtimeClassName",
+    "schedulerName",
+    "schedulingGates",
+    "tolerations",
+    "topologySpreadConstraints",
+)
 
 
 class Variant(NamedTuple):
@@ -35,6 +44,8 @@ class Shape:
     """What it takes of a node or a quota, under a quota's names, such as `requests.cpu` and `pods`."""
     placement: str = ""
     """Equal for two pods that may go to the same nodes."""
+    scheduling: str = ""
+    """Equal for two templates that are also alike in all else that a scheduler weighs, but for their amounts."""
     gates: tuple[str, ...] = ()
     claims: frozenset[str] = frozenset()
     one_node_claims: frozenset[str] = frozenset()
@@ -55,11 +66,15 @@ def amount_name(resource: str) -> str:
 def shape_of(pod: Manifest) -> Shape:
     spec, labels = pod["spec"], pod["metadata"].get("labels", {})
     sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes", []))
+    affinity = spec.get("affinity", {})
     claims = frozenset(source["claimName"] for source in sources if source)
     return Shape(
         variant=variant_of(pod) if names.TEMPLATE_LABEL in labels else None,
         amounts=_amounts(spec),
-        placement=short_hash([spec.get("nodeSelector") or None, spec.get("affinity", {}).get("nodeAffinity")]),
+        placement=short_hash(
+            [spec.get("nodeSelector") or None, *map(affinity.get, ("nodeAffinity", "podAntiAffinity"))]
+        ),
+        scheduling=short_hash([sorted(claims), *map(spec.get, _SCHEDULING_FIELDS)]),
         gates=tuple(gate.get("name", "") for gate in spec.get("schedulingGates", [])),
         claims=claims,
         one_node_claims=frozenset(claim for claim in claims if names.claim_label(claim) in labels),

@@ -83,8 +83,9 @@ def _propose(
 
 
 def _blocked(history: History, work: Work) -> Proposal:
-    """The candidate of an earlier spec is withdrawn, unless nothing has served yet and it is all there is."""
-    return Proposal(history=history.without_candidate() if history.serving else history, work=work)
+    """Withdraws the candidate, unless it is all there is, or was given up and must not return when the block ends."""
+    stays = not history.serving or (history.candidate and history.candidate.record.failure)
+    return Proposal(history=history if stays else history.without_candidate(), work=work)
 
 
 def _remembering_restart(service: TextGenService, history: History) -> TextGenService:
@@ -97,12 +98,12 @@ def _remembering_restart(service: TextGenService, history: History) -> TextGenSe
 
 def _standing(observed: Observed, history: History, service: TextGenService) -> Revision | None:
     """Returns the revision whose template goes on standing for the spec, or `None` if one is to be built."""
-    if service.metadata.annotations.get(names.RESTART) != history.restart:
-        return None
     serving, candidate = (
         each if each and has_pods_of(each, service) and not has_lost_claim(observed, each) else None
         for each in (history.serving, history.candidate)
     )
+    if (restart := service.metadata.annotations.get(names.RESTART)) != history.restart:
+        return serving if serving and serving.pods.restart == restart else None
     if not candidate or (serving and serving.label == candidate.label):
         return serving
     reported = {(entry.number, entry.state) for entry in observed.resource.status.history}

@@ -17,6 +17,7 @@ from textgen_operator.observe.shape import Variant, amount_name
 
 _SCHEDULING_SECONDS = 15  # The scheduler tries a waiting pod again within 10.
 _NUDGE_SECONDS = 3
+_LONGEST_WAIT_FOR_KEYS_SECONDS = 120
 _STUCK_SECONDS = 60  # past its grace period, after which a stopping pod is taken to free nothing
 
 
@@ -57,47 +58,57 @@ class Surge:
     rollout: Rollout
     floor: int | None
     """The ready pods that the Deployment must leave, or `None` if no pod is to give way."""
-    makes_room: bool
+    makes_room: bool = False
     """A new pod that lacks capacity is about to get it."""
-    again_in: float | None
+    again_in: float | None = None
 
 
 def follow_surge(observed: Observed, rollout: Rollout, last_good: str | None) -> Surge:
     """`last_good` is the serving revision's template. Its pods go only for a proven variant that needs their place."""
-    controls, variant = observed.controls, rollout.variant
-    shortage = shortage_of(observed, variant)
+    replicas, variant = observed.controls.replicas, rollout.variant
+    shortage, ready = shortage_of(observed, variant), min(len(observed.ready), replicas)
     old = [pod for pod in observed.servers if pod.variant != variant]
     useful = [pod for pod in old if rollout.proven and shortage and shortage.is_met_by(pod)]
-    ready = min(len(observed.ready), controls.replicas)
-
     # An unready pod costs no request, so it goes at once.
     expendable = [pod for pod in old if not pod.ready and (pod in useful or pod.template != last_good)]
-    freeing = shortage is not None and any(map(shortage.is_met_by, expendable + _stopping(observed, variant)))
-    rollout = _noting_freed(observed, rollout, shortage, freeing=freeing)
+    floor = rollout.floor if old else None
+    if not shortage:
+        rollout = rollout.model_copy(update={"floor": floor, "freeing": False, "freed_at": None, "nudges": 0})
+        return Surge(rollout=rollout, floor=_lowest(floor, replicas, ready if expendable else None))
+
+    leaving = any(map(shortage.is_met_by, expendable + _stopping(observed, variant)))
+    rollout = _noting_freed(observed, rollout, shortage, freeing=leaving)
     settling = _SCHEDULING_SECONDS - observed.seconds_since(rollout.freed_at) if rollout.freed_at else 0
-
-    # Keys do not wait on maxUnavailable: the pods that lack them would be closed, and serve no one.
-    allowed = controls.rollout.max_unavailable is None or bool(observed.open)
-    can_give_way = allowed and any(pod.ready for pod in useful)
     starting = sum(pod.has_node and not pod.ready for pod in observed.servers_of(variant))
-    floor, wait = rollout.floor if old else None, None
-    if shortage and can_give_way and floor is None and not (freeing or starting or settling > 0):
-        wait = controls.rollout.surge_wait_seconds - observed.seconds_since(shortage.since)
-        if wait <= 0:
-            floor, wait = ready - 1, None  # It holds for the whole rollout, or each further pod would wait again.
-    # At the floor with no new pod starting, another workload has taken what was freed.
-    will_give_way = can_give_way and (floor is None or ready + starting > floor)
-
-    if shortage and floor is not None and ready > floor:  # The Deployment is about to stop one.
+    wait = _seconds_until_giving_way(observed, shortage) if any(pod.ready for pod in useful) else None
+    if wait is not None and wait <= 0 and floor is None and not (leaving or starting or settling > 0):
+        floor = ready - 1  # It holds for the whole rollout, or each further pod would wait as long again.
+    if floor is not None and ready > floor:  # The Deployment is about to stop one.
         rollout = _noting_freed(observed, rollout, shortage, freeing=True)
 
-    floors = [] if floor is None else [min(floor, controls.replicas - 1)]
+    # At the floor with no new pod starting, another workload has taken what was freed.
+    will_give_way = wait is not None and (floor is None or ready + starting > floor)
+    timers = (min(settling, _NUDGE_SECONDS), wait or 0)
     return Surge(
         rollout=rollout.model_copy(update={"floor": floor}),
-        floor=min([*floors, ready] if expendable else floors, default=None),
-        makes_room=freeing or settling > 0 or will_give_way,
-        again_in=min(settling, _NUDGE_SECONDS) if settling > 0 else wait,
+        floor=_lowest(floor, replicas, ready if expendable else None),
+        makes_room=leaving or settling > 0 or will_give_way,
+        again_in=min((seconds for seconds in timers if seconds > 0), default=None),
     )
+
+
+def _seconds_until_giving_way(observed: Observed, shortage: Shortage) -> float | None:
+    """Returns 0 or less once it is time, and `None` if the user forbids it. Nothing may put off new API keys."""
+    settings, waited = observed.controls.rollout, observed.seconds_since(shortage.since)
+    if observed.open:
+        return min(settings.surge_wait_seconds, _LONGEST_WAIT_FOR_KEYS_SECONDS) - waited
+    return settings.surge_wait_seconds - waited if settings.max_unavailable is None else None
+
+
+def _lowest(floor: int | None, replicas: int, ready: int | None) -> int | None:
+    """A floor follows a scaling down. One at the count of `ready` pods lets exactly the unready ones go."""
+    floors = (None if floor is None else min(floor, replicas - 1), ready)
+    return min((each for each in floors if each is not None), default=None)
 
 
 def _stopping(observed: Observed, variant: Variant) -> list[Pod]:
@@ -105,10 +116,10 @@ def _stopping(observed: Observed, variant: Variant) -> list[Pod]:
     return [pod for pod in others if pod.stops_by and observed.seconds_since(pod.stops_by) < _STUCK_SECONDS]
 
 
-def _noting_freed(observed: Observed, rollout: Rollout, shortage: Shortage | None, *, freeing: bool) -> Rollout:
+def _noting_freed(observed: Observed, rollout: Rollout, shortage: Shortage, *, freeing: bool) -> Rollout:
     """The scheduler and the quota take a moment to see that a pod has gone, and their last word is stale until then."""
     freed_at, nudges = None, 0
-    if shortage and not freeing:
+    if not freeing:
         freed_at = observed.now if rollout.freeing else rollout.freed_at
         if freed_at and shortage.placement is None:
             nudges = math.floor(min(observed.seconds_since(freed_at), _SCHEDULING_SECONDS) / _NUDGE_SECONDS)

@@ -77,15 +77,14 @@ def _rollout_of(observed: Observed, template: Manifest) -> Rollout:
 
 
 def _making_room(observed: Observed) -> Finding:
-    if len(observed.ready) > 1:
-        cost = "one old pod at a time stops and gives up its own"
-    else:
+    if not observed.ready:
+        return Finding(Phase.PENDING, MAKING_ROOM, "waiting for an old pod's device or quota")
+    cost = "one old pod at a time stops and gives up its own"
+    if len(observed.ready) == 1:
         cost = "the only pod stops, and the service is down until the new one is warm"
-    remedy = "rollout.maxUnavailable: 0 forbids that"
+    remedy = "the new API keys need that" if observed.open else "rollout.maxUnavailable: 0 forbids that"
     message = f"no device or quota is free for the new pod: after rollout.surgeWaitSeconds {cost}; {remedy}"
-    return Finding(
-        Phase.PENDING, MAKING_ROOM, message if observed.ready else "waiting for an old pod's device or quota"
-    )
+    return Finding(Phase.PENDING, MAKING_ROOM, message)
 
 
 def _closing(observed: Observed, rollout: Rollout, finding: Finding) -> Rollout:
@@ -120,7 +119,7 @@ def _deadlines(observed: Observed, rollout: Rollout) -> list[float]:
 def _pace(controls: Controls, floor: int | None, *, unproven: bool) -> Pace:
     surge, unavailable = controls.rollout.max_surge, controls.rollout.max_unavailable or 0
     if unproven:
-        surge, unavailable = (1 if surge in (0, "0%") else surge), 0
+        surge, unavailable = (surge if controls.rollout.allows_extra else 1), 0
     if floor is not None and controls.replicas - floor > _count(unavailable, controls.replicas):
         unavailable = controls.replicas - floor
     return Pace(surge, unavailable)

@@ -5,6 +5,7 @@ so a restarted operator goes on where it was and status does not blink between a
 """
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from textgen_crds.status import Phase
 from textgen_operator.children.job import Step
@@ -33,6 +34,8 @@ class Work:
     """The Jobs that are still needed."""
     create: Manifest | None = None
     again_in: float | None = None
+    since: datetime | None = None
+    """When the attempt that is under way began."""
     lacks_capacity: bool = False
     """Its pod cannot run, since the quota or the nodes are full."""
 
@@ -62,7 +65,12 @@ def run(observed: Observed, diagnosis: Diagnosis, step: Step, working: Finding) 
         now = diagnosis.pods.get(pod.name) if pod else diagnosis.rejections.get(latest.name)
         earlier = failure(attempts[-2], number - 1) if len(attempts) > 1 else None
         keep = frozenset(job.name for job in attempts[-2:])
-        return Work(finding=now or earlier or working, keep=keep, lacks_capacity=_lacks_capacity(latest, pod))
+        return Work(
+            finding=now or earlier or working,
+            keep=keep,
+            since=latest.created,
+            lacks_capacity=_lacks_capacity(latest, pod),
+        )
 
     failed = Work(finding=failure(latest, number), keep=frozenset({latest.name}))
     delay = min(_FIRST_DELAY_SECONDS * 2 ** (number - 1), _LONGEST_DELAY_SECONDS)

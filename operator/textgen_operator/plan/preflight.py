@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from textgen_crds.status import Phase
 from textgen_operator.children.preflight import preflight_step
-from textgen_operator.findings import Diagnosis, Finding
+from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
 from textgen_operator.observe.observed import Observed
@@ -14,6 +14,7 @@ from textgen_operator.plan.jobs import Work
 from textgen_runtime.protocol.weights import claim_of, pinned_request
 
 _CHECKING = Finding(Phase.PENDING, "Preflight", "checking that the new images pull and the weights can be had")
+_SLOW_SECONDS = 600
 _SKIP = "or set rollout.maxUnavailable: 1 to let an old pod go without this check"
 
 
@@ -24,14 +25,14 @@ def preflight(
     asks_source = not _has_weights(revision, serving)
     step = preflight_step(observed.resource.metadata, template, asks_source=asks_source)
     work = jobs.run(observed, diagnosis, step, _CHECKING)
+    if work.finding is _CHECKING and work.since and observed.seconds_since(work.since) >= _SLOW_SECONDS:
+        jobs_of = f"kubectl get jobs,pods -n {step.owner.namespace} -l {names.COMPONENT_LABEL}={names.PREFLIGHT}"
+        message = f"after {_SLOW_SECONDS // 60} minutes, still {_CHECKING.message}"
+        return replace(work, finding=replace(_CHECKING, message=message, severity=Severity.HELD_UP, logs=jobs_of))
     if not (work.finding and work.lacks_capacity):
         return work
-    accepts_outage = observed.controls.rollout.max_unavailable not in (None, 0, "0%")
-    if (
-        not observed.ready
-        or accepts_outage
-        or (serving and _is_vouched_for(template, serving, asks_source=asks_source))
-    ):
+    is_vouched_for = serving is not None and _is_vouched_for(template, serving, asks_source=asks_source)
+    if is_vouched_for or observed.controls.rollout.allows_missing or not observed.answering:
         return Work(keep=work.keep)
     return replace(work, finding=replace(work.finding, message=f"{work.finding.message}, {_SKIP}"))
 

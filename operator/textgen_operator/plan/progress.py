@@ -8,7 +8,7 @@ from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding,
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.pods import Pod
 from textgen_operator.observe.shape import Shape
-from textgen_runtime.protocol.pod import digest
+from textgen_runtime.protocol.pod import CONFIG_REJECTED, digest
 
 _PHASES = list(Phase)
 
@@ -51,7 +51,7 @@ def rejected_settings(pods: list[Pod], files: Mapping[str, str]) -> Finding | No
     for pod in pods:
         if pod.runtime and pod.runtime.rejected_digest and pod.runtime.rejected_digest == expected_digest(pod, files):
             message = f"{pod.runtime.rejection}; the pods keep their earlier settings until this is mended"
-            return Finding(Phase.READY, "ConfigRejected", message, Severity.FAILED)
+            return Finding(Phase.READY, CONFIG_REJECTED, message, Severity.FAILED)
     return None
 
 

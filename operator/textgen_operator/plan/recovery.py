@@ -24,6 +24,7 @@ def recovered_history(observed: Observed) -> History:
     if history.with_template(pods.label) and (history.serving or not pods.has_served):
         return history
 
+    restart = history.restart or pods.restart
     if not history.serving and not pods.has_served and deployment.earlier_template:
         earlier = _earlier(observed, deployment, deployment.earlier_template)
         history = history.added(earlier, Record(state=RevisionState.SERVING, restart=earlier.pods.restart))
@@ -33,7 +34,7 @@ def recovered_history(observed: Observed) -> History:
         settings=_settings(observed, deployment.rollout.variant.live_file),
     )
     state = RevisionState.SERVING if pods.has_served else RevisionState.CANDIDATE
-    return history.added(content, Record(state=state, fetched=True, restart=history.restart or pods.restart))
+    return history.added(content, Record(state=state, fetched=True, restart=restart))
 
 
 def _earlier(observed: Observed, deployment: Deployment, live_template: Manifest) -> Content:

@@ -2,8 +2,9 @@
 
 from textgen_operator.children.api_keys import with_keys
 from textgen_operator.children.config_map import live_config
+from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
-from textgen_operator.observe.revisions import Settings
+from textgen_operator.observe.revisions import Revision, Settings
 from textgen_operator.observe.shape import Variant, variant_of
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.history import History
@@ -11,29 +12,46 @@ from textgen_runtime.protocol.pod import last_good_name
 
 
 def live_files(observed: Observed, history: History, deployed: Deployed | None) -> dict[str, str]:
-    """Returns the ConfigMap's data. The candidate's file is there before its pods, since the kubelet's copy lags."""
-    controls, serving = observed.controls, history.serving
+    """Returns the ConfigMap's data."""
+    limits, serving = observed.controls.limits, history.serving
     candidate = history.candidate if history.candidate and not history.candidate.record.failure else None
-    closing = deployed is not None and deployed.rollout.closed_at is not None
-    variants = {variant_of(with_keys(each.pods.template, controls.secret)) for each in (serving, candidate) if each}
-    variants |= {deployed.rollout.variant} if deployed else set()
-    variants |= {pod.variant for pod in observed.pods if pod.variant and not pod.eviction}
-    # The templates of 0.1.0 all read one file, which goes to the serving revision and is never closed on keyed pods.
-    keyed_files = {variant.live_file for variant in variants if variant.enforces(controls.secret)}
-    first = [variant for variant in variants if serving and variant.template == serving.label]
-
+    readers = _readers(observed, serving, candidate, deployed)
+    keyed_files = {variant.live_file for variant in readers if variant.enforces(observed.controls.secret)}
     files: dict[str, str] = {}
-    for variant in (*first, *sorted(variants, key=str)):
+    for variant in readers:
         if (name := variant.live_file) in files:
             continue
-        closed = closing and name not in keyed_files
+        closed = name not in keyed_files and _is_closing(observed, deployed, name)
         settings = _settled(observed, history, variant)
         if candidate and candidate.label == variant.template:
-            if variant in first:
-                files[last_good_name(name)] = live_config(settings, controls.limits, closed=closed)
+            if serving and serving.label == variant.template:
+                files[last_good_name(name)] = live_config(settings, limits, closed=closed)
             settings = candidate.content.settings
-        files[name] = live_config(settings, controls.limits, closed=closed)
+        files[name] = live_config(settings, limits, closed=closed)
     return files
+
+
+def _readers(
+    observed: Observed, serving: Revision | None, candidate: Revision | None, deployed: Deployed | None
+) -> list[Variant]:
+    """Returns the variants that have pods or soon may: the kubelet's copy of a ConfigMap lags, so files come first.
+
+    All templates of 0.1.0 read one file. It goes to the first of them in this order.
+    """
+    variants = [pod.variant for pod in observed.servers if serving and pod.template == serving.label]
+    variants.append(deployed.rollout.variant if deployed else None)
+    variants += [
+        variant_of(with_keys(each.pods.template, observed.controls.secret)) for each in (serving, candidate) if each
+    ]
+    variants += [pod.variant for pod in observed.pods if not pod.eviction]
+    return list(filter(None, variants))
+
+
+def _is_closing(observed: Observed, deployed: Deployed | None, file: str) -> bool:
+    """A Deployment that cannot be written can neither take the keys nor note the closing, so the file remembers it."""
+    if deployed and deployed.rollout.closed_at:
+        return True
+    return file in observed.closed_files or any(each.write.ref.kind is Kind.DEPLOYMENT for each in observed.refusals)
 
 
 def _settled(observed: Observed, history: History, variant: Variant) -> Settings:

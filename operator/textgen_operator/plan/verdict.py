@@ -11,6 +11,7 @@ from textgen_operator.observe.shape import Shape, shape_of
 from textgen_operator.plan.capacity import shortage_of
 from textgen_operator.plan.history import History
 from textgen_operator.plan.progress import expected_digest, lags, progress_of, rejected_settings
+from textgen_runtime.protocol.pod import PROBE_FAILED
 
 PATIENCE_SECONDS = 120
 """How long a candidate may be held up while the serving revision is short of pods for its sake."""
@@ -42,7 +43,7 @@ def _judged_settings(observed: Observed, diagnosis: Diagnosis, history: History,
     pods = [pod for pod in pods if pod.template == trial.label and pod.runtime]
     # A runtime of 0.1.0 that starts under settings which fail its probes has none to fall back on.
     using = [pod for pod in pods if pod.runtime and pod.runtime.config_digest == expected_digest(pod, files)]
-    failed_probes = (diagnosis.pods[pod.name] for pod in using if diagnosis.pods[pod.name].reason == "ProbeFailed")
+    failed_probes = (diagnosis.pods[pod.name] for pod in using if diagnosis.pods[pod.name].reason == PROBE_FAILED)
     if cause := rejected_settings(pods, files) or next(failed_probes, None):
         return history.failing(trial, Failure(reason=cause.reason, message=cause.message))
     if any(pod.ready for pod in using) and not any(lags(pod, files) for pod in pods if pod.ready):
@@ -92,10 +93,10 @@ def _cause_to_go_back(
 def _would_wait_too(observed: Observed, candidate: Shape, serving: Shape) -> bool:
     """Whether the candidate only waits for a node or a quota, and a pod of the serving revision would too."""
     assert candidate.variant
-    if (candidate.placement, candidate.gates) != (serving.placement, serving.gates):
+    if candidate.placement != serving.placement:
         return False
     if shortage := shortage_of(observed, candidate.variant):
         return all(serving.amounts.get(name, 0) >= candidate.amounts.get(name, 0) for name in shortage.amounts)
-    return candidate.claims == serving.claims and not all(
+    return candidate.scheduling == serving.scheduling and not all(
         pod.has_node for pod in observed.servers_of(candidate.variant)
     )

@@ -34,10 +34,12 @@ def assess(observed: Observed, plan: Plan) -> Assessment:
         return pods
     if pods and pods.finding.severity > obstacle.severity:
         return Assessment(finding=pods.finding, about=pods.about)
-    if pods and pods.finding.severity and not observed.ready and plan.history.serving:
+    if pods and pods.finding.severity and not observed.answering and plan.history.serving:
         obstacle = replace(obstacle, message=f"{pods.finding.message}; and {obstacle.message}")
     has_weights = bool(pods and pods.has_weights and _changes_only_settings(plan))
-    return Assessment(finding=obstacle, about=plan.history.candidate, has_weights=has_weights)
+    candidate = plan.history.candidate
+    is_past = plan.obstacle is not None and candidate is not None and candidate.record.failure is not None
+    return Assessment(finding=obstacle, about=None if is_past else candidate, has_weights=has_weights)
 
 
 def _changes_only_settings(plan: Plan) -> bool:

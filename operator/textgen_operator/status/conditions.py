@@ -56,22 +56,17 @@ def is_outage(status: Status) -> bool:
     return any((each.type, each.reason) == ("Available", OUTAGE) for each in status.conditions)
 
 
-def _answers(observed: Observed) -> bool:
-    """Whether some caller can get an answer: a pod may be ready, and closed or without a key."""
-    return any(not (pod.runtime and (pod.runtime.closed or pod.runtime.has_keys is False)) for pod in observed.ready)
-
-
 def _is_outage(observed: Observed, plan: Plan, finding: Finding) -> bool:
     """A service that has served and should, and does not. A first start, or one from 0 replicas, is none."""
     controls, before = observed.resource.controls, observed.resource.status
-    if _answers(observed) or (controls and controls.replicas == 0):
+    if observed.answering or (controls and controls.replicas == 0):
         return False
     was_available = any((each.type, each.status) == ("Available", "True") for each in before.conditions)
     return was_available or is_outage(before) or bool(plan.history.serving and finding.severity)
 
 
 def _availability(observed: Observed, *, outage: bool) -> tuple[bool, str, str]:
-    if _answers(observed):
+    if observed.answering:
         return True, "Serving", ""
     return (False, OUTAGE, "the service is down") if outage else (False, "NoPodReady", "no pod gets traffic")
 
@@ -79,7 +74,7 @@ def _availability(observed: Observed, *, outage: bool) -> tuple[bool, str, str]:
 def _phase(observed: Observed, finding: Finding, *, outage: bool) -> Phase:
     if not finding.severity:
         return finding.phase
-    if _answers(observed):
+    if observed.answering:
         return Phase.DEGRADED
     return Phase.FAILED if outage or finding.severity is Severity.FAILED else finding.phase
 

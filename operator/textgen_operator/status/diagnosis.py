@@ -8,13 +8,12 @@ from textgen_crds.status import Download, Phase
 from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding, Severity
 from textgen_operator.kube.names import ENGINE, FETCH, INSPECT, OWN_CONTAINERS, PREPARE, RUNTIME
 from textgen_operator.observe.observed import Observed
-from textgen_operator.observe.pods import Exit, Pod
+from textgen_operator.observe.pods import Blocker, Exit, Pod
 from textgen_operator.status.admission import rejected, without_node, without_volume
 from textgen_runtime.engines.failures import explain_exit
-from textgen_runtime.protocol.pod import State
+from textgen_runtime.protocol.pod import CONFIG_REJECTED, ENGINE_HUNG, State
 from textgen_runtime.protocol.weights import Progress, Report, Stage
 
-_HUNG = "EngineHung"
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _STOPPED = {128 + signal.SIGKILL, 128 + signal.SIGTERM}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
@@ -28,9 +27,21 @@ _MORE_MEMORY = {
 }
 
 
+# What a pod waits for, the field that brought it, and the seconds for which that is normal.
+_WAITS = {
+    Blocker.SCHEDULER: ("the scheduler {} to place it", "podTemplate.spec.schedulerName", 60),
+    Blocker.INIT_CONTAINER: ("its init container {}", "podTemplate.spec.initContainers", 1800),
+    Blocker.CONTAINER: ("its container {} to be ready", "podTemplate.spec.containers", 60),
+    Blocker.READINESS_GATE: ("its readiness gate {}", "podTemplate.spec.readinessGates", 60),
+}
+
+
 def diagnose(observed: Observed) -> Diagnosis:
-    was_hung = any(old.type == "Ready" and old.reason == _HUNG for old in observed.resource.status.conditions)
-    pods = {pod.name: _server(pod, was_hung=was_hung) if pod.variant else _job(pod) for pod in observed.pods}
+    was_hung = any(old.type == "Ready" and old.reason == ENGINE_HUNG for old in observed.resource.status.conditions)
+    pods = {
+        pod.name: _overdue(pod, observed) or (_server(pod, was_hung=was_hung) if pod.variant else _job(pod))
+        for pod in observed.pods
+    }
     rejections = [job.rejection for job in observed.jobs if job.rejection]
     rejections += observed.deployment.rejections.values() if observed.deployment else []
     return Diagnosis(
@@ -38,6 +49,16 @@ def diagnose(observed: Observed) -> Diagnosis:
         rejections={rejection.by: rejected(rejection) for rejection in rejections},
         claims={name: finding for name, claim in observed.claims.items() if (finding := without_volume(claim))},
     )
+
+
+def _overdue(pod: Pod, observed: Observed) -> Finding | None:
+    if not pod.wait or pod.gone or not pod.variant:
+        return None
+    what, field, seconds = _WAITS[pod.wait.blocker]
+    if observed.seconds_since(pod.wait.since) < seconds:
+        return None
+    message = f"pod {pod.name} is still waiting for {what.format(pod.wait.name)}: check {field}"
+    return Finding(Phase.STARTING if pod.ip else Phase.PENDING, "PodNotReady", message, Severity.HELD_UP)
 
 
 def _server(pod: Pod, *, was_hung: bool) -> Finding:
@@ -49,7 +70,7 @@ def _server(pod: Pod, *, was_hung: bool) -> Finding:
     finding = _cannot_start(pod) or _fetching(pod) or _crashed(pod) or _starting(pod)
     # A container that its liveness probe ended looks like one that crashed. Only our last status tells them apart.
     if was_hung and finding.reason == "EngineCrashed" and pod.container(ENGINE).waiting_reason != "CrashLoopBackOff":
-        return Finding(Phase.STARTING, _HUNG, "the engine hung, and is loading the model again", Severity.HELD_UP)
+        return Finding(Phase.STARTING, ENGINE_HUNG, "the engine hung, and is loading the model again", Severity.HELD_UP)
     return finding
 
 
@@ -147,9 +168,9 @@ def _engine_failure(pod: Pod, ended: Exit, log: str) -> Finding:
 def _starting(pod: Pod) -> Finding:
     status = pod.runtime
     problem = status.problem if status else None
-    if problem and problem.reason == _HUNG:
-        return Finding(Phase.STARTING, _HUNG, problem.message, Severity.HELD_UP)  # The kubelet restarts it.
-    if status and problem and problem.reason == "ConfigRejected" and not status.rejected_digest:
+    if problem and problem.reason == ENGINE_HUNG:
+        return Finding(Phase.STARTING, ENGINE_HUNG, problem.message, Severity.HELD_UP)  # The kubelet restarts it.
+    if status and problem and problem.reason == CONFIG_REJECTED and not status.rejected_digest:
         return Finding(Phase.WARMING, "Reloading", "waiting for the pod to get its settings")
     if problem:
         return Finding(Phase.WARMING, problem.reason, problem.message, Severity.FAILED)

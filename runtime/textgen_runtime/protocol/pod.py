@@ -9,7 +9,7 @@ import hashlib
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, ValidationError
 
 from textgen_crds.base import Model
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
@@ -61,6 +61,13 @@ class LiveConfig(_Config):
     """The pod lacks the keys that the spec asks for, and so lets no one in."""
 
 
+def is_closed(dumped: str) -> bool:
+    try:
+        return LiveConfig.model_validate_json(dumped).closed
+    except ValidationError:
+        return False
+
+
 def last_good_name(live_file: str) -> str:
     """Names the file, beside a live config that is on trial, whose settings a starting pod falls back on."""
     return f"last-good-{live_file}"
@@ -77,6 +84,10 @@ class State(StrEnum):
     READY = "Ready"
     FAILED = "Failed"
     DRAINING = "Draining"
+
+
+# The reasons for a problem that the operator acts on. It only passes the others on.
+CONFIG_REJECTED, PROBE_FAILED, ENGINE_HUNG = "ConfigRejected", "ProbeFailed", "EngineHung"
 
 
 class Problem(Model):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from textgen_runtime.http.errors import ApiError
-from textgen_runtime.protocol.pod import Problem, State
+from textgen_runtime.protocol.pod import CONFIG_REJECTED, ENGINE_HUNG, Problem, State
 from textgen_runtime.server import log
 from textgen_runtime.server.engine.model import WrongEngine, discover
 from textgen_runtime.server.engine.watchdog import Health, Watchdog
@@ -66,6 +66,7 @@ class Lifecycle:
             self.engine_started = True
             health = await first(self._watchdog.until_down(), self._serve())
             self.engine_started = False
+            self._reloader.engine_lost()
             if health is Health.GONE:
                 self._pipeline.shut(ApiError("engine_error", "the engine has stopped"))
             elif health is not Health.RESTARTED:
@@ -76,7 +77,7 @@ class Lifecycle:
         cause = "the engine has stopped making progress"
         self._pipeline.shut(ApiError("engine_error", cause))
         self.hung = True
-        self._enter(State.FAILED, Problem(reason="EngineHung", message=cause))
+        self._enter(State.FAILED, Problem(reason=ENGINE_HUNG, message=cause))
         await self._watchdog.until_revived()
         self.hung = False
 
@@ -104,7 +105,7 @@ class Lifecycle:
         pipeline, warmup = self._pipeline, self._pipeline.config.warmup
         self._reloader.changed.clear()
         if not self._reloader.has_settings:
-            return Problem(reason="ConfigRejected", message=self._reloader.rejection or "")
+            return Problem(reason=CONFIG_REJECTED, message=self._reloader.rejection or "")
         try:
             async with asyncio.timeout(warmup.timeout_seconds):
                 pipeline.open(await discover(pipeline.engine, pipeline.config))

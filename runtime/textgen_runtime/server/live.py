@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from pydantic import ValidationError
 
-from textgen_runtime.protocol.pod import LiveConfig, digest
+from textgen_runtime.protocol.pod import CONFIG_REJECTED, PROBE_FAILED, LiveConfig, digest
 from textgen_runtime.server import log, warmup
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.race import first
@@ -16,6 +16,7 @@ from textgen_runtime.server.warmup import BadSettings, WarmupError
 POLL_SECONDS = 0.5
 _FIRST_RETRY_SECONDS = 1.0
 _LAST_RETRY_SECONDS = 120.0
+_LOSSES_TO_BLAME_SETTINGS = 2
 
 Source = Callable[[], str]
 """Returns the config's text, or raises OSError or ValueError."""
@@ -32,6 +33,9 @@ class _File:
     rejection: str | None = None
     backoff: float = 0
     """Seconds to wait before the next trial. Above 0 only if the last one came to no verdict."""
+    unanswered: bool = False
+    """A trial on the present engine process came to no verdict."""
+    engines_lost: int = 0
 
     def generates_like(self, other: "_File") -> bool:
         ours, theirs = (each.live and each.live.model_dump(include={"generation", "guided"}) for each in (self, other))
@@ -111,7 +115,7 @@ class Reloader:
                 await self._try(file, live)
             except BadSettings as error:
                 failures.append((file, error))
-                if error.problem.reason == "ConfigRejected":
+                if error.problem.reason == CONFIG_REJECTED:
                     self._reject(file, error)
                 continue
             # Only now is it known that the fault was in those settings, and not in the model.
@@ -120,7 +124,18 @@ class Reloader:
                     self._reject(self._file, failure)
             self._take(file)
             return
-        raise failures[0][1] if failures else WarmupError("ConfigRejected", self.rejection or "")
+        raise failures[0][1] if failures else WarmupError(CONFIG_REJECTED, self.rejection or "")
+
+    def engine_lost(self) -> None:
+        """Settings that keep taking the engine with them are rejected, if there are others to go on with."""
+        file = self._file
+        if not file.unanswered or file is self._passed:
+            return
+        file.unanswered = False
+        file.engines_lost += 1
+        if file.engines_lost >= _LOSSES_TO_BLAME_SETTINGS and (self._passed or self._last_good.live):
+            cause = f"the engine died or hung in {file.engines_lost} trials of these generation and guided settings"
+            self._reject(file, BadSettings(CONFIG_REJECTED, cause))
 
     async def try_changes(self) -> NoReturn:
         """Puts each new text on trial, for as long as the engine is warm."""
@@ -158,12 +173,13 @@ class Reloader:
     async def _try(self, file: _File, live: LiveConfig) -> None:
         # Set beforehand, because an engine that dies cancels the trial.
         file.backoff = min(2 * file.backoff or _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS)
+        file.unanswered = True
         try:
             await warmup.check_settings(self._pipeline, live)
         except BadSettings:
-            file.backoff = 0
+            file.backoff, file.unanswered = 0, False
             raise
-        file.backoff = 0
+        file.backoff, file.unanswered = 0, False
 
     def _take(self, file: _File) -> None:
         if self._file.generates_like(file):
@@ -175,7 +191,7 @@ class Reloader:
 
     def _reject(self, file: _File, error: BadSettings) -> None:
         probed = "under these generation and guided settings, one of warmup.probes fails: "
-        opening = probed if error.problem.reason == "ProbeFailed" else ""
+        opening = probed if error.problem.reason == PROBE_FAILED else ""
         file.rejection = opening + error.problem.message
         log.event("config rejected", digest=file.digest, cause=opening + error.summary)
 

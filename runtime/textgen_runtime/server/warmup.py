@@ -11,7 +11,7 @@ import time
 from textgen_crds.serving import Generation, Probe
 from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Kind
 from textgen_runtime.http.errors import ApiError, quoted
-from textgen_runtime.protocol.pod import LiveConfig, Problem
+from textgen_runtime.protocol.pod import CONFIG_REJECTED, PROBE_FAILED, LiveConfig, Problem
 from textgen_runtime.server.engine.wire import InternalEngineError
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.race import first
@@ -120,7 +120,7 @@ async def lower_constraints(pipeline: Pipeline) -> None:
         except Busy as error:
             raise WarmupError("WarmupFailed", f"the constraint of {where}: {error}") from None
         except ConstraintError as error:
-            raise BadSettings("ConfigRejected", f"the constraint of {where}: {error}") from None
+            raise BadSettings(CONFIG_REJECTED, f"the constraint of {where}: {error}") from None
 
 
 async def _exercise(pipeline: Pipeline, generation: Generation, preset: str | None) -> None:
@@ -153,11 +153,11 @@ async def _probe(pipeline: Pipeline, probe: Probe) -> None:
     try:
         choice = await _generate(pipeline, settings, prompt=probe.prompt, preset=probe.preset)
     except ApiError as error:
-        raise _failure("ProbeFailed", f"probe {probe.name} failed", error, layered) from None
+        raise _failure(PROBE_FAILED, f"probe {probe.name} failed", error, layered) from None
     if probe.expect_regex and not re.search(probe.expect_regex, choice.text):
         cut = ", cut by the token limit" if choice.finish_reason == "length" else ""
         got = f" and got {quoted(_redacted(choice.text, layered), 300)}{cut}"
-        raise BadSettings("ProbeFailed", f"probe {probe.name} expected {quoted(probe.expect_regex)}", got)
+        raise BadSettings(PROBE_FAILED, f"probe {probe.name} expected {quoted(probe.expect_regex)}", got)
 
 
 async def _generate(

@@ -1,0 +1,99 @@
+"""The released operator's own plan writes the children of each state, and today's plan takes them over."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from testbed import released
+from tests.support.simulation import CRASHES, Simulation
+from textgen_operator.kube.objects import Kind
+
+# With the World of the release's own tests. Only the first spec gets a ready pod, and only inspections end.
+OLD_PLAN = """
+import json, sys
+sys.path[:0] = [".", "tests/operator"]
+from conftest import World
+
+def children(specs):
+    world = World()
+    for number, spec in enumerate(specs):
+        world.write(accelerator={"type": "nvidia"}, **spec)
+        world.reconcile()
+        while any("inspect" in name or number == 0 for name in world.jobs):
+            world.end_job(revision=f"old-{number}")
+            world.reconcile()
+        if number == 0:
+            world.pods = [world.ready_pod()]
+            world.reconcile()
+        yield json.loads(json.dumps([*world.children.values(), *world.claims.values()]))
+
+json.dump({name: list(children(specs)) for name, specs in json.load(sys.stdin).items()}, sys.stdout)
+"""
+
+FIRST = {"generation": {"defaults": {"systemPrompt": "first"}}}
+NEXT = {"model": {"uri": "hf://org/next"}}
+SHARED = {"storage": {"type": "Volume", "accessMode": "ReadWriteMany"}}
+STEADY = {
+    "plain": [FIRST],
+    "with keys": [{"auth": {"apiKeysSecretRef": {"name": "keys"}}}],
+    "restarted": [{"annotations": {"textgen.dev/restart": "1"}}],
+    "on a volume": [{"storage": {"type": "Volume", "retain": True}}],
+    "on a shared volume": [SHARED],
+    "stopped": [{}, {"replicas": 0}],
+}
+CHANGING = {
+    "model": [FIRST, FIRST | NEXT],
+    "restart": [{"annotations": {"textgen.dev/restart": value}} for value in "12"],
+    "crashing": [FIRST, FIRST | {"engine": {"extraArgs": [CRASHES]}}],
+    "invalid": [FIRST, FIRST | {"engine": {"extraArgs": ["--por=1"]}}],
+    "fetching": [SHARED, SHARED | NEXT],
+}
+
+
+@pytest.fixture(scope="module")
+def left_in(old):
+    """Gives a cluster with one device, as the released operator leaves it in the state of this name."""
+    specs = STEADY | CHANGING
+    command = [sys.executable, "-c", OLD_PLAN]
+    states = subprocess.check_output(command, input=json.dumps(specs), env=old, cwd=released.checkout(), text=True)
+
+    def cluster_in(name):
+        cluster = Simulation()
+        for children in json.loads(states)[name]:
+            cluster.run_children(children)
+        cluster.write(**specs[name][-1])
+        return cluster
+
+    return cluster_in
+
+
+@pytest.mark.parametrize("name", STEADY | CHANGING)
+def test_the_upgrade_changes_no_template_and_stops_no_pod(left_in, name):
+    cluster = left_in(name)
+    template, pods, claims = cluster.deployment["template"], [pod.name for pod in cluster.servers], set(cluster.claims)
+    cluster.run(10)
+    assert (cluster.deployment["template"], [pod.name for pod in cluster.servers]) == (template, pods)
+    assert (cluster.history[0], cluster.status.resolved.revision) == ((1, "Serving"), "old-0")
+    assert claims <= set(cluster.claims)
+    if name in STEADY:
+        assert (cluster.history, cluster.reconcile().idle) == ([(1, "Serving")], True)
+        assert bool(cluster.child(Kind.DEPLOYMENT)["spec"]["replicas"]) is (cluster.condition().status == "True")
+
+
+@pytest.mark.parametrize("name", ["model", "fetching"])
+def test_a_change_that_was_under_way_ends_at_its_commit_and_with_the_latest_settings(left_in, name):
+    cluster = left_in(name)
+    cluster.run(10)
+    cluster.write(**CHANGING[name][-1] | {"generation": {"defaults": {"systemPrompt": "latest"}}})
+    cluster.until("Serving")
+    (pod,) = cluster.servers
+    assert (cluster.commit_of(pod), "latest" in cluster.settings_of[pod.name]) == ("old-1", True)
+
+
+def test_a_change_that_was_under_way_and_fails_is_rolled_back(left_in):
+    cluster = left_in("crashing")
+    template = cluster.template_of(*cluster.ready)
+    cluster.until("RolledBack")
+    assert cluster.template_of(*cluster.ready) == template
