@@ -20,6 +20,7 @@ from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.sources import network
 
+_HUB = "https://huggingface.co"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _GIVE_TOKEN = network.how_to_set("HF_TOKEN")
 _MOST_PAGES = 100  # of 1,000 files each
@@ -36,7 +37,7 @@ class HuggingFace:
             raise WeightsError(Reason.INVALID_SOURCE, "this is no model's name: write hf://org/name") from None
         self._revision = request.revision or "main"
         self._endpoint = network.checked_endpoint(request.endpoint or os.getenv("HF_ENDPOINT") or constants.ENDPOINT)
-        self._token = _token()
+        self._token = _token(self._endpoint)
         constants.HF_HUB_DISABLE_TELEMETRY = True
         self._headers = build_hf_headers(token=self._token or False, library_name="textgen")
         self._client = network.Client()
@@ -115,9 +116,10 @@ def _require_online() -> None:
         raise WeightsError(Reason.HUB_UNREACHABLE, message, wait=float("inf"))
 
 
-def _token() -> str | None:
+def _token(endpoint: str) -> str | None:
+    given = os.getenv("HF_TOKEN") or os.getenv("HUGGING_FACE_HUB_TOKEN")
     try:
-        token = get_token()
+        token = get_token() if network.may_get_login(endpoint, _HUB, os.getenv("HF_ENDPOINT")) else given
     except OSError:  # An arbitrary UID may be unable to look into its home folder.
         return None
     return network.checked_secret("HF_TOKEN", token)

@@ -7,7 +7,7 @@ downloader is not used, and so neither is its search for an intra-cloud address,
 import os
 import re
 from collections.abc import Generator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import httpx2
@@ -104,10 +104,10 @@ class _Hub(LegacyClient):
 
 
 def _token(endpoint: str) -> str | None:
-    try:
-        token = HubConfig(endpoint=endpoint).token
-    except OSError:  # An arbitrary UID may be unable to look into its home folder.
-        token = os.getenv("MODELSCOPE_API_TOKEN")
+    token = os.getenv("MODELSCOPE_API_TOKEN")
+    if network.may_get_login(endpoint, DEFAULT_ENDPOINT, os.getenv("MODELSCOPE_ENDPOINT")):
+        with suppress(OSError):  # An arbitrary UID may be unable to look into its home folder.
+            token = HubConfig(endpoint=endpoint).token
     return network.checked_secret("MODELSCOPE_API_TOKEN", token)
 
 

@@ -38,6 +38,11 @@ def checked_endpoint(endpoint: str) -> str:
     return endpoint.rstrip("/")
 
 
+def may_get_login(endpoint: str, *own_hubs: str | None) -> bool:
+    """A manifest may be anyone's, so a saved login goes only to the hub itself or to the one in the user's settings."""
+    return endpoint.lower() in {hub.rstrip("/").lower() for hub in own_hubs if hub}
+
+
 def checked_secret(variable: str, value: str | None) -> str | None:
     """Without the newline that `echo | base64` leaves in a Secret."""
     value = (value or "").strip()
