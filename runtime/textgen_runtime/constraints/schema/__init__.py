@@ -1,7 +1,7 @@
 """JSON Schema: checked exactly by a validator, and lowered to a grammar by code that the check owes nothing to.
 
-The check is strict_json and validator. Lowering runs document -> keywords -> logic -> values (with strings and
-numbers) -> lowering.
+The check is strict_json, respelling and validator. Lowering runs document -> keywords -> logic -> values (with strings
+and numbers) -> lowering. Both take their patterns from patterns.
 """
 
 from textgen_runtime.constraints.language import gbnf
@@ -10,7 +10,7 @@ from textgen_runtime.constraints.schema import lowering, strict_json
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
 from textgen_runtime.constraints.schema.strict_json import Json, NotJson
-from textgen_runtime.constraints.schema.validator import compile_schema, describe_violation
+from textgen_runtime.constraints.schema.validator import compile_schema
 from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_CHARACTERS = 1_000_000
@@ -48,18 +48,18 @@ class Schema(JsonConstraint):
                 "remove unused definitions and descriptions"
             )
         try:
-            self._document, self._validator = compile_schema(strict_json.load(text))
+            self._document, self._check = compile_schema(strict_json.load(text))
         except NotJson as error:
             raise ConstraintError(f"the schema is not usable JSON: {error}") from None
         self._types = types
 
     def express(self, rules: Rules) -> Expr:
-        return lowering.lower(rules, self._document, self._validator, self._types)
+        return lowering.lower(rules, self._document, self._check.validator, self._types)
 
     def judge(self, value: Json) -> str | None:
         if type_of(value) not in self._types:
             return f"expected a JSON {' or '.join(sorted(self._types))}"
-        return describe_violation(self._validator, value)
+        return self._check.violation(value)
 
 
 def parse(text: str) -> Schema:

@@ -36,6 +36,8 @@ from textgen_runtime.constraints.language.expression import (
 )
 from textgen_runtime.constraints.regex import syntax
 from textgen_runtime.constraints.schema.formats import FORMATS
+from textgen_runtime.constraints.schema.patterns import strict
+from textgen_runtime.constraints.schema.respelling import spelled
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import Count, Shape
 from textgen_runtime.constraints.types import ConstraintError
@@ -81,7 +83,7 @@ class Strings:
     def _string(self, patterns: tuple[str, ...], formats: tuple[str, ...], counted: Count) -> Expr:
         automaton = _automaton(patterns, formats, self._narrow) if self._states < _MAX_STATES_IN_ALL else None
         if automaton is None:
-            self._unenforced.update(patterns)
+            self._unenforced.update(map(spelled, patterns))
             self._states += _MAX_STATES  # finding that out took as long as the largest automaton
             automaton = _automaton((), formats, self._narrow) or _ANY_TEXT
         if not automaton:
@@ -99,6 +101,8 @@ class Strings:
         match error.kind:
             case Failed.Pattern(pattern):
                 return pattern in self._unenforced
+            case Failed.Custom():
+                return error.message.endswith(tuple(f' "{pattern}"' for pattern in self._unenforced))
             case Failed.Format(name):
                 return name not in FORMATS
             case Failed.MinLength(limit):
@@ -167,7 +171,7 @@ def _found(pattern: str, narrow: bool) -> Expr:
             return repeat(expr.body, expr.least)
         return expr
 
-    tree = rewrite(syntax.parse(pattern, ecma=True), uncount)
+    tree = rewrite(syntax.parse(strict(pattern, r"(?a:\b)", r"(?a:\B)"), ecma=True), uncount)
     unanchored = not any(isinstance(node, Look) for node in walk(tree))
     describes = narrow and unanchored and Grammar(tree, {}).shortest(tree) >= _DESCRIBES
     return seq(EMPTY if describes else ANYTHING, tree, ANYTHING)

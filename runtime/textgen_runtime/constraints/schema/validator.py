@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import Any
-from urllib.parse import quote
 
 import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind, Validator
 
 from textgen_runtime.constraints.schema.document import DRAFT_OF, SINCE, Document, Draft
+from textgen_runtime.constraints.schema.respelling import LINEAR, LinearPattern, Originals, respell
 from textgen_runtime.constraints.schema.strict_json import Json
 from textgen_runtime.constraints.types import ConstraintError
 
@@ -25,18 +26,27 @@ _VALIDATORS = {
 }
 _NO_DRAFT_IN_PARTICULAR = re.compile(r"https?://json-schema\.org/schema#?")
 
-# What JavaScript (without its u flag) or Python reads one way only, and jsonschema-rs refuses.
-_PATTERN_PIECE = re.compile(r"\\[pPu]\{[^}]*\}|\\.|\[(?:\\.|[^]\\])*\]|\{\d+(?:,\d*)?\}|\{(?!,\d)", re.DOTALL)
-_RESPELLED = {"{": r"\{", r"\Z": "$", "[^]": r"[\s\S]"}
-_CLASS_PIECE = re.compile(r"(\\[dDsSwW])-|-(?=\\[dDsSwW])|\\.", re.DOTALL)
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    validator: Validator
+    originals: Originals
+
+    def violation(self, value: Json) -> str | None:
+        """What is wrong with a value, if anything."""
+        if self.validator.is_valid(value):
+            return None
+        errors = islice(causes(self.validator, value), 3)
+        return "; ".join(_describe(error, self.originals) for error in errors) or "it is not valid"
 
 
-def compile_schema(schema: Json) -> tuple[Document, Validator]:
+def compile_schema(schema: Json) -> tuple[Document, Check]:
     if not isinstance(schema, dict | bool):
         raise ConstraintError(f'a schema is a JSON object such as {{"type": "object"}}, not {_clip(str(schema), 60)!r}')
     declared = _declared_draft(schema)
+    originals = Originals()
     try:
-        return _compile(schema, declared or Draft.V2020)
+        return _compile(schema, declared or Draft.V2020, originals)
     except ValidationError as error:
         if declared is None:
             # Many schemas that name no draft use an older one's spelling: a list under `items`, `id` for `$id`.
@@ -45,15 +55,8 @@ def compile_schema(schema: Json) -> tuple[Document, Validator]:
             for draft in (Draft.V2019, Draft.V7, Draft.V4):
                 if draft >= oldest:
                     with suppress(ValidationError):
-                        return _compile(schema, draft)
-        raise ConstraintError(_refusal(error)) from None
-
-
-def describe_violation(validator: Validator, value: Json) -> str | None:
-    """What is wrong with a value, if anything."""
-    if validator.is_valid(value):
-        return None
-    return "; ".join(_describe(error) for error in islice(causes(validator, value), 3)) or "it is not valid"
+                        return _compile(schema, draft, originals)
+        raise ConstraintError(_refusal(error, originals)) from None
 
 
 def causes(validator: Validator, value: Json) -> Iterator[ValidationError]:
@@ -65,7 +68,9 @@ def causes(validator: Validator, value: Json) -> Iterator[ValidationError]:
 @lru_cache(maxsize=256)
 def string_validator(keyword: str, value: str) -> Validator:
     """For one `pattern` or `format`, so that lowering reads it just as the check does."""
-    return _VALIDATORS[Draft.V2020]({keyword: value}, validate_formats=True, offline=True)
+    schema: dict[str, Json] = {keyword: value}
+    respell(Document(schema, Draft.V2020), Originals())
+    return _VALIDATORS[Draft.V2020](schema, keywords={LINEAR: LinearPattern}, validate_formats=True, offline=True)
 
 
 def _declared_draft(schema: Json) -> Draft | None:
@@ -82,52 +87,26 @@ def _declared_draft(schema: Json) -> Draft | None:
     return DRAFT_OF.get(name)
 
 
-def _compile(schema: dict[str, Json] | bool, draft: Draft) -> tuple[Document, Validator]:
-    for node in Document(schema, draft).nodes:
-        _respell(node.source)
+def _compile(schema: dict[str, Json] | bool, draft: Draft, originals: Originals) -> tuple[Document, Check]:
     document = Document(schema, draft)
     document.refuse_loops()
+    respelled = deepcopy(schema)
+    respell(Document(respelled, draft), originals)
     # Generators write `"format": "uuid"` under draft 7, which predates it, and mean it.
     newer = set(jsonschema_rs.known_formats(Draft.V2020)) - set(jsonschema_rs.known_formats(draft))
     formats = {name: string_validator("format", name).is_valid for name in newer}
-    return document, _VALIDATORS[draft](schema, formats=formats, validate_formats=True, offline=True)
+    validator = _VALIDATORS[draft](
+        respelled, formats=formats, keywords={LINEAR: LinearPattern}, validate_formats=True, offline=True
+    )
+    return document, Check(validator, originals)
 
 
-def _respell(schema: dict[str, Any]) -> None:
-    """Write strictly what generators and people write loosely, where the meaning is not in doubt."""
-    if isinstance(reference := schema.get("$ref"), str):  # #/definitions/Page<Item>
-        address, mark, fragment = reference.partition("#")
-        schema["$ref"] = address + mark + quote(fragment, safe="/?:@!$&'()*+,;=%")
-    if isinstance(pattern := schema.get("pattern"), str):
-        schema["pattern"] = _strict_pattern(pattern)
-    if isinstance(patterns := schema.get("patternProperties"), dict):
-        respelled = {_strict_pattern(pattern): each for pattern, each in patterns.items()}
-        if len(respelled) == len(patterns):
-            schema["patternProperties"] = respelled
-
-
-def _strict_pattern(pattern: str) -> str:
-    def hyphen(piece: re.Match[str]) -> str:  # [\w-.]
-        return (piece[1] or "") + r"\-" if piece[1] or piece[0] == "-" else piece[0]
-
-    def respell(piece: re.Match[str]) -> str:
-        return _RESPELLED.get(piece[0]) or (_CLASS_PIECE.sub(hyphen, piece[0]) if piece[0][0] == "[" else piece[0])
-
-    # To Rust these two are the edges of a word.
-    pattern = re.sub(r"\\([<>])|\\.", lambda escape: escape[1] or escape[0], pattern)
-    try:
-        string_validator("pattern", pattern)
-    except ValidationError:
-        return _PATTERN_PIECE.sub(respell, pattern)
-    return pattern
-
-
-def _refusal(error: ValidationError) -> str:
+def _refusal(error: ValidationError, originals: Originals) -> str:
     if isinstance(error.kind, ValidationErrorKind.Referencing):
         if remote := re.match(r"Resource '(.*?)' is not present", error.message):
             return f"the schema refers to {_clip(remote[1])!r}, and nothing is fetched: put that schema under $defs"
-        return f"a reference in the schema does not resolve: {_clip(error.message)}"
-    return f"the schema is not valid JSON Schema: {_describe(next(_nearest(error)))}"
+        return f"a reference in the schema does not resolve: {_clip(originals.restore(error.message))}"
+    return f"the schema is not valid JSON Schema: {_describe(next(_nearest(error)), originals)}"
 
 
 def _nearest(error: ValidationError) -> Iterator[ValidationError]:
@@ -144,9 +123,9 @@ def _nearest(error: ValidationError) -> Iterator[ValidationError]:
     yield error
 
 
-def _describe(error: ValidationError) -> str:
-    steps = [str(step).replace("~", "~0").replace("/", "~1") for step in error.instance_path]
-    message = _clip(error.message)
+def _describe(error: ValidationError, originals: Originals) -> str:
+    steps = [originals.restore(str(step)).replace("~", "~0").replace("/", "~1") for step in error.instance_path]
+    message = _clip(originals.restore(error.message))
     if isinstance(error.kind, ValidationErrorKind.Enum):  # the library names two; a retry is better off with all
         options = json.dumps(error.kind.options, ensure_ascii=False, default=float)
         message = f"{_clip(error.message.rpartition(' is not one of ')[0], 60)} is not one of {_clip(options)}"
