@@ -44,6 +44,11 @@ def prometheus() -> Path:
     return _conda("prometheus", ("prometheus ==2.34.0",)) / "bin/prometheus"
 
 
+def node() -> Path:
+    """The JavaScript engine that a schema's patterns are compared with."""
+    return _conda("node", ("nodejs ==22.22.3",)) / "bin/node"
+
+
 def system() -> Path:
     """The root under which the distribution's packages are unpacked."""
     return cache.built("system", [Path("/etc/os-release"), *_SYSTEM], _unpack) / "root"
