@@ -1,10 +1,21 @@
-"""What this machine lacks for each tier of tests, as a reason to show, or None."""
+"""What this machine is quick in, and what it lacks for each tier of tests, as a reason to show, or None."""
 
 import os
 import platform
 import shutil
+from pathlib import Path
+from typing import Literal
 
 from testbed.shell import succeeds
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_NATIVE_BFLOAT16 = {"avx512_bf16", "amx_bf16"}
+
+
+def quickest_dtype() -> Literal["bfloat16", "float32"]:
+    """The `engine.dtype` for tests on this CPU. Emulated bfloat16 is slower than float32."""
+    flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
+    return "float32" if _NATIVE_BFLOAT16.isdisjoint(flags) else "bfloat16"
 
 
 def cannot_package() -> str | None:
