@@ -5,6 +5,8 @@ VENV := .venv/.installed
 RUN_BIN := .venv-run/bin
 RUN_VENV := .venv-run/.installed
 FILE := examples/quickstart.yaml
+# With MATRIX=1 a tier also runs its tests marked `matrix`.
+CASES = $(if $(MATRIX),, and not matrix)
 
 # Tests start hundreds of Pythons, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := help
 # One engine or cluster at a time, also under `make -j`.
 .NOTPARALLEL:
-.PHONY: help run venv check lint test test-quick test-packaging test-engine test-cluster bench soak demo cluster-up cluster-down images generate
+.PHONY: help run venv check lint test test-all test-quick test-packaging test-engine test-cluster bench soak demo cluster-up cluster-down images generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' Makefile
@@ -38,7 +40,10 @@ $(VENV): requirements/dev.txt pyproject.toml
 
 check: lint test-quick ## Lint, check types and imports, and run the quick tests
 
-test: check test-packaging test-engine test-cluster ## Run everything
+test: check test-packaging test-engine test-cluster ## Run every tier, without the matrix
+
+test-all: MATRIX := 1
+test-all: test ## Run every tier, with the matrix: each test on every engine
 
 lint: $(VENV)
 	$(BIN)/ruff check
@@ -47,17 +52,17 @@ lint: $(VENV)
 	$(BIN)/lint-imports
 
 test-quick: $(VENV)
-	$(BIN)/pytest -m 'not (packaging or engine or cluster)'
+	$(BIN)/pytest -m 'not (packaging or engine or cluster)$(CASES)' -n 3
 
 test-packaging: $(VENV) ## Test installs from a wheel and from git
-	$(BIN)/pytest -m packaging
+	$(BIN)/pytest -m 'packaging$(CASES)' -n 2
 
 test-engine: $(VENV) ## Test on real engines, run as child processes
-	$(BIN)/pytest -m engine
+	$(BIN)/pytest -m 'engine$(CASES)' -n 2
 
 test-cluster: $(VENV) ## Test on the test cluster, starting and stopping it unless it is up
-	$(BIN)/pytest -m cluster tests/testbed
-	scripts/with-cluster $(BIN)/pytest -m cluster --ignore tests/testbed
+	$(BIN)/pytest -m 'cluster$(CASES)' tests/testbed
+	scripts/with-cluster $(BIN)/pytest -m 'cluster$(CASES)' --ignore tests/testbed
 
 bench: $(VENV) ## Measure against the peers; takes SCHEMAS=FILE and ARGS='hop fetch --rounds 3'
 	@PYTHONPATH=scripts $(BIN)/python -m benchmarks $(if $(SCHEMAS),--schemas '$(SCHEMAS)') $(ARGS)

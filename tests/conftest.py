@@ -17,7 +17,6 @@ _OBSTACLES = {
 }
 # A tier's first test may have to install an engine, and then to start it.
 _TIER_TIMEOUT_SECONDS = 900
-_SKIPPED = pytest.StashKey[set[str]]()
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
 
@@ -29,6 +28,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(tier)
         if _tier(item) and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(_TIER_TIMEOUT_SECONDS))
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(_group(item)))
 
 
 @pytest.hookimpl(tryfirst=True)  # Before any fixture starts an engine.
@@ -38,17 +39,26 @@ def pytest_runtest_setup(item):
         return
     if os.environ.get("CI") == "true":
         pytest.fail(f"CI must run the {tier} tier, but: {reason}", pytrace=False)
-    item.config.stash.setdefault(_SKIPPED, set()).add(f"Skipped the {tier} tier: {reason}")
+    # A report's properties reach the summary from pytest-xdist's processes too.
+    item.user_properties.append(("skipped_tier", f"Skipped the {tier} tier: {reason}"))
     pytest.skip(reason)
 
 
-def pytest_terminal_summary(terminalreporter, config):
-    for line in sorted(config.stash.get(_SKIPPED, set())):
+def pytest_terminal_summary(terminalreporter):
+    properties = [
+        each for report in terminalreporter.stats.get("skipped", []) for each in getattr(report, "user_properties", [])
+    ]
+    for line in sorted({value for name, value in properties if name == "skipped_tier"}):
         terminalreporter.write_line(line, yellow=True, bold=True)
 
 
 def _folder(item):
     return item.path.relative_to(_TESTS).parts[0] if item.path.is_relative_to(_TESTS) else None
+
+
+def _group(item):
+    """Tests of one group share a process, so engines run one at a time and a file's fixtures are made once."""
+    return "engines" if "engine_slot" in item.fixturenames else item.nodeid.partition("::")[0]
 
 
 def _tier(item):

@@ -10,7 +10,10 @@ from testbed import cache, machine
 from testbed.shell import run
 from tests.support import serve, tiny_models
 
-pytestmark = pytest.mark.skipif(bool(reason := machine.cannot_run_engines()), reason=reason or "")
+pytestmark = [
+    pytest.mark.skipif(bool(reason := machine.cannot_run_engines()), reason=reason or ""),
+    pytest.mark.xdist_group("engines"),
+]
 
 
 def test_the_command_says_what_to_install_and_then_serves(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Real engines, started by `textgen serve`. Each starts once, and only one runs at a time."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from testbed import engines, model
+from testbed import engines, machine, model
 from testbed.hub import Hub
 from tests.support.serve import Serve
 
@@ -17,11 +18,7 @@ _CONTEXT = 2048
 # The test model neither reasons nor calls tools. Two of its spare tokens, renamed, and a template that uses them let
 # the engines' real parsers run on it.
 _RENAMED = {"<jupyter_start>": "<think>", "<jupyter_text>": "</think>"}
-_THINKING_TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{% if enable_thinking is not defined or enable_thinking %}<think>\n{% endif %}{% endif %}"
-)
+_THINKING = "{% if add_generation_prompt and (enable_thinking is not defined or enable_thinking) %}<think>\n{% endif %}"
 
 
 def example(engine):
@@ -32,6 +29,8 @@ def example(engine):
         "env": [{"name": name, "value": value} for name, value in engines.ENVIRONMENT[engine].items()],
         "extraArgs": list(engines.EXTRA_ARGS[engine]),
     }
+    if engine not in engines.WORKERS:  # Those are compared with `generate` in float32.
+        manifest["spec"]["engine"]["dtype"] = machine.quickest_dtype()
     return manifest
 
 
@@ -45,6 +44,7 @@ def _plain(engine, folder):
 
 
 def _with_parsers(engine, folder):
+    """While thinking is off, prompts are those of the plain model."""
     weights = shutil.copytree(model.folder(), folder / "weights")
     for path in weights.glob("*.json"):
         text = path.read_text()
@@ -52,10 +52,11 @@ def _with_parsers(engine, folder):
             text = text.replace(old, new)
             text = re.sub(f'("content": "{new}",[^}}]*"special": )true', r"\1false", text)  # as in Qwen3
         path.write_text(text)
+    template = json.loads((weights / "tokenizer_config.json").read_text())["chat_template"]
     manifest = example(engine)
-    manifest["spec"]["model"] = {"uri": f"file://{weights}", "chatTemplate": _THINKING_TEMPLATE}
+    manifest["spec"]["model"] = {"uri": f"file://{weights}", "chatTemplate": template + _THINKING}
     manifest["spec"]["engine"] |= {"toolParser": "hermes", "reasoningParser": "qwen3"}
-    manifest["spec"]["generation"] = {"defaults": {"enableThinking": False}}
+    manifest["spec"]["generation"]["defaults"]["enableThinking"] = False
     return _started(Serve(folder, manifest, "--engine-python", engines.python_for(engine)))
 
 
@@ -67,42 +68,49 @@ def _started(serve):
         raise
 
 
+class _Slot:
+    """Holds the one engine that may run."""
+
+    def __init__(self, folders):
+        self._folders, self._running = folders, {}
+
+    def get(self, engine, parsers):
+        if (engine, parsers) not in self._running:
+            self.clear()
+            start = _with_parsers if parsers else _plain
+            self._running[engine, parsers] = start(engine, self._folders.mktemp(engine))
+        return self._running[engine, parsers]
+
+    def clear(self):
+        while self._running:
+            self._running.popitem()[1].stop()
+
+
 @pytest.fixture(scope="session")
-def one_at_a_time(tmp_path_factory):
-    running = {}
-
-    def get(start, engine):
-        if (start, engine) not in running:
-            while running:
-                running.popitem()[1].stop()
-            running[start, engine] = start(engine, tmp_path_factory.mktemp(engine))
-        return running[start, engine]
-
-    yield get
-    for serve in running.values():
-        serve.stop()
-
-
-@pytest.fixture(params=[*engines.VERSIONS, "transformers"])
-def engine(request):
-    return request.param
+def engine_slot(tmp_path_factory):
+    """Under pytest-xdist, the tests that depend on this share one process."""
+    slot = _Slot(tmp_path_factory)
+    yield slot
+    slot.clear()
 
 
 @pytest.fixture
-def served(engine, one_at_a_time):
-    """examples/guided.yaml on this engine."""
-    return one_at_a_time(_plain, engine)
+def served(engine, parsers, engine_slot):
+    """examples/guided.yaml on an engine that a decorator from cases.py names."""
+    return engine_slot.get(engine, parsers)
 
 
 @pytest.fixture
-def served_with_parsers(engine, one_at_a_time):
-    return one_at_a_time(_with_parsers, engine)
+def no_other_engine(engine_slot):
+    """For a test that starts an engine of its own."""
+    engine_slot.clear()
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     def needs(item):
-        fixtures = [name for name in ("served", "served_with_parsers") if name in item.fixturenames]
-        return (item.callspec.params["engine"], fixtures) if fixtures else ("", [])
+        if "served" not in item.fixturenames:
+            return "", False
+        return item.callspec.params["engine"], item.callspec.params["parsers"]
 
     items.sort(key=needs)

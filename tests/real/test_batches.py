@@ -1,6 +1,8 @@
+from tests.real.cases import one_engine
 from tests.support.batch import assert_each_row_once, batch, command, echoing_service, numbered, records, run_measured
 
 
+@one_engine
 def test_a_small_batch(served, tmp_path):
     source, output = tmp_path / "reviews.csv", tmp_path / "out.jsonl"
     source.write_text("id,review\n007,太好看了\n008,浪费时间\n", encoding="gb18030")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from testbed import engines, pinned
+from tests.real.cases import USUAL, on, one_engine
 
 PROGRAMS = Path(__file__).parent / "programs"
 QUIET = {**os.environ, **engines.ENVIRONMENT["sglang"], "LANGSMITH_TRACING": "false"}
@@ -17,16 +18,20 @@ def run(*command, cwd=None):
     assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
 
 
-@pytest.mark.parametrize("engine", ["vllm"])  # They see only the front, which is the same on every engine.
-@pytest.mark.parametrize("program", ["with_langchain", "with_pydantic_ai", "with_instructor"])
+@on("vllm")  # They see only the front, which is the same on every engine.
+@pytest.mark.parametrize(
+    "program", ["with_langchain", pytest.param("with_pydantic_ai", marks=pytest.mark.matrix), "with_instructor"]
+)
 def test_a_framework_returns_typed_objects(served, program):
     run(pinned.python("clients"), PROGRAMS / f"{program}.py", f"{served.url}/v1")
 
 
+@on("sglang", matrix=USUAL)  # With its reasoning parser, vLLM constrains no such raw prompt.
 def test_a_program_on_sglangs_own_client(served):
     run(engines.python_for("sglang"), PROGRAMS / "with_sglang.py", served.url)
 
 
+@one_engine
 def test_requests_generated_from_the_openapi_description_get_no_5xx(served, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(f'hooks = "{PROGRAMS / "short_replies.py"}"\n')
     options = ("--checks=not_a_server_error,response_schema_conformance,status_code_conformance", "--phases=fuzzing")

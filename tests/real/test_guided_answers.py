@@ -10,6 +10,12 @@ import pydantic
 import pytest
 
 from testbed import engines
+from tests.real.cases import USUAL, on, sample
+
+# MindFormers runs all of these in the matrix. It shares the code that masks tokens with the Transformers worker.
+all_four = on(*engines.ENVIRONMENT)
+each_engine = on(*USUAL, matrix=engines.ENVIRONMENT)
+one_engine = on("vllm", matrix=engines.ENVIRONMENT)
 
 ASK = [{"role": "user", "content": "The film was wonderful. I drive a Ford Ranger."}]
 FLAG = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"], "additionalProperties": False}
@@ -28,12 +34,6 @@ class Car(pydantic.BaseModel):
     brand: str
     model: str
     car_type: CarType
-
-
-@pytest.fixture(params=list(engines.ENVIRONMENT))
-def engine(request):
-    """Here MindFormers too, which is too slow on a CPU for every test of the routes."""
-    return request.param
 
 
 def answer(served, stream=False, model="smol", **fields):
@@ -58,18 +58,23 @@ def is_tag(text):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 class TestTheExamplePresets:
+    @each_engine
     def test_sentiment_in_chinese(self, served, stream):
         assert answer(served, stream, "smol@sentiment") in ("正面", "负面", "中性")
 
+    @each_engine
     def test_email_keeps_the_newline_that_is_also_its_stop_string(self, served, stream):
         assert re.fullmatch(r"\w+@\w+\.com\n", answer(served, stream, "smol@email"))
 
+    @one_engine
     def test_pydantic_schema_with_an_enum_under_defs(self, served, stream):
         assert Car.model_validate_json(answer(served, stream, "smol@car")).car_type in CarType
 
+    @one_engine
     def test_lark_grammar_for_sql(self, served, stream):
         assert re.fullmatch(r"SELECT \w+(,\w+)* FROM \w+", answer(served, stream, "smol@sql"))
 
+    @one_engine
     def test_review(self, served, stream):
         review = json.loads(answer(served, stream, "smol@review"))
         assert review["sentiment"] in ("positive", "negative", "neutral")
@@ -96,8 +101,12 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize(("fields", "holds"), SPELLINGS.values(), ids=SPELLINGS)
-def test_every_spelling_is_enforced_at_the_first_attempt(served, fields, holds):
+@pytest.mark.parametrize(
+    "spelling", sample(SPELLINGS, "response_format", "structured_outputs.choice", "guided_grammar", "regex")
+)
+@on("sglang", matrix=engines.ENVIRONMENT)  # With its reasoning parser, vLLM constrains no such raw prompt.
+def test_every_spelling_is_enforced_at_the_first_attempt(served, spelling):
+    fields, holds = spelling
     chat = served.http.post("/v1/chat/completions", json={"messages": ASK, **fields})
     completion = served.http.post("/v1/completions", json={"prompt": "Hello", **fields})
     assert holds(chat.json()["choices"][0]["message"]["content"])
@@ -105,9 +114,18 @@ def test_every_spelling_is_enforced_at_the_first_attempt(served, fields, holds):
     assert chat.headers["x-textgen-attempts"] == completion.headers["x-textgen-attempts"] == "1"
 
 
+@all_four
+def test_a_completion_is_constrained_too(served, parsers):
+    prompt = "Hello<think></think>" if parsers else "Hello"
+    completion = served.http.post("/v1/completions", json={"prompt": prompt, "guided_regex": "<[xy]>"})
+    assert is_tag(completion.json()["choices"][0]["text"])
+    assert completion.headers["x-textgen-attempts"] == "1"
+
+
 @pytest.mark.parametrize(
     "fields", [{"response_format": {"type": "json_object"}}, {"structured_outputs": {"json_object": True}}]
 )
+@one_engine
 def test_json_object_gives_an_object(served, fields):
     shown = [{"role": "user", "content": "A"}, {"role": "assistant", "content": '{"a": 1}'}] * 3
     body = {"messages": [*shown, shown[0]], "temperature": 0, **fields}
@@ -118,15 +136,18 @@ def test_json_object_gives_an_object(served, fields):
 
 @pytest.mark.parametrize("choice", ["a.b*(c)[d]|\\e+?", "say \"hi\" and 'bye'", "two\nlines\n", " 👍🏽 好 ", "\ttab"])
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@each_engine
 def test_a_choice_comes_back_byte_for_byte(served, choice, stream):
     assert answer(served, stream, guided_choice=[choice], stop=["\n"]) == choice
 
 
+@each_engine
 def test_ten_thousand_choices(served):
     choices = [f"item-{number * 7919 % 100_000}" for number in range(10_000)]
     assert answer(served, guided_choice=choices) in choices
 
 
+@each_engine
 def test_a_long_max_length(served):
     schema = {"type": "object", "properties": {"name": {"type": "string", "maxLength": 50_000}}, "required": ["name"]}
     jsonschema.validate(json.loads(answer(served, guided_json=schema)), schema)
@@ -152,7 +173,8 @@ BEYOND_THE_ENGINES = {
 }
 
 
-@pytest.mark.parametrize("schema", BEYOND_THE_ENGINES.values(), ids=BEYOND_THE_ENGINES)
+@pytest.mark.parametrize("schema", sample(BEYOND_THE_ENGINES, "not", "multipleOf", "pattern-with-maxLength"))
+@one_engine
 def test_keywords_that_an_engine_refuses_or_ignores_are_held(served, schema):
     valid = 0
     for seed in range(3):
@@ -165,14 +187,17 @@ def test_keywords_that_an_engine_refuses_or_ignores_are_held(served, schema):
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@all_four
 def test_a_stop_string_inside_json_does_not_break_it(served, stream):
     assert is_flag(answer(served, stream, guided_json=FLAG, stop=['"', ":"]))
 
 
+@each_engine
 def test_a_stop_string_ends_a_regex_answer_that_is_complete_without_it(served):
     assert answer(served, guided_regex="ab(;cd){0,1}|ab;cd;", stop=";", logit_bias={"2": -100}) == "ab"
 
 
+@all_four
 def test_a_reply_cut_by_the_token_limit_says_length_even_if_it_is_valid(served):
     body = {"messages": ASK, "guided_regex": "[a-z]+", "max_tokens": 2, "logit_bias": {"2": -100}}
     assert served.http.post("/v1/chat/completions", json=body).json()["choices"][0]["finish_reason"] == "length"
@@ -181,12 +206,14 @@ def test_a_reply_cut_by_the_token_limit_says_length_even_if_it_is_valid(served):
 @pytest.mark.parametrize(
     "fields", [{"guided_regex": "(a"}, {"guided_grammar": "root ::= root"}], ids=["regex", "grammar"]
 )
+@one_engine
 def test_a_bad_constraint_is_a_400_before_the_stream_opens(served, fields):
     with pytest.raises(openai.BadRequestError) as refusal:
         served.openai.chat.completions.create(model="smol", messages=ASK, stream=True, extra_body=fields)
     assert (refusal.value.code, refusal.value.param) == ("invalid_constraint", *fields)
 
 
+@all_four
 def test_each_of_several_choices_is_checked(served):
     reply = served.openai.chat.completions.create(model="smol", messages=ASK, n=4, extra_body={"guided_json": FLAG})
     assert [choice.index for choice in reply.choices] == [0, 1, 2, 3]
@@ -197,6 +224,7 @@ def test_each_of_several_choices_is_checked(served):
 IMPOSSIBLE = {"type": "array", "items": {"enum": [1, 2]}, "minItems": 3, "maxItems": 3, "not": {"uniqueItems": False}}
 
 
+@one_engine
 def test_a_reply_that_never_passes_is_a_422_and_never_a_success(served):
     with pytest.raises(openai.UnprocessableEntityError) as failure:
         answer(served, guided_json=IMPOSSIBLE)

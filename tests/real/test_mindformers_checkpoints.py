@@ -13,6 +13,8 @@ from textgen_runtime.config.weights import ModelRequest
 from textgen_runtime.tensor_files import ckpt, pytorch, safetensors
 from textgen_runtime.weights import fetch
 
+pytestmark = pytest.mark.usefixtures("no_other_engine")
+
 SLICE_KIB = 8  # in place of 512 MiB, so that a tiny model has tensors of one slice, of several and of a part of one
 
 

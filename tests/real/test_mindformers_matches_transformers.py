@@ -8,7 +8,8 @@ import httpx
 import numpy as np
 import pytest
 
-from testbed import model
+from testbed import cache, engines, model
+from tests.real.cases import on
 from tests.support import tiny_models
 from textgen_runtime.config.weights import ModelRequest
 from textgen_runtime.weights import fetch
@@ -54,9 +55,21 @@ def test_the_ascend_path_with_numpy_for_its_kernels(name, tmp_path):
     assert_matches(name, batches("ascend", [name], tmp_path)[name])
 
 
-@pytest.mark.parametrize("engine", ["mindformers"])
+def greedy_replies():
+    """What Transformers answers to the questions. No code of ours has a part in it, so it is kept in the cache."""
+    program = tiny_models.PROGRAMS / "greedy_replies.py"
+
+    def write(folder):
+        replies = tiny_models.answer_of(program.name, model.folder(), *QUESTIONS)
+        (folder / "replies.json").write_text(json.dumps(replies))
+
+    inputs = [program, str(engines.python_for("mindformers")), str(model.folder()), *QUESTIONS]
+    return json.loads((cache.built("greedy-replies", inputs, write) / "replies.json").read_text())
+
+
+@on("mindformers")
 def test_the_real_model_alone_and_in_a_batch_that_others_join(served):
-    replies = tiny_models.answer_of("greedy_replies.py", model.folder(), *QUESTIONS)
+    replies = greedy_replies()
     expected = [reply["tokens"] for reply in replies]
     begun = [threading.Event() for _ in replies]
     arrivals = []

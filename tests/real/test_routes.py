@@ -1,4 +1,4 @@
-"""Every route, and the generation fields that engines ignore, on every engine."""
+"""Every route, and the generation fields that engines ignore,."""
 
 import json
 import re
@@ -9,6 +9,7 @@ import pydantic
 import pytest
 
 from testbed import engines
+from tests.real.cases import each_engine, one_engine
 from tests.support.background import until
 from tests.support.serve import Serve
 
@@ -47,6 +48,7 @@ def engine_busy(served):
     return sum(map(float, running))
 
 
+@each_engine
 def test_a_stream_is_the_same_reply_in_pieces(served):
     fields = {"model": "smol", "messages": ASK, "temperature": 0, "max_tokens": 8, "logprobs": True, "top_logprobs": 2}
     greedy(served)
@@ -59,17 +61,20 @@ def test_a_stream_is_the_same_reply_in_pieces(served):
     assert last.usage.total_tokens == whole.usage.total_tokens == whole.usage.prompt_tokens + 8
 
 
+@one_engine
 def test_parse_returns_a_typed_object(served):
     reply = served.openai.chat.completions.parse(model="smol", messages=ASK, response_format=Verdict)
     assert isinstance(reply.choices[0].message.parsed, Verdict)
 
 
+@each_engine
 def test_models_lists_the_presets(served):
     assert {"smol", "smol@sentiment"} <= {model.id for model in served.openai.models.list()}
     assert served.openai.models.retrieve("smol@sql").max_model_len == 2048
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@each_engine
 def test_completions_take_several_prompts_and_token_ids(served):
     ids = served.http.post("/tokenize", json={"prompt": "One, two,"}).json()["tokens"]
     fields = {"model": "smol", "temperature": 0, "max_tokens": 4}
@@ -80,6 +85,7 @@ def test_completions_take_several_prompts_and_token_ids(served):
     assert "".join(event["choices"][0]["text"] for event in streamed) == both.choices[1].text
 
 
+@one_engine
 def test_responses(served):
     assert isinstance(
         served.openai.responses.parse(model="smol", input="Salty?", text_format=Verdict).output_parsed, Verdict
@@ -89,6 +95,7 @@ def test_responses(served):
         assert stream.get_final_response().output_parsed == Verdict.model_validate_json("".join(deltas))
 
 
+@one_engine
 def test_responses_call_a_function_and_take_its_output(served):
     tools = [{"type": "function", "name": "judge", "parameters": Verdict.model_json_schema(), "strict": True}]
     named = {"type": "function", "name": "judge"}
@@ -102,6 +109,7 @@ def test_responses_call_a_function_and_take_its_output(served):
     assert tokens_read([*ASK, call, output]) < tokens_read([*ASK, call, output | {"output": "noted, with thanks"}])
 
 
+@one_engine
 def test_text_generation(served):
     body = {"prompt": ASK[0]["content"], "do_sample": False, "max_new_tokens": 8}
     expected = greedy(served)
@@ -112,6 +120,7 @@ def test_text_generation(served):
     assert raw["usage"]["prompt_tokens"] < reply["usage"]["prompt_tokens"]
 
 
+@each_engine
 def test_generate_streams_cumulative_text(served):
     body = {"text": "One, two,", "sampling_params": {"temperature": 0, "max_new_tokens": 4}}
     texts = [event["text"] for event in events(served, "/generate", body)]
@@ -119,6 +128,7 @@ def test_generate_streams_cumulative_text(served):
     assert all(texts[-1].startswith(each) for each in texts)
 
 
+@each_engine
 def test_tokenize_and_detokenize(served):
     tokens = served.http.post("/tokenize", json={"prompt": "你好, sea"}).json()["tokens"]
     assert served.http.post("/detokenize", json={"tokens": tokens}).json() == {"prompt": "你好, sea"}
@@ -126,7 +136,8 @@ def test_tokenize_and_detokenize(served):
     assert counted == chat(served, preset="sql").json()["usage"]["prompt_tokens"]
 
 
-def test_a_typed_control_token_opens_no_turn(served, engine, tmp_path):
+@each_engine
+def test_a_typed_control_token_opens_no_turn(served, engine, parsers, tmp_path):
     def turns(front, content):
         body = {"messages": [{"role": "user", "content": content}]}
         return front.http.post("/tokenize", json=body).json()["tokens"].count(TURN_START)
@@ -135,12 +146,15 @@ def test_a_typed_control_token_opens_no_turn(served, engine, tmp_path):
     assert turns(served, typed) == turns(served, "Hi")
     # A front for an engine that already runs has no tokenizer files, and another name for the model.
     spec = {"model": {"uri": "hf://a/b"}, "accelerator": {"type": "cpu"}, "engine": {"name": engine}}
+    if parsers:
+        spec["generation"] = {"defaults": {"enableThinking": False}}
     manifest = {"apiVersion": "textgen.dev/v1alpha1", "kind": "TextGenService", "metadata": {"name": "b"}, "spec": spec}
     with Serve(tmp_path, manifest, "--engine-url", served.engine_url) as front:
         assert turns(front.ready(), typed) == turns(served, "Hi")
         assert text(chat(front, model="b", guided_choice=["晴"])) == "晴"
 
 
+@one_engine
 def test_do_sample_false_is_greedy_and_says_what_it_overrides(served):
     expected = greedy(served)
     reply = chat(served, do_sample=False, temperature=2)
@@ -148,6 +162,7 @@ def test_do_sample_false_is_greedy_and_says_what_it_overrides(served):
     assert "temperature" in reply.headers["x-textgen-notice"]
 
 
+@each_engine
 def test_max_length_counts_the_prompt(served):
     prompt = chat(served).json()["usage"]["prompt_tokens"]
     assert chat(served, max_length=prompt + 3, temperature=0).json()["usage"]["total_tokens"] == prompt + 3
@@ -155,11 +170,13 @@ def test_max_length_counts_the_prompt(served):
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@each_engine
 def test_a_prompt_past_the_context_is_a_400(served, stream):
     reply = chat(served, messages=[{"role": "user", "content": "sea " * 3000}], stream=stream)
     assert (reply.status_code, reply.json()["error"]["code"]) == (400, "context_length_exceeded")
 
 
+@each_engine
 def test_truncation_drops_the_oldest_turns(served):
     old = [{"role": "user", "content": "sea " * 3000}, {"role": "assistant", "content": "Yes."}]
     system = [{"role": "system", "content": "Be brief."}]
@@ -169,6 +186,7 @@ def test_truncation_drops_the_oldest_turns(served):
     assert text(reply) == expected
 
 
+@one_engine
 def test_stop_on_loop_ends_a_reply_that_repeats_itself(served):
     body = {"prompt": "internationalization " * 30, "temperature": 0, "max_tokens": 1000, "stop_on_loop": True}
     reply = served.http.post("/v1/completions", json=body).json()
@@ -185,12 +203,14 @@ def test_stop_on_loop_ends_a_reply_that_repeats_itself(served):
         ({"logit_bias": "many", "stream": True}, 400, "invalid_request"),
     ],
 )
+@each_engine
 def test_errors_have_one_shape_on_every_engine(served, fields, status, code):
     reply = chat(served, **fields)
     assert (reply.status_code, reply.json()["error"]["code"]) == (status, code)
     assert set(reply.json()["error"]) == {"message", "type", "param", "code"}
 
 
+@each_engine
 def test_no_repeat_ngram_size_is_honoured_or_refused(served, engine):
     body = {"prompt": "one two " * 8, "temperature": 0, "max_tokens": 8, "no_repeat_ngram_size": 2}
     reply = served.http.post("/v1/completions", json=body).json()
@@ -201,11 +221,13 @@ def test_no_repeat_ngram_size_is_honoured_or_refused(served, engine):
 
 
 @pytest.mark.parametrize("path", ["/invocations", "/flush_cache", "/update_weights_from_disk", "/v1/embeddings"])
+@one_engine
 def test_no_other_engine_route_is_reachable(served, path):
     assert served.http.post(path, json={"messages": ASK}).status_code == 404
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@each_engine
 def test_a_client_that_leaves_stops_the_engines_work(served, stream):
     until(lambda: not engine_busy(served))
     body = json.dumps({"messages": ASK, "max_tokens": 1900, "ignore_eos": True, "stream": stream}).encode()
@@ -215,6 +237,7 @@ def test_a_client_that_leaves_stops_the_engines_work(served, stream):
     until(lambda: not engine_busy(served), seconds=35)
 
 
+@one_engine
 def test_a_request_after_the_engine_closed_its_idle_connections(served):
     with socket.create_connection(("127.0.0.1", httpx.URL(served.engine_url).port)) as idle:
         assert chat(served).status_code == 200
@@ -224,6 +247,7 @@ def test_a_request_after_the_engine_closed_its_idle_connections(served):
     assert chat(served).status_code == 200
 
 
+@each_engine
 def test_the_log_holds_no_prompt(served):
     request_id = chat(served, messages=[{"role": "user", "content": "my-private-words"}]).headers["x-request-id"]
     until(lambda: request_id in served.log)

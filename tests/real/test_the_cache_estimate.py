@@ -6,10 +6,11 @@ import pytest
 import yaml
 
 from testbed import model
+from tests.real.cases import on
 from tests.support.serve import TEXTGEN
 
 
-@pytest.mark.parametrize("engine", ["vllm"])
+@on("vllm")
 def test_plan_foretells_the_cache_that_vllm_reports(served, tmp_path):
     reported = int(re.search(r"KV cache size: ([\d,]+) tokens", served.said)[1].replace(",", ""))
     manifest = yaml.safe_load(served.file.read_text())

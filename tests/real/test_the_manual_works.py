@@ -6,13 +6,12 @@ import re
 import subprocess
 import sys
 
-import pytest
-
+from tests.real.cases import on
 from tests.support.manifests import CHECKOUT
 from tests.support.manual import commands, snippets
 from tests.support.serve import TEXTGEN
 
-pytestmark = pytest.mark.parametrize("engine", ["vllm"])
+pytestmark = on("vllm")
 
 
 def run(served, *command, cwd=None):

@@ -4,6 +4,8 @@ import jsonschema
 import openai
 import pytest
 
+from tests.real.cases import USUAL, each_engine, on, one_engine, sample, with_parsers
+
 ASK = [{"role": "user", "content": "What is the weather in Paris?"}]
 
 
@@ -48,8 +50,9 @@ def hermes(name, unit):
     return f'<tool_call>\n{{"name": "{name}", "arguments": {{"unit": "{unit}"}}}}\n</tool_call>'
 
 
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-class TestWithNoParser:
+@pytest.mark.parametrize("stream", sample({"whole": False, "streamed": True}, "streamed"))
+@one_engine
+class TestCallsThatNeedNoParser:
     def test_a_named_call(self, served, stream):
         named = {"type": "function", "function": {"name": "distance"}}
         assert checked_calls(ask(served, stream, tools=TOOLS, tool_choice=named)) == ["distance"]
@@ -83,11 +86,15 @@ class TestWithNoParser:
         else:
             assert (choice.finish_reason, json.loads(choice.message.content)) == ("stop", {"sunny": True})
 
-    def test_auto_says_that_it_needs_a_parser(self, served, stream):
-        with pytest.raises(openai.BadRequestError, match=r"engine\.toolParser"):
-            ask(served, stream, tools=TOOLS)
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@on(matrix=USUAL)  # Those are started without one.
+def test_auto_says_that_it_needs_a_parser(served, stream):
+    with pytest.raises(openai.BadRequestError, match=r"engine\.toolParser"):
+        ask(served, stream, tools=TOOLS)
 
 
+@each_engine
 def test_a_tool_result_goes_back_to_the_model(served):
     call = ask(served, False, tools=TOOLS, tool_choice="required", parallel_tool_calls=False).message
     result = {"role": "tool", "tool_call_id": call.tool_calls[0].id, "content": "21"}
@@ -96,44 +103,49 @@ def test_a_tool_result_goes_back_to_the_model(served):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 class TestWithParsers:
-    def test_auto_returns_the_calls_that_the_parser_found(self, served_with_parsers, stream):
-        choice = ask(served_with_parsers, stream, imitating(hermes("weather", "kelvin")), tools=TOOLS)
+    @with_parsers(*USUAL)
+    def test_auto_returns_the_calls_that_the_parser_found(self, served, stream):
+        choice = ask(served, stream, imitating(hermes("weather", "kelvin")), tools=TOOLS)
         assert checked_calls(choice) == ["weather"]
 
-    def test_auto_returns_plain_text_too(self, served_with_parsers, stream):
-        choice = ask(served_with_parsers, stream, imitating("It is sunny."), tools=TOOLS)
+    @with_parsers(*USUAL)
+    def test_auto_returns_plain_text_too(self, served, stream):
+        choice = ask(served, stream, imitating("It is sunny."), tools=TOOLS)
         assert (choice.finish_reason, choice.message.content) == ("stop", "It is sunny.")
 
-    def test_auto_never_returns_arguments_that_break_the_schema(self, served_with_parsers, stream):
+    @with_parsers("vllm", matrix=USUAL)
+    def test_auto_never_returns_arguments_that_break_the_schema(self, served, stream):
         try:
-            choice = ask(served_with_parsers, stream, imitating(hermes("weather", "furlong")), tools=TOOLS)
+            choice = ask(served, stream, imitating(hermes("weather", "furlong")), tools=TOOLS)
         except openai.APIError as error:
             assert error.code == "constraint_violation"  # noqa: PT017 (a retry may also succeed)
         else:
             assert not stream
             assert not choice.message.tool_calls or checked_calls(choice)
 
-    @pytest.mark.parametrize("limit", [12, 24])
-    def test_auto_does_not_report_a_cut_call_as_complete(self, served_with_parsers, stream, limit):
-        choice = ask(served_with_parsers, stream, imitating(hermes("weather", "kelvin")), tools=TOOLS, max_tokens=limit)
+    @pytest.mark.parametrize("limit", [pytest.param(12, marks=pytest.mark.matrix), 24])
+    @with_parsers(*USUAL)
+    def test_auto_does_not_report_a_cut_call_as_complete(self, served, stream, limit):
+        choice = ask(served, stream, imitating(hermes("weather", "kelvin")), tools=TOOLS, max_tokens=limit)
         assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
 
-    def test_a_forced_call_is_constrained_without_strict(self, served_with_parsers, stream):
+    @with_parsers(*USUAL)
+    def test_a_forced_call_is_constrained_without_strict(self, served, stream):
         named = {"type": "function", "function": {"name": "weather"}}
-        choice = ask(
-            served_with_parsers, stream, imitating(hermes("weather", "furlong")), tools=TOOLS, tool_choice=named
-        )
+        choice = ask(served, stream, imitating(hermes("weather", "furlong")), tools=TOOLS, tool_choice=named)
         assert checked_calls(choice) == ["weather"]
 
-    def test_thinking_is_neither_constrained_nor_checked(self, served_with_parsers, stream):
+    @with_parsers(*USUAL)
+    def test_thinking_is_neither_constrained_nor_checked(self, served, stream):
         # It says "sky" until the penalty lets the end of thinking win.
-        ids = served_with_parsers.http.post("/tokenize", json={"prompt": " sky</think>"}).json()["tokens"]
+        ids = served.http.post("/tokenize", json={"prompt": " sky</think>"}).json()["tokens"]
         steered = {"logit_bias": dict(zip(map(str, ids), (100, 55), strict=True)), "frequency_penalty": 2}
         fields = {"enable_thinking": True, "guided_choice": ["晴", "雨"], **steered}
-        choice = ask(served_with_parsers, stream, extra_body=fields)
+        choice = ask(served, stream, extra_body=fields)
         assert (choice.finish_reason, choice.message.content in ("晴", "雨")) == ("stop", True)
         assert "sky" in choice.message.reasoning_content
 
-    def test_without_thinking_the_answer_is_content(self, served_with_parsers, stream):
-        choice = ask(served_with_parsers, stream, extra_body={"guided_json": {"enum": [[1], [2]]}})
+    @with_parsers(*USUAL)
+    def test_without_thinking_the_answer_is_content(self, served, stream):
+        choice = ask(served, stream, extra_body={"guided_json": {"enum": [[1], [2]]}})
         assert json.loads(choice.message.content) in ([1], [2])

@@ -15,6 +15,7 @@ import aiohttp
 import pytest
 
 from testbed import browser
+from tests.real.cases import on
 from tests.support.background import until
 from tests.support.batch import echoing_service
 from tests.support.script import Fail, Gate, Say, Think
@@ -102,7 +103,7 @@ def contents(request):
     return [message["content"] for message in request["messages"]]
 
 
-@pytest.mark.parametrize("engine", ["vllm"])
+@on("vllm")
 def test_a_chat_a_preset_and_each_kind_of_constraint(served, visit, tmp_path):
     with ui(served.url, tmp_path) as url, visit(url) as page:
         page.settings("None", {"temperature": "0", "max_tokens": "100"})

@@ -7,18 +7,30 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from testbed import engines, model
+from tests.real.cases import on
 
 PROGRAM = Path(__file__).parent / "programs" / "transformers_batch.py"
 
 
 @pytest.fixture(scope="session")
 def results(tmp_path_factory):
-    command = [engines.python_for("transformers"), PROGRAM, tmp_path_factory.mktemp("tiny"), model.folder()]
+    """Computed once in a run, though both of pytest-xdist's processes ask."""
+    own = tmp_path_factory.getbasetemp()
+    kept = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "transformers_batch.json"
+    with FileLock(kept.with_suffix(".lock")):
+        if not kept.exists():
+            kept.write_text(compute(tmp_path_factory.mktemp("tiny")))
+    return json.loads(kept.read_text())
+
+
+def compute(scratch):
+    command = [engines.python_for("transformers"), PROGRAM, scratch, model.folder()]
     done = subprocess.run(command, env=os.environ | engines.ENVIRONMENT["transformers"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-8000:]
-    return json.loads(done.stdout.splitlines()[-1])
+    return done.stdout.splitlines()[-1]
 
 
 @pytest.mark.parametrize("kind", ["real", "qwen2", "qwen3", "mistral", "gemma2", "gpt2", "deepseek_v3"])
@@ -43,7 +55,7 @@ def test_what_it_cannot_serve_is_refused_with_the_remedy(results):
     assert "the weights lack 12 tensors" in refusals["tensors"]
 
 
-@pytest.mark.parametrize("engine", ["transformers"])
+@on("transformers")
 def test_concurrent_clients_get_those_texts_through_the_front(served, results):
     def ask(question):
         messages = [{"role": "user", "content": question}]

@@ -48,7 +48,8 @@ def test_commands_carry_the_named_kubeconfig(tmp_path, monkeypatch):
     ("ci", "status", "said"),
     [("", 0, "Skipped the packaging tier: git is not installed"), ("true", 1, "CI must run the packaging tier")],
 )
-def test_a_tier_that_cannot_run_is_named_and_fails_ci(tmp_path, ci, status, said):
+@pytest.mark.parametrize("processes", ["-n0", "-n1"])
+def test_a_tier_that_cannot_run_is_named_and_fails_ci(tmp_path, ci, status, said, processes):
     shutil.copy(CHECKOUT / "tests/conftest.py", tmp_path)
     (tmp_path / "packaging").mkdir()
     (tmp_path / "packaging/test_it.py").write_text("def test_it(): pass")
@@ -62,6 +63,7 @@ def test_a_tier_that_cannot_run_is_named_and_fails_ci(tmp_path, ci, status, said
             "--rootdir=.",
             "--confcutdir=.",
             "-mpackaging",
+            processes,
             ".",
         ],
         cwd=tmp_path,

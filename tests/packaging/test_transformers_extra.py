@@ -4,12 +4,18 @@ import shlex
 import subprocess
 import sys
 
+import pytest
 import yaml
 
-from testbed import engines, model
+from testbed import engines, machine, model
 from testbed.cache import CHECKOUT
 from testbed.shell import run
 from tests.support.serve import Serve
+
+pytestmark = [
+    pytest.mark.skipif(bool(reason := machine.cannot_run_engines()), reason=reason or ""),
+    pytest.mark.xdist_group("engines"),
+]
 
 
 def test_the_quickstart_serves_and_its_curl_line_answers(tmp_path):
