@@ -43,7 +43,7 @@ check: lint test-quick ## Lint, check types and imports, and run the quick tests
 test: check test-packaging test-engine test-cluster ## Run every tier, without the matrix
 
 test-all: MATRIX := 1
-test-all: test ## Run every tier, with the matrix: each test on every engine
+test-all: test ## Run every tier, with the cases marked matrix
 
 lint: $(VENV)
 	$(BIN)/ruff check

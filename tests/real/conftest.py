@@ -1,4 +1,4 @@
-"""Real engines, started by `textgen serve`. Each starts once, and only one runs at a time."""
+"""Real engines, started by `textgen serve`. Each starts once for each way of starting it, and only one runs at a time."""
 
 import json
 import re

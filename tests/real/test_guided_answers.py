@@ -12,7 +12,7 @@ import pytest
 from testbed import engines
 from tests.real.cases import USUAL, on, sample
 
-# MindFormers runs all of these in the matrix. It shares the code that masks tokens with the Transformers worker.
+# Here the matrix has MindFormers too. It needs few cases outside it: the code that masks tokens is the worker's own.
 all_four = on(*engines.ENVIRONMENT)
 each_engine = on(*USUAL, matrix=engines.ENVIRONMENT)
 one_engine = on("vllm", matrix=engines.ENVIRONMENT)

@@ -88,7 +88,7 @@ class TestCallsThatNeedNoParser:
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-@on(matrix=USUAL)  # Those are started without one.
+@on(matrix=USUAL)  # Only the matrix starts engines without a parser.
 def test_auto_says_that_it_needs_a_parser(served, stream):
     with pytest.raises(openai.BadRequestError, match=r"engine\.toolParser"):
         ask(served, stream, tools=TOOLS)
