@@ -1,4 +1,4 @@
-"""Real engines, started by `textgen serve`. Each starts once for each way of starting it, and only one runs at a time."""
+"""Real engines, started by `textgen serve`. Tests are ordered so that none has to start twice, and only one runs."""
 
 import json
 import re
@@ -14,6 +14,8 @@ from tests.support.serve import Serve
 
 _EXAMPLE = Path(__file__).parents[2] / "examples" / "guided.yaml"
 _CONTEXT = 2048
+# Those that use a second core come last, when the tests that start no engine have finished.
+_ORDER = ("sglang", "transformers", "vllm", "mindformers")
 
 # The test model neither reasons nor calls tools. Two of its spare tokens, renamed, and a template that uses them let
 # the engines' real parsers run on it.
@@ -110,7 +112,7 @@ def no_other_engine(engine_slot):
 def pytest_collection_modifyitems(items):
     def needs(item):
         if "served" not in item.fixturenames:
-            return "", False
-        return item.callspec.params["engine"], item.callspec.params["parsers"]
+            return -1, False
+        return _ORDER.index(item.callspec.params["engine"]), item.callspec.params["parsers"]
 
     items.sort(key=needs)
