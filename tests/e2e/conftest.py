@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import openai
 import pytest
 
-from testbed import target
+from testbed import machine, target
 from testbed.hub import Hub
 from testbed.kube import Cluster, Namespace, eventually
 from tests.support import light
@@ -137,7 +137,7 @@ def started_model(cluster, operator):
     with cluster.namespace() as space:
         model = Model(space)
         space.set_secret("keys", first=model.key)
-        space.apply(manifest(auth={"apiKeysSecretRef": {"name": "keys"}}))
+        space.apply(manifest(auth={"apiKeysSecretRef": {"name": "keys"}}, engine={"dtype": machine.quickest_dtype()}))
         eventually(model.look, lambda seen: seen[0].get("phase") == "Ready" and any(seen[1]), within=600)
         yield model
 

@@ -66,7 +66,8 @@ def test_a_bad_image_model_or_token_costs_no_request_and_neither_does_the_revert
     # Keys cannot be put on a pod that could not be replaced, so it is closed, and opens again with its weights.
     (pod,) = space.pods("smol")
     change(auth={"apiKeysSecretRef": {"name": "keys"}})
-    eventually(lambda: ask(pod), lambda answer: answer == 401, within=60)
+    status = eventually(lambda: space.status("smol"), lambda now: now.get("phase") == "Failed", within=60)
+    assert ("let no one in" in status["message"], ask(pod)) == (True, 401)
     change()
     space.wait_for("smol", "Serving")
     assert (ask(pod) != 401, space.lives("smol")) == (True, lives)

@@ -1,6 +1,7 @@
 import openai
 import pytest
 
+from testbed import machine
 from testbed import model as weights
 from testbed.hub import Hub
 from testbed.kube import eventually
@@ -16,7 +17,7 @@ def test_nothing_is_lost_and_the_answer_is_guided(space, operator):
         hub.add(weights.REPO, weights.folder())
         hub.flow.hold(after_bytes=HELD_AT)
         # The shared model has half of a two-core node.
-        engine = {"name": "sglang", "resources": {"requests": {"cpu": "100m"}}}
+        engine = {"name": "sglang", "dtype": machine.quickest_dtype(), "resources": {"requests": {"cpu": "100m"}}}
         space.apply(manifest("sgl", model={"endpoint": hub.endpoint}, engine=engine))
         status = eventually(
             lambda: space.status("sgl"),
