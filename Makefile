@@ -62,7 +62,7 @@ test-engine: $(VENV) ## Test on real engines, run as child processes
 
 test-cluster: $(VENV) ## Test on the test cluster, starting and stopping it unless it is up
 	$(BIN)/pytest -m 'cluster$(CASES)' tests/testbed
-	scripts/with-cluster $(BIN)/pytest -m 'cluster$(CASES)' --ignore tests/testbed
+	scripts/with-cluster sh -ec "$(BIN)/pytest tests/e2e -m 'not alone$(CASES)' -n 3; $(BIN)/pytest tests/e2e -m 'alone$(CASES)'"
 
 bench: $(VENV) ## Measure against the peers; takes SCHEMAS=FILE and ARGS='hop fetch --rounds 3'
 	@PYTHONPATH=scripts $(BIN)/python -m benchmarks $(if $(SCHEMAS),--schemas '$(SCHEMAS)') $(ARGS)

@@ -15,6 +15,8 @@ _OBSTACLES = {
     "engine": machine.cannot_run_engines,
     "cluster": target.unavailable,
 }
+# These fixtures run a real engine, or cordon the node.
+_ALONE_ON_THE_CLUSTER = {"started_model", "drain"}
 # A tier's first test may have to install an engine, and then to start it.
 _TIER_TIMEOUT_SECONDS = 900
 
@@ -26,6 +28,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if tier := _TIER_OF_FOLDER.get(_folder(item)):
             item.add_marker(tier)
+        if _ALONE_ON_THE_CLUSTER.intersection(item.fixturenames):
+            item.add_marker("alone")
         if _tier(item) and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(_TIER_TIMEOUT_SECONDS))
         if not item.get_closest_marker("xdist_group"):

@@ -1,6 +1,7 @@
 """One operator, installed from the chart, and one real model that the tests share. Every namespace is `restricted`."""
 
 import contextlib
+import fcntl
 import json
 from dataclasses import dataclass, field
 
@@ -50,9 +51,17 @@ def cluster():
 
 
 @pytest.fixture(scope="session")
-def operator(cluster):
-    with cluster.operator() as installed:
+def operator(cluster, tmp_path_factory):
+    """Under pytest-xdist, the first process installs it, and removes it once the others have done."""
+    shared = tmp_path_factory.getbasetemp().parent
+    with contextlib.ExitStack() as stack:
+        in_use = stack.enter_context((shared / "operator-in-use").open("w"))
+        fcntl.flock(in_use, fcntl.LOCK_SH)
+        with (shared / "operator-installing").open("w") as installing:
+            fcntl.flock(installing, fcntl.LOCK_EX)
+            installed = stack.enter_context(cluster.operator())
         yield installed
+        fcntl.flock(in_use, fcntl.LOCK_EX)
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ def space(test_cluster, old_operator):
 
 @pytest.mark.before_the_shared_operator
 @pytest.mark.parametrize("engine", ["scripted", pytest.param("vllm", marks=pytest.mark.matrix)])
+@pytest.mark.alone
 def test_no_pod_restarts_and_the_next_change_rolls_out(old_operator, space, hub, serve, tmp_path, engine):
     sections = {
         "auth": {"apiKeysSecretRef": {"name": "keys"}},

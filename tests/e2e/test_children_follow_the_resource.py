@@ -83,6 +83,7 @@ def test_another_owners_service_is_left_alone(space):
     space.wait_for("smol", "ScaledToZero")
 
 
+@pytest.mark.alone
 def test_a_restarted_operator_writes_nothing(space, operator):
     # Every field, but of a model that is there, since the API server respells some of them.
     document = copy.deepcopy(EVERY_FIELD)
@@ -104,6 +105,7 @@ def test_a_restarted_operator_writes_nothing(space, operator):
     assert space.get("textgenservices", "qwen")["metadata"]["resourceVersion"] == version
 
 
+@pytest.mark.alone
 def test_deleting_the_resource_needs_no_operator(space, operator):
     space.apply(manifest(accelerator={"type": "nvidia", "resourceName": "example.com/absent"}))
     space.wait_for("smol", "WaitingForDevice")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import openai
+import pytest
 
 from testbed.hub import Hub
 from testbed.kube import eventually
@@ -31,6 +32,7 @@ def held_open(path):
         yield
 
 
+@pytest.mark.alone
 def test_a_model_is_fetched_converted_and_warmed_and_then_answers_to_a_schema(test_cluster, space):
     def reaches(phase):
         def look():

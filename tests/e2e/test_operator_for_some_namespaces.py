@@ -1,6 +1,9 @@
+import pytest
+
 from tests.support.manifests import manifest
 
 
+@pytest.mark.alone
 def test_it_serves_those_alone_and_gives_each_service_a_network_policy(cluster, space, operator):
     try:
         operator.upgrade(f"--set=namespaces={{{space.name}}}", "--set=networkPolicy.enabled=true")

@@ -43,9 +43,8 @@ def test_the_example_autoscaler_is_not_fought(space, serve):
     assert space.get("deployments", "smol")["spec"]["replicas"] == 2
 
 
-def test_a_frozen_engine_is_restarted_and_warmed_again(space, serve, offer_devices):
-    offer_devices({"example.com/gpu": 1})  # On a CPU, silence is borne for much longer.
-    serve(space, accelerator={"type": "nvidia", "resourceName": "example.com/gpu"})
+def test_a_frozen_engine_is_restarted_and_warmed_again(space, serve, one_device):
+    serve(space, accelerator=one_device)  # On a CPU, silence is borne for much longer.
     (pod,) = space.serving_pods("smol", 1)
     name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
     space.kubectl("exec", name, "--container=engine", "--", "python3", "-c", "import os; os.kill(1, 10)")

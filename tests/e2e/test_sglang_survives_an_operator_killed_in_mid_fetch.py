@@ -10,6 +10,7 @@ from tests.support.manifests import manifest
 HELD_AT = 100 * 2**20
 
 
+@pytest.mark.alone
 def test_nothing_is_lost_and_the_answer_is_guided(space, operator):
     if not space.target.host_address:
         pytest.skip("needs an address at which pods reach this machine, to hold a download")

@@ -34,6 +34,7 @@ def answer():
 
 
 @pytest.mark.before_the_shared_operator
+@pytest.mark.alone
 def test_install_serve_and_uninstall(test_cluster):
     cluster = test_cluster
     if "textgen-operator" in run(cluster, "helm list --all-namespaces"):

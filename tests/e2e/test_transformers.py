@@ -1,11 +1,13 @@
 import re
 
 import openai
+import pytest
 import yaml
 
 from tests.support.manifests import CHECKOUT
 
 
+@pytest.mark.alone
 def test_the_quickstart_example_answers_from_a_pod(test_cluster, space):
     example = yaml.safe_load((CHECKOUT / "examples/quickstart.yaml").read_text())
     example["spec"]["engine"]["resources"] = {"requests": {"cpu": "100m"}}  # The shared model has half of the node.

@@ -11,6 +11,7 @@ from textgen_operator.kube.objects import Kind, named
 from textgen_runtime.config.defaults import Defaults
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:60").split(":")))
+QUICK = 20  # `make test` runs the seeds below this
 STEPS = 25
 CHOICES = {
     "model": ["hf://org/first", "hf://org/second", "hf://org/second", MISSING_MODEL],
@@ -126,7 +127,7 @@ class Trial:
         raise AssertionError(f"it does not settle: {self.world.events[-12:]}")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.matrix] * (seed >= QUICK)) for seed in SEEDS])
 def test_the_invariants_hold(seed):
     trial = Trial(seed)
     world, spec = trial.world, trial.spec
