@@ -22,8 +22,8 @@ from textgen_runtime.config.resolve import resolve
 from textgen_runtime.engines.launch import LOOPBACK, Command
 from textgen_runtime.protocol.pod import ServerConfig, State
 from textgen_runtime.server import log
+from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.front import Address, Front
-from textgen_runtime.server.race import first
 
 
 def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | None, engine_url: str | None) -> None:

@@ -55,6 +55,14 @@ class GenerationFields(Model):
     """The system message of a conversation that has none."""
     constraint: PresetConstraint | None = None
     """What every finished reply must satisfy. Set exactly one field."""
+    describe_constraint: bool | None = None
+    """Whether a conversation is told the choices or the schema that it does not already hold. Default: true."""
+    allow_leading_space: bool | None = None
+    """Whether the model may write a space before a constrained answer, which is then dropped. Default: true."""
+    choice_scores: bool | None = None
+    """Under a list of choices, score each whole choice and answer with the likeliest."""
+    on_limit: Literal["cut", "finish"] | None = None
+    """finish brings a JSON answer that would pass the token limit to a valid end within it. Default: cut."""
     temperature: float | None = Field(None, ge=0, le=2)
     """Randomness of sampling; 0 is greedy."""
     top_p: float | None = Field(None, gt=0, le=1)

@@ -4,7 +4,8 @@ import pytest
 
 from tests.constraints.schema_cases import CHECKED, ENFORCED, INT, obj
 from tests.constraints.schema_texts import decodes, parsed, samples
-from textgen_runtime.constraints.schema.formats import FORMATS
+from textgen_runtime.constraints import regex
+from textgen_runtime.constraints.schema.formats import FORMATS, OUTLINES
 
 
 @pytest.mark.parametrize("name", ENFORCED | CHECKED)
@@ -17,7 +18,9 @@ def test_what_can_be_decoded(name):
 @pytest.mark.parametrize("name", [*ENFORCED, *FORMATS])
 def test_whatever_is_decoded_is_valid(name):
     schema = parsed(ENFORCED[name].schema if name in ENFORCED else {"format": name})
-    assert not {text: complaint for text in samples(schema.grammar()) if (complaint := schema.check(text))}
+    texts = [text for text in samples(schema.grammar()) if "xn--" not in text]  # Punycode is left to the check
+    assert texts
+    assert not {text: complaint for text in texts if (complaint := schema.check(text))}
 
 
 @pytest.mark.parametrize(
@@ -27,7 +30,11 @@ def test_whatever_is_decoded_is_valid(name):
         ("duration", "P1Y2M3DT4H"),
         ("email", "o'neil.jr+tag@mail.example-site.org"),
         ("hostname", "api-1.example.com"),
+        ("hostname", "xn--bcher-kva.example"),
+        ("hostname", "deploy--preview.example"),
+        ("email", "a@xn--fiqs8s.example"),
         ("ipv4", "192.0.2.255"),
+        ("ipv6", "::ffff:192.168.0.1"),
         ("ipv6", "2001:db8::8a2e:370:7334"),
         ("uri", "https://example.com:8443/a%20b/c.d?x=1&y=/#top"),
         ("uri", "mailto:someone@example.com"),
@@ -37,6 +44,48 @@ def test_whatever_is_decoded_is_valid(name):
 )
 def test_formats_allow_everyday_values(name, value):
     assert decodes(parsed({"format": name}).grammar(), json.dumps(value))
+    assert parsed({"format": name}).check(json.dumps(value)) is None
+
+
+@pytest.mark.parametrize("name", OUTLINES)
+def test_an_outline_rules_out_no_everyday_value(name):
+    outline = regex.parse(OUTLINES[name])
+    assert not [text for text in samples(parsed({"format": name}).grammar()) if outline.check(json.loads(text))]
+
+
+def test_a_pattern_can_ask_for_an_uncommon_spelling_of_a_format():
+    schema = parsed({"type": "string", "format": "date-time", "pattern": "^2016-12-31t23:59:60z$"})
+    assert samples(schema.grammar(), 1) == ['"2016-12-31t23:59:60z"']
+    assert schema.check('"2016-12-31t23:59:60z"') is None
+
+
+@pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+@pytest.mark.parametrize(
+    ("floor", "valid", "invalid"),
+    [
+        ({"type": "number"}, "1", '"a"'),
+        ({"type": ["integer", "string"]}, "1", "true"),
+        ({"type": "string", "enum": ["a"]}, '"a"', '"b"'),
+        ({"const": 1}, "1", "2"),
+        ({"minimum": 1}, "1", "0"),
+        ({"$ref": "#/definitions/n"}, "1", '"a"'),
+        ({"allOf": [{"$ref": "#/definitions/n"}]}, "1", '"a"'),
+        ({"oneOf": [{"type": "integer"}, {"type": "null"}]}, "1", '"a"'),
+        ({"anyOf": [{"type": "integer"}, {"type": "boolean"}]}, "1", '"a"'),
+    ],
+)
+def test_nullable_allows_null_and_nothing_more(draft, floor, valid, invalid):
+    schema = parsed(draft | obj(floor=floor | {"nullable": True}) | {"definitions": {"n": INT}})
+    texts = [f'{{"floor": {value}}}' for value in ("null", valid, invalid)]
+    assert [text for text in texts if decodes(schema.grammar(), text)] == texts[:2]
+    assert [text for text in texts if schema.check(text) is None] == texts[:2]
+
+
+def test_nullable_changes_only_its_own_subschema():
+    inner = {"$ref": "#/properties/a/allOf/0"}
+    schema = parsed(obj(a={"nullable": True, "allOf": [INT]}, b=inner, nullable=INT, c=INT | {"nullable": False}))
+    assert schema.check('{"a": null, "b": 1, "nullable": 1, "c": 1}') is None
+    assert all(schema.check(f'{{"{key}": null}}') for key in ("b", "nullable", "c"))
 
 
 def _doubling(depth):

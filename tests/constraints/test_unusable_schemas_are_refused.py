@@ -37,6 +37,19 @@ from textgen_runtime.constraints.types import ConstraintError
         ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no JSON value satisfies"),
         ({"type": "string", "minLength": 3, "maxLength": 2}, "no JSON value satisfies"),
         ({"type": "string", "pattern": "^a", "maxLength": 0}, "no JSON value satisfies"),
+        (
+            {"type": "string", "format": "date-time", "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\dZ$"},
+            r"the format date-time and the pattern `^\d{4}-\d\d-\d\dT\d\d:\d\dZ$`",
+        ),
+        ({"type": "string", "format": "uuid", "maxLength": 32}, "the format uuid and the maxLength 32"),
+        (
+            {
+                "type": "object",
+                "properties": {"a": {"type": "string", "format": "email", "pattern": "^\\w+$"}},
+                "required": ["a"],
+            },
+            "the format email and the pattern",
+        ),
         ({"allOf": [{"type": "string"}, {"type": "null"}]}, "no JSON value satisfies"),
         ({"type": "object", "required": ["a"], "additionalProperties": False}, "no JSON value satisfies"),
         pytest.param({"description": "x" * 1_000_000}, "the limit is 1,000,000", id="large"),

@@ -23,6 +23,13 @@ def text_of(reply):
     return pieces[-1] if route == "/generate" else "".join(pieces)
 
 
+def ending_of(reply):
+    """The object that says how the reply ended."""
+    whole = reply.raise_for_status().headers["content-type"] == "application/json"
+    last = reply.json() if whole else [event for event in events(reply) if event != "[DONE]"][-1]
+    return last["choices"][0] if "choices" in last else last.get("meta_info") or last.get("response") or last
+
+
 _WHOLE = {
     CHAT: lambda body: body["choices"][0]["message"]["content"],
     "/v1/completions": lambda body: body["choices"][0]["text"],

@@ -2,7 +2,7 @@ import pytest
 
 from tests.server.routes import ROUTES, ask, text_of
 from tests.support.background import until
-from tests.support.front import CHAT, HELLO, deltas, error_of, events
+from tests.support.front import CHAT, deltas, error_of, events
 from tests.support.script import Forever, Gate, Say, Think
 
 RATING = {"type": "object", "properties": {"stars": {"type": "integer", "maximum": 5}}, "required": ["stars"]}
@@ -18,7 +18,7 @@ def test_each_retry_differs_and_the_reply_is_the_last_attempts(engine, front):
     assert len({body["seed"] for body in engine.requests}) == 3
     assert [body["temperature"] for body in engine.requests] == [0, 0.3, 0.3]
     *asked, said, complaint = engine.requests[1]["messages"]
-    assert (asked, said) == (HELLO, {"role": "assistant", "content": BAD})
+    assert (asked, said) == (engine.requests[0]["messages"], {"role": "assistant", "content": BAD})
     assert complaint["role"] == "user"
     assert "stars" in complaint["content"]
     assert len(engine.requests[2]["messages"]) == 3

@@ -51,7 +51,7 @@ def test_an_unknown_preset_or_model_is_refused_with_what_there_is(front):
 
 
 def test_a_presets_system_prompt_and_constraint_give_way_to_the_requests(engine, front):
-    assert text_of(front.chat(preset="mood")) == "正面"
+    assert text_of(front.chat(preset="mood", describe_constraint=False)) == "正面"
     assert engine.requests[-1]["messages"] == [{"role": "system", "content": "Classify."}, *HELLO]
     own = [{"role": "system", "content": "Mine."}, *HELLO]
     assert text_of(front.chat(preset="mood", messages=own, regex="x")) == "x"

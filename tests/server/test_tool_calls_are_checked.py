@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from tests.server.routes import ending_of, text_of
 from tests.support.background import until
 from tests.support.front import deltas, error_of, events
-from tests.support.script import Gate, Say, Use
+from tests.support.script import Gate, Say, Think, Use
 
 
 def tool(name, item):
@@ -145,3 +146,27 @@ def test_unusable_tools_are_refused_before_the_engine_sees_them(engine, front):
     ]
     assert [front.chat(**fields).status_code for fields in unusable] == [400] * len(unusable)
     assert not engine.requests
+
+
+UNIT = {"type": "function", "function": {"name": "weather", "parameters": {"properties": {"unit": {"enum": ["C"]}}}}}
+
+
+def test_a_stream_that_has_sent_nothing_is_retried(front, engine):
+    engine.script(*(f'[{{"name": "weather", "arguments": {{"unit": {unit}}}}}]' for unit in ("null", '"C"')))
+    reply = front.chat(tools=[UNIT], tool_choice="required", stream=True)
+    ((call,),) = deltas(reply, "tool_calls")
+    assert (call["function"]["arguments"], reply.headers["x-textgen-attempts"]) == ('{"unit": "C"}', "2")
+
+
+def test_a_stream_that_has_sent_its_thinking_is_not(front, engine):
+    engine.script(Say(Think("Hm."), '[{"name": "weather", "arguments": {"unit": null}}]'))
+    reply = front.chat(tools=[UNIT], tool_choice="required", stream=True)
+    assert (events(reply)[-1]["error"]["code"], len(engine.requests)) == ("constraint_violation", 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_stop_string_ends_the_text_and_not_a_call(front, engine, stream):
+    engine.script(Say(Use("weather", '{"unit": "C"}')), Say("Warm", ": very"))
+    call, text = (front.chat(tools=[UNIT], stop=":", stream=stream) for _ in range(2))
+    assert (ending_of(call)["finish_reason"], text_of(text)) == ("tool_calls", "Warm")
+    assert not any("stop" in request for request in engine.requests)

@@ -231,7 +231,7 @@ class _Borrowed:
 def _shared_constraints():
     shared = Constraints()
     background.run(shared.start())
-    return mock.Mock(start=mock.AsyncMock(), close=mock.AsyncMock(), lower=shared.lower, check=shared.check)
+    return mock.Mock(wraps=shared, start=mock.AsyncMock(), close=mock.AsyncMock())
 
 
 def _client(port):

@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import itertools
 import json
+import math
 import re
 import threading
 import weakref
@@ -19,7 +20,7 @@ from tests.support import background
 from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say, Think, Use
 from tests.support.shortest_sentence import shortest_sentence
 
-_TOKEN = re.compile(r"<\|\w+\|>|\s*[^\s<]+|<|\s+")
+_TOKEN = re.compile(r"<\|\w+\|>|\A\n|\s*[^\s<]+|<|\s+")
 
 
 class ScriptedEngine:
@@ -29,6 +30,8 @@ class ScriptedEngine:
         """Gives the Say for a request's body when no scripted one is left."""
         self.requests = deque(maxlen=10_000)
         """The bodies of generation requests."""
+        self.chances = {}
+        """The probability of each word, wherever it stands, for requests that score given tokens."""
         self.health = 200
         self.drops_reused_connections = False
         """As if it closed each idle connection at the moment when it is used again."""
@@ -80,6 +83,7 @@ class ScriptedEngine:
             [
                 web.post("/v1/chat/completions", self._generate),
                 web.post("/v1/completions", self._generate),
+                web.post("/generate", self._score_span),
                 web.post("/tokenize", self._tokenize),
                 web.post("/detokenize", self._detokenize),
                 web.get("/v1/models", self._models),
@@ -131,10 +135,22 @@ class ScriptedEngine:
         text = "".join(words[token] for token in (await request.json())["tokens"])
         return web.json_response({"text" if self.dialect == "sglang" else "prompt": text})
 
+    def _logprobs(self, tokens):
+        words = list(self._vocabulary)
+        return [math.log(self.chances.get(words[token], 1e-6)) for token in tokens]
+
+    async def _score_span(self, request):
+        body = await request.json()
+        tokens = body["input_ids"][body["logprob_start_len"] :]
+        span = zip([None, *self._logprobs(tokens[1:])], tokens, [None] * len(tokens), strict=True)
+        return web.json_response({"meta_info": {"input_token_logprobs": list(span)}})
+
     async def _generate(self, request):
         body = await request.json()
         self.requests.append(body)
         prompt = body.get("prompt")
+        if self.chances and (scored := body.get("allowed_token_ids") or (body.get("echo") and prompt)):
+            return web.json_response({"choices": [{"logprobs": {"token_logprobs": self._logprobs(scored)}}]})
         used = len(prompt if isinstance(prompt, list) else _TOKEN.findall(rendered(body)))
         if used + (body.get("max_tokens") or 0) > self.context:
             say = Say(Fail(400, f"This model's maximum context length is {self.context} tokens."))

@@ -562,6 +562,24 @@ spec:
                         - message: set exactly one of choice, regex, jsonSchema and grammar
                           rule: '[has(self.choice), has(self.regex), has(self.jsonSchema), has(self.grammar)].exists_one(given,
                             given)'
+                      describeConstraint:
+                        type: boolean
+                        description: 'Whether a conversation is told the choices or the schema that it does not already hold.
+                          Default: true.'
+                      allowLeadingSpace:
+                        type: boolean
+                        description: 'Whether the model may write a space before a constrained answer, which is then dropped.
+                          Default: true.'
+                      choiceScores:
+                        type: boolean
+                        description: Under a list of choices, score each whole choice and answer with the likeliest.
+                      onLimit:
+                        enum:
+                        - cut
+                        - finish
+                        type: string
+                        description: 'finish brings a JSON answer that would pass the token limit to a valid end within it.
+                          Default: cut.'
                       temperature:
                         maximum: 2
                         minimum: 0
@@ -686,6 +704,24 @@ spec:
                           - message: set exactly one of choice, regex, jsonSchema and grammar
                             rule: '[has(self.choice), has(self.regex), has(self.jsonSchema), has(self.grammar)].exists_one(given,
                               given)'
+                        describeConstraint:
+                          type: boolean
+                          description: 'Whether a conversation is told the choices or the schema that it does not already
+                            hold. Default: true.'
+                        allowLeadingSpace:
+                          type: boolean
+                          description: 'Whether the model may write a space before a constrained answer, which is then dropped.
+                            Default: true.'
+                        choiceScores:
+                          type: boolean
+                          description: Under a list of choices, score each whole choice and answer with the likeliest.
+                        onLimit:
+                          enum:
+                          - cut
+                          - finish
+                          type: string
+                          description: 'finish brings a JSON answer that would pass the token limit to a valid end within
+                            it. Default: cut.'
                         temperature:
                           maximum: 2
                           minimum: 0

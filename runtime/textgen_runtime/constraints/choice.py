@@ -11,7 +11,7 @@ from os.path import commonprefix
 
 from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.language.expression import Expr, Ref, Text, alt, seq
-from textgen_runtime.constraints.types import ConstraintError, Lowered
+from textgen_runtime.constraints.types import MAX_DESCRIPTION, ConstraintError, Description, Lowered
 
 MAX_CHOICES = 100_000
 MAX_CHARACTERS = 2_000_000
@@ -27,7 +27,19 @@ class Choices:
     def lower(self) -> Lowered:
         branches: dict[Expr, Ref] = {}
         start = _by_prefix(sorted(self.choices), branches)
-        return Lowered(gbnf.write(start, {ref.name: body for body, ref in branches.items()}))
+        listed = json.dumps(self.choices, ensure_ascii=False)[1:-1]
+        return Lowered(
+            gbnf.write(start, {ref.name: body for body, ref in branches.items()}),
+            may_begin_with_space=any(choice.startswith(" ") for choice in self.choices),
+            description=Description(listed, self.choices) if len(listed) <= MAX_DESCRIPTION else None,
+        )
+
+    def needs_space(self, beginning: str) -> bool | None:
+        spaced = [choice[1:] for choice in self.choices if choice.startswith(f" {beginning}")]
+        plain = {choice for choice in self.choices if choice.startswith(beginning)}
+        if plain.issuperset(spaced):
+            return False
+        return None if plain else True
 
     def check(self, answer: str) -> str | None:
         if answer in self.choices:

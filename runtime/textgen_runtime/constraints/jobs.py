@@ -1,8 +1,13 @@
 """What runs in the pool's workers. As a program, this is their fork server."""
 
+from typing import TYPE_CHECKING, cast
+
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.parse import parse, parser
-from textgen_runtime.constraints.types import Constraint, Kind, Lowered, Parsed
+from textgen_runtime.constraints.types import Constraint, Cut, Kind, Lowered, Parsed
+
+if TYPE_CHECKING:
+    from textgen_runtime.constraints.schema import JsonConstraint
 
 # In characters of source, which stand in for memory: a parsed constraint is some tens of times larger.
 _parsed: Lru[Constraint, Parsed] = Lru(capacity=512 << 10)
@@ -15,6 +20,18 @@ def lower(constraint: Constraint) -> Lowered:
 
 def check(constraint: Constraint, answer: str) -> str | None:
     return _parse(constraint).check(answer)
+
+
+def needs_space(constraint: Constraint, beginning: str) -> bool | None:
+    return _parse(constraint).needs_space(beginning)
+
+
+def cuts(constraint: Constraint, text: str, since: int) -> list[Cut]:
+    return cast("JsonConstraint", _parse(constraint)).cuts(text, since)
+
+
+def grammar_after(constraint: Constraint, text: str) -> Lowered:
+    return cast("JsonConstraint", _parse(constraint)).grammar_after(text)
 
 
 def _parse(constraint: Constraint) -> Parsed:

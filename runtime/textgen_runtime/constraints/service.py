@@ -1,19 +1,23 @@
 """How the front uses constraints: cached, bounded in time and memory, and never blocking the event loop.
 
-Both calls fail closed. A constraint that cannot be prepared is refused, and an answer that cannot be checked is not
+Every call fails closed. A constraint that cannot be prepared is refused, and an answer that cannot be checked is not
 passed.
 """
 
 import asyncio
 import logging
 import sys
+from collections.abc import Callable
 from copy import copy
 from functools import partial
+from typing import TypeVar
 
 from textgen_runtime.constraints import jobs
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
-from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Lowered
+from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Cut, Lowered
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -57,16 +61,33 @@ class Constraints:
 
         Raises Busy.
         """
+        job = partial(jobs.check, constraint, answer)
+        return await self._read(constraint, job, lambda cause: f"the answer could not be checked: {cause}")
+
+    async def needs_space(self, constraint: Constraint, beginning: str) -> bool | None:
+        """Whether the space before this beginning of an answer is part of it. None: too early to say. Raises Busy."""
+        return await self._read(constraint, partial(jobs.needs_space, constraint, beginning), lambda _: None)
+
+    async def cuts(self, constraint: Constraint, text: str, since: int) -> list[Cut]:
+        """Where an unfinished JSON answer can be turned toward its end, from `since` on. Raises Busy."""
+        return await self._read(constraint, partial(jobs.cuts, constraint, text, since), lambda _: [])
+
+    async def grammar_after(self, constraint: Constraint, text: str) -> Lowered | None:
+        """What may follow the beginning of a JSON answer. Raises Busy."""
+        return await self._read(constraint, partial(jobs.grammar_after, constraint, text), lambda _: None)
+
+    async def _read(self, constraint: Constraint, job: Callable[[], T], on_failure: Callable[[str], T]) -> T:
+        """Runs a job that reads an answer."""
         assert self._pool, "start() comes first"
         try:
-            return await self._pool.run(partial(jobs.check, constraint, answer), self._deadline)
+            return await self._pool.run(job, self._deadline)
         except ConstraintError as error:
-            return f"the answer could not be checked: {error}"
+            return on_failure(str(error))
         except JobStarved as failure:
             raise Busy(f"checking the answer {failure}: try again shortly") from None
         except JobFailed as failure:
             log.warning("checking an answer against a %s constraint %s", constraint.kind, failure)
-            return f"the answer could not be checked: the check {failure}"
+            return on_failure(f"the check {failure}")
 
     async def _lower(self, constraint: Constraint) -> Lowered | ConstraintError:
         """Failures are returned, not raised, because every caller may have left by then."""
@@ -83,6 +104,11 @@ class Constraints:
             return ConstraintError(f"preparing this constraint {failure}: make it smaller or simpler")
         finally:
             del self._lowering[constraint]
-        text = result.text if isinstance(result, Lowered) else str(result)
-        self._cache.add(constraint, result, sys.getsizeof(constraint.text) + sys.getsizeof(text) + _ENTRY_BYTES)
+        self._cache.add(constraint, result, sum(map(sys.getsizeof, (constraint.text, *_texts(result)))) + _ENTRY_BYTES)
         return result
+
+
+def _texts(result: Lowered | ConstraintError) -> tuple[str, ...]:
+    if isinstance(result, ConstraintError):
+        return (str(result),)
+    return (result.text, result.description.text, *result.description.terms) if result.description else (result.text,)

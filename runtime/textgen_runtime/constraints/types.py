@@ -1,8 +1,11 @@
 """The values that this package takes and returns. Standard library only, because the operator imports them too."""
 
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Protocol
+from dataclasses import dataclass, replace
+from enum import IntEnum, StrEnum
+from typing import NamedTuple, Protocol
+
+MAX_DESCRIPTION = 8000
+"""In characters, which is some 2,000 tokens."""
 
 
 class Kind(StrEnum):
@@ -23,10 +26,52 @@ class Constraint:
 
 
 @dataclass(frozen=True, slots=True)
+class Description:
+    """The choices, or the schema, as a model is shown them."""
+
+    text: str
+    terms: tuple[str, ...]
+    """A prompt that holds all of these has no need of the description."""
+
+
+@dataclass(frozen=True, slots=True)
 class Lowered:
     """A constraint as a GBNF grammar, which an engine can decode under."""
 
     text: str
+    may_begin_with_space: bool = False
+    description: Description | None = None
+    """None for a regex or a grammar, and for what is too long to show."""
+
+    def after_optional_space(self) -> "Lowered":
+        root, _, rules = self.text.partition("\n")
+        start = root.removeprefix("root ::= ")
+        return replace(self, text=f'root ::= {start} | " " {start}\n{rules}')
+
+
+class Loss(IntEnum):
+    """What cutting a JSON answer at some place costs, from the least harm to the most."""
+
+    LATER_VALUES = 0
+    """Whole values, or the last words of a text."""
+    PART_OF_A_WORD = 1
+    ALL_ITEMS = 2
+    ALL_MEMBERS = 3
+
+
+class Cut(NamedTuple):
+    """A place at which an unfinished JSON answer can be turned toward its end."""
+
+    at: int
+    loss: Loss
+    punctuation: str
+    """What comes next, with any key, up to the answer's end or to a value that the model must write."""
+    outline: str
+    """The shortest whole ending, without the characters that the model chooses. It is for measuring only."""
+    characters: int
+    """How many such characters that ending has."""
+    values: int
+    """About how many values the model must still write. With none, `punctuation` ends the answer."""
 
 
 class Parsed(Protocol):
@@ -37,6 +82,9 @@ class Parsed(Protocol):
 
     def check(self, answer: str) -> str | None:
         """None if the answer satisfies the original, else a short message that names what failed."""
+
+    def needs_space(self, beginning: str) -> bool | None:
+        """Whether an answer that begins so needs the space that the model wrote before it. None: too early to say."""
 
 
 class ConstraintError(ValueError):

@@ -6,8 +6,20 @@ so that the front has no branch on an engine's name.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from textgen_runtime.constraints.types import Lowered
+
+
+class Scoring(Enum):
+    """How an engine is asked for the probability of a given continuation."""
+
+    FORCED_TOKEN = auto()
+    """One call for each token, which is the only one that it may sample."""
+    PROMPT_SPAN = auto()
+    """One call, which returns the logprobs of the prompt's end."""
+    ECHO = auto()
+    """One call, which returns the logprobs of the whole prompt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,5 +32,6 @@ class Dialect:
     """A route that answers at once, and with a 5xx when the engine is dead."""
     progress_metrics: tuple[str, ...]
     """Counters that grow while the engine works, even on a reply that it has not begun to send."""
+    scoring: Scoring
     no_repeat_ngram_size: bool = False
     """Whether it honours that field. vLLM and SGLang take it, and do nothing."""

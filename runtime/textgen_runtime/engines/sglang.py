@@ -3,7 +3,7 @@
 import math
 
 from textgen_runtime.constraints.types import Lowered
-from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.engines.dialect import Dialect, Scoring
 from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import (
     LOOPBACK,
@@ -26,6 +26,7 @@ DIALECT = Dialect(
     constraint_fields=_constraint_fields,
     health_path="/model_info",  # /health generates a token, which takes a second, and 0.5 has no /ready
     progress_metrics=("sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:prompt_tokens_total"),
+    scoring=Scoring.PROMPT_SPAN,
 )
 
 
@@ -59,8 +60,10 @@ LAUNCHER = Launcher(
     name="sglang",
     oldest=Version(0, 5, 14),
     arguments=_arguments,
-    # Without SGLANG_HOST_IP it finds its own address by opening a socket toward a public one.
-    env={"SGLANG_HOST_IP": LOOPBACK},
+    env={
+        "SGLANG_HOST_IP": LOOPBACK,  # or it finds its own address by opening a socket toward a public one
+        "SGLANG_RETURN_ORIGINAL_LOGPROB": "1",  # or, unlike the other engines, it reports them after the temperature
+    },
     reserved_flags={
         **RESERVED_FLAGS,
         "--model-path": RESERVED_FLAGS["--model"],

@@ -1,7 +1,7 @@
 """vLLM: how to talk to it, and how to start it."""
 
 from textgen_runtime.constraints.types import Lowered
-from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.engines.dialect import Dialect, Scoring
 from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import (
     LOOPBACK,
@@ -24,6 +24,7 @@ DIALECT = Dialect(
     constraint_fields=_constraint_fields,
     health_path="/health",
     progress_metrics=("vllm:generation_tokens_total", "vllm:prompt_tokens_total"),
+    scoring=Scoring.FORCED_TOKEN,
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from textgen_runtime.engines import vllm
-from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.engines.dialect import Dialect, Scoring
 from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import (
     LOOPBACK,
@@ -29,7 +29,7 @@ _MODULES = ("textgen_runtime", "jinja2", "llguidance", "numpy", "sentencepiece",
 
 
 def dialect(name: str) -> Dialect:
-    return replace(vllm.DIALECT, name=name, no_repeat_ngram_size=True)
+    return replace(vllm.DIALECT, name=name, scoring=Scoring.ECHO, no_repeat_ngram_size=True)
 
 
 def launcher(name: str, *, modules: tuple[str, ...], env: Mapping[str, str]) -> Launcher:

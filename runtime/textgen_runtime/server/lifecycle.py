@@ -6,11 +6,11 @@ import contextlib
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, ENGINE_HUNG, Problem, State
 from textgen_runtime.server import log
+from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.engine.model import WrongEngine, discover
 from textgen_runtime.server.engine.watchdog import Health, Watchdog
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.live import Reloader
-from textgen_runtime.server.race import first
 from textgen_runtime.server.warmup import WarmupError, warm_engine
 
 _FIRST_RETRY_SECONDS = 2

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, PROBE_FAILED, LiveConfig, digest
 from textgen_runtime.server import log, warmup
+from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.race import first
 from textgen_runtime.server.warmup import BadSettings, WarmupError
 
 POLL_SECONDS = 0.5

@@ -31,6 +31,7 @@ class Metrics:
         self._stream_errors = counter("stream_errors", "Errors after a stream had opened with 200", "code")
         self._attempts = counter("attempts", "Attempts at a choice, retries included")
         self._violations = counter("constraint_violations", "Attempts that failed their check", "constraint")
+        self._shortened = counter("shortened", "Answers brought to an early end to fit their token limit")
         tokens = counter("tokens", "Tokens in the usage of finished requests", "kind")
         self._prompt_tokens, self._completion_tokens = tokens.labels("prompt"), tokens.labels("completion")
         self._first_token = histogram("time_to_first_token", "From a streamed request to its first token")
@@ -48,6 +49,8 @@ class Metrics:
             self._duration.observe(time.monotonic() - record.began)
         if record.violations:
             self._violations.labels(record.constraint or "arguments").inc(record.violations)
+        if record.shortened:
+            self._shortened.inc(record.shortened)
         if record.usage:
             self._prompt_tokens.inc(record.usage.prompt_tokens)
             self._completion_tokens.inc(record.usage.completion_tokens)

@@ -18,6 +18,13 @@ class Record(Struct, gc=False):
     first_token: float | None = None
     attempts: int = 0
     violations: int = 0
+    shortened: int = 0
     usage: Usage | None = None
     code: str = "ok"
     """`ok`, an error's code, or `disconnected`."""
+
+    def notify(self, notice: str) -> None:
+        """Tells the caller of something that was not done as they might expect."""
+        earlier = self.headers.get("x-textgen-notice", "")
+        if notice not in earlier:
+            self.headers["x-textgen-notice"] = f"{earlier}; {notice}" if earlier else notice

@@ -26,6 +26,9 @@ class Choice(Struct, frozen=True):
     reasoning: str = ""
     tool_calls: list[ToolCall] = []
     logprobs: Logprobs | None = None
+    scores: dict[str, float] | None = None
+    """The probability of each of a list's choices."""
+    shortened: bool = False
 
 
 class Reply(Struct, frozen=True):

@@ -28,6 +28,10 @@ class Settings(Struct, frozen=True, gc=False):
     stop_on_loop: bool | None = None
     system_prompt: str | None = None
     constraint: Constraint | None = None
+    describe_constraint: bool | None = None
+    allow_leading_space: bool | None = None
+    choice_scores: bool | None = None
+    on_limit: Literal["cut", "finish"] | None = None
 
     def over(self, lower: "Settings") -> "Settings":
         """These settings, with those of `lower` where they are unset."""

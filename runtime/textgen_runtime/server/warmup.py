@@ -12,9 +12,9 @@ from textgen_crds.serving import Generation, Probe
 from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Kind
 from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, PROBE_FAILED, LiveConfig, Problem
+from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.engine.wire import InternalEngineError
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.race import first
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Logprobs
 from textgen_runtime.server.request import UNSET, Conversation, Message, Request, Settings
@@ -35,6 +35,7 @@ _CONSTRAINTS = (
     ),
     Constraint(Kind.GRAMMAR, 'root ::= "(" ("1" | "2") ")"'),
 )
+_UNAIDED = Settings(max_tokens=48, temperature=0, enable_thinking=False, describe_constraint=False)
 
 
 class WarmupError(Exception):
@@ -84,8 +85,7 @@ async def warm_engine(pipeline: Pipeline) -> None:
         await _generate(bare, Settings(temperature=0.7, top_p=0.9).over(few), n=_BATCH)
         for constraint in _CONSTRAINTS:
             step = f"a request with a {constraint.kind} constraint"
-            settings = Settings(max_tokens=48, temperature=0, enable_thinking=False, constraint=constraint)
-            choice = await _generate(bare, settings)
+            choice = await _generate(bare, Settings(constraint=constraint).over(_UNAIDED))
             if choice.finish_reason == "length" and not choice.reasoning and not choice.text.startswith("{"):
                 raise WarmupError("WarmupFailed", f"the engine ignored the constraint of {step}: check engine.name")
     except ApiError as error:

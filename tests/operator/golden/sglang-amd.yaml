@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  c325cfca42.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  46b065b74e.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -116,7 +116,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: c325cfca42
+        textgen.dev/template: 46b065b74e
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"sglang","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -203,7 +203,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/c325cfca42.json
+        - --live-config=/etc/textgen/live/46b065b74e.json
         resources:
           requests:
             cpu: 100m
@@ -280,6 +280,8 @@ spec:
           value: lo
         - name: SGLANG_HOST_IP
           value: 127.0.0.1
+        - name: SGLANG_RETURN_ORIGINAL_LOGPROB
+          value: '1'
         resources:
           requests:
             cpu: '3'

@@ -15,7 +15,7 @@ from textgen_runtime.constraints.language import gbnf, lowering
 from textgen_runtime.constraints.language.charset import ANY, Chars
 from textgen_runtime.constraints.language.expression import NOTHING, Expr, Rules, walk
 from textgen_runtime.constraints.language.loops import is_wide, quicken
-from textgen_runtime.constraints.language.recognizer import Mismatch, Recognizer
+from textgen_runtime.constraints.language.recognizer import Mismatch, Recognizer, stands_in_for
 from textgen_runtime.constraints.types import ConstraintError, Lowered
 
 MAX_WIDE_CLASSES = 5000
@@ -40,7 +40,13 @@ class Language:
         return self.plain[0] == NOTHING
 
     def lower(self) -> Lowered:
-        return Lowered(gbnf.write(*quicken(*self.plain)))
+        return Lowered(gbnf.write(*quicken(*self.plain)), may_begin_with_space=bool(self._decoded.readings(" ")))
+
+    def needs_space(self, beginning: str) -> bool | None:
+        spaced, plain = self._decoded.readings(f" {beginning}"), self._decoded.readings(beginning)
+        if all(any(stands_in_for(one, other) for one in plain) for other in spaced):
+            return False
+        return None if plain else True
 
     def check(self, answer: str) -> str | None:
         mismatch = self._recognizer.mismatch(answer)
@@ -49,6 +55,11 @@ class Language:
     @cached_property
     def _recognizer(self) -> Recognizer:
         return Recognizer(*self._tree)
+
+    @cached_property
+    def _decoded(self) -> Recognizer:
+        """For unfinished texts, of which a lookaround cannot be asked."""
+        return Recognizer(*self.plain)
 
 
 def _require_compilable(start: Expr, rules: Rules) -> None:

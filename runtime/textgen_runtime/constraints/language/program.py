@@ -168,10 +168,10 @@ class Threads(Generic[Context]):
         rivals = self._best.get(key)
         if rivals is None:
             self._best[key] = [counts]
-        elif counts in rivals or any(_covers(rival, counts) for rival in rivals):
+        elif counts in rivals or any(covers(rival, counts) for rival in rivals):
             return False
         else:
-            rivals[:] = [counts, *(rival for rival in rivals if not _covers(counts, rival))]
+            rivals[:] = [counts, *(rival for rival in rivals if not covers(counts, rival))]
         return True
 
     def has(self, step: Step, context: Context) -> bool:
@@ -184,5 +184,6 @@ class Threads(Generic[Context]):
                     yield step, context, counts
 
 
-def _covers(one: Counts, other: Counts) -> bool:
+def covers(one: Counts, other: Counts) -> bool:
+    """Of two counts that must make the same rounds: whether the first may make as many."""
     return all(mine >= theirs for mine, theirs in zip(one, other, strict=True))

@@ -28,6 +28,7 @@ from textgen_runtime.constraints.language.program import (
     Take,
     Test,
     Threads,
+    covers,
 )
 
 # How many threads the memo may hold during a check, and between checks.
@@ -66,6 +67,12 @@ class _State:
     successors: dict[int, "_State"] = field(default_factory=dict)
 
 
+def stands_in_for(one: _Thread, other: _Thread) -> bool:
+    """Whether the first reading surely allows every ending that the second does."""
+    rounds_due = [[must for must, _ in counts] for _, _, counts in (one, other)]
+    return one[:2] == other[:2] and rounds_due[0] == rounds_due[1] and covers(one[2], other[2])
+
+
 class Recognizer:
     """It keeps a memo, so one instance serves one thread at a time."""
 
@@ -93,6 +100,16 @@ class Recognizer:
             return self._mismatch(text)
         finally:
             self._forget_beyond(_MEMO_WHILE_IDLE)
+
+    def readings(self, text: str) -> list[_Thread]:
+        """Every way in which a text can go on or end. The language must have no lookarounds."""
+        *_, state = self._run(self._start, text, [0] * len(text))
+        closure = self._close(state, 0)
+        ways: list[_Thread] = [(take, self._shared(frame), counts) for take, frame, counts in closure.waiting]
+        return [*ways, (ACCEPT, self._bottom, ())] if closure.accepts else ways
+
+    def _shared(self, frame: _Frame) -> _Frame:
+        return frame.shared or self._share(frame)
 
     def _mismatch(self, text: str) -> Mismatch | None:
         holds = self._lookarounds(text)
@@ -127,7 +144,7 @@ class Recognizer:
     def _advance(self, state: _State, code: int, bits: int) -> _State:
         self._forget_beyond(_MEMO_WHILE_BUSY)
         threads = frozenset(
-            (take.then, frame.shared or self._share(frame), counts)
+            (take.then, self._shared(frame), counts)
             for take, frame, counts in self._close(state, bits).waiting
             if code in take.chars
         )

@@ -4,14 +4,16 @@ The check is strict_json, respelling and validator. Lowering runs document -> ke
 and numbers) -> lowering. Both take their patterns from patterns.
 """
 
+from functools import cached_property
+
 from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.language.expression import Expr
-from textgen_runtime.constraints.schema import lowering, strict_json
+from textgen_runtime.constraints.schema import description, ending, lowering, strict_json
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
 from textgen_runtime.constraints.schema.strict_json import Json, NotJson
 from textgen_runtime.constraints.schema.validator import compile_schema
-from textgen_runtime.constraints.types import ConstraintError, Lowered
+from textgen_runtime.constraints.types import ConstraintError, Cut, Description, Lowered
 
 MAX_CHARACTERS = 1_000_000
 
@@ -31,7 +33,24 @@ class JsonConstraint:
 
     def lower(self) -> Lowered:
         grammar = self.grammar()
-        return Lowered(gbnf.write(grammar.start, grammar.rules))
+        return Lowered(gbnf.write(grammar.start, grammar.rules), description=self.describe())
+
+    def describe(self) -> Description | None:
+        return None
+
+    def needs_space(self, beginning: str) -> bool:
+        return False
+
+    def cuts(self, text: str, since: int) -> list[Cut]:
+        return ending.cuts(self._kept_grammar, text, since)
+
+    def grammar_after(self, text: str) -> Lowered:
+        return ending.grammar_after(self._kept_grammar, text)
+
+    @cached_property
+    def _kept_grammar(self) -> Grammar:
+        """Only for ending an answer, which asks several times: a grammar is too large to keep for every schema."""
+        return self.grammar()
 
     def check(self, answer: str) -> str | None:
         try:
@@ -51,7 +70,11 @@ class Schema(JsonConstraint):
             self._document, self._check = compile_schema(strict_json.load(text))
         except NotJson as error:
             raise ConstraintError(f"the schema is not usable JSON: {error}") from None
+        self._text = text
         self._types = types
+
+    def describe(self) -> Description | None:
+        return description.describe(self._text)
 
     def express(self, rules: Rules) -> Expr:
         return lowering.lower(rules, self._document, self._check.validator, self._types)

@@ -1,6 +1,7 @@
 """Patterns for the formats that can be enforced while decoding.
 
-Each matches only valid values, but not all of them: no leap seconds, no quoted mailboxes, no uncommon spellings.
+Each of FORMATS matches only valid values, but not all of them: no leap seconds, no quoted mailboxes, no uncommon
+spellings. Each of OUTLINES matches every valid value and more, so what it rules out is surely impossible.
 """
 
 _YEAR = "([1-9][0-9][0-9][0-9]|0[1-9][0-9][0-9]|00[1-9][0-9]|000[1-9])"
@@ -16,6 +17,8 @@ _YEARS = f"({_COUNT}Y({_COUNT}M({_COUNT}D)?)?|{_COUNT}M({_COUNT}D)?|{_COUNT}D)"
 
 _HEX = "[0-9a-fA-F]"
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
+_IPV4_IN_IPV6 = f"(::|::ffff:|::FFFF:|64:ff9b::){_IPV4}"
 _GROUP = f"{_HEX}{{1,4}}"
 
 
@@ -23,7 +26,9 @@ def _groups(least: int, most: int) -> str:
     return f"({_GROUP}(:{_GROUP}){{{max(least - 1, 0)},{most - 1}}}){'' if least else '?'}" if most else ""
 
 
-_LABEL = "[a-zA-Z0-9]+(-[a-zA-Z0-9]+)*"
+# Two hyphens may not be a label's third and fourth characters, except before Punycode, which the check verifies.
+_LETTER = "[a-zA-Z0-9]"
+_LABEL = f"({_LETTER}+(-{_LETTER}+)*|({_LETTER}{_LETTER}{_LETTER}|xn--{_LETTER}){_LETTER}*(-+{_LETTER}+)*)"
 _HOST = rf"{_LABEL}(\.{_LABEL})*"
 _MAILBOX = rf"[a-zA-Z0-9_+'-]+(\.[a-zA-Z0-9_+'-]+)*@{_LABEL}(\.{_LABEL})+"
 
@@ -46,8 +51,10 @@ FORMATS = {
     "date-time": f"{_DATE}T{_TIME}",
     "duration": f"P({_YEARS}({_HOURS})?|{_HOURS}|{_COUNT}W)",
     "uuid": "-".join(f"{_HEX}{{{count}}}" for count in (8, 4, 4, 4, 12)),
-    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
-    "ipv6": "|".join([_groups(8, 8), *(f"{_groups(left, left)}::{_groups(0, 7 - left)}" for left in range(8))]),
+    "ipv4": _IPV4,
+    "ipv6": "|".join(
+        [_groups(8, 8), _IPV4_IN_IPV6, *(f"{_groups(left, left)}::{_groups(0, 7 - left)}" for left in range(8))]
+    ),
     "hostname": _HOST,
     "idn-hostname": _HOST,
     "email": _MAILBOX,
@@ -58,4 +65,22 @@ FORMATS = {
     "iri-reference": _URI_REFERENCE,
     "json-pointer": _POINTER,
     "relative-json-pointer": f"(0|[1-9][0-9]{{0,8}})(#|{_POINTER})",
+}
+
+_ANY_DATE = r"\d{4}-[01]\d-[0-3]\d"
+_ANY_TIME = r"[0-2]\d:[0-5]\d:[0-6]\d(\.\d+)?([Zz]|[+-][0-2]\d:[0-5]\d)"
+
+OUTLINES = {
+    "date": _ANY_DATE,
+    "time": _ANY_TIME,
+    "date-time": f"{_ANY_DATE}[Tt]{_ANY_TIME}",
+    "duration": r"(?i)P[\dYMWDTHS]+",
+    "uuid": FORMATS["uuid"],
+    "ipv4": r"\d{1,3}(\.\d{1,3}){3}",
+    "ipv6": "[0-9a-fA-F]*:[0-9a-fA-F:.]+",
+    "hostname": "[a-zA-Z0-9.-]+",
+    **dict.fromkeys(("email", "idn-email"), "(?s).+@.+"),
+    **dict.fromkeys(("uri", "iri"), "(?s)[a-zA-Z][a-zA-Z0-9+.-]*:.*"),
+    "json-pointer": "(?s)(/.*)?",
+    "relative-json-pointer": r"(?s)\d.*",
 }

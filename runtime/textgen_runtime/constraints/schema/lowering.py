@@ -17,7 +17,7 @@ from textgen_runtime.constraints.language.expression import NOTHING, Expr
 from textgen_runtime.constraints.schema import strict_json
 from textgen_runtime.constraints.schema.document import Document
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
-from textgen_runtime.constraints.schema.shape import ALL_TYPES
+from textgen_runtime.constraints.schema.shape import ALL_TYPES, Shape
 from textgen_runtime.constraints.schema.strings import Strings
 from textgen_runtime.constraints.schema.validator import causes
 from textgen_runtime.constraints.schema.values import Values
@@ -26,6 +26,10 @@ from textgen_runtime.constraints.types import ConstraintError
 _TRIES = 90
 _DARING = (0.0, 0.3, 0.7)
 _MAX_SAMPLED = 100_000  # characters, over all tries
+_CONTRADICTION = (
+    "its keywords contradict each other, or it recurses with no base case (a property that holds the schema itself "
+    "must be optional)"
+)
 
 
 def lower(rules: Rules, document: Document, validator: Validator, types: frozenset[str]) -> Expr:
@@ -34,13 +38,21 @@ def lower(rules: Rules, document: Document, validator: Validator, types: frozens
     grammar = rules.grammar(start := narrow.root(types))
     if _has_witness(grammar, validator, narrow.strings):
         return start
-    start = Values(rules, document, narrow=False).root(types)
-    if rules.grammar(start).start == NOTHING:
-        raise ConstraintError(
-            f"no JSON {'value' if types == ALL_TYPES else 'object'} satisfies the schema: its keywords contradict each "
-            "other, or it recurses with no base case (a property that holds the schema itself must be optional)"
-        )
+    wide = Values(rules, document, narrow=False)
+    if rules.grammar(start := wide.root(types)).start == NOTHING:
+        cause = _impossible_string(wide.strings.impossible[0]) if wide.strings.impossible else _CONTRADICTION
+        raise ConstraintError(f"no JSON {'value' if types == ALL_TYPES else 'object'} satisfies the schema: {cause}")
     return start
+
+
+def _impossible_string(shape: Shape) -> str:
+    demands = [
+        *(f"the format {name[:80]}" for name in shape.formats),
+        *(f"the pattern `{pattern[:200]}`" for pattern in shape.patterns),
+        *([f"the minLength {shape.length.least}"] if shape.length.least else []),
+        *([] if shape.length.most is None else [f"the maxLength {shape.length.most}"]),
+    ]
+    return f"no string has {' and '.join(demands)}: change or remove one of them"
 
 
 def _has_witness(grammar: Grammar, validator: Validator, strings: Strings) -> bool:

@@ -35,7 +35,7 @@ from textgen_runtime.constraints.language.expression import (
     walk,
 )
 from textgen_runtime.constraints.regex import syntax
-from textgen_runtime.constraints.schema.formats import FORMATS
+from textgen_runtime.constraints.schema.formats import FORMATS, OUTLINES
 from textgen_runtime.constraints.schema.patterns import strict
 from textgen_runtime.constraints.schema.respelling import spelled
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
@@ -72,12 +72,17 @@ class Strings:
         self._known: dict[tuple[tuple[str, ...], tuple[str, ...], Count], Expr] = {}
         self._states = 0
         self._unenforced: set[str] = set()
+        self.impossible: list[Shape] = []
+        """The shapes that no string has."""
 
     def string(self, shape: Shape) -> Expr:
-        formats = tuple(FORMATS[name] for name in shape.formats if name in FORMATS and self._narrow)
+        known = FORMATS if self._narrow else OUTLINES
+        formats = tuple(known[name] for name in shape.formats if name in known)
         key = shape.patterns, formats, shape.length.within(MAX_COUNTED)
         if key not in self._known:
             self._known[key] = self._string(*key)
+            if self._known[key] == NOTHING:
+                self.impossible.append(shape)
         return self._known[key]
 
     def _string(self, patterns: tuple[str, ...], formats: tuple[str, ...], counted: Count) -> Expr:
@@ -86,7 +91,7 @@ class Strings:
             self._unenforced.update(map(spelled, patterns))
             self._states += _MAX_STATES  # finding that out took as long as the largest automaton
             automaton = _automaton((), formats, self._narrow) or _ANY_TEXT
-        if not automaton:
+        if not automaton or not _has_length(automaton, counted):
             return NOTHING
         length = next(
             each for each in (counted, Count(counted.least), Count()) if _size(automaton, each) <= _MAX_STATES
@@ -128,6 +133,16 @@ def _spellings(chars: Chars) -> tuple[Chars, Expr]:
     """The characters that stand as themselves, and what follows the backslash for the others."""
     escapes = (Text(json.dumps(char)[2:-1]) for char in (*map(chr, range(0x20)), '"', "\\") if ord(char) in chars)
     return ~(~chars | _ESCAPED), _ANY_ESCAPE if chars == ANY else alt(*escapes)
+
+
+def _has_length(automaton: _Automaton, length: Count) -> bool:
+    """Whether some text of the automaton is within the bounds."""
+    states = {0}
+    for count in range(length.least + len(automaton)):
+        if length.allows(count) and any(automaton[state].accepts for state in states):
+            return True
+        states = {target for state in states for _, target in automaton[state].edges}
+    return False
 
 
 def _size(automaton: _Automaton, length: Count) -> int:

@@ -13,6 +13,7 @@ import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind, Validator
 
 from textgen_runtime.constraints.schema.document import DRAFT_OF, SINCE, Document, Draft
+from textgen_runtime.constraints.schema.nullable import allow_null
 from textgen_runtime.constraints.schema.respelling import LINEAR, LinearPattern, Originals, respell
 from textgen_runtime.constraints.schema.strict_json import Json
 from textgen_runtime.constraints.types import ConstraintError
@@ -44,6 +45,7 @@ def compile_schema(schema: Json) -> tuple[Document, Check]:
     if not isinstance(schema, dict | bool):
         raise ConstraintError(f'a schema is a JSON object such as {{"type": "object"}}, not {_clip(str(schema), 60)!r}')
     declared = _declared_draft(schema)
+    allow_null(Document(schema, declared or Draft.V2020))
     originals = Originals()
     try:
         return _compile(schema, declared or Draft.V2020, originals)

@@ -51,16 +51,11 @@ class Engine:
         return self._http.connections_made
 
     async def generate(self, call: EngineCall) -> wire.Chunk:
-        self.begun += 1
-        self.under_way += 1
-        try:
-            status, body = await self.fetch(call.path, call.encode(self.dialect, self.model))
-        finally:
-            self.under_way -= 1
-        if status != 200:
-            raise wire.failure(status, body)
-        self.progress += 1
-        return wire.read_chunk(body)
+        return wire.read_chunk(await self._watched(call.path, call.encode(self.dialect, self.model)))
+
+    async def compute(self, path: bytes, fields: dict[str, object], shape: type[T]) -> T:
+        """Runs the model through a route of the engine's own."""
+        return _read(path, await self._watched(path, msgspec.json.encode(fields)), shape)
 
     def stream(self, call: EngineCall, *, running_usage: bool = False) -> "ChunkStream":
         """With `running_usage` every chunk counts the tokens so far, for a caller that may not read to the end."""
@@ -71,6 +66,10 @@ class Engine:
         if isinstance(call.prompt, list):
             return call.prompt
         return (await self._ask(b"/tokenize", {**call.extras, **call.prompt_fields()}, _Tokens)).tokens
+
+    async def tokenize_text(self, text: str) -> list[int]:
+        """With no token that marks the beginning of a prompt."""
+        return (await self._ask(b"/tokenize", {"prompt": text, "add_special_tokens": False}, _Tokens)).tokens
 
     async def detokenize(self, tokens: list[int]) -> str:
         found = await self._ask(b"/detokenize", {"tokens": tokens, "skip_special_tokens": False}, _Detokenized)
@@ -97,10 +96,19 @@ class Engine:
         status, body = await self.fetch(path, asked)
         if status != 200:
             raise wire.failure(status, body)
+        return _read(path, body, shape)
+
+    async def _watched(self, path: bytes, asked: bytes) -> bytes:
+        self.begun += 1
+        self.under_way += 1
         try:
-            return msgspec.json.decode(body, type=shape)
-        except msgspec.DecodeError as problem:
-            raise ApiError("engine_error", f"the engine's reply to {path.decode()} cannot be read: {problem}") from None
+            status, body = await self.fetch(path, asked)
+        finally:
+            self.under_way -= 1
+        if status != 200:
+            raise wire.failure(status, body)
+        self.progress += 1
+        return body
 
 
 class ChunkStream:
@@ -151,6 +159,13 @@ class ChunkStream:
         chunks = [wire.read_chunk(line[5:]) for line in lines if line[:5] == b"data:" and b"[DONE]" not in line[:12]]
         self._engine.progress += len(chunks)
         return chunks
+
+
+def _read(path: bytes, body: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except msgspec.DecodeError as problem:
+        raise ApiError("engine_error", f"the engine's reply to {path.decode()} cannot be read: {problem}") from None
 
 
 def _lost(cause: OSError) -> ApiError:

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,13 +17,15 @@ from textgen_runtime.protocol.pod import ServerConfig
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.control_tokens import ControlTokens
+from textgen_runtime.server.engine.wire import Chunk
 from textgen_runtime.server.request import UNSET, Conversation, Message, Settings
 
 T = TypeVar("T")
 
 _NO_TEMPLATE = re.compile(r"must provide a chat template|chat_template is not set")
 _MARKUP = re.compile(r"<\S+>|\[\S+\]")
-_THINKING = {"<think>", "</think>"}  # templates look for these in earlier replies, and they open no turn
+THINKING_OPENS, THINKING_ENDS = "<think>", "</think>"
+_THINKING = {THINKING_OPENS, THINKING_ENDS}  # templates look for these in earlier replies, and they open no turn
 
 
 class WrongEngine(Exception):
@@ -41,6 +44,15 @@ class Model:
     vocabulary_size: int | None = None
     awaits_thinking: bool = False
     """Whether its engine holds a constraint back until `</think>`, even after a raw prompt."""
+    thinks: bool = False
+    """Whether it has tokens for thinking."""
+    template_tokens: int = 0
+    """The length of its shortest conversation, with any system prompt that the template adds."""
+    opens_with_space: bool = False
+    """Whether it begins its turn with a space."""
+    end_of_turn: int | None = None
+    line_break: list[int] = field(default_factory=list)
+    """The tokens of a text that is one line break."""
 
 
 class _AddedToken(Struct):
@@ -75,24 +87,37 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
         raise WrongEngine(f"the engine calls itself {card.owned_by!r}, but engine.name is {config.engine}")
     engine.model = card.id
 
-    chats = await _has_chat_template(engine)
+    greeting = await _greeting(engine)
     added, sampling, vocabulary = await asyncio.to_thread(_read_files, config.weights_dir)
     listed = {token.content for token in added if token.special}
-    used = await _template_tokens(engine) if chats else set()
-    control_tokens = ControlTokens((listed | used) - _THINKING, complete=bool(listed))
-    awaits_thinking = any(token.content in _THINKING for token in added) and not await _constrains_at_once(engine)
-    bans_ngrams = engine.dialect.no_repeat_ngram_size
-    return Model(card.max_model_len, chats, control_tokens, sampling, bans_ngrams, vocabulary, awaits_thinking)
+    markers = await _turn_markers(engine) if greeting else {}
+    thinks = any(token.content in _THINKING for token in added)
+    said = greeting.choices[0].message if greeting and greeting.choices else None
+    return Model(
+        context_length=card.max_model_len,
+        has_chat_template=greeting is not None,
+        control_tokens=ControlTokens(listed.union(markers.values()) - _THINKING, complete=bool(listed)),
+        sampling=sampling,
+        bans_ngrams=engine.dialect.no_repeat_ngram_size,
+        vocabulary_size=vocabulary,
+        awaits_thinking=thinks and not await _constrains_at_once(engine),
+        thinks=thinks,
+        template_tokens=greeting.usage.prompt_tokens if greeting and greeting.usage else 0,
+        opens_with_space=bool(said and said.content and said.content.startswith(" ")),
+        end_of_turn=await _end_of_turn(engine, markers) if markers else None,
+        line_break=await engine.tokenize_text("\n"),
+    )
 
 
-async def _has_chat_template(engine: Engine) -> bool:
+async def _greeting(engine: Engine) -> Chunk | None:
+    """The first token of the model's answer to a greeting. None if it has no chat template."""
+    call = EngineCall(Conversation([Message("user", "Hi")]), Settings(max_tokens=1, temperature=0))
     try:
-        await engine.generate(EngineCall(Conversation([Message("user", "Hi")]), Settings(max_tokens=1)))
+        return await engine.generate(call)
     except ApiError as error:
         if _NO_TEMPLATE.search(error.message):
-            return False
+            return None
         raise
-    return True
 
 
 async def _constrains_at_once(engine: Engine) -> bool:
@@ -101,14 +126,25 @@ async def _constrains_at_once(engine: Engine) -> bool:
     return any("~" in (choice.text or "") for choice in reply.choices or ())
 
 
-async def _template_tokens(engine: Engine) -> set[str]:
+async def _turn_markers(engine: Engine) -> dict[int, str]:
     """The tokens with which the template marks turns."""
-    turns = [Message("user", "a"), Message("assistant", "a"), Message("user", "a")]
+    turns = _three_turns("a")
     ids: set[int] = set()
     for messages in (turns, [Message("system", "a"), *turns]):
         with contextlib.suppress(ApiError):  # some templates refuse a system message
             ids.update(await engine.tokenize(EngineCall(Conversation(messages))))
-    return {text for token in ids if _MARKUP.fullmatch(text := (await engine.detokenize([token])).strip())}
+    return {token: text for token in ids if _MARKUP.fullmatch(text := (await engine.detokenize([token])).strip())}
+
+
+async def _end_of_turn(engine: Engine, markers: dict[int, str]) -> int | None:
+    """The first marker after an answer, which is where two conversations that differ in their answers part."""
+    one, other = [await engine.tokenize(EngineCall(Conversation(_three_turns(answer)))) for answer in "ab"]
+    after = dropwhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+    return next((token for token, _ in after if token in markers), None)
+
+
+def _three_turns(answer: str) -> list[Message]:
+    return [Message("user", "a"), Message("assistant", answer), Message("user", "a")]
 
 
 def _read_files(folder: str | None) -> tuple[list[_AddedToken], Settings, int | None]:

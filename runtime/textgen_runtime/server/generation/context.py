@@ -5,9 +5,14 @@ from msgspec import structs
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.request import Conversation
+from textgen_runtime.server.request import Conversation, Settings
 
-_REPLY_SHARE = 4  # with no token limit that could fit, truncation leaves a quarter of the window for the reply
+REPLY_SHARE = 4  # with no token limit that could fit, truncation leaves a quarter of the window for the reply
+
+
+def window(settings: Settings, context_length: int | None) -> int | None:
+    """The most tokens in prompt and reply together. SGLang refuses to fill its context to the last token."""
+    return min(filter(None, (settings.max_length, context_length and context_length - 1)), default=None)
 
 
 async def fit(call: EngineCall, engine: Engine, context_length: int | None) -> tuple[EngineCall, int]:
@@ -17,25 +22,23 @@ async def fit(call: EngineCall, engine: Engine, context_length: int | None) -> t
     open_ended = settings.max_tokens is None and not isinstance(prompt, Conversation)  # engines would stop at 16
     if not (truncating or open_ended or settings.max_length):
         return call, 0
-    # SGLang refuses a request that would fill the context to the last token.
-    windows = [length for length in (settings.max_length, context_length and context_length - 1) if length]
-    if not windows:
+    most = window(settings, context_length)
+    if most is None:
         raise ApiError(
             "unsupported_parameter", "the engine does not say its context length: set max_length", "max_length"
         )
-    window = min(windows)
 
     used, dropped = len(await engine.tokenize(call)), 0
-    limit = settings.max_tokens or window
-    budget = window - (limit if limit < window else window // _REPLY_SHARE)
+    limit = settings.max_tokens or most
+    budget = most - (limit if limit < most else most // REPLY_SHARE)
     if truncating and isinstance(prompt, Conversation) and used > budget:
         call, used, dropped = await _truncate(call, prompt, used, budget, engine)
-    if used >= window:
-        bound = "max_length" if window == settings.max_length else "the model's context"
+    if used >= most:
+        bound = "max_length" if most == settings.max_length else "the model's context"
         what = "the system message and the last turn have" if truncating else "the prompt has"
-        message = f"{what} {used} tokens, which leaves no room for a reply in {bound} of {window}"
+        message = f"{what} {used} tokens, which leaves no room for a reply in {bound} of {most}"
         raise ApiError("context_length_exceeded", message, "max_length" if bound == "max_length" else "messages")
-    room = min(window - used, limit)
+    room = min(most - used, limit)
     return structs.replace(call, settings=structs.replace(settings, max_tokens=room)), dropped
 
 

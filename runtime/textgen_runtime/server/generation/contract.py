@@ -57,9 +57,11 @@ class Contract:
             raise Violation("the engine returned a tool call where none was offered")
         if self.constraint is None:
             return draft
-        if not draft.text and draft.reasoning and await checker.check(self.constraint, draft.reasoning) is None:
+        if not draft.text and draft.reasoning:
             # A reasoning parser files the answer under reasoning if the model did not think first.
-            return self.shape(structs.replace(draft, text=draft.reasoning, reasoning=""))
+            for answer in dict.fromkeys((draft.reasoning.removeprefix(" "), draft.reasoning)):
+                if await checker.check(self.constraint, answer) is None:
+                    return self.shape(structs.replace(draft, text=answer, reasoning=""))
         if violation := await checker.check(self.constraint, draft.text):
             raise Violation(violation)
         return self.shape(draft)

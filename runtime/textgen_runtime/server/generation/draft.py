@@ -10,8 +10,10 @@ from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.generation import loops
-from textgen_runtime.server.generation.contract import call_id
+from textgen_runtime.server.generation.contract import NamedCall, RequiredCalls, TextFilter, call_id
 from textgen_runtime.server.generation.job import Job
+from textgen_runtime.server.generation.shortening import Holdback
+from textgen_runtime.server.generation.space import DoubtfulSpace
 from textgen_runtime.server.generation.stops import StopScanner
 from textgen_runtime.server.reply import Choice, Listener, Logprobs, Usage
 from textgen_runtime.server.request import Function, ToolCall
@@ -30,10 +32,11 @@ class _CallSoFar:
 
 
 class Draft:
-    def __init__(self, job: Job, call: EngineCall, index: int) -> None:
+    def __init__(self, job: Job, call: EngineCall, index: int, checker: Constraints) -> None:
         self._job = job
         self._call = call
         self._index = index
+        self._checker = checker
         self._text = StringIO()  # `+=` on an attribute would copy the whole reply for each token
         self._reasoning = StringIO()
         self._characters = 0
@@ -44,47 +47,87 @@ class Draft:
         self._direct = True  # the listener gets the text as it comes, and not through a filter
         self._filtered: list[str] = []
         self._held = ""  # what may be the beginning of a control token
+        self._may_drop_space = job.spaced
+        self._doubtful: DoubtfulSpace | None = None  # a space was dropped that the answer may turn out to need
+        self._passed = 0  # characters of the text that have gone on to the filter
+        self.spoke = False
+        """Whether the listener has been given anything."""
+
+    @property
+    def passed(self) -> int:
+        """How much of the text can no longer be taken back."""
+        return self._passed if self._filtered else 0
 
     @property
     def sent(self) -> str:
         """The text that the listener has been given."""
         return self._text.getvalue() if self._direct else "".join(self._filtered)
 
-    async def write(self, engine: Engine, checker: Constraints, listener: Listener | None) -> Choice:
-        scanner = None
-        if self._job.stops and (constraint := self._job.contract.constraint):
-
-            async def accepts(text: str) -> bool:
-                return await checker.check(constraint, text) is None
-
-            scanner = StopScanner(self._job.stops, accepts)
+    async def write(self, engine: Engine, listener: Listener | None) -> Choice:
+        scanner = StopScanner(self._job.stops, self._may_end) if self._job.stops else None
         if listener or scanner or self._call.settings.stop_on_loop:
             await self._follow(engine, listener, scanner)
         else:
-            self._take(await engine.generate(self._call), None)
+            await self._certain(self._take(await engine.generate(self._call), None))
         return self._choice()
+
+    async def _may_end(self, text: str) -> bool:
+        constraint = self._job.contract.constraint
+        return constraint is None or await self._checker.check(constraint, text) is None
+
+    async def _certain(self, piece: str) -> str:
+        """What this piece makes known of the answer: nothing while its first space is in doubt, and then all so far."""
+        if self._doubtful is None:
+            return piece
+        text = self._text.getvalue()
+        needed = await self._doubtful.is_needed(text, self._finish)
+        if needed is None:
+            return ""
+        self._doubtful, self._text = None, StringIO()
+        self._text.write(text := f" {text}" if needed else text)
+        return text
 
     async def _follow(self, engine: Engine, listener: Listener | None, scanner: StopScanner | None) -> None:
         stop_on_loop = bool(self._call.settings.stop_on_loop)
         text_filter = scanner.streamable if scanner else self._job.contract.text_filter()
-        self._direct = text_filter is None
+        holdback = self._holdback() if listener else None
+        self._direct = not (text_filter or holdback or self._space_may_be_needed())
         # The usual stream holds nothing back and runs to its end, so it can be passed on without waking this task.
         relay = partial(self._relay, listener) if listener and self._direct and not stop_on_loop else None
-        async with engine.stream(self._call, running_usage=stop_on_loop or scanner is not None) as stream:
+        async with engine.stream(self._call, running_usage=bool(stop_on_loop or scanner or holdback)) as stream:
             while (chunks := await stream.read(relay)) is not None:
                 for chunk in chunks:
-                    piece = self._take(chunk, listener)
+                    piece = await self._certain(self._take(chunk, listener))
                     if scanner and (answer := await scanner.answer(piece, self._text.getvalue)) is not None:
                         self._text, self._finish = StringIO(answer), "stop"
                         return
                     if stop_on_loop and not self._finish and loops.is_looping(self._ending()):
                         self._finish = "length"
+                        await self._certain("")
                         return
-                    if listener and text_filter and (shown := text_filter(piece)):
-                        self._filtered.append(shown)
-                        listener.piece(self._index, shown, "", None)
+                    if listener and not (self._direct or holdback):
+                        self._pass_on(piece, text_filter, listener)
+                if listener and holdback and holdback.due and self._usage and not self._finish:
+                    released = await holdback.release(self._text.getvalue(), self._usage.usage())
+                    self._pass_on(released, text_filter, listener)
                 if listener and listener.flush():
                     await listener.cleared()
+
+    def _holdback(self) -> Holdback | None:
+        contract, constraint = self._job.contract, self._job.contract.constraint
+        if not (self._job.finishes_at_limit and constraint) or isinstance(contract, NamedCall | RequiredCalls):
+            return None  # of a forced call, nothing is streamed before its check
+        return Holdback(self._checker, constraint, self._call, self._job.context_length)
+
+    def _space_may_be_needed(self) -> bool:
+        return bool(self._job.spaced and self._call.lowered and self._call.lowered.may_begin_with_space)
+
+    def _pass_on(self, piece: str, text_filter: TextFilter | None, listener: Listener) -> None:
+        self._passed += len(piece)
+        if shown := text_filter(piece) if text_filter else piece:
+            self._filtered.append(shown)
+            self.spoke = True
+            listener.piece(self._index, shown, "", None)
 
     def _relay(self, listener: Listener, chunks: list[wire.Chunk]) -> bool:
         for chunk in chunks:
@@ -109,6 +152,8 @@ class Draft:
             if choice.finish_reason:
                 text, self._held = text + self._held, ""
             reasoning = "".join(tokens.remove(reasoning))
+        if self._may_drop_space and text:
+            text = self._without_space(text)
         self._characters += self._text.write(text)
         if reasoning:
             self._characters += self._reasoning.write(reasoning)
@@ -120,8 +165,15 @@ class Draft:
             if choice.logprobs:
                 self._take_logprobs(choice.logprobs)
         elif (shown := text if self._direct else "") or reasoning or choice.logprobs:
+            self.spoke = True
             listener.piece(self._index, shown, reasoning, choice.logprobs)
         return text
+
+    def _without_space(self, first_piece: str) -> str:
+        self._may_drop_space = False
+        if first_piece[0] == " " and self._space_may_be_needed() and (constraint := self._job.contract.constraint):
+            self._doubtful = DoubtfulSpace(self._checker, constraint)
+        return first_piece.removeprefix(" ")
 
     def _take_calls(self, parts: list[wire.CallPart]) -> None:
         for position, part in enumerate(parts):

@@ -1,8 +1,7 @@
 """The one way from a Request to a Reply. Every route and the warmup come through here."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
 from textgen_crds.serving import Limits
@@ -11,20 +10,20 @@ from textgen_runtime.constraints.types import Busy
 from textgen_runtime.http.errors import ApiError, overloaded
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
+from textgen_runtime.server.concurrency import gather
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.generation import retry
+from textgen_runtime.server.generation import description, retry, scores
 from textgen_runtime.server.generation.context import fit
 from textgen_runtime.server.generation.contract import ParsedCalls, Violation
 from textgen_runtime.server.generation.draft import Draft
 from textgen_runtime.server.generation.job import Job, prepare
 from textgen_runtime.server.generation.presets import Presets, preset_in
+from textgen_runtime.server.generation.shortening import Shortener
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Listener, Reply, Usage
 from textgen_runtime.server.request import Request
-
-_CHOICES_AT_ONCE = 16  # of one request, which holds only one slot
 
 
 class Pipeline:
@@ -87,61 +86,76 @@ class Pipeline:
         arrived = time.monotonic()
         async with self.admission:
             record.queue_seconds = time.monotonic() - arrived
-            model = self.model
-            calls = []
-            for call in job.calls:
-                fitted, dropped = await fit(call, self.engine, model.context_length)
-                if dropped:
-                    record.headers["x-textgen-truncated"] = str(dropped)
-                calls += [retry.reseeded(fitted, copy) for copy in range(request.n)]
+            calls = [await self._fitted(*each, record) for each in zip(job.calls, job.descriptions, strict=True)]
             if listener:
                 listener.admitted()
             try:
-                choices = await self._choices(job, calls, record, listener)
+                choices = await self._choices(job, calls, request.n, record, listener)
             except Busy as error:  # no fault of the answer, and another attempt would only add to the load
                 raise overloaded(str(error)) from None
         record.usage = _total(choices, request.n)
         return Reply(choices, record.usage)
 
+    async def _fitted(self, call: EngineCall, note: str | None, record: Record) -> EngineCall:
+        """The call within the context, with the description of its constraint if that fits too."""
+        fitted, dropped = await fit(call, self.engine, self.model.context_length)
+        if dropped:
+            record.headers["x-textgen-truncated"] = str(dropped)
+        if note is None:
+            return fitted
+        if described := await description.added(note, fitted, call.settings, self.engine, self.model):
+            return described
+        record.notify("the context has no room to describe the constraint to the model")
+        return fitted
+
     async def _choices(
-        self, job: Job, calls: list[EngineCall], record: Record, listener: Listener | None
+        self, job: Job, calls: list[EngineCall], n: int, record: Record, listener: Listener | None
     ) -> list[Choice]:
         """Each choice is a request of its own to the engine, so that each can be checked and retried alone."""
-        if len(calls) == 1:
-            return [await self._choice(job, calls[0], 0, record, listener)]
-        turns = asyncio.Semaphore(_CHOICES_AT_ONCE)
+        if job.scored:
+            return await self._scored(job, job.scored, calls, n, record, listener)
 
-        async def in_turn(index: int) -> Choice:
-            async with turns:
-                return await self._choice(job, calls[index], index, record, listener)
+        def choice(index: int) -> Awaitable[Choice]:
+            return self._choice(job, retry.reseeded(calls[index // n], index % n), index, record, listener)
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(in_turn(index)) for index in range(len(calls))]
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return [task.result() for task in tasks]
+        return await gather(choice, range(len(calls) * n))
+
+    async def _scored(
+        self, job: Job, among: list[str], calls: list[EngineCall], n: int, record: Record, listener: Listener | None
+    ) -> list[Choice]:
+        choices: list[Choice] = []
+        record.headers["x-textgen-attempts"] = "1"
+        for call in calls:
+            record.attempts += 1
+            choices += [await scores.likeliest(self.engine, self.model, call, among, spaced=job.spaced)] * n
+        if listener:
+            for index, choice in enumerate(choices):
+                _finish(listener, index, choice, "")
+        return choices
 
     async def _choice(
         self, job: Job, first: EngineCall, index: int, record: Record, listener: Listener | None
     ) -> Choice:
         guided = self._guided
-        allowed = 1 if listener else guided.max_attempts  # what has been streamed cannot be taken back
         call, attempt = first, 1
         while True:
             record.attempts += 1
             if attempt > int(record.headers.get("x-textgen-attempts", 0)):
                 record.headers["x-textgen-attempts"] = str(attempt)
-            draft = Draft(job, call, index)
-            unchecked = await draft.write(self.engine, self.constraints, listener)
+            draft = Draft(job, call, index, self.constraints)
+            unchecked = await draft.write(self.engine, listener)
+            if unchecked.finish_reason == "length" and job.finishes_at_limit and job.contract.constraint:
+                shortener = Shortener(self.engine, self.model, self.constraints, job.contract.constraint, call)
+                unchecked = await shortener.finish(unchecked, draft.passed)
             try:
                 choice = await job.contract.settle(unchecked, self.constraints)
                 if listener:
                     _finish(listener, index, choice, draft.sent)
+                record.shortened += choice.shortened
                 return choice
             except Violation as violation:
                 record.violations += 1
-                if attempt == allowed:
+                if attempt == guided.max_attempts or draft.spoke:  # what was streamed cannot be taken back
                     tries = "the reply" if attempt == 1 else f"the last of {attempt} attempts"
                     raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
                 attempt += 1

@@ -1,7 +1,8 @@
-"""Stop strings under a regex or a grammar.
+"""Stop strings under a regex or a grammar, and beside tool calls.
 
 An engine would stop at the first one, whether or not the answer is complete. So the engine is not told of them, and
 the text ends at the first stop string where it satisfies the constraint: without the string if it can, else with it.
+Beside tool calls, only the text is searched, and not the calls' arguments.
 """
 
 from collections.abc import Awaitable, Callable

@@ -37,11 +37,22 @@ class AssistantMessage(Struct, omit_defaults=True):
     tool_calls: list[ToolCall] | None = None
 
 
-class ChatChoice(Struct):
+class ChatChoice(Struct, omit_defaults=True):
     index: int
     message: AssistantMessage
     logprobs: Logprobs | None
     finish_reason: FinishReason
+    choice_scores: dict[str, float] | None = None
+    shortened: bool = False
+
+
+class ChatDelta(Struct, omit_defaults=True):
+    index: int
+    delta: object
+    logprobs: Logprobs | None
+    finish_reason: FinishReason | None
+    choice_scores: dict[str, float] | None = None
+    shortened: bool = False
 
 
 class ChatFormat(ChoicesFormat):
@@ -68,19 +79,17 @@ class ChatFormat(ChoicesFormat):
     def finish(self, index: int, choice: Choice) -> bytes:
         calls = [{"index": at, **msgspec.to_builtins(call)} for at, call in enumerate(choice.tool_calls)]
         held = b"".join(self._delta(index, {"tool_calls": [call]}) for call in calls)
-        return held + self._delta(index, {}, finish_reason=choice.finish_reason)
+        end = ChatDelta(index, {}, None, choice.finish_reason, choice.scores, choice.shortened)
+        return held + event(self.envelope([end]))
 
-    def _delta(
-        self, index: int, delta: object, logprobs: Logprobs | None = None, finish_reason: str | None = None
-    ) -> bytes:
-        choice = {"index": index, "delta": delta, "logprobs": logprobs, "finish_reason": finish_reason}
-        return event(self.envelope([choice]))
+    def _delta(self, index: int, delta: object, logprobs: Logprobs | None = None) -> bytes:
+        return event(self.envelope([ChatDelta(index, delta, logprobs, None)]))
 
 
 def _choice(index: int, choice: Choice) -> ChatChoice:
     content = choice.text or (None if choice.tool_calls else "")
     said = AssistantMessage("assistant", content, None, choice.reasoning or None, choice.tool_calls or None)
-    return ChatChoice(index, said, choice.logprobs, choice.finish_reason)
+    return ChatChoice(index, said, choice.logprobs, choice.finish_reason, choice.scores, choice.shortened)
 
 
 async def handle(visit: Visit) -> None:

@@ -26,17 +26,20 @@ class CompletionRequest(GenerationFields, kw_only=True):
     stream_options: StreamOptions | None = None
 
 
-class CompletionChoice(Struct):
+class CompletionChoice(Struct, omit_defaults=True):
     index: int
     text: str
     logprobs: Logprobs | None
     finish_reason: FinishReason | None
+    choice_scores: dict[str, float] | None = None
+    shortened: bool = False
 
 
 class CompletionFormat(ChoicesFormat):
     def whole(self, reply: Reply) -> Envelope[CompletionChoice]:
         choices = [
-            CompletionChoice(at, each.text, each.logprobs, each.finish_reason) for at, each in enumerate(reply.choices)
+            CompletionChoice(at, each.text, each.logprobs, each.finish_reason, each.scores, each.shortened)
+            for at, each in enumerate(reply.choices)
         ]
         return self.envelope(choices, reply.usage)
 
@@ -44,7 +47,8 @@ class CompletionFormat(ChoicesFormat):
         return event(self.envelope([CompletionChoice(index, text, logprobs, None)]))
 
     def finish(self, index: int, choice: Choice) -> bytes:
-        return event(self.envelope([CompletionChoice(index, "", None, choice.finish_reason)]))
+        end = CompletionChoice(index, "", None, choice.finish_reason, choice.scores, choice.shortened)
+        return event(self.envelope([end]))
 
 
 def raw_prompts(given: RawPrompts, field: str) -> list[Prompt]:

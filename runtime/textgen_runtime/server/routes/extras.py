@@ -1,9 +1,14 @@
 """Request fields that the front does not know. They go on to the engine, unless they are listed here."""
 
+import re
+from difflib import get_close_matches
+from functools import lru_cache
+
 from msgspec import Raw
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.routes.body import read_any
+from textgen_runtime.server.routes.spellings import ConstraintFields
 
 _REACHES_INTO_ENGINE = "it reaches into the engine"
 _UNCHECKED = "the reply could not be checked against it"
@@ -54,7 +59,6 @@ _REFUSED = {
 }
 _REFUSED_PREFIXES = {
     "bootstrap_": _REACHES_INTO_ENGINE,
-    "guided_": _UNCHECKED,
     "mm_": _TEXT_ONLY,
     "return_": _NOT_RELAYED,
 }
@@ -75,13 +79,19 @@ _OFF_BY_DEFAULT = frozenset(
 )
 _OTHER_NAMES = {"min_new_tokens": "min_tokens"}
 
+# An engine ignores a field that it does not know, so a slip in one of these would quietly cost the caller a promise.
+_PROMISES = (*ConstraintFields.__struct_fields__, "tool_choice", "choice_scores", "on_limit", "describe_constraint")
+_NOT_LETTERS = re.compile("[^a-z]")
+_BY_LETTERS = {_NOT_LETTERS.sub("", name): name for name in _PROMISES}
+_LIKENESS = 0.86
+
 
 def screen(unknown: dict[str, Raw]) -> dict[str, Raw]:
     passed = {}
     for name, raw in unknown.items():
         value = read_any(raw, name[:80])
         name = _OTHER_NAMES.get(name, name)
-        reason = _REFUSED.get(name) or _REFUSED_PREFIXES.get(name[: name.find("_") + 1])
+        reason = _reason_to_refuse(name[:80])
         if value is None or (value in _UNUSED and (reason or name in _OFF_BY_DEFAULT)):
             continue
         if name in _ONLY_VALUE:
@@ -93,3 +103,15 @@ def screen(unknown: dict[str, Raw]) -> dict[str, Raw]:
         if name != "stream_options":  # the front asks the engine for what it needs
             passed[name] = raw.copy()
     return passed
+
+
+@lru_cache(maxsize=1024)
+def _reason_to_refuse(name: str) -> str | None:
+    if name in _REFUSED:
+        return _REFUSED[name]
+    if like := get_close_matches(_NOT_LETTERS.sub("", name.lower()), _BY_LETTERS, 1, _LIKENESS):
+        return f"it is spelled {_BY_LETTERS[like[0]]}"
+    snake_case = re.sub("(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
+    if _REFUSED.get(snake_case) in (_MISPLACED, _UNCHECKED) or snake_case.startswith("guided_"):
+        return _REFUSED.get(snake_case, _UNCHECKED)
+    return _REFUSED_PREFIXES.get(name[: name.find("_") + 1])

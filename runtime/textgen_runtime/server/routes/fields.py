@@ -52,6 +52,10 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
     enable_thinking: bool | None = None
     truncation: Literal["auto", "disabled"] | None = None
     stop_on_loop: bool | None = None
+    describe_constraint: bool | None = None
+    allow_leading_space: bool | None = None
+    choice_scores: bool | None = None
+    on_limit: Literal["cut", "finish"] | None = None
     chat_template_kwargs: Raw = OPTIONAL
     documents: Raw = OPTIONAL
 
@@ -92,6 +96,10 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             truncation=self.truncation,
             stop_on_loop=self.stop_on_loop,
             constraint=constraint,
+            describe_constraint=self.describe_constraint,
+            allow_leading_space=self.allow_leading_space,
+            choice_scores=self.choice_scores,
+            on_limit=self.on_limit,
         )
         return Request(
             prompts=prompts,

@@ -5,7 +5,7 @@ import time
 from typing import Literal
 
 import msgspec
-from msgspec import Struct, field, structs
+from msgspec import UNSET, Struct, UnsetType, field, structs
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
@@ -78,6 +78,8 @@ class Response(Struct, kw_only=True):
     top_p: float | None
     tool_choice: Echoed
     tools: list[Echoed]
+    choice_scores: dict[str, float] | UnsetType = UNSET
+    shortened: bool | UnsetType = UNSET
 
 
 class ResponsesFormat(Format):
@@ -113,6 +115,7 @@ class ResponsesFormat(Format):
         events = b"" if choice.text or choice.tool_calls or status == "incomplete" else self._enter(MessageItem)
         events += self._leave(status) + b"".join(map(self._call, choice.tool_calls))
         response.status, response.usage = status, _usage(choice.usage)
+        response.choice_scores, response.shortened = choice.scores or UNSET, choice.shortened or UNSET
         if status == "incomplete":
             response.incomplete_details = {"reason": "max_output_tokens"}
         return events

@@ -44,6 +44,8 @@ class MetaInfo(Struct, omit_defaults=True):
     completion_tokens: int | None = None
     input_token_logprobs: list[TokenLogprob] | None = None
     output_token_logprobs: list[TokenLogprob] | None = None
+    choice_scores: dict[str, float] | None = None
+    shortened: bool = False
 
 
 class Generated(Struct, omit_defaults=True):
@@ -80,6 +82,7 @@ class GenerateFormat(Format):
     def _finished(self, index: int, choice: Choice) -> Generated:
         usage = choice.usage
         meta = MetaInfo(self._id, {"type": choice.finish_reason}, usage.prompt_tokens, usage.completion_tokens)
+        meta.choice_scores, meta.shortened = choice.scores, choice.shortened
         return Generated(choice.text, meta, index if self._several else None)
 
 

@@ -23,18 +23,24 @@ class Text(Struct, omit_defaults=True):
     finish_reason: FinishReason | None
     usage: TokenUsage | None = None
     reasoning: str = ""
+    choice_scores: dict[str, float] | None = None
+    shortened: bool = False
 
 
 class TextFormat(Format):
     def whole(self, reply: Reply) -> Text:
         (choice,) = reply.choices
-        return Text(choice.text, choice.finish_reason, TokenUsage.of(choice.usage), choice.reasoning)
+        return _finished(choice, choice.text, choice.reasoning)
 
     def piece(self, index: int, text: str, reasoning: str, logprobs: Logprobs | None) -> bytes:
         return event(Text(text, None, reasoning=reasoning))
 
     def finish(self, index: int, choice: Choice) -> bytes:
-        return event(Text("", choice.finish_reason, TokenUsage.of(choice.usage)))
+        return event(_finished(choice, "", ""))
+
+
+def _finished(choice: Choice, text: str, reasoning: str) -> Text:
+    return Text(text, choice.finish_reason, TokenUsage.of(choice.usage), reasoning, choice.scores, choice.shortened)
 
 
 async def handle(visit: Visit) -> None:

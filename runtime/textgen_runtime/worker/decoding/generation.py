@@ -7,7 +7,17 @@ from typing import Literal
 
 from textgen_runtime.worker.backend import Logits
 from textgen_runtime.worker.decoding.guide import Guide
-from textgen_runtime.worker.decoding.sampling import BAN, Mask, Sampler, Sampling, Scored, Scores, log_softmax, score
+from textgen_runtime.worker.decoding.sampling import (
+    BAN,
+    Mask,
+    Sampler,
+    Sampling,
+    Scored,
+    Scores,
+    log_softmax,
+    masked,
+    score,
+)
 from textgen_runtime.worker.text.reader import Reader, Reading, ToolCall
 from textgen_runtime.worker.text.tokenizer import Tokenizer
 
@@ -86,7 +96,7 @@ class Generation:
             return
         if task.guide and not self._guide:
             self._guide = task.guide.fresh()  # not before now, so that a request which waits holds no copy
-        logprobs = None if task.logprobs is None else log_softmax(logits)
+        logprobs = None if task.logprobs is None else self._logprobs(logits)
         token = self._choose(logits)
         self.tokens.append(token)
         self._sampler.note(token)
@@ -110,6 +120,12 @@ class Generation:
         self.finished = True
         self._deliver(error)
 
+    def _logprobs(self, logits: Scores) -> Scores:
+        """Among the tokens that the constraint allows, and before any sampling setting, as on vLLM."""
+        if self._guide is None or self._reader.thinking:
+            return log_softmax(logits)
+        return log_softmax(masked(logits, self._mask(self._guide)))
+
     def _choose(self, scores: Scores) -> int:
         sampler, guide, reader, ends = self._sampler, self._guide, self._reader, self.task.ends
         sampler.adjust(scores)
@@ -117,16 +133,22 @@ class Generation:
             scores[list(ends)] -= 2 * BAN
         if guide is None or reader.thinking:
             return sampler.draw(scores)
-        beside_text = [*(ends if guide.complete else ()), *(() if reader.opener is None else (reader.opener,))]
+        beside_text = self._beside_text(guide)
+        return sampler.draw_allowed(
+            scores, lambda token: token in beside_text or guide.allows(token), lambda: self._mask(guide)
+        )
 
-        def mask() -> Mask:
-            allowed = guide.mask()
-            allowed[beside_text] = True
-            if not allowed.any():
-                raise LookupError("the model has no token for what the constraint needs next")
-            return allowed
+    def _beside_text(self, guide: Guide) -> list[int]:
+        """The tokens that may come now, though the grammar knows nothing of them."""
+        opener = self._reader.opener
+        return [*(self.task.ends if guide.complete else ()), *(() if opener is None else (opener,))]
 
-        return sampler.draw_allowed(scores, lambda token: token in beside_text or guide.allows(token), mask)
+    def _mask(self, guide: Guide) -> Mask:
+        allowed = guide.mask()
+        allowed[self._beside_text(guide)] = True
+        if not allowed.any():
+            raise LookupError("the model has no token for what the constraint needs next")
+        return allowed
 
     def _finish(self, reason: FinishReason) -> None:
         self.finished = True

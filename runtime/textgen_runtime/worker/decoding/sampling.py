@@ -94,13 +94,13 @@ class Sampler:
         """Gives each token the chance that masking first would, but mostly gets by with asking about one token."""
         if not self._sampling.truncates:
             token = self.draw(scores)
-            return token if allows(token) else self.draw(_masked(scores, mask()))
+            return token if allows(token) else self.draw(masked(scores, mask()))
         # The best token outlasts every cut, and masks and cuts only raise its share. So if it comes first in the
         # draw, a chance that falls within its present share gives it, whatever else is allowed.
         chance, best = self._random.random(), _best(scores)
         if allows(best) and chance * self._weights(scores, best).sum() < 1:
             return best
-        scores = _masked(scores, mask())
+        scores = masked(scores, mask())
         best = _best(scores)
         weights = self._weights(scores, best)
         tokens = self._kept(weights)
@@ -136,7 +136,7 @@ def _best(scores: Scores) -> int:
     return best
 
 
-def _masked(scores: Scores, allowed: Mask) -> Scores:
+def masked(scores: Scores, allowed: Mask) -> Scores:
     return np.where(allowed, scores, np.float32(-np.inf))
 
 

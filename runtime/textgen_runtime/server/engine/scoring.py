@@ -1,0 +1,89 @@
+"""How likely the model finds some continuations of one prompt, with no mask, temperature or penalty.
+
+Each engine has its own way to say so without computing the prompt again. Asked to echo a prompt's logprobs, vLLM and
+SGLang both ignore their prefix cache.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+import msgspec
+from msgspec import Raw, Struct
+
+from textgen_runtime.engines.dialect import Scoring
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.server.concurrency import gather
+from textgen_runtime.server.engine.call import EngineCall
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.request import Settings
+
+Tokens = tuple[int, ...]
+_Method = Callable[[Engine, list[int], dict[str, Raw], Tokens], Awaitable[float]]
+
+_ONE_TOKEN = Settings(max_tokens=1, temperature=0)
+
+
+class _SpanInfo(Struct):
+    input_token_logprobs: list[tuple[float | None, int, str | None]]
+
+
+class _Span(Struct):
+    meta_info: _SpanInfo
+
+
+async def logprobs(
+    engine: Engine, prompt: list[int], continuations: Sequence[Tokens], extras: dict[str, Raw]
+) -> dict[Tokens, float]:
+    """The log of each continuation's probability."""
+    method = partial(_METHODS[engine.dialect.scoring], engine, prompt, extras)
+    by_token = engine.dialect.scoring is Scoring.FORCED_TOKEN
+    parts = {
+        whole: [whole[:end] for end in range(1, len(whole) + 1)] if by_token else [whole] for whole in continuations
+    }
+    first, *others = asked = list(dict.fromkeys(part for each in parts.values() for part in each))
+    # The first goes alone, so that the others find the prompt in the cache.
+    found = dict(zip(asked, [await method(first), *await gather(method, others)], strict=True))
+    return {whole: sum(found[part] for part in each) for whole, each in parts.items()}
+
+
+async def _forced_token(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
+    """Of the last token alone. vLLM takes logprobs before it applies `allowed_token_ids`."""
+    fields = {**extras, "allowed_token_ids": Raw(b"[%d]" % tokens[-1]), "logprobs": Raw(b"0")}
+    return sum(await _token_logprobs(engine, EngineCall([*prompt, *tokens[:-1]], _ONE_TOKEN, extras=fields), 0, 1))
+
+
+async def _echo(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
+    call = EngineCall([*prompt, *tokens], _ONE_TOKEN, extras={**extras, "echo": Raw(b"true"), "logprobs": Raw(b"0")})
+    return sum(await _token_logprobs(engine, call, len(prompt), len(tokens)))
+
+
+async def _prompt_span(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
+    fields: dict[str, object] = {
+        **extras,
+        "input_ids": [*prompt, *tokens],
+        "sampling_params": {"max_new_tokens": 1, "temperature": 0},
+        "return_logprob": True,
+        "logprob_start_len": len(prompt) - 1,
+    }
+    span = (await engine.compute(b"/generate", fields, _Span)).meta_info.input_token_logprobs[1:]
+    return sum(_counted([logprob for logprob, _, _ in span], len(tokens)))
+
+
+async def _token_logprobs(engine: Engine, call: EngineCall, start: int, count: int) -> list[float]:
+    chunk = await engine.generate(call)
+    listed = ((chunk.choices and chunk.choices[0].logprobs) or {}).get("token_logprobs") or []
+    return _counted([msgspec.json.decode(each) for each in listed[start : start + count]], count)
+
+
+def _counted(values: list[float | None], count: int) -> list[float]:
+    known = [value for value in values if value is not None]
+    if len(known) != count:
+        raise ApiError("engine_error", "the engine did not return the logprobs that choice_scores needs")
+    return known
+
+
+_METHODS: dict[Scoring, _Method] = {
+    Scoring.FORCED_TOKEN: _forced_token,
+    Scoring.PROMPT_SPAN: _prompt_span,
+    Scoring.ECHO: _echo,
+}

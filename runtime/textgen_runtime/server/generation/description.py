@@ -1,0 +1,65 @@
+"""`describe_constraint`: tells the model the choices or the schema that it will be held to.
+
+The description follows the last user message. All before it stays as the caller wrote it, and so stays in the engine's
+prefix cache whatever the constraint.
+"""
+
+import json
+import re
+
+import msgspec
+from msgspec import structs
+
+from textgen_runtime.constraints.types import Description, Kind
+from textgen_runtime.server.engine.call import EngineCall
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.engine.model import Model
+from textgen_runtime.server.generation import context
+from textgen_runtime.server.request import Conversation, Settings
+
+WORDING = {
+    Kind.CHOICE: "Answer with exactly one of: {}",
+    Kind.SCHEMA: "Answer in JSON that follows this schema: {}",
+}
+ANSWER_BESIDE_TOOLS = 'An "answer" follows this schema: {}'
+
+_SEARCHED = 32_000  # characters at each end of a conversation, which is where instructions stand
+_TOKENS_TO_A_TURN = 32
+_ROOM_FOR_A_REPLY = 4096
+
+
+def is_known(description: Description, prompt: Conversation) -> bool:
+    """Whether the conversation already has each of the description's terms, in any case, and not as part of a word."""
+    text = "\n".join(message.content for message in prompt.messages)
+    searched = (text if len(text) < 2 * _SEARCHED else f"{text[:_SEARCHED]}\n{text[-_SEARCHED:]}").casefold()
+    return all(_has(searched, term) or _has(searched, json.dumps(term)[1:-1]) for term in description.terms)
+
+
+async def added(note: str, call: EngineCall, asked: Settings, engine: Engine, model: Model) -> EngineCall | None:
+    """The fitted call with the note, or None if that would take room that the reply needs."""
+    assert isinstance(call.prompt, Conversation)
+    messages = list(call.prompt.messages)
+    last = max((at for at, message in enumerate(messages) if message.role == "user"), default=len(messages) - 1)
+    content = f"{messages[last].content}\n\n{model.control_tokens.defuse(note, str)}"
+    messages[last] = structs.replace(messages[last], content=content)
+    call = structs.replace(call, prompt=structs.replace(call.prompt, messages=messages))
+    window = context.window(asked, model.context_length)
+    if window is None:
+        return call
+
+    limit = call.settings.max_tokens
+    kept = limit if limit and limit == asked.max_tokens else min(window // context.REPLY_SHARE, _ROOM_FOR_A_REPLY)
+    # No token is shorter than a byte, so most prompts need not be counted.
+    at_most = len(msgspec.json.encode(call.prompt_fields())) + model.template_tokens + _TOKENS_TO_A_TURN * len(messages)
+    if at_most + max(kept, limit or 0) <= window:
+        return call
+    room = window - len(await engine.tokenize(call))
+    if room < kept:
+        return None
+    return structs.replace(call, settings=structs.replace(call.settings, max_tokens=limit and min(limit, room)))
+
+
+def _has(text: str, term: str) -> bool:
+    term = term.strip().casefold()
+    before, after = (r"(?<![a-z0-9])" if term[:1].isalnum() else ""), (r"(?![a-z0-9])" if term[-1:].isalnum() else "")
+    return term in text and (len(term) > 20 or bool(re.search(before + re.escape(term) + after, text)))

@@ -1,0 +1,37 @@
+"""A prompt and its answer as tokens, for the calls that begin inside the model's turn."""
+
+from msgspec import Raw
+
+from textgen_runtime.server.engine.call import EngineCall
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.engine.model import THINKING_ENDS, THINKING_OPENS, Model
+from textgen_runtime.server.request import Conversation
+
+_ENDING_TOKENS = 8  # a tag, and the line breaks after it
+
+
+async def before_answer(engine: Engine, model: Model, call: EngineCall, reasoning: str = "") -> list[int]:
+    """The prompt up to where the answer begins, which is after the model's thinking."""
+    tokens = await engine.tokenize(call)
+    if not (model.thinks and isinstance(call.prompt, Conversation)):
+        return tokens
+    ending = (await engine.detokenize(tokens[-_ENDING_TOKENS:])).rstrip()
+    opened = ending.endswith(THINKING_OPENS)
+    if ending.endswith(THINKING_ENDS) or not (opened or reasoning or model.awaits_thinking):
+        return tokens
+    thought = f"{reasoning.strip()}\n{THINKING_ENDS}\n\n"
+    return tokens + await of_text(engine, model, thought if opened else f"{THINKING_OPENS}\n{thought}")
+
+
+async def of_text(engine: Engine, model: Model, text: str) -> list[int]:
+    """The tokens of a text that follows another. Given it alone, SentencePiece would put a space before it."""
+    known = len(model.line_break)
+    tokens = await engine.tokenize_text(f"\n{text}")
+    if tokens[:known] == model.line_break:
+        return tokens[known:]
+    return await engine.tokenize_text(text)
+
+
+def passed_on(call: EngineCall, *names: str) -> dict[str, Raw]:
+    """These extras, and those that say whose cache and queue the call uses. A chat's others would be refused."""
+    return {name: call.extras[name] for name in ("cache_salt", "priority", *names) if name in call.extras}
