@@ -64,8 +64,8 @@ test-cluster: $(VENV) ## Test on the test cluster, starting and stopping it unle
 	$(BIN)/pytest -m 'cluster$(CASES)' tests/testbed
 	scripts/with-cluster $(BIN)/pytest -m 'cluster$(CASES)' --ignore tests/testbed
 
-bench: $(VENV) ## Measure against the peers; takes SCHEMAS=FILE and ARGS='hop fetch --rounds 3'
-	@PYTHONPATH=scripts $(BIN)/python -m benchmarks $(if $(SCHEMAS),--schemas '$(SCHEMAS)') $(ARGS)
+bench: $(VENV) ## Measure against the peers; takes SCHEMAS=FILE, EXAMPLES='FILE...' and ARGS='hop fetch --rounds 3'
+	@PYTHONPATH=scripts $(BIN)/python -m benchmarks $(if $(SCHEMAS),--schemas '$(SCHEMAS)') $(ARGS) $(if $(EXAMPLES),--examples $(EXAMPLES))
 
 soak: $(VENV) ## Put a service through faults under load on the test cluster; takes SEED=, ENGINE=vllm and FAULTS=
 	@scripts/soak $(if $(SEED),--seed '$(SEED)') $(if $(ENGINE),--engine '$(ENGINE)') $(FAULTS)

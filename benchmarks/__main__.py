@@ -13,13 +13,16 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import cases, report
+from benchmarks import cases, examples, report
 from benchmarks.figures import BenchmarkError, Figure
 from testbed.cache import CHECKOUT
 from testbed.errors import SetupError
 
-_NAMES = ("hop", "memory", "throughput", "replies", "first_token", "startup", "fetch", "worker", "scale")
+_NAMES = ("hop", "memory", "throughput", "replies", "accuracy", "first_token", "startup", "fetch", "worker", "scale")
 _ON_THE_CLUSTER = ("startup", "scale")
+# These benchmarks run only on the caller's files, which the option of this name gives.
+_NEEDS = {"replies": "schemas", "accuracy": "examples"}
+_ACCURACY_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 def main() -> int:
@@ -28,6 +31,15 @@ def main() -> int:
     parser.add_argument(
         "--schemas", type=Path, metavar="FILE", help="for `replies`: see python -m benchmarks.schemas -h"
     )
+    parser.add_argument(
+        "--examples",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="for `accuracy`: JSON Lines with `prompt`, `restated`, `choice` or `schema`, and `expected`",
+    )
+    parser.add_argument("--model", default=_ACCURACY_MODEL, metavar="REPO", help="for `accuracy`; default: %(default)s")
+    parser.add_argument("--scores", action="store_true", help="for `accuracy`: also ask with `choice_scores`")
     parser.add_argument("--rounds", type=int, help="default: each benchmark's own")
     parser.add_argument("--out", type=Path, default=CHECKOUT / "build/bench", metavar="FOLDER")
     parser.add_argument("--here", help=argparse.SUPPRESS)
@@ -36,20 +48,29 @@ def main() -> int:
         parser.error(f"there is no benchmark {unknown[0]!r}: choose from {', '.join(_NAMES)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}, and must be at least 1")
-    if "replies" in options.names and not options.schemas:
-        parser.error("`replies` needs a file of schemas: give --schemas, or SCHEMAS= to make")
+    lacking = {
+        name: f"needs a file of {option}: give --{option}, or {option.upper()}= to make"
+        for name, option in _NEEDS.items()
+        if not getattr(options, option)
+    }
+    for name in options.names:
+        if name in lacking:
+            parser.error(f"`{name}` {lacking[name]}")
     if options.schemas:
         cases.read(options.schemas)  # A bad file should not wait for the benchmarks before its own.
+    if options.examples:
+        examples.read(options.examples)
     options.out.mkdir(parents=True, exist_ok=True)
     if options.here:
         _measure(options.here, options)
         return 0
 
-    names = options.names or [name for name in _NAMES if name != "replies" or options.schemas]
+    names = options.names or [name for name in _NAMES if name not in lacking]
     results = {name: _in_a_process(name, options.out) for name in names}
     print(report.table(figure for figures in results.values() for figure in figures))
-    if not options.names and not options.schemas:
-        print("\n`replies` was left out, because it needs a file of schemas: give --schemas, or SCHEMAS= to make.")
+    if not options.names:
+        for name, reason in lacking.items():
+            print(f"\n`{name}` was left out, because it {reason}.")
     if failed := [name for name, figures in results.items() if not figures]:
         print(f"\nFailed, for the reasons above: {', '.join(failed)}.")
     return int(bool(failed))
@@ -68,7 +89,10 @@ def _in_a_process(name: str, folder: Path) -> list[Figure]:
 
 
 def _measure(name: str, options: argparse.Namespace) -> None:
-    inputs = (options.schemas, options.out) if name == "replies" else ()
+    inputs = {
+        "replies": (options.schemas, options.out),
+        "accuracy": (options.examples, options.out, options.model, options.scores),
+    }.get(name, ())
     rounds = {"rounds": options.rounds} if options.rounds else {}
     figures = importlib.import_module(f"benchmarks.{name}").measure(*inputs, **rounds)
     (options.out / f"{name}.json").write_bytes(msgspec.json.encode(figures))

@@ -110,20 +110,22 @@ def scripted_engine(token_seconds: float, port: int = 0) -> contextlib.AbstractC
     return running(command, port=port)
 
 
-def bare(engine: str, *flags: str) -> contextlib.AbstractContextManager[Server]:
+def bare(engine: str, *flags: str, repo: str = model.REPO) -> contextlib.AbstractContextManager[Server]:
     command = [
         str(engines.python_for(engine)),
         *_BARE[engine],
-        str(model.folder()),
+        str(model.folder(repo)),
         *engines.EXTRA_ARGS[engine],
         *flags,
     ]
     return running([*command, "--host=127.0.0.1", f"--served-model-name={MODEL}"], engines.ENVIRONMENT[engine])
 
 
-def front(engine: Server, name: str = "vllm", **spec: object) -> contextlib.AbstractContextManager[Server]:
+def front(
+    engine: Server, name: str = "vllm", *, repo: str = model.REPO, **spec: object
+) -> contextlib.AbstractContextManager[Server]:
     """textgen before an engine that already runs."""
-    return _serve({"engine": {"name": name}, **spec}, f"--engine-url={engine.url}")
+    return _serve({"engine": {"name": name}, **spec}, f"--engine-url={engine.url}", repo=repo)
 
 
 def served(engine: str) -> contextlib.AbstractContextManager[Server]:
@@ -144,8 +146,8 @@ def manifest(spec: Mapping[str, object]) -> str:
 
 
 @contextlib.contextmanager
-def _serve(spec: Mapping[str, object], *flags: str) -> Iterator[Server]:
+def _serve(spec: Mapping[str, object], *flags: str, repo: str = model.REPO) -> Iterator[Server]:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-        print(manifest({"model": {"uri": model.folder().as_uri()}, **spec}), file=file, flush=True)
+        print(manifest({"model": {"uri": model.folder(repo).as_uri()}, **spec}), file=file, flush=True)
         with running([TEXTGEN, "serve", file.name, "--admin-port=0", *flags]) as server:
             yield server

@@ -1,8 +1,10 @@
-"""The model that the tests serve: the smallest with a chat template that every engine loads."""
+"""Models to serve. The tests' own is the smallest with a chat template that every engine loads."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from testbed import cache
+from testbed.errors import SetupError
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -16,17 +18,33 @@ _FILES = (
     "tokenizer_config.json",
     "vocab.json",
 )
+# Of any other model, the weights, settings, tokenizer and chat template are the top-level files that end so.
+_SUFFIXES = (".safetensors", ".json", ".txt", ".model", ".jinja")
 
 
-def folder() -> Path:
-    """A folder that holds the model's files and nothing else, downloaded on first use."""
-    return cache.built("model", [REPO, *_FILES], _download) / "files"
+def folder(repo: str = REPO) -> Path:
+    """A folder that holds a Hugging Face model's files and nothing else, downloaded on first use."""
+    if repo == REPO:
+        return cache.built("model", [REPO, *_FILES], lambda target: _download(REPO, _FILES, target)) / "files"
+    return cache.built("model", [repo, *_SUFFIXES], lambda target: _download(repo, _files_of(repo), target)) / "files"
 
 
-def _download(target: Path) -> None:
+def _files_of(repo: str) -> list[str]:
+    from huggingface_hub import list_repo_files
+
+    try:
+        names = [name for name in list_repo_files(repo) if "/" not in name and name.endswith(_SUFFIXES)]
+    except (OSError, ValueError) as error:
+        raise SetupError(f"cannot list the files of the model {repo!r}: {error}") from None
+    if not any(name.endswith(".safetensors") for name in names):
+        raise SetupError(f"the model {repo!r} has no safetensors weights: name one that has")
+    return names
+
+
+def _download(repo: str, names: Sequence[str], target: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     (target / "files").mkdir()
-    for name in _FILES:
-        path = hf_hub_download(REPO, name, local_dir=target / "download")
+    for name in names:
+        path = hf_hub_download(repo, name, local_dir=target / "download")
         Path(path).rename(target / "files" / name)

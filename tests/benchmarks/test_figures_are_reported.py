@@ -50,6 +50,8 @@ def test_the_plot_leaves_out_no_reply(tmp_path):
         (["hopp"], "there is no benchmark 'hopp'"),
         (["replies"], "needs a file of schemas"),
         (["--schemas=README.md"], "cannot read README.md"),
+        (["accuracy"], "needs a file of examples"),
+        (["accuracy", "--examples", "README.md"], "README.md, line 1: "),
         (["--rounds=0"], "at least 1"),
     ],
 )
