@@ -34,6 +34,7 @@ class Reply:
     id: str
     outcome: Outcome
     text: str
+    shortened: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +57,8 @@ def read(file: Path) -> list[Case]:
     return cases
 
 
-async def ask(url: str, cases: Sequence[Case], temperature: float | None = None) -> Run:
-    """Replies are judged once the clock has stopped. With no temperature, it is the server's default."""
+async def ask(url: str, cases: Sequence[Case], **fields: object) -> Run:
+    """Replies are judged once the clock has stopped. `fields` go into each request, unless they are None."""
     seats = asyncio.Semaphore(CONCURRENCY)
 
     async def post(seed: int, schema: msgspec.Raw) -> tuple[int | None, str]:
@@ -67,7 +68,7 @@ async def ask(url: str, cases: Sequence[Case], temperature: float | None = None)
             "max_tokens": MAX_TOKENS,
             "seed": seed,
             "response_format": {"type": "json_schema", "json_schema": {"name": "example", "schema": schema}},
-            **({} if temperature is None else {"temperature": temperature}),
+            **{name: value for name, value in fields.items() if value is not None},
         }
         payload = aiohttp.BytesPayload(msgspec.json.encode(body), content_type="application/json")
         try:
@@ -76,7 +77,7 @@ async def ask(url: str, cases: Sequence[Case], temperature: float | None = None)
         except (aiohttp.ClientError, TimeoutError) as error:
             return None, repr(error)
 
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=600)) as session:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=1800)) as session:
         try:
             async with session.get(f"{url}/v1/models", raise_for_status=True) as listing:
                 model = (await listing.json())["data"][0]["id"]
@@ -86,5 +87,9 @@ async def ask(url: str, cases: Sequence[Case], temperature: float | None = None)
         began = time.monotonic()
         answers = await asyncio.gather(*(post(seed, case.schema) for seed, case in enumerate(cases)))
         seconds = time.monotonic() - began
-    replies = [Reply(case.id, *judge(bytes(case.schema), *answer)) for case, answer in zip(cases, answers, strict=True)]
-    return Run(replies, seconds)
+    return Run([_reply(case, *answer) for case, answer in zip(cases, answers, strict=True)], seconds)
+
+
+def _reply(case: Case, status: int | None, body: str) -> Reply:
+    shortened = status == 200 and msgspec.json.decode(body)["choices"][0].get("shortened", False)
+    return Reply(case.id, *judge(bytes(case.schema), status, body), shortened)

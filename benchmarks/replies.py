@@ -29,9 +29,11 @@ def measure(file: Path, folder: Path, rounds: int = 3) -> list[Figure]:
         with servers.bare(name) as engine, servers.front(engine, name) as front:
             sides = {f"{title}, bare": _in_turn(engine.url, shares), f"{title}, textgen": _in_turn(front.url, shares)}
             results = alternate(sides, rounds)
-        runs |= results
+            # Last, and not timed, since the engine has by now compiled every grammar.
+            finished = asyncio.run(cases.ask(front.url, every, on_limit="finish"))
+        runs |= results | {f"{title}, on_limit": [finished]}
         (folder / "replies-in-full.json").write_bytes(msgspec.json.encode(runs))
-        figures += _figures(title, *results.values())
+        figures += [*_figures(title, *results.values()), _finished(title, finished)]
     plot.outcomes({side: _total(each) for side, each in runs.items()}, folder / "replies.svg")
     return figures
 
@@ -43,6 +45,17 @@ def _in_turn(url: str, shares: Sequence[Sequence[Case]]) -> Callable[[], Run]:
 
 def _total(runs: Sequence[Run]) -> Counter[Outcome]:
     return sum((run.counts for run in runs), Counter())
+
+
+def _finished(engine: str, run: Run) -> Figure:
+    shortened, invalid = sum(reply.shortened for reply in run.replies), run.counts[Outcome.SILENTLY_INVALID]
+    return Figure(
+        what=f'Valid replies on {engine} with `on_limit: "finish"`',
+        values=[run.counts[Outcome.VALID]],
+        unit="",
+        behind=f"of {len(run.replies)}; {shortened} shortened, {invalid} silently invalid",
+        at_least=round(len(run.replies) * 29 / 30),
+    )
 
 
 def _figures(engine: str, bare: Sequence[Run], ours: Sequence[Run]) -> list[Figure]:

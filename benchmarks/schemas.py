@@ -49,13 +49,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("file", type=Path)
     parser.add_argument("--url", help="of textgen, or of a bare engine")
     parser.add_argument("--temperature", type=float, help="default: the server's")
+    parser.add_argument("--on-limit", choices=("cut", "finish"), help="textgen's field of that name")
     options = parser.parse_args(arguments)
     verdicts: Sequence[_Verdict | cases.Reply]
     try:
         every = cases.read(options.file)
         if options.url:
             url = options.url.rstrip("/").removesuffix("/v1")
-            verdicts = asyncio.run(cases.ask(url, every, options.temperature)).replies
+            verdicts = asyncio.run(
+                cases.ask(url, every, temperature=options.temperature, on_limit=options.on_limit)
+            ).replies
         else:
             verdicts = [verdict for case in every for verdict in _offline(case)]
     except BenchmarkError as error:
@@ -66,6 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     counts = Counter(verdict.outcome for verdict in verdicts)
     for outcome, count in counts.most_common():
         print(f"{count:6} {outcome}")
+    if shortened := sum(isinstance(verdict, cases.Reply) and verdict.shortened for verdict in verdicts):
+        print(f"{shortened:6} of all these were shortened")
     return int(not _FAULTS.isdisjoint(counts))
 
 

@@ -21,6 +21,7 @@ _ORDER = ("sglang", "transformers", "vllm", "mindformers")
 # the engines' real parsers run on it.
 _RENAMED = {"<jupyter_start>": "<think>", "<jupyter_text>": "</think>"}
 _THINKING = "{% if add_generation_prompt and (enable_thinking is not defined or enable_thinking) %}<think>\n{% endif %}"
+_OPENING = "{{ opening }}"  # Words that a test puts in the model's mouth.
 
 
 def example(engine):
@@ -56,7 +57,7 @@ def _with_parsers(engine, folder):
         path.write_text(text)
     template = json.loads((weights / "tokenizer_config.json").read_text())["chat_template"]
     manifest = example(engine)
-    manifest["spec"]["model"] = {"uri": f"file://{weights}", "chatTemplate": template + _THINKING}
+    manifest["spec"]["model"] = {"uri": f"file://{weights}", "chatTemplate": template + _THINKING + _OPENING}
     manifest["spec"]["engine"] |= {"toolParser": "hermes", "reasoningParser": "qwen3"}
     manifest["spec"]["generation"]["defaults"]["enableThinking"] = False
     return _started(Serve(folder, manifest, "--engine-python", engines.python_for(engine)))

@@ -59,7 +59,8 @@ class Shortener:
 
     async def finish(self, draft: Choice, sent: int) -> Choice:
         """The draft with an ending that has passed the check, or else as it is. Its first `sent` characters stay."""
-        prompt = await turn.before_answer(self.engine, self.model, self.call, draft.reasoning)
+        reasoning = draft.reasoning if draft.reasoning or self.model.awaits_thinking else None
+        prompt = await turn.before_answer(self.engine, self.model, self.call, reasoning)
         thought = max(draft.usage.completion_tokens - await self._size(draft.text), 0) if draft.reasoning else 0
         budget = _limit(self.call, draft.usage, self.model.context_length) - thought
         if window := context.window(self.call.settings, self.model.context_length):

@@ -10,16 +10,16 @@ from textgen_runtime.server.request import Conversation
 _ENDING_TOKENS = 8  # a tag, and the line breaks after it
 
 
-async def before_answer(engine: Engine, model: Model, call: EngineCall, reasoning: str = "") -> list[int]:
-    """The prompt up to where the answer begins, which is after the model's thinking."""
+async def before_answer(engine: Engine, model: Model, call: EngineCall, reasoning: str | None = None) -> list[int]:
+    """The prompt up to where the answer begins, which is after any thinking: this, or what the template opened."""
     tokens = await engine.tokenize(call)
     if not (model.thinks and isinstance(call.prompt, Conversation)):
         return tokens
     ending = (await engine.detokenize(tokens[-_ENDING_TOKENS:])).rstrip()
     opened = ending.endswith(THINKING_OPENS)
-    if ending.endswith(THINKING_ENDS) or not (opened or reasoning or model.awaits_thinking):
+    if ending.endswith(THINKING_ENDS) or (reasoning is None and not opened):
         return tokens
-    thought = f"{reasoning.strip()}\n{THINKING_ENDS}\n\n"
+    thought = f"{(reasoning or '').strip()}\n{THINKING_ENDS}\n\n"
     return tokens + await of_text(engine, model, thought if opened else f"{THINKING_OPENS}\n{thought}")
 
 
