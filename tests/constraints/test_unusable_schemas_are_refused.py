@@ -41,6 +41,7 @@ from textgen_runtime.constraints.types import ConstraintError
             {"type": "string", "format": "date-time", "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\dZ$"},
             r"the format date-time and the pattern `^\d{4}-\d\d-\d\dT\d\d:\d\dZ$`",
         ),
+        ({"properties": {"a": {"type": ["string", "null"], "format": "date", "pattern": "/"}}}, "the format date and"),
         ({"type": "string", "format": "uuid", "maxLength": 32}, "the format uuid and the maxLength 32"),
         (
             {

@@ -76,7 +76,14 @@ def test_the_description_follows_the_last_user_message_and_leaves_the_rest(front
     [
         ("Hello", {"json_schema": PERSON}, "In whole years"),
         ("Give the age.", {"json_schema": PERSON}, "In whole years"),
-        ("Give the age, in whole years.", {"json_schema": PERSON}, None),
+        ("Give the age, in whole years, as JSON.", {"json_schema": PERSON}, None),
+        ("My age is 30, in whole years.", {"json_schema": PERSON}, "integer"),
+        ("Когда появился интернет?", {"guided_choice": ["да", "нет"]}, "нет"),
+        (
+            "Hello",
+            {"response_format": {"type": "json_schema", "json_schema": {"description": "A patient", "schema": PERSON}}},
+            "A patient",
+        ),
         (json.dumps(PERSON, indent=2), {"json_schema": PERSON}, None),
         ("Hello", {"response_format": {"type": "json_object"}}, "JSON"),
         ("Reply in json.", {"response_format": {"type": "json_object"}}, None),
@@ -148,6 +155,11 @@ def test_after_a_raw_prompt_a_choice_does_not_count_a_longer_one(front, engine):
     engine.chances = {" New": 0.6, " York": 0.75}
     reply = ask(front, "/v1/completions", guided_choice=["New", "New York"], choice_scores=True)
     assert ending_of(reply)["choice_scores"] == pytest.approx({"New": 0.25, "New York": 0.75}, abs=1e-3)
+
+
+def test_logprobs_that_cannot_be_the_models_are_an_error(front, engine):
+    engine.chances = dict.fromkeys([*COLOURS, "<|im_end|>"], 1)
+    assert "--logprobs-mode" in front.chat(guided_choice=COLOURS, choice_scores=True).json()["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from tests.server.routes import ROUTES, ask, ending_of, text_of
 from tests.support.front import deltas, error_of, events
-from tests.support.script import Gate, Pause, Say, Think
+from tests.support.script import Forever, Gate, Pause, Say, Think
 from textgen_runtime.constraints import grammar, jobs
 from textgen_runtime.constraints.schema.rules import Grammar
 from textgen_runtime.constraints.types import Constraint, Kind
@@ -156,7 +156,9 @@ def test_an_answer_that_just_fits_is_not_touched(front, engine):
         ({"items": {"enum": CITIES}}, '["New York", "New York', '["New York"]'),
         (required(a=TEXT), '{"a": "up to 1 300', '{"a": "up to"}'),
         (required(a=TEXT), '{"a": "很好吃的\ufffd', '{"a": "很好吃"}'),
-        (required(a=TEXT), '{"a": "one two\\u00', '{"a": "one two"}'),
+        (required(a=TEXT), '{"a": "one two\\u00', '{"a": "one"}'),
+        (required(to={"items": {"format": "email"}}), '{"to": ["ann@example.com', '{"to": []}'),
+        (required(a=TEXT), '{"a": "see /x?id=ab', '{"a": "see"}'),
         ({"items": {"format": "uri"}}, '["http://a.example/", "http://b.example/x/y', '["http://a.example/"]'),
         ({"items": {"type": "object"}}, '[{"a": 1}, {"b', '[{"a": 1}]'),
         ({"type": "object"}, '{"a": 1, "b": 2, "a": 3, "c": 4, ', '{"a": 1, "b": 2}'),
@@ -165,6 +167,35 @@ def test_an_answer_that_just_fits_is_not_touched(front, engine):
 def test_nothing_becomes_another_value(front, engine, schema, cut, ended):
     engine.script(Say(cut, finish="length"))
     assert text_of(front.chat(json_schema=schema, max_tokens=30, on_limit="finish")) == ended
+
+
+PAY = {"type": "function", "function": {"name": "pay", "parameters": {"properties": {"sum": NUMBER}}}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "cut"),
+    [
+        ({"json_schema": {"anyOf": [required(rejected=NUMBER), required(ok=NUMBER)]}}, '{"rejected": 12'),
+        ({"json_schema": REVIEW, "tools": [PAY]}, '{"tool_calls": [{"name": "pay", "arguments": {"sum": 1'),
+        ({"json_schema": {"enum": [["read"], ["read", "write"], []]}}, '["read", "wr'),
+        ({"json_schema": {"pattern": "^[A-Z]{2,3}$"}}, '"USD'),
+        ({"tools": [PAY], "tool_choice": {"type": "function", "function": {"name": "pay"}}}, '{"sum": 36'),
+    ],
+)
+def test_no_decision_is_taken_in_the_models_place(front, engine, fields, cut):
+    engine.script(Say(cut, finish="length"))
+    engine.default = lambda body: Say("", finish="length")
+    assert ending_of(front.chat(max_tokens=30, on_limit="finish", **fields))["finish_reason"] == "length"
+    prompts = [
+        front.api.post("/detokenize", json={"tokens": body["prompt"]}).text for body in list(engine.requests)[1:]
+    ]
+    assert not [prompt for prompt in prompts if '\\"ok\\":' in prompt[-20:] or '\\"answer\\":' in prompt[-20:]]
+
+
+def test_a_reply_that_was_ended_for_looping_stays_cut(front, engine):
+    engine.script(Say('{"summary": "', Forever((" go",))))
+    reply = front.chat(json_schema=REVIEW, on_limit="finish", stop_on_loop=True)
+    assert (ending_of(reply)["finish_reason"], len(engine.requests)) == ("length", 1)
 
 
 def test_a_forced_call_is_finished(front, engine):
@@ -209,3 +240,4 @@ def test_as_a_default_it_applies_where_it_can(serve, engine):
     front = serve(live={"generation": {"defaults": {"onLimit": "finish"}}})
     engine.script("Hello", Say("[1, 2", finish="length"))
     assert [text_of(front.chat(**fields)) for fields in ({}, {"json_schema": {"items": NUMBER}})] == ["Hello", "[1]"]
+    assert "logprobs" in front.chat(json_schema=REVIEW, logprobs=True).raise_for_status().headers["x-textgen-notice"]

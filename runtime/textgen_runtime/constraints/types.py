@@ -54,9 +54,9 @@ class Loss(IntEnum):
 
     LATER_VALUES = 0
     """Whole values, or the last words of a text."""
-    PART_OF_A_WORD = 1
-    ALL_ITEMS = 2
-    ALL_MEMBERS = 3
+    ALL_ITEMS = 1
+    ALL_MEMBERS = 2
+    PART_OF_A_WORD = 3
 
 
 class Cut(NamedTuple):

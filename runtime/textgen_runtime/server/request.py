@@ -110,6 +110,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """The route's own limit, where no layer of settings has one."""
     constraint_field: str | None = None
     """How the caller spelled the constraint."""
+    purpose: str = ""
+    """What the caller says that a response format is for, which is meant for the model."""
     template_kwargs: dict[str, object] = {}
     """Variables for the chat template."""
     template_fields: dict[str, object] = {}

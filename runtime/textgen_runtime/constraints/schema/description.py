@@ -21,7 +21,7 @@ def describe(text: str) -> Description | None:
             shorten(part)
         if len(shown := json.dumps(schema, ensure_ascii=False, default=float)) <= MAX_DESCRIPTION:
             terms = tuple(dict.fromkeys(term for part in parts for term in _terms(part)))
-            return Description(shown, terms or (("JSON",) if schema == {"type": "object"} else (shown,)))
+            return Description(shown, terms or (() if schema == {"type": "object"} else (shown,)))
     return None
 
 

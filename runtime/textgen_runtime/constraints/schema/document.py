@@ -79,7 +79,7 @@ class Document:
         self.nodes = [self.root]
         for node in self.nodes:  # first every name, which a reference anywhere may use
             self.nodes += self._children(node, node.source, (*_ON_THE_VALUE, *_ON_ITS_PARTS, *_DEFINITIONS))
-        self.nodes = list(dict.fromkeys(self.nodes + self._in_use()))  # a pointer may lead under an unknown keyword
+        self.nodes = list(dict.fromkeys(self.nodes + self.in_use()))  # a pointer may lead under an unknown keyword
 
     def child(self, parent: Node, schema: Json) -> Node:
         if not isinstance(schema, dict):
@@ -111,7 +111,7 @@ class Document:
     def refuse_loops(self) -> None:
         """A subschema that applies itself to the very value that it is judging has no defined meaning."""
         try:
-            TopologicalSorter({node: self._applied(node, _ON_THE_VALUE) for node in self._in_use()}).prepare()
+            TopologicalSorter({node: self._applied(node, _ON_THE_VALUE) for node in self.in_use()}).prepare()
         except CycleError as error:
             reference = next(node.keywords[key] for node in error.args[1] for key in REFERENCES if key in node.keywords)
             raise ConstraintError(
@@ -119,7 +119,8 @@ class Document:
                 "passing through a property or an item"
             ) from None
 
-    def _in_use(self) -> list[Node]:
+    def in_use(self) -> list[Node]:
+        """The subschemas that the root leads to."""
         used, seen = [self.root], {self.root}
         for node in used:
             for other in self._applied(node, (*_ON_THE_VALUE, *_ON_ITS_PARTS)):

@@ -14,7 +14,7 @@ import random
 from jsonschema_rs import Validator
 
 from textgen_runtime.constraints.language.expression import NOTHING, Expr
-from textgen_runtime.constraints.schema import strict_json
+from textgen_runtime.constraints.schema import keywords, strict_json
 from textgen_runtime.constraints.schema.document import Document
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, Shape
@@ -34,6 +34,7 @@ _CONTRADICTION = (
 
 def lower(rules: Rules, document: Document, validator: Validator, types: frozenset[str]) -> Expr:
     """Adds rules for the schema's values of these types, and returns where they start."""
+    _refuse_impossible_formats(document)
     narrow = Values(rules, document, narrow=True)
     grammar = rules.grammar(start := narrow.root(types))
     if _has_witness(grammar, validator, narrow.strings):
@@ -43,6 +44,15 @@ def lower(rules: Rules, document: Document, validator: Validator, types: frozens
         cause = _impossible_string(wide.strings.impossible[0]) if wide.strings.impossible else _CONTRADICTION
         raise ConstraintError(f"no JSON {'value' if types == ALL_TYPES else 'object'} satisfies the schema: {cause}")
     return start
+
+
+def _refuse_impossible_formats(document: Document) -> None:
+    """Even in a field that may be null or missing, where the slip would otherwise make it so in every answer."""
+    for node in document.in_use():
+        if "format" in node.keywords and node.keywords.keys() & {"pattern", "minLength", "maxLength"}:
+            shape = keywords.demands(document, node)
+            if "string" in shape.types and Strings(Rules(), narrow=False).string(shape) == NOTHING:
+                raise ConstraintError(_impossible_string(shape))
 
 
 def _impossible_string(shape: Shape) -> str:

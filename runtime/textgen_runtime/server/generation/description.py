@@ -5,7 +5,6 @@ prefix cache whatever the constraint.
 """
 
 import json
-import re
 
 import msgspec
 from msgspec import structs
@@ -23,7 +22,9 @@ WORDING = {
 }
 ANSWER_BESIDE_TOOLS = 'An "answer" follows this schema: {}'
 
-_SEARCHED = 32_000  # characters at each end of a conversation, which is where instructions stand
+_SEARCHED = 16_000  # characters at each end of a conversation, which is where instructions stand
+_OCCURRENCES = 50  # of one term, that are looked at
+_UNSPACED_SCRIPTS = "\u2e80"
 _TOKENS_TO_A_TURN = 32
 _ROOM_FOR_A_REPLY = 4096
 
@@ -32,6 +33,8 @@ def is_known(description: Description, prompt: Conversation) -> bool:
     """Whether the conversation already has each of the description's terms, in any case, and not as part of a word."""
     text = "\n".join(message.content for message in prompt.messages)
     searched = (text if len(text) < 2 * _SEARCHED else f"{text[:_SEARCHED]}\n{text[-_SEARCHED:]}").casefold()
+    if description.text.startswith("{") and "json" not in searched and "{" not in searched:
+        return False  # a text may well mention a name and an age without asking for them
     return all(_has(searched, term) or _has(searched, json.dumps(term)[1:-1]) for term in description.terms)
 
 
@@ -60,6 +63,15 @@ async def added(note: str, call: EngineCall, asked: Settings, engine: Engine, mo
 
 
 def _has(text: str, term: str) -> bool:
-    term = term.strip().casefold()
-    before, after = (r"(?<![a-z0-9])" if term[:1].isalnum() else ""), (r"(?![a-z0-9])" if term[-1:].isalnum() else "")
-    return term in text and (len(term) > 20 or bool(re.search(before + re.escape(term) + after, text)))
+    term, at = term.strip().casefold(), -1
+    for _ in range(_OCCURRENCES):
+        if (at := text.find(term, at + 1)) < 0:
+            break
+        end = at + len(term)
+        if not (_one_word(text[max(at - 1, 0) : at], term[:1]) or _one_word(term[-1:], text[end : end + 1])):
+            return True
+    return False
+
+
+def _one_word(*neighbours: str) -> bool:
+    return all(each.isalnum() and each < _UNSPACED_SCRIPTS for each in neighbours)

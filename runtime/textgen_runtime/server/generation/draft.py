@@ -52,6 +52,8 @@ class Draft:
         self._passed = 0  # characters of the text that have gone on to the filter
         self.spoke = False
         """Whether the listener has been given anything."""
+        self.looped = False
+        """Whether it was ended for repeating itself."""
 
     @property
     def passed(self) -> int:
@@ -102,7 +104,7 @@ class Draft:
                         self._text, self._finish = StringIO(answer), "stop"
                         return
                     if stop_on_loop and not self._finish and loops.is_looping(self._ending()):
-                        self._finish = "length"
+                        self._finish, self.looped = "length", True
                         await self._certain("")
                         return
                     if listener and not (self._direct or holdback):

@@ -62,8 +62,8 @@ async def prepare(
 
     contract, lowered, answer = await _lower(request, settings, constraints)
     parsed = isinstance(contract, ParsedCalls)
-    scored = options.scored_choices(request, settings, contract.constraint)
-    finishes = options.finishes_at_limit(request, settings, contract.constraint)
+    scored = options.scored_choices(request, settings, contract.constraint, record)
+    finishes = options.finishes_at_limit(request, settings, contract.constraint, record)
     if scored:
         settings = structs.replace(settings, enable_thinking=False)
     one_token = settings.max_tokens == 1 and not scored  # then a space could be the whole reply
@@ -86,7 +86,9 @@ async def prepare(
             stops = settings.stop if contract.constraint.kind in (Kind.REGEX, Kind.GRAMMAR) else None
             settings = structs.replace(settings, stop=None)
     elif parsed and settings.stop and not breaking:  # an engine would also stop inside a call's arguments
-        stops, settings = settings.stop, structs.replace(settings, stop=None)
+        stops = [stop for stop in settings.stop if "".join(model.control_tokens.remove(stop)) == stop]
+        unseen_here = [stop for stop in settings.stop if stop not in stops]  # a reply's control tokens are removed
+        settings = structs.replace(settings, stop=unseen_here or None)
 
     fields = prompt.template_fields(request, settings, model, with_tools=parsed)
     extras = {**request.extras, "tool_choice": Raw(b'"auto"')} if parsed else request.extras
@@ -108,7 +110,9 @@ async def prepare(
         stops=stops,
         context_length=model.context_length,
         unskipped=model.control_tokens if parsed else None,
-        descriptions=[options.description_for(each, settings, contract, answer, record) for each in prompts],
+        descriptions=[
+            options.description_for(each, request.purpose, settings, contract, answer, record) for each in prompts
+        ],
         spaced=spaced,
         scored=scored,
         finishes_at_limit=finishes,

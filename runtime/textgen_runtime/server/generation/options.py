@@ -10,45 +10,58 @@ import msgspec
 
 from textgen_runtime.constraints.types import Constraint, Kind, Lowered
 from textgen_runtime.http.errors import ApiError
-from textgen_runtime.server.generation import description, scores
+from textgen_runtime.server.generation import description
 from textgen_runtime.server.generation.contract import CallsOrAnswer, Contract
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.request import Conversation, Prompt, Request, Settings
 
 _JSON = (Kind.SCHEMA, Kind.ARGUMENTS, Kind.CALLS)
+_MAX_SCORED = 100
+_MAX_SCORED_CHARACTERS = 8000
+_MAX_PURPOSE = 2000
 _ABOUT_TOKENS = ("logprobs", "top_logprobs")
 
 
-def scored_choices(request: Request, settings: Settings, constraint: Constraint | None) -> list[str] | None:
+def scored_choices(
+    request: Request, settings: Settings, constraint: Constraint | None, record: Record
+) -> list[str] | None:
     if not settings.choice_scores:
         return None
+    asked = bool(request.settings.choice_scores)
     if not (constraint and constraint.kind is Kind.CHOICE):
-        if request.settings.choice_scores:
+        if asked:
             _refuse("choice_scores", "needs a list of choices: send structured_outputs.choice")
         return None
-    if sampling := [name for name in (*_ABOUT_TOKENS, "logit_bias") if name in request.extras]:
-        _refuse("choice_scores", f"samples no token, so it cannot be combined with {sampling[0]}")
-    if request.settings.enable_thinking:
-        _refuse("choice_scores", "scores the choices with no thinking before them: leave enable_thinking out")
     choices = list(dict.fromkeys(msgspec.json.decode(constraint.text, type=list[str])))
-    scores.require_few(choices)
-    return choices
+    if sampling := _first_set(request, *_ABOUT_TOKENS, "logit_bias"):
+        obstacle = f"samples no token, so it cannot be combined with {sampling}"
+    elif request.settings.enable_thinking:
+        obstacle = "scores the choices with no thinking before them, so it cannot be combined with enable_thinking"
+    elif len(choices) > _MAX_SCORED or sum(map(len, choices)) > _MAX_SCORED_CHARACTERS:
+        obstacle = f"takes at most {_MAX_SCORED} choices, of {_MAX_SCORED_CHARACTERS:,} characters in all"
+    else:
+        return choices
+    _pass_over("choice_scores", obstacle, record, asked=asked)
+    return None
 
 
-def finishes_at_limit(request: Request, settings: Settings, constraint: Constraint | None) -> bool:
+def finishes_at_limit(request: Request, settings: Settings, constraint: Constraint | None, record: Record) -> bool:
     if settings.on_limit != "finish":
         return False
+    asked = bool(request.settings.on_limit)
     if not (constraint and constraint.kind in _JSON):
-        if request.settings.on_limit:
+        if asked:
             _refuse("on_limit", 'can be "finish" only for JSON: send a schema, or a tool_choice that forces a call')
         return False
-    if any(name in request.extras for name in _ABOUT_TOKENS):
-        _refuse("on_limit", 'cannot be "finish" with logprobs, since a shortened answer is not the tokens sampled')
+    if _first_set(request, *_ABOUT_TOKENS):
+        obstacle = 'cannot be "finish" with logprobs, since a shortened answer is not the tokens that were sampled'
+        _pass_over("on_limit", obstacle, record, asked=asked)
+        return False
     return True
 
 
 def description_for(
-    prompt: Prompt, settings: Settings, contract: Contract, answer: Lowered | None, record: Record
+    prompt: Prompt, purpose: str, settings: Settings, contract: Contract, answer: Lowered | None, record: Record
 ) -> str | None:
     """What the model is told of the constraint on its answer."""
     if settings.describe_constraint is False or answer is None or (wording := _wording(contract)) is None:
@@ -57,12 +70,12 @@ def description_for(
         if settings.describe_constraint:
             record.notify("describe_constraint leaves a raw prompt as it is")
         return None
+    lines = [purpose[:_MAX_PURPOSE]] if purpose else []
     if answer.description is None:
         record.notify("the constraint is too long to describe to the model")
-        return None
-    if description.is_known(answer.description, prompt):
-        return None
-    return wording.format(answer.description.text)
+    elif not description.is_known(answer.description, prompt):
+        lines.append(wording.format(answer.description.text))
+    return "\n".join(lines) or None
 
 
 def _wording(contract: Contract) -> str | None:
@@ -70,6 +83,16 @@ def _wording(contract: Contract) -> str | None:
     if isinstance(contract, CallsOrAnswer):
         return description.ANSWER_BESIDE_TOOLS
     return description.WORDING.get(contract.constraint.kind) if contract.constraint else None
+
+
+def _first_set(request: Request, *extras: str) -> str | None:
+    return next((name for name in extras if bytes(request.extras.get(name, b"{}")) not in (b"{}", b"false")), None)
+
+
+def _pass_over(field: str, reason: str, record: Record, *, asked: bool) -> None:
+    if asked:
+        _refuse(field, reason)
+    record.notify(f"{field} {reason}")
 
 
 def _refuse(field: str, reason: str) -> NoReturn:

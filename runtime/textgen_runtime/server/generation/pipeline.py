@@ -144,7 +144,8 @@ class Pipeline:
                 record.headers["x-textgen-attempts"] = str(attempt)
             draft = Draft(job, call, index, self.constraints)
             unchecked = await draft.write(self.engine, listener)
-            if unchecked.finish_reason == "length" and job.finishes_at_limit and job.contract.constraint:
+            at_limit = unchecked.finish_reason == "length" and not draft.looped
+            if at_limit and job.finishes_at_limit and job.contract.constraint:
                 shortener = Shortener(self.engine, self.model, self.constraints, job.contract.constraint, call)
                 unchecked = await shortener.finish(unchecked, draft.passed)
             try:

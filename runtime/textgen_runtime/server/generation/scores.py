@@ -17,19 +17,7 @@ from textgen_runtime.server.generation import turn
 from textgen_runtime.server.reply import Choice, Usage
 from textgen_runtime.server.request import Conversation
 
-MAX_CHOICES = 100
-MAX_CHARACTERS = 8000
-
-
-def require_few(choices: list[str]) -> None:
-    size = sum(map(len, choices))
-    if len(choices) > MAX_CHOICES or size > MAX_CHARACTERS:
-        raise ApiError(
-            "invalid_request",
-            f"choice_scores takes at most {MAX_CHOICES} choices of {MAX_CHARACTERS:,} characters in all, and these are "
-            f"{len(choices):,} of {size:,}: send fewer, or leave choice_scores out",
-            "choice_scores",
-        )
+_MORE_THAN_CERTAIN = math.log(1.5)  # with room for rounding
 
 
 async def likeliest(engine: Engine, model: Model, call: EngineCall, choices: list[str], *, spaced: bool) -> Choice:
@@ -45,6 +33,11 @@ async def likeliest(engine: Engine, model: Model, call: EngineCall, choices: lis
 
     chances = _exclusive({tokens: logprobs.get(tokens, 0.0) for tokens in meanings})
     total = sum(chances.values())
+    if math.log(total) + max(logprobs.values(), default=0) > _MORE_THAN_CERTAIN:
+        remedy = "start vLLM without --logprobs-mode"
+        raise ApiError(
+            "engine_error", f"the engine's logprobs are not the model's own, which choice_scores needs: {remedy}"
+        )
     scores = dict.fromkeys(choices, 0.0)
     for tokens, choice in meanings.items():
         scores[choice] += chances[tokens] / total

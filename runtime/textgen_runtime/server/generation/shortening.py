@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from textgen_runtime.constraints.service import Constraints
-from textgen_runtime.constraints.types import Constraint, Cut, Loss
+from textgen_runtime.constraints.types import Constraint, Cut, Kind, Loss
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
@@ -19,7 +19,8 @@ from textgen_runtime.server.generation import context, turn
 from textgen_runtime.server.reply import Choice, Usage
 
 _TOKENS_TO_A_VALUE = (8, 3, 1)  # what is set aside for each value that is still to come: the most that can be had
-_TRIES = 4
+_TRIES = 5
+_SPARE_TOKENS = 16
 _PAUSE_SECONDS = 0.05
 
 
@@ -65,20 +66,23 @@ class Shortener:
         budget = _limit(self.call, draft.usage, self.model.context_length) - thought
         if window := context.window(self.call.settings, self.model.context_length):
             budget = min(budget, window - len(prompt))
-        text = draft.text
+        text, spare = draft.text, 0
         for _ in range(_TRIES):
-            ended = await self._ended(prompt, text, sent, budget)
-            if ended and await self.checker.check(self.constraint, ended) is None:
+            ended = await self._ended(prompt, text, sent, budget, spare)
+            if ended is None:  # the model's values needed more room
+                spare = 3 * spare or _SPARE_TOKENS
+            elif await self.checker.check(self.constraint, ended):  # it had written what only the check refuses
+                text = text[: sent + (len(text) - sent) // 2 + 1]
+            else:
                 usage = structs.replace(draft.usage, completion_tokens=thought + await self._size(ended))
                 return structs.replace(
                     draft, text=ended, finish_reason="stop", usage=usage, shortened=ended != draft.text
                 )
-            # The model needed more room, or had already written something that only the check refuses.
-            text = text[: sent + (len(text) - sent) // 2 + 1]
         return draft
 
-    async def _ended(self, prompt: list[int], text: str, since: int, budget: int) -> str | None:
-        while cut := await self._last_cut(text, since, budget):
+    async def _ended(self, prompt: list[int], text: str, since: int, budget: int, spare: int) -> str | None:
+        """The first cut leaves `spare` tokens more than its ending seems to need."""
+        while cut := await self._last_cut(text, since, budget - spare):
             room = budget - await self._size(text[: cut.at] + cut.outline)
             text = text[: cut.at] + cut.punctuation
             if not cut.values:
@@ -92,12 +96,14 @@ class Shortener:
             settings = structs.replace(self.call.settings, max_tokens=limit)
             call = EngineCall(prompt + tokens, settings, grammar, extras=turn.passed_on(self.call, "logit_bias"))
             more = "".join(choice.text or "" for choice in (await self.engine.generate(call)).choices or ())
-            text, since = text + more, len(text) + 1
+            text, since, spare = text + more, len(text) + 1, 0
         return None
 
     async def _last_cut(self, text: str, since: int, budget: int) -> Cut | None:
         """Of the cuts whose ending fits, the last of the least harmful kind."""
         cuts = await self.checker.cuts(self.constraint, text, since)
+        if self.constraint.kind is not Kind.SCHEMA:  # a tool may do harm with none of the arguments that were meant
+            cuts = [cut for cut in cuts if not (cut.loss is Loss.ALL_MEMBERS and cut.punctuation.startswith("}"))]
         for loss in Loss:
             for allowance in _TOKENS_TO_A_VALUE:
                 if cut := await self._last_fitting(text, [cut for cut in cuts if cut.loss is loss], budget, allowance):

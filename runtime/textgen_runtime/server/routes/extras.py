@@ -47,6 +47,7 @@ _REFUSED = {
         _MISPLACED,
     ),
     **dict.fromkeys(("json_object", "output_format", "response_schema", "structured_output"), _MISPLACED),
+    **dict.fromkeys(("choices", "output_schema", "response_json_schema"), _MISPLACED),
     **dict.fromkeys(("extra_body", "parameters", "sampling_params"), "its fields belong at the top of the body"),
     **dict.fromkeys(("functions", "function_call"), "use tools and tool_choice"),
     **dict.fromkeys(("tools", "tool_choice", "messages"), "use /v1/chat/completions"),

@@ -1,6 +1,5 @@
 """The fields that all generation routes share, and the Request that they make."""
 
-from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
@@ -66,7 +65,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         *,
         own: dict[str, object] | None = None,
         tools: Tools | None = None,
-        also_spelled: Iterable[spellings.Spelled] = (),
+        text_format: spellings.ResponseFormat | None = None,
         default_max_tokens: int | None = None,
     ) -> Request:
         """`own` are fields that the route has read itself, and wants the engine to get."""
@@ -74,7 +73,11 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             raise ApiError("invalid_request", f"a request can ask for at most {_MAX_CHOICES} choices in all", "n")
         if not isinstance(prompts[0], Conversation):
             self._refuse_chat_fields()
-        field, constraint = spellings.only([*self.spelled(), *also_spelled]) or (None, None)
+        field, constraint = spellings.only([*self.spelled(), *spellings.in_format(text_format, "text.format")]) or (
+            None,
+            None,
+        )
+        form = text_format or self.response_format
         passed = extras.screen(unknown) if unknown else {}
         if own:
             passed.update({name: Raw(msgspec.json.encode(value)) for name, value in own.items() if value is not None})
@@ -111,6 +114,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             tools=tools,
             default_max_tokens=default_max_tokens,
             constraint_field=field,
+            purpose=form.purpose if form else "",
             template_kwargs=template_kwargs(self.chat_template_kwargs),
             template_fields={} if self.documents == NULL else {"documents": read_any(self.documents, "documents")},
             extras=passed,

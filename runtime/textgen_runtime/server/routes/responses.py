@@ -71,7 +71,7 @@ async def handle(visit: Visit) -> None:
             "verbosity": body.text and body.text.verbosity,
         },
         tools=messages.tools(_functions(body.tools or []), body.tool_choice, body.parallel_tool_calls),
-        also_spelled=spellings.in_format(body.text.format if body.text else None, "text.format"),
+        text_format=body.text.format if body.text else None,
     )
     choice = body.tool_choice
     if isinstance(choice, messages.NamedChoice) and request.tools:

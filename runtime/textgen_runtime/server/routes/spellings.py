@@ -25,6 +25,7 @@ _TOP_LEVEL = {
 
 
 class NamedSchema(Struct):
+    description: str | None = None
     schema: Raw = OPTIONAL
 
 
@@ -37,6 +38,10 @@ class ResponseFormat(Struct, forbid_unknown_fields=True):
     strict: bool | None = None
     json_schema: NamedSchema | None = None
     schema: Raw = OPTIONAL  # where the Responses API, and llama.cpp's clients, put it
+
+    @property
+    def purpose(self) -> str:
+        return (self.json_schema and self.json_schema.description) or self.description or ""
 
 
 class ConstraintFields(Struct, kw_only=True):

@@ -7,40 +7,37 @@ A value is never written here. What is known is only the punctuation and the key
 """
 
 import re
+from typing import TypeVar
 
 from textgen_runtime.constraints.schema.ending import places
 from textgen_runtime.constraints.schema.ending.remainder import FREE, Remainder, Remainders
 from textgen_runtime.constraints.schema.rules import Grammar
 from textgen_runtime.constraints.types import Cut, Loss, Lowered
 
+T = TypeVar("T")
+
 # How many characters may come next in a string that is plain text, and in one that is more than a list of words.
 _PLAIN_TEXT = 1000
 _OPEN_PATTERN = 10
-_KEY = re.compile(r'"(?:[^"\\]|\\.)*":')
-_PUNCTUATION = re.compile(rf'[]}}]*(?:,?"(?:[^"\\{FREE}]|\\.)+":|,)?')
+_RUNAWAY = 40  # characters. A shorter string under a pattern is a code or an address, which a cut makes into another.
+_KEPT_CUTS = 200
+_PUNCTUATION = re.compile(rf'[]}}]*(?:,?(?P<key>"(?:[^"\\{FREE}]|\\.)+":)|,)?')
 
 
 def cuts(grammar: Grammar, text: str, since: int) -> list[Cut]:
-    """The cuts that keep at least `since` characters, in order."""
-    found = []
+    """The cuts that keep at least `since` characters, by their loss and then in order. Early ones are thinned out."""
+    found: dict[Loss, list[tuple[places.Place, Remainder]]] = {loss: [] for loss in Loss}
     remainder, read = Remainders(grammar).start, 0
     for place in places.of(text):
-        remainder, read = remainder.after(text[read : place.at]), place.at
-        if not remainder.alive:
+        if not (further := remainder.after(text[read : place.at])).alive:
             break
-        if place.at < since:
-            continue
-        loss = place.loss
-        if place.in_string:
-            closed = remainder.after('"')
-            if remainder.in_literal or remainder.breadth < _OPEN_PATTERN or not closed.alive:
-                continue
-            if remainder.breadth < _PLAIN_TEXT:
-                loss = max(loss, Loss.PART_OF_A_WORD)
-            found.append(_cut(place.at, loss, '"', closed))
-        else:
-            found.append(_cut(place.at, loss, "", remainder))
-    return found
+        remainder, read = further, place.at
+        if place.at >= since and (loss := _loss(place, remainder)) is not None:
+            found[loss].append((place, remainder))
+    last = whole if (whole := remainder.after(text[read:])).alive else remainder
+    meant = text + last.shortest
+    every = (_cut(place, loss, remainder, meant) for loss, each in found.items() for place, remainder in _thinned(each))
+    return [cut for cut in every if cut]
 
 
 def grammar_after(grammar: Grammar, text: str) -> Lowered:
@@ -48,10 +45,31 @@ def grammar_after(grammar: Grammar, text: str) -> Lowered:
     return Lowered(Remainders(grammar).start.after(text).gbnf())
 
 
-def _cut(at: int, loss: Loss, quote: str, remainder: Remainder) -> Cut:
-    rest = remainder.shortest
+def _loss(place: places.Place, remainder: Remainder) -> Loss | None:
+    """None where the schema allows no cut."""
+    if remainder.in_literal:
+        return None
+    if not place.in_string:
+        return place.loss
+    if not remainder.after('"').alive:
+        return None
+    if remainder.breadth >= _PLAIN_TEXT:
+        return place.loss
+    return Loss.PART_OF_A_WORD if remainder.breadth >= _OPEN_PATTERN and place.in_string >= _RUNAWAY else None
+
+
+def _thinned(items: list[T]) -> list[T]:
+    early, late = items[:-_KEPT_CUTS], items[-_KEPT_CUTS:]
+    return early[:: len(early) // _KEPT_CUTS + 1] + late
+
+
+def _cut(place: places.Place, loss: Loss, remainder: Remainder, meant: str) -> Cut | None:
+    """None if its key is not in `meant`, the text as it was heading: that would choose a branch for the model."""
+    quote = '"' if place.in_string else ""
+    rest = remainder.after(quote).shortest
     punctuation = _PUNCTUATION.match(rest)
     assert punctuation  # it matches the empty text
-    values = len(_KEY.findall(rest)) + punctuation[0].endswith(",")
-    outline = quote + rest.replace(FREE, "")
-    return Cut(at, loss, quote + punctuation[0], outline, rest.count(FREE), values or int(punctuation[0] != rest))
+    if meant.find(punctuation["key"] or "", place.at) < 0:
+        return None
+    values = rest.count('":') + punctuation[0].endswith(",") or int(punctuation[0] != rest)
+    return Cut(place.at, loss, quote + punctuation[0], quote + rest.replace(FREE, ""), rest.count(FREE), values)

@@ -21,7 +21,8 @@ _UNSPACED_SCRIPTS = "\u2e80"  # from here on, as in Chinese, a word may end at a
 class Place(NamedTuple):
     at: int
     loss: Loss
-    in_string: bool = False
+    in_string: int = 0
+    """How many characters of a string come before it, if it is inside one."""
 
 
 def of(text: str) -> Iterator[Place]:
@@ -55,14 +56,10 @@ def _in_string(body: str, start: int) -> Iterator[Place]:
     for character in _CHARACTER.finditer(body):
         at = character.start()
         if at and not body[at - 1].isspace() and at not in in_numbers:
-            in_word = _joins(body[at - 1]) and _joins(body[at])
-            yield Place(start + at, Loss.PART_OF_A_WORD if in_word else Loss.LATER_VALUES, in_string=True)
+            ends_word = character[0].isspace() or character[0] == "\\n" or body[at - 1] >= _UNSPACED_SCRIPTS
+            yield Place(start + at, Loss.LATER_VALUES if ends_word else Loss.PART_OF_A_WORD, in_string=at)
 
 
 def _inside(number: re.Match[str], length: int) -> range:
     may_go_on = number.end() == length
     return range(number.start() + 1, number.end() if may_go_on or number[0][-1].isdigit() else number.end() - 1)
-
-
-def _joins(character: str) -> bool:
-    return character < _UNSPACED_SCRIPTS and (character.isalnum() or character in "'-_./@:")
