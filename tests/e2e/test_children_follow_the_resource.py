@@ -17,6 +17,11 @@ def idle(cluster, operator):
         yield space
 
 
+def content(child):
+    """Without the address, which Kubernetes gives anew."""
+    return child.get("data") or {key: value for key, value in child["spec"].items() if "clusterIP" not in key}
+
+
 @pytest.mark.parametrize(("plural", "name"), CHILDREN)
 def test_a_deleted_child_comes_back(idle, plural, name):
     before = idle.get(plural, name)
@@ -26,10 +31,7 @@ def test_a_deleted_child_comes_back(idle, plural, name):
         lambda now: now and now["metadata"]["uid"] != before["metadata"]["uid"],
         within=20,
     )
-    assert (
-        after["metadata"]["annotations"]["textgen.dev/applied"]
-        == before["metadata"]["annotations"]["textgen.dev/applied"]
-    )
+    assert content(after) == content(before)
 
 
 def test_a_deleted_history_is_begun_again_from_the_deployment(idle):

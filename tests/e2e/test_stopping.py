@@ -40,3 +40,12 @@ def test_a_pod_deleted_in_mid_stream_lets_the_stream_finish(model, client):
     assert (finish.choices[0].finish_reason, usage.usage.completion_tokens) == ("length", tokens)
     # Then it goes at once, and not at the end of its ten minutes of grace.
     eventually(lambda: model.space.get("pods", name), lambda now: now is None, within=60)
+
+
+def test_an_engine_that_is_still_importing_frees_its_device_at_once(space, serve):
+    serve(space, engine={"extraArgs": ["--still-importing"]}, rollout={"drainSeconds": 600})
+    (pod,) = eventually(lambda: space.pods("smol"), within=120)
+    name = pod["metadata"]["name"]
+    eventually(lambda: "importing" in space.try_kubectl("logs", name, "--container=engine").stdout, within=120)
+    space.patch("smol", replicas=0)
+    eventually(lambda: space.get("pods", name), lambda left: left is None, within=60)

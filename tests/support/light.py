@@ -22,6 +22,9 @@ from tests.support import background, scripted_engine
 
 assert os.path.isfile(f"{sys.argv[2]}/model.safetensors"), "the weights are not where the command line says"
 assert "--crash" not in sys.argv, "as an engine that fails only on its device"
+if "--still-importing" in sys.argv:
+    print("importing", flush=True)
+    threading.Event().wait()
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 signal.signal(signal.SIGUSR1, lambda *_: background.loop().call_soon_threadsafe(threading.Event().wait))
 sys.argv[1:] = ["--token-seconds=0.02", *(flag for flag in sys.argv if flag.startswith("--port="))]

@@ -47,6 +47,25 @@ except OSError:
     pass
 """
 
+_AWAITS_RELEASE = f"""\
+import http.client
+try:
+    runtime = http.client.HTTPConnection("{LOOPBACK}", {ADMIN_PORT})
+    runtime.request("GET", "/engine/released")
+    runtime.getresponse()
+except OSError:
+    pass
+"""
+
+# Process 1 never gets a signal for which it has no handler. So a Python that is still importing would miss SIGTERM, and
+# hold its device for the whole grace period. It handles SIGINT from the start.
+_INTERRUPTS_IF_STARTING = """\
+import os, signal
+handled = int(open("/proc/1/status").read().split("SigCgt:")[1].split()[0], 16)
+if not handled >> signal.SIGTERM - 1 & 1:
+    os.kill(1, signal.SIGINT)
+"""
+
 
 def pod_template(design: Blueprint) -> Manifest:
     """Returns the template without API keys, which `with_keys` adds."""
@@ -101,6 +120,7 @@ def _runtime(design: Blueprint, reads: list[Volume], live: Volume) -> Manifest:
         "ports": [{"name": "http", "containerPort": API_PORT}, {"name": "admin", "containerPort": ADMIN_PORT}],
         "readinessProbe": _ask_runtime("/readyz") | {"periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 3},
         "livenessProbe": _ask_runtime("/healthz") | _fatal_probe(period=10, failures=6),
+        "lifecycle": {"preStop": _python(_INTERRUPTS_IF_STARTING)},
         "volumeMounts": [*(volume.mount() for volume in (*reads, live)), _RUNTIME_TMP.mount(writable=True)],
     }
 
@@ -133,9 +153,8 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
         "resources": without_empty(resolved.engine_resources.model_dump()),
         "securityContext": security,
         "startupProbe": _ask_runtime("/engine/started") | _fatal_probe(period=2, failures=_LONGEST_LOAD_SECONDS // 2),
-        "livenessProbe": {"exec": {"command": ["python3", "-ISc", _FAILS_ONLY_IF_HUNG]}}
-        | _fatal_probe(period=10, failures=2),
-        "lifecycle": {"preStop": _ask_runtime("/engine/released")},
+        "livenessProbe": _python(_FAILS_ONLY_IF_HUNG) | _fatal_probe(period=10, failures=2),
+        "lifecycle": {"preStop": _python(_AWAITS_RELEASE + _INTERRUPTS_IF_STARTING)},
         "volumeMounts": [
             *(volume.mount() for volume in reads),
             _ENGINE_TMP.mount(writable=True),
@@ -169,6 +188,10 @@ def _spread(service: str) -> Manifest:
 def _ask_runtime(path: str) -> Manifest:
     # By number: a port's name is looked up only in the probed container.
     return {"httpGet": {"path": path, "port": ADMIN_PORT}}
+
+
+def _python(script: str) -> Manifest:
+    return {"exec": {"command": ["python3", "-ISc", script]}}
 
 
 def _fatal_probe(*, period: int, failures: int) -> Manifest:

@@ -91,7 +91,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  6ea72ef0bc-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
+  b99601f193-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
 ---
 apiVersion: v1
 kind: Service
@@ -165,7 +165,7 @@ spec:
         app.kubernetes.io/managed-by: textgen-operator
         claim.textgen.dev/d7847d543e: ''
         team: search
-        textgen.dev/template: 6ea72ef0bc
+        textgen.dev/template: b99601f193
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen-7b","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4ac5810dce0f27953033","toolParser":true,"warmup":{"probes":[{"name":"mood","prompt":"Good.","preset":"sentiment","expectRegex":"正面"}]},"drainSeconds":60,"hangSeconds":90.0}'
         textgen.dev/chat-template.jinja: '{{ messages[-1].content }} $(HOME)'
@@ -286,7 +286,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/6ea72ef0bc-b69087a9b6.json
+        - --live-config=/etc/textgen/live/b99601f193-b69087a9b6.json
         - --api-keys=/etc/textgen/api-keys
         resources:
           requests:
@@ -321,6 +321,14 @@ spec:
           timeoutSeconds: 15
           failureThreshold: 6
           terminationGracePeriodSeconds: 5
+        lifecycle:
+          preStop:
+            exec:
+              command:
+              - python3
+              - -ISc
+              - "import os, signal\nhandled = int(open(\"/proc/1/status\").read().split(\"SigCgt:\")[1].split()[0], 16)\n\
+                if not handled >> signal.SIGTERM - 1 & 1:\n    os.kill(1, signal.SIGINT)\n"
         volumeMounts:
         - name: store
           mountPath: /var/lib/textgen/models
@@ -420,9 +428,14 @@ spec:
           terminationGracePeriodSeconds: 5
         lifecycle:
           preStop:
-            httpGet:
-              path: /engine/released
-              port: 9090
+            exec:
+              command:
+              - python3
+              - -ISc
+              - "import http.client\ntry:\n    runtime = http.client.HTTPConnection(\"127.0.0.1\", 9090)\n    runtime.request(\"\
+                GET\", \"/engine/released\")\n    runtime.getresponse()\nexcept OSError:\n    pass\nimport os, signal\nhandled\
+                \ = int(open(\"/proc/1/status\").read().split(\"SigCgt:\")[1].split()[0], 16)\nif not handled >> signal.SIGTERM\
+                \ - 1 & 1:\n    os.kill(1, signal.SIGINT)\n"
         volumeMounts:
         - name: store
           mountPath: /var/lib/textgen/models

@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  46b065b74e.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  a17eb5651a.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -116,7 +116,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 46b065b74e
+        textgen.dev/template: a17eb5651a
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"sglang","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -203,7 +203,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/46b065b74e.json
+        - --live-config=/etc/textgen/live/a17eb5651a.json
         resources:
           requests:
             cpu: 100m
@@ -237,6 +237,14 @@ spec:
           timeoutSeconds: 15
           failureThreshold: 6
           terminationGracePeriodSeconds: 5
+        lifecycle:
+          preStop:
+            exec:
+              command:
+              - python3
+              - -ISc
+              - "import os, signal\nhandled = int(open(\"/proc/1/status\").read().split(\"SigCgt:\")[1].split()[0], 16)\n\
+                if not handled >> signal.SIGTERM - 1 & 1:\n    os.kill(1, signal.SIGINT)\n"
         volumeMounts:
         - name: store
           mountPath: /var/lib/textgen/models
@@ -318,9 +326,14 @@ spec:
           terminationGracePeriodSeconds: 5
         lifecycle:
           preStop:
-            httpGet:
-              path: /engine/released
-              port: 9090
+            exec:
+              command:
+              - python3
+              - -ISc
+              - "import http.client\ntry:\n    runtime = http.client.HTTPConnection(\"127.0.0.1\", 9090)\n    runtime.request(\"\
+                GET\", \"/engine/released\")\n    runtime.getresponse()\nexcept OSError:\n    pass\nimport os, signal\nhandled\
+                \ = int(open(\"/proc/1/status\").read().split(\"SigCgt:\")[1].split()[0], 16)\nif not handled >> signal.SIGTERM\
+                \ - 1 & 1:\n    os.kill(1, signal.SIGINT)\n"
         volumeMounts:
         - name: store
           mountPath: /var/lib/textgen/models

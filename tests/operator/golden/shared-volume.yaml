@@ -61,7 +61,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  23b43322cb.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  48ac5c6f01.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -194,7 +194,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 23b43322cb
+        textgen.dev/template: 48ac5c6f01
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -277,7 +277,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/23b43322cb.json
+        - --live-config=/etc/textgen/live/48ac5c6f01.json
         resources:
           requests:
             cpu: 100m
@@ -311,6 +311,14 @@ spec:
           timeoutSeconds: 15
           failureThreshold: 6
           terminationGracePeriodSeconds: 5
+        lifecycle:
+          preStop:
+            exec:
+              command:
+              - python3
+              - -ISc
+              - "import os, signal\nhandled = int(open(\"/proc/1/status\").read().split(\"SigCgt:\")[1].split()[0], 16)\n\
+                if not handled >> signal.SIGTERM - 1 & 1:\n    os.kill(1, signal.SIGINT)\n"
         volumeMounts:
         - name: store
           mountPath: /var/lib/textgen/models
@@ -391,9 +399,14 @@ spec:
           terminationGracePeriodSeconds: 5
         lifecycle:
           preStop:
-            httpGet:
-              path: /engine/released
-              port: 9090
+            exec:
+              command:
+              - python3
+              - -ISc
+              - "import http.client\ntry:\n    runtime = http.client.HTTPConnection(\"127.0.0.1\", 9090)\n    runtime.request(\"\
+                GET\", \"/engine/released\")\n    runtime.getresponse()\nexcept OSError:\n    pass\nimport os, signal\nhandled\
+                \ = int(open(\"/proc/1/status\").read().split(\"SigCgt:\")[1].split()[0], 16)\nif not handled >> signal.SIGTERM\
+                \ - 1 & 1:\n    os.kill(1, signal.SIGINT)\n"
         volumeMounts:
         - name: store
           mountPath: /var/lib/textgen/models
