@@ -42,7 +42,7 @@ def test_status_says_what_serves(model):
     assert condition(status, "Ready")["observedGeneration"] == status["observedGeneration"]
     assert status["url"] == f"http://smol.{model.space.name}.svc/v1"
     assert re.fullmatch("[0-9a-f]{40}", status["resolved"]["revision"])
-    assert re.search(r"smol +Ready +1 +hf://HuggingFaceTB", model.space.kubectl("get", "tgs"))
+    assert re.search(r"smol +Ready +1/1 +hf://HuggingFaceTB", model.space.kubectl("get", "tgs"))
 
 
 def test_the_model_is_listed(client):
