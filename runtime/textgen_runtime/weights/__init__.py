@@ -2,5 +2,6 @@
 
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.steps import Fetched, fetch, inspect
+from textgen_runtime.weights.usage import hold
 
-__all__ = ["Fetched", "WeightsError", "fetch", "inspect"]
+__all__ = ["Fetched", "WeightsError", "fetch", "hold", "inspect"]

@@ -26,6 +26,7 @@ from textgen_runtime.weights.progress import Listener, Meter
 from textgen_runtime.weights.sources import Source
 from textgen_runtime.weights.store import MAKE_ROOM, Store
 from textgen_runtime.weights.transfer import checksum_of, transfer
+from textgen_runtime.weights.usage import using
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
     """Downloads whatever is missing or damaged, and converts it if the engine needs that."""
     folder = store.folder(request, revision)
     partial = store.partial(folder)
-    with store.explained(), _locked(store.lock_file(folder)):
+    with store.explained(), _locked(store.lock_file(folder)), using(store, folder):
         manifest = Manifest.load(folder / MANIFEST)
         contents = Contents(manifest.inspection, manifest.files) if manifest else examine(source, request, revision)
         wanted = _damaged(folder, manifest.changed(folder) if manifest else contents.files, listener)

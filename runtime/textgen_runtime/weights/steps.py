@@ -16,6 +16,7 @@ from textgen_runtime.weights.progress import Listener
 from textgen_runtime.weights.retry import with_backoff
 from textgen_runtime.weights.sources import Source, open_source
 from textgen_runtime.weights.store import Store
+from textgen_runtime.weights.usage import using
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +36,10 @@ def inspect(request: ModelRequest) -> Inspection:
 
 
 def stored(request: ModelRequest, root: Path, revision: str) -> Fetched | None:
-    """The model, if the store under `root` has it whole. Costs no request."""
+    """The model, if the store under `root` has it whole. Costs no request, and counts as a use."""
     store = Store(root)
     with _about(request):
-        inspection = store.intact(request, revision)
+        inspection = _intact(store, request, revision)
     return Fetched(inspection, store.folder(request, revision)) if inspection else None
 
 
@@ -63,10 +64,19 @@ def fetch(
             if not inspection.converted_bytes:
                 return Fetched(inspection, source.folder)
         resolved = revision or _resolve(source, store.remembered(request))
-        inspection = store.intact(request, resolved) or fill(store, source, request, resolved, listener)
+        inspection = _intact(store, request, resolved) or fill(store, source, request, resolved, listener)
         if not revision:
             store.remember(request, resolved)
         return Fetched(inspection, store.folder(request, resolved))
+
+
+def _intact(store: Store, request: ModelRequest, revision: str) -> Inspection | None:
+    folder = store.folder(request, revision)
+    with store.explained():
+        if not folder.is_dir():
+            return None
+    with using(store, folder):
+        return store.intact(request, revision)
 
 
 def _resolve(source: Source, remembered: str | None) -> str:

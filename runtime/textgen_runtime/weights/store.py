@@ -3,6 +3,7 @@
 <root>/<key>/             a published model, with its manifest
 <root>/.partial/<key>/    a download under way, or one to be resumed
 <root>/.locks/<key>       held by the process that fills or repairs the model
+<root>/.used/<key>        held by each process that uses the model; its time is the last use
 <root>/.refs/             what each branch or tag last meant
 """
 
@@ -22,15 +23,19 @@ MAKE_ROOM = "free some space, or use a larger volume"
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
+        self.partials = self.root / ".partial"
 
     def folder(self, request: ModelRequest, revision: str) -> Path:
         return self.root / store_folder(request, revision)
 
     def partial(self, folder: Path) -> Path:
-        return self.root / ".partial" / folder.name
+        return self.partials / folder.name
 
     def lock_file(self, folder: Path) -> Path:
         return self.root / ".locks" / folder.name
+
+    def use_file(self, folder: Path) -> Path:
+        return self.root / ".used" / folder.name
 
     def intact(self, request: ModelRequest, revision: str) -> Inspection | None:
         """The model's inspection, if it is stored and untouched. Takes no lock and writes nothing."""

@@ -1,0 +1,117 @@
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from textgen_runtime.weights import WeightsError, fetch, hold, usage
+from textgen_runtime.weights.inventory import ModelInUseError, remove_model, stored_models
+
+HOLDS = """
+import pathlib, sys
+from textgen_runtime.weights import hold
+with hold(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def age(store, days):
+    then = (datetime.now(UTC) - timedelta(days=days)).timestamp()
+    for path in store.rglob("*"):
+        if path.is_dir() or path.parent.name == ".used" or path.name.startswith("."):
+            os.utime(path, (then, then))
+
+
+def idle_days(store):
+    (model,) = stored_models(store)
+    return (datetime.now(UTC) - model.last_used).days
+
+
+def test_a_model_is_listed_and_removed_and_other_folders_are_left(model, commit, store):
+    assert stored_models(store) == []
+    folder = fetch(model, store).folder
+    (others := store / f"backup-{'0' * 20}").mkdir()
+
+    (listed,) = stored_models(store)
+
+    assert (listed.folder, listed.uri, listed.revision, listed.in_use) == (folder, model.uri, commit, False)
+    assert listed.size == sum(path.stat().st_size for path in folder.iterdir())
+    for name in (others.name, "..", f"../{store.name}/{folder.name}", ""):
+        with pytest.raises(WeightsError, match="holds no model named"):
+            remove_model(store, name)
+    assert remove_model(store, listed.name) == listed
+    assert (stored_models(store), list(store.glob("[!.]*"))) == ([], [others])
+    assert fetch(model, store).folder.is_dir()
+
+
+def test_it_is_held_until_its_last_holder_ends_or_is_killed(model, store):
+    folder = fetch(model, store).folder
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDS, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        with hold(folder):
+            assert other.stdout.readline()
+        assert stored_models(store)[0].in_use
+        with pytest.raises(ModelInUseError, match="hf://org/tiny is in use"):
+            remove_model(store, folder.name)
+        other.kill()
+
+    remove_model(store, folder.name)
+    with pytest.raises(WeightsError, match="has just been removed"), hold(folder):
+        pass
+
+
+def test_fetching_and_holding_are_uses_and_listing_is_none(model, store, monkeypatch, wait_until):
+    folder = fetch(model, store).folder
+    age(store, 9)
+    assert [idle_days(store), idle_days(store)] == [9, 9]
+    fetch(model, store)
+    assert idle_days(store) == 0
+
+    with hold(folder):
+        age(store, 9)
+    assert idle_days(store) == 0
+
+    monkeypatch.setattr(usage, "_RECORD_EVERY_SECONDS", 0.01)
+    with hold(folder):
+        age(store, 9)
+        wait_until(lambda: idle_days(store) == 0)
+
+
+def test_a_model_with_no_record_was_last_used_when_it_was_stored(model, store):
+    fetch(model, store)
+    shutil.rmtree(store / ".used")
+    age(store, 9)
+
+    assert idle_days(store) == 9
+    assert not (store / ".used").exists()
+
+
+def test_a_download_is_in_use_while_it_runs_and_can_be_removed_once_it_has_failed(hub, model, store):
+    hub.flow.hold(after_bytes=2**19)
+    with ThreadPoolExecutor() as pool:
+        fetching = pool.submit(fetch, model, store)
+        hub.flow.wait_until_held()
+        try:
+            (listed,) = stored_models(store)
+            assert (listed.uri, listed.in_use) == (None, True)
+            with pytest.raises(ModelInUseError):
+                remove_model(store, listed.name)
+        finally:
+            hub.outage = 503
+            hub.flow.cut()
+
+    assert isinstance(fetching.exception(), WeightsError)
+    assert remove_model(store, listed.name).size > 0
+    assert stored_models(store) == []
+
+
+def test_a_folder_outside_any_store_is_not_written_to(model, store, tmp_path):
+    copy = shutil.copytree(fetch(model, store).folder, tmp_path / "mine" / "copy")
+
+    with hold(copy):
+        assert list(copy.parent.iterdir()) == [copy]
