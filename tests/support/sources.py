@@ -17,17 +17,23 @@ every_source = pytest.mark.parametrize("scheme", SCHEMES)
 
 
 class ModelScopeHub(Hub):
-    """The two routes that a download uses. Like the real hub, it names no commit."""
+    """The two routes that a download uses. Like the real hub, it names only the commit that last changed each file."""
 
     def __init__(self, host="127.0.0.1"):
         super().__init__(host)
         self.RequestHandlerClass = _ModelScopeHandler
-        self.listings = {}
+        self.listings, self.cap = {}, 3000
+        self.keeps_history = False
+        """Whether it serves commits too, as the hub does and a mirror may not."""
 
     def add(self, repo, folder, *, revision="master", token=None):
         super().add(repo, folder, revision=revision, token=token)
         commit = self.repos[repo].revisions[revision]
-        self.listings[repo, revision] = [_listed(entry, folder) for entry in commit.tree("", recursive=True)]
+        before = {(each["Path"], each["Sha256"]): each for each in self.listings.get((repo, revision), [])}
+        change = {"Revision": commit.sha, "CommittedDate": len(self.listings)}
+        listed = (_listed(entry, folder) | change for entry in commit.tree("", recursive=True))
+        files = [before.get((each["Path"], each["Sha256"]), each) for each in listed]
+        self.listings[repo, revision] = self.listings[repo, commit.sha] = files
 
 
 def _listed(entry, folder):
@@ -47,11 +53,16 @@ class _ModelScopeHandler(_Handler):
         repo = route and self.server.repos.get(route["repo"])
         if not repo or query["Revision"] not in repo.revisions:
             return self._refuse(404)
+        if re.fullmatch("[0-9a-f]{40}", query["Revision"]) and not self.server.keeps_history:
+            return self._refuse(404)
         if repo.token and self.headers["Cookie"] != f"m_session_id={repo.token}":
             return self._refuse(403)
         if route["list"]:
             files = self.server.listings[route["repo"], query["Revision"]]
-            return self._send_json({"Code": 200, "Success": True, "Data": {"Files": files}})
+            below = f"{query['Root']}/" if "Root" in query else ""
+            files = [each for each in files if each["Path"].startswith(below)]
+            files = [each for each in files if query["Recursive"] == "True" or "/" not in each["Path"][len(below) :]]
+            return self._send_json({"Code": 200, "Success": True, "Data": {"Files": files[: self.server.cap]}})
         file = repo.revisions[query["Revision"]].files.get(query["FilePath"])
         return self._send_file(file, {}) if file else self._refuse(404)
 
@@ -119,7 +130,7 @@ class _RelayHandler(_Handler):
         for header in response.getheaders():
             self.send_header(*header)
         self.end_headers()
-        is_file = response.status < 300 and "list-type" not in self.path
+        is_file = response.status < 300 and not re.search("list-type|[?&]versions", self.path)
         while body and (granted := self.server.flow.take(min(2**16, len(body))) if is_file else len(body)):
             self.wfile.write(body[:granted])
             body = body[granted:]

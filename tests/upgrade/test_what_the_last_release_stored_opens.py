@@ -15,6 +15,7 @@ from tests.support.batch import assert_each_row_once, batch, checkpointed, comma
 from tests.support.manifests import manifest
 from tests.support.script import Gate, Say
 from tests.support.serve import TEXTGEN
+from tests.support.sources import ModelScopeHub
 from textgen_runtime import weights
 from textgen_runtime.protocol.weights import ModelRequest
 
@@ -47,6 +48,29 @@ def test_its_store_opens_with_no_download(old, tmp_path):
         hub.outage = 503
         assert fetch() == folder
     assert {name: (folder / name).read_bytes() for name in MODEL} == MODEL
+
+
+def test_a_revision_that_it_took_from_a_listing_still_names_those_files(old, tmp_path):
+    origin, store, file = tmp_path / "origin", tmp_path / "store", tmp_path / "service.yaml"
+    origin.mkdir()
+    for name, content in (MODEL | {"pytorch_model.bin": b"not served, but in its digest"}).items():
+        (origin / name).write_bytes(content)
+    with ModelScopeHub() as hub:
+        hub.add("org/name", origin)
+        hub.keeps_history = True
+        model = {"uri": "modelscope://org/name", "endpoint": hub.endpoint}
+        file.write_text(yaml.safe_dump(manifest(model=model)))
+        folder = Path(
+            subprocess.check_output([TEXTGEN, "fetch", file, "--cache-dir", store], env=old, text=True).strip()
+        )
+        (origin / "checkpoint-500").mkdir()
+        (origin / "checkpoint-500/optimizer.bin").write_bytes(b"later")
+        hub.add("org/name", origin)
+
+        stored = weights.fetch(ModelRequest(**model), store)
+        on_a_new_node = weights.fetch(ModelRequest(**model), tmp_path / "empty", revision=stored.inspection.revision)
+
+    assert (stored.folder, on_a_new_node.folder.name) == (folder, folder.name)
 
 
 def test_its_killed_batch_resumes_with_each_row_once(old, tmp_path):

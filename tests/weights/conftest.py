@@ -186,7 +186,7 @@ def server():
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_HEAD = do_PUT = do_GET
+            do_HEAD = do_PUT = do_POST = do_GET
 
             def log_message(self, *_):
                 pass

@@ -1,7 +1,9 @@
 """What is particular to s3://, against moto's server."""
 
+import base64
 import json
 import random
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -159,6 +161,64 @@ def test_a_whole_bucket_named_by_mistake_is_not_walked(model, monkeypatch):
     monkeypatch.setattr(s3, "_MOST_OBJECTS", 2)
 
     assert "name the prefix that holds config.json" in failure_of(model).message
+
+
+def test_any_number_of_objects_may_lie_below_a_model(moto, model, commit, monkeypatch):
+    monkeypatch.setattr(s3, "_MOST_OBJECTS", 6)
+    moto.s3.put_object(Bucket="org", Key="tiny/logs//0", Body=b"x")
+    assert inspect(model).revision == commit
+
+    for step in range(6):
+        moto.s3.put_object(Bucket="org", Key=f"tiny/checkpoint-{step}/optimizer.bin", Body=b"x")
+    assert inspect(model).revision == commit
+
+
+@pytest.mark.parametrize("is_composite", [True, False])
+def test_google_states_an_md5_apart_from_the_etag_or_has_none(model, upload, store, via, relay, is_composite):
+    real = upload()["ETag"].strip('"')
+    md5 = "" if is_composite else f", md5={base64.b64encode(bytes.fromhex(real)).decode()}"
+
+    def as_google(handler):
+        del handler.headers["If-Match"]
+        status, headers, body = relay(handler)
+        if real in str(headers):
+            headers = {name: value.replace(real, "0" * 32) for name, value in headers.items()}
+            headers["x-goog-hash"] = f"crc32c=AAAAAA=={md5}"
+        return status, headers, body.replace(real.encode(), b"0" * 32)
+
+    folder = fetch(via(as_google), store).folder
+
+    assert ((folder / "model.safetensors").read_bytes(), recorded_hash(folder)) == (
+        BYTES,
+        None if is_composite else "etag",
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "reason", "words"),
+    [
+        (403, "AccessDenied", "BadCredentials", "trust policy"),
+        (400, "InvalidIdentityToken", "BadCredentials", "OIDC provider"),
+        (400, "ExpiredTokenException", "BadCredentials", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+        (400, "IDPCommunicationError", "HubUnreachable", "wait"),
+    ],
+)
+def test_a_refused_role_is_not_blamed_on_the_bucket(model, server, monkeypatch, tmp_path, status, code, reason, words):
+    def refuse(handler):
+        handler.rfile.read(int(handler.headers["Content-Length"]))
+        return status, {}, f"<ErrorResponse><Error><Code>{code}</Code></Error></ErrorResponse>".encode()
+
+    (tmp_path / "token").write_text("a-projected-token")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server(refuse)}")
+    monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/reader")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+
+    failure = failure_of(model)
+
+    assert failure.reason == reason
+    assert re.search(f"STS.*{code}.*{words}", failure.message)
 
 
 def test_without_keys_a_public_bucket_works_and_no_metadata_service_is_asked(

@@ -1,15 +1,18 @@
 import re
 import shutil
 import ssl
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 
 import pytest
 import trustme
 
-from tests.support.sources import every_source
+from tests.support.sources import SCHEMES, every_source
 from textgen_runtime.protocol.weights import store_folder
 from textgen_runtime.weights import WeightsError, fetch, inspect
+from textgen_runtime.weights.sources.rate_limits import seconds_to_wait
 
 HALF = 2**19
 
@@ -80,6 +83,51 @@ def test_a_short_outage_is_ridden_out_as_long_as_the_hub_asks(commit, via, relay
 
     assert inspect(request).revision == commit
     assert 7 < clock.now < 8
+
+
+@every_source
+def test_a_first_request_that_takes_all_the_patience_is_tried_again(model, origin, store, contents, via, relay, clock):
+    hangs = [True]
+
+    def hang_once(handler):
+        if handler.command == "GET" and "safetensors" in handler.path and hangs and hangs.pop():
+            clock.now += 25
+            return 200, {"Content-Length": str(2**20)}, b""
+        return relay(handler)
+
+    assert contents(fetch(via(hang_once), store).folder) == contents(origin)
+    assert not hangs
+
+
+@pytest.mark.parametrize(
+    ("scheme", "headers", "seconds"),
+    [
+        ("hf", {"RateLimit": '"api";r=0;t=25'}, 26),
+        ("hf", {"RateLimit": '"pages";r=9;t=900, "resolvers";r=0;t=280'}, 281),
+        *((scheme, {"Retry-After": "300"}, 300) for scheme in SCHEMES),
+    ],
+)
+def test_a_rate_limit_is_waited_out(model, origin, store, contents, via, relay, clock, caplog, headers, seconds):
+    def limit_the_weights(handler):
+        is_limited = "safetensors" in handler.path and clock.now < 2 * seconds
+        return (429, headers, b"") if is_limited else relay(handler)
+
+    assert contents(fetch(via(limit_the_weights), store).folder) == contents(origin)
+    assert 2 * seconds < clock.now < 2 * seconds + 1
+    assert "as the server asks" in caplog.text
+
+
+def test_retry_after_may_be_a_date():
+    assert 3000 < seconds_to_wait(503, {"retry-after": formatdate(time.time() + 3600, usegmt=True)}) <= 3600
+    assert seconds_to_wait(503, {"retry-after": "soon", "ratelimit": '"api";r=0;t=25'}) == 0
+
+
+@pytest.mark.parametrize(("seconds", "waits"), [(100, 5), (86400, 0)])
+def test_a_limit_that_does_not_end_is_reported_with_its_time(via, clock, seconds, waits):
+    with pytest.raises(WeightsError, match=f"HTTP 429: wait {seconds} s"):
+        inspect(via(lambda _: (429, {"Retry-After": str(seconds)}, b"")))
+
+    assert clock.now // seconds == waits
 
 
 @every_source

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -32,6 +33,40 @@ def test_any_user_can_read_it_whatever_the_umask(publish, store):
 
     modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in [folder, *folder.rglob("*")]}
     assert modes == {(True, 0o755), (False, 0o644)}
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.ENOTSUP])
+def test_a_volume_that_refuses_chmod_stores_a_model(model, origin, store, contents, monkeypatch, code):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    monkeypatch.setattr(os, "fchmod", refuse)
+    umask = os.umask(0o077)
+    try:
+        (fetch(model, store).folder / "config.json").unlink()
+        assert contents(fetch(model, store).folder) == contents(origin)
+    finally:
+        os.umask(umask)
+
+
+@every_source
+def test_another_servers_model_is_not_served_for_one_that_is_down(model, store, via):
+    fetch(model, store)
+
+    with pytest.raises(WeightsError, match="HTTP 503"):
+        fetch(via(lambda _: (503, {}, b"")), store)
+
+
+@pytest.mark.parametrize("scheme", ["s3"])
+def test_nor_when_the_environment_names_the_server(hub, model, store, via, monkeypatch):
+    request = model.model_copy(update={"endpoint": None})
+    monkeypatch.setenv("AWS_ENDPOINT_URL", hub.endpoint)
+    fetch(request, store)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", via(lambda _: (503, {}, b"")).endpoint)
+
+    with pytest.raises(WeightsError, match="HTTP 503"):
+        fetch(request, store)
 
 
 def test_a_restart_makes_no_request_and_hashes_nothing(hub, model, commit, store):

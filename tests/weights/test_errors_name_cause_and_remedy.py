@@ -86,6 +86,7 @@ def test_a_gated_model_needs_a_token_with_access(publish, store, monkeypatch, cl
     [
         ((401, {"X-Error-Message": f"Invalid token {SECRET}"}, b""), "BadCredentials"),
         ((403, {}, b""), "BadCredentials"),
+        ((402, {}, b""), "PaymentRequired"),
         ((407, {}, b""), "BadCredentials"),
         ((404, {}, b""), "ModelNotFound"),
         ((200, {}, b"<html>Sign in</html>"), "InvalidSource"),
@@ -99,6 +100,19 @@ def test_a_refusal_is_not_retried(via, monkeypatch, clock, answer, reason):
     failure = failure_of(via(lambda _: answer))
 
     assert (failure.reason, failure.permanent, clock.now) == (reason, True, 0)
+
+
+@pytest.mark.parametrize("scheme", ["hf", "modelscope"])
+@pytest.mark.parametrize(("status", "reason"), [(403, "StorageRefused"), (404, "UnusableModel")])
+def test_the_storages_refusal_blames_neither_the_token_nor_the_name(model, store, server, via, relay, status, reason):
+    storage = f"127.0.0.1:{server(lambda _: (status, {}, b''))}"
+    redirect = (302, {"Location": f"http://{storage}/blob?signature={SECRET}"}, b"")
+
+    with pytest.raises(WeightsError, match=storage) as raised:
+        fetch(via(lambda handler: redirect if "safetensors" in handler.path else relay(handler)), store)
+
+    assert raised.value.failure.reason == reason
+    assert not any(word in str(raised.value) for word in ("TOKEN", SECRET, "model.uri"))
 
 
 def test_a_commit_that_is_no_commit_is_refused(via):
@@ -117,6 +131,7 @@ def test_a_mirrors_bare_404_for_a_revision_does_not_blame_the_model(model, serve
         ("HF_TOKEN", f"Bearer {SECRET}", "HF_TOKEN holds a space"),
         ("HTTP_PROXY", f"ftp://me:{SECRET}@127.0.0.1", "proxy setting is not valid"),
         ("TEXTGEN_CA_BUNDLE", __file__, "must hold PEM certificates"),
+        ("HF_HUB_DOWNLOAD_TIMEOUT", "long", "HF_HUB_DOWNLOAD_TIMEOUT is 'long'"),
         ("TEXTGEN_RETRY_SECONDS", "soon", "TEXTGEN_RETRY_SECONDS is 'soon'"),
     ],
     ids=lambda value: value[:12],
@@ -172,3 +187,15 @@ def test_a_hub_that_accepts_and_never_answers_times_out(scheme, monkeypatch, rev
         failure = failure_of(ModelRequest(uri=f"{scheme}://org/tiny", endpoint=endpoint, revision=revision))
 
     assert failure.reason == "HubUnreachable"
+
+
+def test_the_hubs_own_timeouts_are_honoured(hub, model, store, monkeypatch, clock):
+    monkeypatch.setattr(network, "ANSWER_SECONDS", 1e-9)
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "86400")
+    (fetch(model, store).folder / "model.safetensors").unlink()
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+    monkeypatch.setattr(clock, "sleep", lambda _: setattr(clock, "now", clock.now + 60))
+    hub.flow.hold()
+
+    with pytest.raises(WeightsError, match=r"came for 1 s.*raise HF_HUB_DOWNLOAD_TIMEOUT"):
+        fetch(model, store)

@@ -51,6 +51,8 @@ class ModelRequest(_Value):
     format: WeightsFormat = WeightsFormat.HUGGINGFACE
     converted: Literal[True] | None = None
     """Inspection found that this claim's files need converting, so the engine will look for them in the store."""
+    expected_revision: str | None = None
+    """What a claim's files were resolved to. Inspection then fails if they are others."""
 
 
 class Dimensions(_Value):
@@ -105,18 +107,26 @@ class Reason(StrEnum):
     SOURCE_CHANGED = "SourceChanged"
     MODEL_GATED = "ModelGated"
     BAD_CREDENTIALS = "BadCredentials"
+    PAYMENT_REQUIRED = "PaymentRequired"
     UNTRUSTED_CERTIFICATE = "UntrustedCertificate"
     UNUSABLE_MODEL = "UnusableModel"
     CONVERSION_FAILED = "ConversionFailed"
     VOLUME_FULL = "VolumeFull"
     STORE_NOT_WRITABLE = "StoreNotWritable"
     HUB_UNREACHABLE = "HubUnreachable"
+    STORAGE_REFUSED = "StorageRefused"
     DOWNLOAD_STALLED = "DownloadStalled"
     CORRUPT_DOWNLOAD = "CorruptDownload"
     INTERNAL_ERROR = "InternalError"
 
 
-_PASSING = {Reason.HUB_UNREACHABLE, Reason.DOWNLOAD_STALLED, Reason.CORRUPT_DOWNLOAD, Reason.INTERNAL_ERROR}
+_PASSING = {
+    Reason.HUB_UNREACHABLE,
+    Reason.STORAGE_REFUSED,
+    Reason.DOWNLOAD_STALLED,
+    Reason.CORRUPT_DOWNLOAD,
+    Reason.INTERNAL_ERROR,
+}
 
 
 class Failure(_Value):
@@ -217,7 +227,10 @@ def fetch_command(request: ModelRequest, revision: str, store: str, progress_por
 def pinned_request(fetch: list[str]) -> ModelRequest:
     """Returns the request of a `fetch_command`, pinned to the revision that it fetches."""
     options = dict(argument.split("=", 1) for argument in fetch if argument.startswith("--"))
-    return ModelRequest.model_validate_json(options["--request"]).model_copy(update={"revision": options["--revision"]})
+    request, revision = ModelRequest.model_validate_json(options["--request"]), options["--revision"]
+    if revision.startswith("files-") and (branch := re.sub("@?files-[0-9a-f]{24}$", "", request.revision or "")):
+        revision = f"{branch}@{revision}"  # A digest of a listing does not say where to look.
+    return request.model_copy(update={"revision": revision})
 
 
 def _argument(request: ModelRequest) -> str:

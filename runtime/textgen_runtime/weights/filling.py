@@ -4,6 +4,7 @@ A folder appears by one rename, when all its files are checked. A damaged one is
 place, since other replicas may be serving from it.
 """
 
+import functools
 import logging
 import os
 import shutil
@@ -22,6 +23,7 @@ from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.inspection import Contents, examine
 from textgen_runtime.weights.manifest import MANIFEST, Manifest, Stamp
+from textgen_runtime.weights.permissions import make_readable
 from textgen_runtime.weights.progress import Listener, Meter
 from textgen_runtime.weights.sources import Source
 from textgen_runtime.weights.store import MAKE_ROOM, Store
@@ -56,7 +58,8 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
                 source.files(revision)  # Raises unless the source still has what is about to go.
                 for path in in_the_way:
                     path.unlink()
-            transfer(source, revision, downloads, partial, listener)
+            meter = Meter(listener, Stage.DOWNLOADING, sum(file.size for file in downloads))
+            transfer(functools.partial(source.read, revision), downloads, partial, meter)
         if conversion:
             made = convert(conversion, source.folder or partial, partial, listener)
             for file in filter(conversion.replaces, files):
@@ -142,17 +145,9 @@ def _published(partial: Path, folder: Path, files: Sequence[ModelFile]) -> Itera
         if destination == folder:
             target.parent.mkdir(parents=True, exist_ok=True)
             (partial / file.path).replace(target)
-        # The engine may run as another user, whatever the umask is here.
-        target.chmod(0o644)
-        for parent in Path(file.path).parents:
-            _open_up(destination / parent)
+        for path in (Path(file.path), *Path(file.path).parents):
+            make_readable(destination / path)
     yield destination
     if destination == partial:
         partial.rename(folder)
     shutil.rmtree(partial, ignore_errors=True)
-
-
-def _open_up(folder: Path) -> None:
-    mode = folder.stat().st_mode
-    if mode & 0o755 != 0o755:
-        folder.chmod(mode | 0o755)

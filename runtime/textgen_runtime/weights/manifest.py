@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from textgen_runtime.protocol.weights import Inspection
 from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.permissions import make_readable
 
 MANIFEST = ".textgen-manifest.json"
 
@@ -45,7 +46,7 @@ class _Record(BaseModel):
                 stream.write(self.model_dump_json(indent=1))
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.chmod(0o644)
+            make_readable(draft)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -19,23 +19,34 @@ T = TypeVar("T")
 
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 5
+_LONGEST_WAIT = 3600
+_MOST_WAITS = 5  # in a row, as with huggingface-hub
 _DAY = 86400
 
 
 def with_backoff(attempt: Callable[[], T], position: Callable[[], int] = lambda: 0) -> T:
-    """Repeats `attempt` after passing errors. Patience starts anew whenever `position` has grown."""
+    """Repeats `attempt` after passing errors.
+
+    Patience runs from the first error, since an attempt that hangs may take all of it, and starts anew whenever
+    `position` has grown. A wait that the server asks for costs none.
+    """
     patience = seconds_from("TEXTGEN_RETRY_SECONDS", 20)
-    reached, deadline, delay = position(), time.monotonic() + patience, _FIRST_DELAY
+    reached, deadline, delay, waits = -1, 0.0, _FIRST_DELAY, 0
     while True:
         try:
             return attempt()
         except WeightsError as error:
             if position() > reached:
-                reached, deadline, delay = position(), time.monotonic() + patience, _FIRST_DELAY
-            pause = max(error.wait, delay * random.uniform(0.5, 1))  # Replicas start together, and should drift apart.
-            if error.failure.permanent or time.monotonic() + pause > deadline:
+                reached, deadline, delay, waits = position(), time.monotonic() + patience, _FIRST_DELAY, 0
+            pause = error.wait + delay * random.uniform(0.5, 1)  # Replicas start together, and should drift apart.
+            is_asked = 0 < error.wait <= _LONGEST_WAIT and waits < _MOST_WAITS
+            if is_asked:
+                deadline, waits = deadline + pause, waits + 1
+            if error.failure.permanent or (not is_asked and time.monotonic() + pause > deadline):
                 raise
-            if delay == _FIRST_DELAY:
+            if is_asked:
+                log.warning("Trying again in %.0f s, as the server asks: %s", pause, error)
+            elif delay == _FIRST_DELAY:
                 log.warning("Trying again: %s", error)
         time.sleep(pause)
         delay = min(delay * 2, _LONGEST_DELAY)

@@ -25,8 +25,9 @@ _LAYOUTS = (  # best first
     _Layout("pytorch_model.bin.index.json", "pytorch_model.bin", r"pytorch_model-\d+-of-\d+\.bin"),
     _Layout("consolidated.safetensors.index.json", "consolidated.safetensors", r"consolidated[^/]*\.safetensors"),
 )
+TEMPLATES_FOLDER = "additional_chat_templates"
 _SETTINGS = re.compile(
-    r"[^./][^/]*\.(json|txt|jinja|model|tiktoken)|tokenizer\.model\.\w+|additional_chat_templates/[^/]+\.jinja"
+    rf"[^./][^/]*\.(json|txt|jinja|model|tiktoken)|tokenizer\.model\.\w+|{TEMPLATES_FOLDER}/[^/]+\.jinja"
 )
 _NOT_SETTINGS = re.compile(r".*\.index\.json|trainer_state\.json|.*_results\.json")
 _CODE = re.compile(r"[^.].*\.py")

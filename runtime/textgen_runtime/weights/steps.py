@@ -60,13 +60,13 @@ def fetch(
     with _about(request):
         source = open_source(request)
         if source.folder and not request.converted:
-            inspection = examine(source, request, source.resolve()).inspection
+            inspection = examine(source, request, revision or source.resolve()).inspection
             if not inspection.converted_bytes:
                 return Fetched(inspection, source.folder)
-        resolved = revision or _resolve(source, store.remembered(request))
+        resolved = revision or _resolve(source, store.remembered(request, source.server))
         inspection = _intact(store, request, resolved) or fill(store, source, request, resolved, listener)
         if not revision:
-            store.remember(request, resolved)
+            store.remember(request, source.server, resolved)
         return Fetched(inspection, store.folder(request, resolved))
 
 
@@ -83,7 +83,7 @@ def _resolve(source: Source, remembered: str | None) -> str:
     if remembered is None:
         return with_backoff(source.resolve)
     try:
-        return source.resolve()
+        return source.resolve(remembered)
     except WeightsError as error:
         # A hotel's login page shows as a bad certificate, and is as good as no network.
         if error.reason not in (Reason.HUB_UNREACHABLE, Reason.UNTRUSTED_CERTIFICATE):

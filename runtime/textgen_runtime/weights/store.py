@@ -4,7 +4,7 @@
 <root>/.partial/<key>/    a download under way, or one to be resumed
 <root>/.locks/<key>       held by the process that fills or repairs the model
 <root>/.used/<key>        held by each process that uses the model; its time is the last use
-<root>/.refs/             what each branch or tag last meant
+<root>/.refs/             what each branch or tag last meant, at each server
 """
 
 import errno
@@ -44,16 +44,19 @@ class Store:
             manifest = Manifest.load(folder / MANIFEST)
             return manifest.inspection if manifest and not manifest.changed(folder) else None
 
-    def remember(self, request: ModelRequest, revision: str) -> None:
-        """Notes what the requested revision resolved to, for `remembered`."""
-        if self.remembered(request) != revision:
-            with suppress(OSError):  # A read-only store still serves.
-                self._ref(request).parent.mkdir(exist_ok=True)
-                Ref(revision=revision).save(self._ref(request))
+    def remember(self, request: ModelRequest, server: str, revision: str) -> None:
+        """Notes what the requested revision resolved to at this server, for `remembered`."""
+        path = self._ref(request, server)
+        with suppress(OSError):  # A read-only store still serves.
+            if Ref.load(path) != Ref(revision=revision):
+                path.parent.mkdir(exist_ok=True)
+                Ref(revision=revision).save(path)
+            self._ref(request, None).unlink(missing_ok=True)
 
-    def remembered(self, request: ModelRequest) -> str | None:
+    def remembered(self, request: ModelRequest, server: str) -> str | None:
+        """A ref of release 0.1.0 names no server, and stands for any until one has answered for this model."""
         with self.explained():
-            ref = Ref.load(self._ref(request))
+            ref = Ref.load(self._ref(request, server)) or Ref.load(self._ref(request, None))
             return ref.revision if ref and self.folder(request, ref.revision).is_dir() else None
 
     @contextmanager
@@ -68,5 +71,7 @@ class Store:
             message = f"cannot use {self.root} ({error}): make it a folder that user {os.getuid()} can write to"
             raise WeightsError(Reason.STORE_NOT_WRITABLE, message) from None
 
-    def _ref(self, request: ModelRequest) -> Path:
-        return self.root / ".refs" / store_folder(request, request.revision or "")
+    def _ref(self, request: ModelRequest, server: str | None) -> Path:
+        """Two servers may have different models under one name. A resolved revision tells them apart by itself."""
+        asked = request.revision or ""
+        return self.root / ".refs" / store_folder(request, asked if server is None else f"{asked}\0{server}")

@@ -14,11 +14,20 @@ class Source(Protocol):
     def folder(self) -> Path | None:
         """Where the files lie, if they can be used in place."""
 
-    def resolve(self) -> str:
-        """A name for the requested revision that will always mean the same files."""
+    @property
+    def server(self) -> str:
+        """Tells apart the places that may have different models under one URI. It is empty for the usual one."""
+
+    def resolve(self, known: str | None = None) -> str:
+        """A name for the requested revision that will always mean the same files; `known`, if that is one."""
 
     def files(self, revision: str) -> list[ModelFile]:
-        """Fails with `SourceChanged` where the source has only its present files, and those are others."""
+        """Fails with `SourceChanged` where the source no longer has the files of this revision."""
 
-    def read(self, revision: str, file: ModelFile, offset: int = 0) -> Generator[bytes, None, None]:
-        """The file from `offset` on, in small chunks. Several threads call this at once."""
+    def read(
+        self, revision: str, file: ModelFile, offset: int = 0, end: int | None = None
+    ) -> Generator[bytes, None, None]:
+        """The file from `offset` up to `end`, in small chunks. Several threads call this at once.
+
+        Where a server ignores ranges, the chunks go on to the end of the file.
+        """

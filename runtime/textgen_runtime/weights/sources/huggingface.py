@@ -37,12 +37,15 @@ class HuggingFace:
             raise WeightsError(Reason.INVALID_SOURCE, "this is no model's name: write hf://org/name") from None
         self._revision = request.revision or "main"
         self._endpoint = network.checked_endpoint(request.endpoint or os.getenv("HF_ENDPOINT") or constants.ENDPOINT)
+        self.server = self._endpoint if request.endpoint else ""
         self._token = _token(self._endpoint)
         constants.HF_HUB_DISABLE_TELEMETRY = True
         self._headers = build_hf_headers(token=self._token or False, library_name="textgen")
-        self._client = network.Client()
+        self._client = network.Client(
+            network.Patience.from_environment("HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")
+        )
 
-    def resolve(self) -> str:
+    def resolve(self, known: str | None = None) -> str:
         if _COMMIT.fullmatch(self._revision):
             return self._revision
         try:
@@ -71,14 +74,18 @@ class HuggingFace:
                 query = urlsplit(page.links["next"]["url"]).query  # A mirror's link may name the hub behind it.
             raise ValueError("the listing does not end")
 
-    def read(self, revision: str, file: ModelFile, offset: int = 0) -> Generator[bytes, None, None]:
-        _require_online()
-        url = hf_hub_url(self._repo, file.path, revision=revision, endpoint=self._endpoint)
-        headers, timeout = self._headers | network.range_from(offset), network.download_timeout()
-        with self._explained(), self._client.stream("GET", url, headers=headers, timeout=timeout) as response:
+    def read(
+        self, revision: str, file: ModelFile, offset: int = 0, end: int | None = None
+    ) -> Generator[bytes, None, None]:
+        def check(response: httpx2.Response) -> None:
             if response.headers.get("X-Error-Code") == "EntryNotFound":
                 raise network.listed_but_absent(self._endpoint, file.path)
-            yield from network.body(self._accepted(response), file, offset)
+            self._accepted(response)
+
+        _require_online()
+        url = hf_hub_url(self._repo, file.path, revision=revision, endpoint=self._endpoint)
+        with self._explained():
+            yield from self._client.download(url, self._headers, check, file, offset, end)
 
     def _ask(self, route: str) -> httpx2.Response:
         _require_online()

@@ -1,65 +1,171 @@
-"""Revisions for sources that name no commit: a digest of the listing stands for one.
+"""Sources whose revision is a digest of their listing.
 
-Such a source serves only its present files. So a revision that was resolved earlier is compared with the listing before
-anything is read, and pods of one service never hold different weights under one name. Only the files that an engine may
-need count, so that an edited README changes nothing.
+A revision that was resolved earlier is compared with the listing before anything is read, so pods of one service never
+hold different weights under one name. If the files have moved on, the revision is looked for in the source's history.
 """
 
 import hashlib
 import re
 import threading
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Iterable, Mapping
 from typing import NamedTuple
 
-from textgen_runtime.protocol.weights import Reason
+from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
-from textgen_runtime.weights.selection import may_be_needed
+from textgen_runtime.weights.reading import Read
+from textgen_runtime.weights.sources import network
+from textgen_runtime.weights.sources.fingerprint import covered_paths, served_paths
 
 _PINNED = re.compile(r"(?:(?P<branch>.+)@)?(?P<digest>files-[0-9a-f]{24})")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class Entry(NamedTuple):
     file: ModelFile
     mark: str
     """Changes when the file does."""
+    version: str | None = None
+    """What to ask the source for, to get the file as it is listed here."""
 
 
-class Listing:
-    """`model.revision` may be a branch, a digest, or `branch@digest`."""
+Snapshot = Mapping[str, Entry]
 
-    def __init__(self, revision: str | None, list_entries: Callable[[], list[Entry]]) -> None:
-        pinned = _PINNED.fullmatch(revision or "")
-        self.branch: str | None = pinned["branch"] if pinned else revision
-        self._pin = pinned["digest"] if pinned else None
-        self._list_entries = list_entries
-        self._lock = threading.Lock()
-        self._listed: tuple[str, dict[str, Entry]] | None = None
 
-    def resolve(self) -> str:
-        return self._pin or self._present()[0]
+class FileChangedError(Exception):
+    """The file, whose name this holds, is gone or is no longer the one that was listed."""
 
-    def at(self, revision: str) -> dict[str, Entry]:
-        present, entries = self._present()
-        if present != revision:
-            branch = f"{self.branch}@" if self.branch else ""
-            raise WeightsError(
-                Reason.SOURCE_CHANGED,
-                f"its files have changed since revision {revision}: put the old ones back, "
-                f"or set model.revision to {branch}{present} to serve the new ones",
-            )
-        return entries
 
-    def check_again(self, revision: str) -> None:
-        """After a file turned out to be gone or different, raises the error that says so."""
+class ListedSource(ABC):
+    """`model.revision` may be a branch, a digest, or `branch@digest`. A resolved one has a commit for its branch."""
+
+    folder = None
+    endpoint: str
+    to_keep_history = ""
+    """Ends the remedy for a revision that is gone."""
+
+    def __init__(self, request: ModelRequest) -> None:
+        pinned = _PINNED.fullmatch(request.revision or "")
+        self.branch: str | None = pinned["branch"] if pinned else request.revision
+        self._pin = None
+        if pinned:
+            self._pin = pinned[0] if _COMMIT.fullmatch(self.branch or "") else pinned["digest"]
+        self._request = request
+        self._lock = threading.RLock()
+        self._listed: Snapshot | None = None
+        self._found: dict[str, Snapshot] = {}
+
+    @abstractmethod
+    def list_present(self) -> Snapshot: ...
+
+    @abstractmethod
+    def list_earlier(self, commit: str | None) -> Iterable[Snapshot]:
+        """Returns the listings that the source has had and can still serve, the likeliest first."""
+
+    @abstractmethod
+    def read_entry(self, entry: Entry, offset: int, end: int | None) -> Generator[bytes, None, None]:
+        """Raises `FileChangedError`, if at all, before it gives any byte."""
+
+    def commits_of(self, served: Collection[Entry]) -> Iterable[str]:
+        """Returns the commits that may hold exactly these files."""
+        return ()
+
+    def resolve(self, known: str | None = None) -> str:
+        if self._pin:
+            return self._pin
+        present = self._present()
+        if known and self._is(present, known):
+            return known
+        served = self.served(present)
+        digest = _digest(present, served)
+        for commit in self.commits_of([present[path] for path in served]):
+            if snapshot := self._among(self.list_earlier(commit), digest):
+                self._found[f"{commit}@{digest}"] = snapshot
+                return f"{commit}@{digest}"
+        self._found[digest] = present
+        return digest
+
+    def files(self, revision: str) -> list[ModelFile]:
+        return [entry.file for entry in self.at(revision).values()]
+
+    def read(
+        self, revision: str, file: ModelFile, offset: int = 0, end: int | None = None
+    ) -> Generator[bytes, None, None]:
+        entry = self.at(revision)[file.path]
+        try:
+            yield from self.read_entry(entry, offset, end)
+        except FileChangedError:
+            self.forget()
+            if (moved := self.at(revision)[file.path]) == entry:
+                raise network.listed_but_absent(self.endpoint, file.path) from None
+            yield from self._reader({file.path: moved})(file, offset, end)
+
+    def served(self, snapshot: Snapshot) -> set[str]:
+        return served_paths(_files(snapshot), self._reader(snapshot), self._request)
+
+    def at(self, revision: str) -> Snapshot:
         with self._lock:
-            self._listed = None
-        self.at(revision)
+            if revision not in self._found:
+                self._found[revision] = self._find(revision)
+            return self._found[revision]
 
-    def _present(self) -> tuple[str, dict[str, Entry]]:
+    def forget(self) -> None:
+        """Has the source listed again, after a file turned out to be gone or different."""
+        with self._lock:
+            self._listed, self._found = None, {}
+
+    def _find(self, revision: str) -> Snapshot:
+        commit = revision.rpartition("@")[0]
+        if commit and (found := self._among(self.list_earlier(commit), revision)):
+            return found
+        try:
+            present = self._present()
+        except WeightsError as error:
+            if error.reason is Reason.MODEL_NOT_FOUND and (found := self._among(self.list_earlier(None), revision)):
+                return found
+            raise
+        if found := self._among([present], revision) or self._among(self.list_earlier(None), revision):
+            return found
+        message = f"its files have changed since revision {revision}: put the old ones back, {self._or_else(present)}"
+        raise WeightsError(Reason.SOURCE_CHANGED, message + self.to_keep_history)
+
+    def _or_else(self, present: Snapshot) -> str:
+        try:
+            digest = _digest(present, self.served(present))
+        except WeightsError as error:
+            return f"or complete the new ones ({error})"
+        return f"or set model.revision to {f'{self.branch}@' if self.branch else ''}{digest} to serve the new ones"
+
+    def _among(self, snapshots: Iterable[Snapshot], revision: str) -> Snapshot | None:
+        return next((snapshot for snapshot in snapshots if self._is(snapshot, revision)), None)
+
+    def _is(self, snapshot: Snapshot, revision: str) -> bool:
+        covered = covered_paths(_files(snapshot), self._reader(snapshot), self._request)
+        return any(_digest(snapshot, paths) == revision.rpartition("@")[2] for paths in covered)
+
+    def _present(self) -> Snapshot:
         with self._lock:
             if self._listed is None:
-                entries = {entry.file.path: entry for entry in self._list_entries()}
-                marks = sorted((path, e.file.size, e.mark) for path, e in entries.items() if may_be_needed(path))
-                self._listed = f"files-{hashlib.sha256(ascii(marks).encode()).hexdigest()[:24]}", entries
+                self._listed = self.list_present()
             return self._listed
+
+    def _reader(self, snapshot: Snapshot) -> Read:
+        def read(file: ModelFile, offset: int, end: int | None) -> Generator[bytes, None, None]:
+            try:
+                yield from self.read_entry(snapshot[file.path], offset, end)
+            except FileChangedError:
+                self.forget()
+                message = f"{file.path} changed while it was read: try again when nothing writes to {self.endpoint}"
+                raise WeightsError(Reason.CORRUPT_DOWNLOAD, message) from None
+
+        return read
+
+
+def _files(snapshot: Snapshot) -> dict[str, ModelFile]:
+    return {path: entry.file for path, entry in snapshot.items()}
+
+
+def _digest(snapshot: Snapshot, paths: Collection[str]) -> str:
+    marks = sorted((path, snapshot[path].file.size, snapshot[path].mark) for path in paths)
+    return f"files-{hashlib.sha256(ascii(marks).encode()).hexdigest()[:24]}"

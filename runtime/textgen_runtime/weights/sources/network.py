@@ -4,8 +4,10 @@ import logging
 import os
 import re
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -16,10 +18,14 @@ from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.retry import seconds_from
+from textgen_runtime.weights.sources import ranges
+from textgen_runtime.weights.sources.authorities import trusting_context
+from textgen_runtime.weights.sources.rate_limits import seconds_to_wait
 
 CONNECT_SECONDS = 5  # for each of a host's addresses
 ANSWER_SECONDS = 10
 _STALL_VARIABLE = "TEXTGEN_STALL_SECONDS"
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 
 def checked_endpoint(endpoint: str) -> str:
@@ -55,56 +61,99 @@ def how_to_set(variables: str) -> str:
     return f"set {variables} (on a cluster, in the Secret that model.credentialsSecretRef names)"
 
 
+@dataclass(frozen=True, slots=True)
+class Patience:
+    """How many seconds of silence a server is allowed."""
+
+    answer: float
+    stall: int
+    stall_variable: str
+
+    @classmethod
+    def from_environment(cls, stall_variable: str = _STALL_VARIABLE, answer_variable: str | None = None) -> Self:
+        """Takes the variables of a hub's own client. Ours wins over them."""
+        if os.getenv(_STALL_VARIABLE) or not os.getenv(stall_variable):
+            stall_variable = _STALL_VARIABLE
+        answer = seconds_from(answer_variable, 0) if answer_variable and os.getenv(answer_variable) else ANSWER_SECONDS
+        return cls(answer, seconds_from(stall_variable, 20), stall_variable)
+
+    def stalled(self, file: ModelFile) -> WeightsError:
+        message = f"no byte of {file.path} came for {self.stall} s: check the network, or raise {self.stall_variable}"
+        return WeightsError(Reason.DOWNLOAD_STALLED, message)
+
+
 class Client(httpx2.Client):
     """Takes its proxy and authorities from the environment, and never waits for ever."""
 
-    def __init__(self, *, more_roots: str | None = None, follow_redirects: bool = True) -> None:
+    def __init__(self, patience: Patience) -> None:
         logging.getLogger("httpx2").setLevel(logging.WARNING)  # At INFO it prints each signed URL.
-        roots = _trusted_roots(["TEXTGEN_CA_BUNDLE", *filter(None, [more_roots])])
-        timeout = httpx2.Timeout(ANSWER_SECONDS, connect=CONNECT_SECONDS)
+        self._patience = patience
+        self._redirects: dict[str, httpx2.URL] = {}
+        roots, timeout = trusting_context(), httpx2.Timeout(patience.answer, connect=CONNECT_SECONDS)
         try:
-            super().__init__(verify=roots, follow_redirects=follow_redirects, timeout=timeout)
+            super().__init__(verify=roots, follow_redirects=True, timeout=timeout)
         except (ValueError, ImportError, httpx2.InvalidURL):
-            message = "a proxy setting is not valid: write HTTPS_PROXY=http://host:port, and host names in NO_PROXY"
-            raise WeightsError(Reason.INVALID_SOURCE, message) from None
+            raise invalid_proxy() from None
 
-
-def _trusted_roots(variables: list[str]) -> ssl.SSLContext:
-    """The system's authorities and the user's: a private mirror may redirect to public storage."""
-    context = httpx2.create_ssl_context()
-    for bundle in filter(None, map(os.getenv, variables)):
+    def download(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        check: Callable[[httpx2.Response], object],
+        file: ModelFile,
+        offset: int,
+        end: int | None,
+    ) -> Iterator[bytes]:
+        """Yields a range of a file. `check` raises for a refusal by the server itself, as against its storage."""
         try:
-            context.load_verify_locations(cafile=bundle)
-        except OSError as error:
-            message = f"the CA bundle {bundle} cannot be loaded ({error.strerror}): it must hold PEM certificates"
-            raise WeightsError(Reason.UNTRUSTED_CERTIFICATE, message) from None
-    return context
+            with closing(self._opened(url, headers, ranges.asking(file, offset, end))) as response:
+                if _is_from_storage(response) and not response.is_success:
+                    raise _storage_refusal(response, file)
+                check(response)
+                stated = response.headers.get("Content-Range")
+                yield from ranges.from_offset(response.iter_bytes(), file, offset, response.status_code, stated)
+        except httpx2.ReadTimeout:
+            raise self._patience.stalled(file) from None
+
+    def _opened(self, url: str, headers: Mapping[str, str], wanted: Mapping[str, str]) -> httpx2.Response:
+        """A hub counts each request against its rate limit, so later ranges go straight to where it last pointed."""
+
+        def get(target: str | httpx2.URL, own: Mapping[str, str]) -> httpx2.Response:
+            timeout = httpx2.Timeout(self._patience.stall, connect=CONNECT_SECONDS)
+            # A range counts encoded bytes, so there must be no encoding.
+            sent = {**own, **wanted, "Accept-Encoding": "identity"}
+            return self.send(self.build_request("GET", target, headers=sent, timeout=timeout), stream=True)
+
+        if storage := self._redirects.get(url):
+            with suppress(httpx2.RequestError):
+                if (response := get(storage, {"User-Agent": headers.get("user-agent", "textgen")})).is_success:
+                    return response
+                response.close()
+            self._redirects.pop(url, None)  # The signature has expired, or held only for one range.
+        response = get(url, headers)
+        if response.status_code == 206 and _is_from_storage(response):
+            self._redirects[url] = response.url
+        return response
 
 
-def download_timeout() -> httpx2.Timeout:
-    return httpx2.Timeout(seconds_from(_STALL_VARIABLE, 20), connect=CONNECT_SECONDS)
+def _is_from_storage(response: httpx2.Response) -> bool:
+    """A hub that redirects to its own new address still speaks for itself, and marks its refusals."""
+    moved = bool(response.history) and response.history[0].url.netloc != response.url.netloc
+    return moved and "X-Error-Code" not in response.headers
 
 
-def range_from(offset: int) -> dict[str, str]:
-    """The headers that ask for the rest of a file. A range counts encoded bytes, so there must be no encoding."""
-    return {"Accept-Encoding": "identity"} | ({"Range": f"bytes={offset}-"} if offset else {})
-
-
-def body(response: httpx2.Response, file: ModelFile, offset: int) -> Iterator[bytes]:
-    skip = 0 if response.status_code == 206 else offset  # A mirror may ignore the range.
-    try:
-        for chunk in response.iter_bytes():
-            if skip < len(chunk):
-                yield chunk[skip:]
-            skip = max(0, skip - len(chunk))
-    except httpx2.ReadTimeout:
-        raise WeightsError(
-            Reason.DOWNLOAD_STALLED,
-            f"no byte of {file.path} came for {download_timeout().read} s: "
-            f"check the network, or raise {_STALL_VARIABLE}",
-        ) from None
-    except httpx2.RequestError as error:
-        raise _no_answer(error) from None
+def _storage_refusal(response: httpx2.Response, file: ModelFile) -> WeightsError:
+    """The storage never gets our credentials, so they cannot be the remedy."""
+    host, status = response.url.netloc.decode(), response.status_code
+    if status in (404, 410):
+        return listed_but_absent(f"the server that redirects to {host}", file.path)
+    if status not in (400, 401, 403):
+        return refusal(response, "use a mirror")
+    return WeightsError(
+        Reason.STORAGE_REFUSED,
+        f"access was granted, but the storage at {host} refuses the link to {file.path} (HTTP {status}): "
+        "allow that host in the firewall or proxy, or set model.endpoint to a mirror",
+    )
 
 
 @contextmanager
@@ -113,7 +162,7 @@ def explained(strange_answer: str) -> Iterator[None]:
     try:
         yield
     except httpx2.RequestError as error:
-        raise _no_answer(error) from None
+        raise no_answer(str(error.request.url), _cause(error)) from None
     except ValidationError as error:
         message = f"the listing is refused ({error.errors()[0]['msg']}): check model.uri and model.endpoint"
         raise WeightsError(Reason.UNUSABLE_MODEL, message) from None
@@ -123,14 +172,17 @@ def explained(strange_answer: str) -> Iterator[None]:
 
 def refusal(response: httpx2.Response, credentials: str) -> WeightsError:
     host = response.url.netloc.decode()  # perhaps the hub's storage
-    return refused(host, response.status_code, response.headers.get("Retry-After", ""), credentials)
+    return refused(host, response.status_code, response.headers, credentials)
 
 
-def refused(server: str, status: int, retry_after: str, credentials: str) -> WeightsError:
+def refused(server: str, status: int, headers: Mapping[str, str], credentials: str) -> WeightsError:
     """`credentials` is the remedy for a denial. Quotes nothing that the server wrote, which could repeat a secret."""
     answered = f"{server} answered HTTP {status}"
     if status in (401, 403):
         return WeightsError(Reason.BAD_CREDENTIALS, f"access is refused ({answered}): {credentials}")
+    if status == 402:
+        message = f"payment is due ({answered}): the account that owns or reads the model must see to its plan or quota"
+        return WeightsError(Reason.PAYMENT_REQUIRED, message)
     if status == 416:
         message = "a file is shorter than is listed: check the mirror or proxy in between"
         return WeightsError(Reason.CORRUPT_DOWNLOAD, message)
@@ -138,8 +190,9 @@ def refused(server: str, status: int, retry_after: str, credentials: str) -> Wei
         return _proxy_wants_credentials()
     if status in (408, 429) or status >= 500:
         remedy = f"for a higher rate limit {credentials}" if status == 429 else "set model.endpoint to a mirror"
-        wait = int(retry_after) if retry_after.isdecimal() else 0
-        return WeightsError(Reason.HUB_UNREACHABLE, f"{answered}: wait, or {remedy}", wait=wait)
+        wait = seconds_to_wait(status, headers)
+        message = f"{answered}: wait{f' {wait} s' if wait else ''}, or {remedy}"
+        return WeightsError(Reason.HUB_UNREACHABLE, message, wait=wait)
     return WeightsError(Reason.INVALID_SOURCE, f"{answered}: check model.uri and model.endpoint")
 
 
@@ -147,25 +200,37 @@ def listed_but_absent(server: str, name: str) -> WeightsError:
     return WeightsError(Reason.UNUSABLE_MODEL, f"{server} lists {name} but lacks it: use another mirror")
 
 
-def _no_answer(error: httpx2.RequestError) -> WeightsError:
-    host = error.request.url.netloc.decode()
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
-        cause = cause.__cause__ or cause.__context__
-    if cause or "CERTIFICATE_VERIFY_FAILED" in str(error):
+def invalid_proxy() -> WeightsError:
+    message = "a proxy setting is not valid: write HTTPS_PROXY=http://host:port, and host names in NO_PROXY"
+    return WeightsError(Reason.INVALID_SOURCE, message)
+
+
+def no_answer(url: str, cause: str) -> WeightsError:
+    """`cause` is a client library's account of what went wrong on the way to `url`."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    if _UNTRUSTED in cause:
+        detail = re.search(r"verify failed: (.*?) \(_ssl", cause)
         return WeightsError(
             Reason.UNTRUSTED_CERTIFICATE,
-            f"the certificate of {host} is not trusted ({getattr(cause, 'verify_message', error)}): "
+            f"the certificate of {host} is not trusted ({detail[1] if detail else cause}): "
             "give its authority in model.caBundleRef, or outside a cluster in TEXTGEN_CA_BUNDLE",
         )
-    if isinstance(error, httpx2.ProxyError) and str(error).startswith("407"):
+    if re.search(r"(^|Tunnel connection failed: )407\b", cause):
         return _proxy_wants_credentials()
-    variable = f"{error.request.url.scheme.upper()}_PROXY"
-    if error.request.url.scheme in getproxies() and not proxy_bypass(host):
+    variable = f"{parts.scheme.upper()}_PROXY"
+    if parts.scheme in getproxies() and not proxy_bypass(host):
         remedy = f"check the proxy that {variable} names, or add the host to NO_PROXY"
     else:
         remedy = f"check the network, or set model.endpoint to a mirror or {variable} to a proxy"
-    return WeightsError(Reason.HUB_UNREACHABLE, f"cannot reach {host} ({str(error) or type(error).__name__}): {remedy}")
+    return WeightsError(Reason.HUB_UNREACHABLE, f"cannot reach {host} ({cause}): {remedy}")
+
+
+def _cause(error: httpx2.RequestError) -> str:
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    return f"{_UNTRUSTED} {cause}" if cause else str(error) or type(error).__name__
 
 
 def _proxy_wants_credentials() -> WeightsError:

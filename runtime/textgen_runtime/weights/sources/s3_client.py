@@ -1,159 +1,160 @@
-"""A bucket, through botocore.
-
-botocore finds credentials, signs, follows a bucket to its region and parses. The bytes go over the connection that all
-sources share, so proxies, authorities, timeouts and their errors are the same as for a hub.
-"""
+"""A bucket, through botocore, which finds credentials, signs, connects, and follows a bucket to its region."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import botocore.session
-import httpx2
 from botocore import UNSIGNED, exceptions
-from botocore.awsrequest import AWSPreparedRequest, AWSResponse
 from botocore.config import Config
 from botocore.credentials import EnvProvider
 from botocore.parsers import ResponseParserError
+from urllib3.exceptions import HTTPError
 
-from textgen_runtime.protocol.weights import Reason
-from textgen_runtime.weights.errors import WeightsError
-from textgen_runtime.weights.sources import network
+from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.sources import network, ranges, s3_errors
+from textgen_runtime.weights.sources.authorities import BundleFile
+from textgen_runtime.weights.sources.listed import FileChangedError
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_GIVE_KEYS = network.how_to_set("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-_WRONG_REGION = (Reason.INVALID_SOURCE, "set AWS_REGION to the bucket's region")
-_BAD_TOKEN = (Reason.BAD_CREDENTIALS, "renew AWS_SESSION_TOKEN and its keys")
-_BY_CODE = {
-    "NoSuchBucket": (Reason.MODEL_NOT_FOUND, "no such model or bucket: check model.uri and model.endpoint"),
-    "InvalidAccessKeyId": (Reason.BAD_CREDENTIALS, "correct AWS_ACCESS_KEY_ID, or model.endpoint"),
-    "SignatureDoesNotMatch": (Reason.BAD_CREDENTIALS, "correct AWS_SECRET_ACCESS_KEY"),
-    "ExpiredToken": _BAD_TOKEN,
-    "InvalidToken": _BAD_TOKEN,
-    "RequestTimeTooSkewed": (Reason.BAD_CREDENTIALS, "set this machine's clock"),
-    "AuthorizationHeaderMalformed": _WRONG_REGION,
-    "PermanentRedirect": _WRONG_REGION,
-    "InvalidObjectState": (Reason.UNUSABLE_MODEL, "an object is archived: restore it"),
-}
+_CHUNK = 2**16
+_NO_HISTORY = (400, 403, 404, 405, 501)  # The keys may not list versions, or the server knows of none.
 
 
-class ObjectChangedError(Exception):
-    """The object, whose key this holds, is gone or no longer has the ETag that was listed."""
+class S3Object(NamedTuple):
+    key: str
+    size: int
+    etag: str
+    version: str | None = None
+
+
+class Write(NamedTuple):
+    key: str
+    at: datetime
+    is_latest: bool
+    result: S3Object | None
+    """`None` for a deletion."""
 
 
 class Bucket:
     def __init__(self, name: str, endpoint: str | None) -> None:
         self._name = name
-        self._http = network.Client(more_roots="AWS_CA_BUNDLE", follow_redirects=False)
         endpoint = endpoint or os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
         self.endpoint = network.checked_endpoint(endpoint) if endpoint else "Amazon S3"
+        self._authorities = BundleFile("AWS_CA_BUNDLE")
+        self._patience = network.Patience.from_environment()
         self._signed = False
         # Left on, a pod with no keys would take its node's role, and a laptop would wait for an answer.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         with self.explained():
-            self._s3 = self._client(self.endpoint if endpoint else None)
+            session = self._session()
+            self._for_answers, self._for_files = (
+                self._client(session, self.endpoint if endpoint else None, seconds)
+                for seconds in (self._patience.answer, self._patience.stall)
+            )
 
-    def objects(self, prefix: str) -> Iterator[tuple[str, int, str]]:
-        """Key, size and ETag. Iterate within `explained`."""
-        for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=prefix):
-            if "Name" not in page and "Contents" not in page:
-                raise ValueError("no listing")
-            yield from ((entry["Key"], entry["Size"], entry["ETag"]) for entry in page.get("Contents", ()))
+    def objects(self, prefix: str, *, deep: bool = True) -> Iterator[S3Object]:
+        with self.explained():
+            for page in self._pages("list_objects_v2", prefix, deep):
+                if "Name" not in page and "Contents" not in page:
+                    raise ValueError("no listing")
+                yield from (S3Object(each["Key"], each["Size"], each["ETag"]) for each in page.get("Contents", ()))
 
-    def head(self, key: str, etag: str, part: int | None) -> Mapping[str, str]:
-        """Empty for a part that the server will not tell of."""
-        options = {"PartNumber": part} if part else {"ChecksumMode": "ENABLED"}
-        with self.explained(key):
+    def writes(self, prefix: str, *, deep: bool = True) -> Iterator[Write]:
+        """Yields the versions and deletions that the bucket has kept, or none if it will not tell."""
+        with self.explained():
             try:
-                reply = self._s3.head_object(Bucket=self._name, Key=key, IfMatch=etag, **options)
+                for page in self._pages("list_object_versions", prefix, deep):
+                    for each in page.get("Versions", ()):
+                        result = S3Object(each["Key"], each["Size"], each["ETag"], each.get("VersionId"))
+                        yield Write(each["Key"], each["LastModified"], bool(each.get("IsLatest")), result)
+                    for each in page.get("DeleteMarkers", ()):
+                        yield Write(each["Key"], each["LastModified"], bool(each.get("IsLatest")), None)
             except exceptions.ClientError as error:
-                if part and _status(error) in (400, 416, 501):
+                if s3_errors.status(error) not in _NO_HISTORY or s3_errors.is_about_role(error):
+                    raise
+
+    def head(self, target: S3Object, part: int | None) -> Mapping[str, str]:
+        """Returns the headers, or none for a part that the server will not tell of."""
+        options = {"PartNumber": part} if part else {"ChecksumMode": "ENABLED"}
+        with self.explained(target):
+            try:
+                reply = self._for_answers.head_object(**self._naming(target), **options)
+            except exceptions.ClientError as error:
+                if part and s3_errors.status(error) in (400, 416, 501):
                     return {}
                 raise
         headers: Mapping[str, str] = reply["ResponseMetadata"]["HTTPHeaders"]
         return headers
 
-    def get(self, key: str, etag: str, offset: int) -> httpx2.Response:
-        """An open reply, for the caller to read and close."""
-        options = {"Range": f"bytes={offset}-"} if offset else {}
-        with self.explained(key):
-            reply = self._s3.get_object(Bucket=self._name, Key=key, IfMatch=etag, **options)
-        response: httpx2.Response = reply["Response"]
-        if reply.get("ETag", etag).strip('"') != etag.strip('"'):  # Not every server heeds the condition.
-            response.close()
-            raise ObjectChangedError(key)
-        return response
+    def read(self, target: S3Object, file: ModelFile, offset: int, end: int | None) -> Generator[bytes, None, None]:
+        with self.explained(target):
+            try:
+                reply = self._for_files.get_object(**self._naming(target), **ranges.asking(file, offset, end))
+                with closing(reply["Body"]) as body:
+                    if reply.get("ETag", target.etag).strip('"') != target.etag.strip('"'):
+                        raise FileChangedError(target.key)  # Not every server heeds the condition.
+                    status, stated = reply["ResponseMetadata"]["HTTPStatusCode"], reply.get("ContentRange")
+                    yield from ranges.from_offset(body.iter_chunks(_CHUNK), file, offset, status, stated)
+            except exceptions.ReadTimeoutError:
+                raise self._patience.stalled(file) from None
 
     @contextmanager
-    def explained(self, key: str | None = None) -> Iterator[None]:
+    def explained(self, target: S3Object | None = None) -> Iterator[None]:
         with network.explained(f"{self.endpoint} does not answer as an S3 server"):
             try:
                 yield
             except exceptions.ClientError as error:
-                if key and _status(error) in (404, 412):
-                    raise ObjectChangedError(key) from None
-                raise self._refusal(error) from None
+                if s3_errors.is_about_role(error):
+                    raise s3_errors.role_refused(error) from None
+                if target and s3_errors.status(error) in (404, 412):
+                    raise FileChangedError(target.key) from None
+                versioned = bool(target and target.version)
+                raise s3_errors.refusal(error, self.endpoint, signed=self._signed, versioned=versioned) from None
             except ResponseParserError:
                 raise ValueError("not XML") from None
-            except exceptions.PartialCredentialsError as error:
-                raise WeightsError(Reason.BAD_CREDENTIALS, f"{error}: {_GIVE_KEYS}, or neither") from None
-            except (exceptions.BotoCoreError, OSError) as error:
-                raise WeightsError(Reason.INVALID_SOURCE, f"{error}: check model.uri and the AWS_* variables") from None
+            except (exceptions.BotoCoreError, HTTPError, OSError) as error:
+                raise s3_errors.failure(error, self._url) from None
 
-    def _client(self, endpoint: str | None) -> Any:
-        session: Any = botocore.session.Session()  # Its stubs know no handler that returns a reply.
-        session.register("before-send", self._send)
-        session.register("after-call.s3.GetObject", _hand_over_response)
+    @property
+    def _url(self) -> str:
+        return self.endpoint if "://" in self.endpoint else "https://s3.amazonaws.com"
+
+    def _naming(self, target: S3Object) -> dict[str, str]:
+        version = {"VersionId": target.version} if target.version else {}
+        return {"Bucket": self._name, "Key": target.key, "IfMatch": target.etag, **version}
+
+    def _pages(self, operation: str, prefix: str, deep: bool) -> Any:
+        options = {} if deep else {"Delimiter": "/"}
+        return self._for_answers.get_paginator(operation).paginate(Bucket=self._name, Prefix=prefix, **options)
+
+    def _session(self) -> botocore.session.Session:
+        """The session's settings also reach the client that exchanges a token for a role's keys."""
+        session = botocore.session.Session()
+        session.set_config_variable("ca_bundle", self._authorities.path)
+        session.set_default_client_config(
+            Config(
+                connect_timeout=network.CONNECT_SECONDS,
+                read_timeout=self._patience.answer,
+                retries={"total_max_attempts": 1},
+                user_agent=f"textgen botocore/{botocore.__version__}",
+            )
+        )
         keys = {name: network.checked_secret(name, os.getenv(name)) or "" for name in _KEYS}
         providers = session.get_component("credential_provider")
         providers.remove("env")
         providers.providers.insert(0, EnvProvider(keys))
         self._signed = session.get_credentials() is not None
+        return session
+
+    def _client(self, session: botocore.session.Session, endpoint: str | None, read_seconds: float) -> Any:
         settings: dict[str, Any] = {
             "signature_version": None if self._signed else UNSIGNED,
-            "retries": {"total_max_attempts": 1},
-            "response_checksum_validation": "when_required",  # It could not check a resumed file.
+            "read_timeout": read_seconds,
+            "response_checksum_validation": "when_required",  # It could not check a range.
             "s3": {"addressing_style": style} if (style := os.getenv("AWS_S3_ADDRESSING_STYLE")) else None,
-            "user_agent": f"textgen botocore/{botocore.__version__}",
         }
         region = os.getenv("AWS_REGION", "").strip() or session.get_config_variable("region") or "us-east-1"
         return session.create_client("s3", region, endpoint_url=endpoint, config=Config(**settings))
-
-    def _send(self, request: AWSPreparedRequest, **_: object) -> AWSResponse:
-        headers = {"Accept-Encoding": "identity", **request.headers}
-        timeout = network.download_timeout() if request.stream_output else self._http.timeout
-        form = request.body if isinstance(request.body, str | bytes) else None  # of a request for a role's keys
-        ours = self._http.build_request(request.method, request.url, headers=headers, content=form, timeout=timeout)
-        response = self._http.send(ours, stream=True)
-        if not (request.stream_output and response.is_success):
-            response.read()
-        return AWSResponse(request.url, response.status_code, response.headers, _Body(response))  # type: ignore[arg-type]
-
-    def _refusal(self, error: exceptions.ClientError) -> WeightsError:
-        code = "NoSuchBucket" if _status(error) == 404 else error.response.get("Error", {}).get("Code", "")
-        if code in _BY_CODE:
-            reason, remedy = _BY_CODE[code]
-            return WeightsError(reason, f"{self.endpoint} answered {code}; {remedy}")
-        remedy = f"{_GIVE_KEYS} to keys that have s3:ListBucket and s3:GetObject"
-        headers = error.response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
-        remedy = remedy if self._signed else f"no credentials were given, so {remedy}"
-        return network.refused(self.endpoint, _status(error), headers.get("retry-after", ""), remedy)
-
-
-class _Body:
-    """A reply, as botocore expects one from urllib3."""
-
-    def __init__(self, response: httpx2.Response) -> None:
-        self.response = response
-
-    def stream(self) -> Iterator[bytes]:
-        yield self.response.content
-
-
-def _hand_over_response(http_response: AWSResponse, parsed: dict[str, object], **_: object) -> None:
-    parsed["Response"] = http_response.raw.response
-
-
-def _status(error: exceptions.ClientError) -> int:
-    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)

@@ -15,6 +15,8 @@ Head = Callable[[int | None], Mapping[str, str]]
 """The headers of the object, or of one of its parts, by lower-case name."""
 
 _SHA256 = re.compile(r"[A-Za-z0-9+/]{43}=")
+_GOOGLE = frozenset({"x-goog-hash", "x-goog-component-count", "x-goog-generation", "x-guploader-uploadid"})
+_GOOGLE_MD5 = re.compile(r"md5=([A-Za-z0-9+/]{22}==)")
 _MD5 = re.compile(r'"?(?P<digest>[0-9a-f]{32})(-(?P<parts>[1-9][0-9]{0,4}))?"?')  # Alibaba's OSS writes capitals.
 
 
@@ -23,6 +25,10 @@ def with_hash(file: ModelFile, head: Head) -> ModelFile:
     etag, sha256 = headers.get("etag", ""), headers.get("x-amz-checksum-sha256", "")
     if _SHA256.fullmatch(sha256) and "-" not in etag:  # Of an upload in parts, it is a hash of hashes.
         return file.model_copy(update={"digest": base64.b64decode(sha256).hex()})
+    if not _GOOGLE.isdisjoint(headers):  # A composite object has no MD5, though its ETag looks like one.
+        stated = _GOOGLE_MD5.search(headers.get("x-goog-hash", ""))
+        digest = base64.b64decode(stated[1]).hex() if stated else None
+        return file.model_copy(update={"algorithm": "etag", "digest": digest})
     md5 = _MD5.fullmatch(etag)
     if not md5 or not _etags_are_md5(headers) or os.getenv("TEXTGEN_S3_ETAGS") == "opaque":
         return file

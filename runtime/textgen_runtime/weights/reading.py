@@ -1,0 +1,71 @@
+"""Reads the few small files that tell what a model is, and which of a listing's files an engine needs."""
+
+import json
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+
+from textgen_crds.quantity import format_bytes
+from textgen_runtime.protocol.weights import ModelRequest, Reason
+from textgen_runtime.tensor_files import ckpt
+from textgen_runtime.weights.errors import WeightsError
+from textgen_runtime.weights.files import Checksum, ModelFile
+from textgen_runtime.weights.retry import with_backoff
+from textgen_runtime.weights.selection import Selection, select
+
+LFS_POINTER = b"version https://git-lfs"
+LARGEST_DOCUMENT = 32 * 2**20  # The index of a large mixture of experts passes 10 MB.
+
+Read = Callable[[ModelFile, int, int | None], Generator[bytes, None, None]]
+"""Gives a file's bytes from an offset to an end, as `Source.read` does for one revision."""
+
+
+class Reader:
+    def __init__(self, read: Read, *, retries: bool = True) -> None:
+        self._read, self._retries = read, retries
+
+    def served(self, listing: Mapping[str, ModelFile], request: ModelRequest) -> Selection:
+        checkpoints = [file for file in listing.values() if request.format.takes_ckpt and self._is_checkpoint(file)]
+        return select(listing, self._shards, with_code=request.trust_remote_code, checkpoints=checkpoints)
+
+    def whole(self, file: ModelFile) -> bytes:
+        def attempt() -> bytes:
+            data, checksum = bytearray(), Checksum(file)
+            with closing(self._read(file, 0, None)) as chunks:
+                for chunk in chunks:
+                    data += chunk
+                    checksum.update(chunk)
+                    if len(data) > LARGEST_DOCUMENT:
+                        message = f"{file.path} is over {format_bytes(LARGEST_DOCUMENT)}: use a sound copy"
+                        raise WeightsError(Reason.UNUSABLE_MODEL, message)
+            if not checksum.matches():
+                raise file.arrived_damaged()
+            return bytes(data)
+
+        return self._tried(attempt)
+
+    def document(self, file: ModelFile) -> Mapping[str, object]:
+        try:
+            document = json.loads(self.whole(file))
+        except (ValueError, RecursionError) as error:
+            raise WeightsError(Reason.UNUSABLE_MODEL, f"{file.path} is not JSON ({error}): repair it") from None
+        if not isinstance(document, dict):
+            raise WeightsError(Reason.UNUSABLE_MODEL, f"{file.path} is not a JSON object: repair it")
+        return document
+
+    def _is_checkpoint(self, file: ModelFile) -> bool:
+        """A MindSpore .ckpt beside config.json, or the Git LFS pointer to one, which is reported later."""
+
+        def attempt() -> bytes:
+            with closing(self._read(file, 0, min(file.size, len(LFS_POINTER)))) as chunks:
+                return next(chunks, b"")
+
+        if "/" in file.path or not file.path.endswith(".ckpt"):
+            return False
+        return self._tried(attempt).startswith((ckpt.FIRST_BYTE, LFS_POINTER))
+
+    def _shards(self, index: ModelFile) -> set[str]:
+        tensors = self.document(index).get("weight_map")
+        return {str(name) for name in tensors.values()} if isinstance(tensors, dict) else set()
+
+    def _tried(self, attempt: Callable[[], bytes]) -> bytes:
+        return with_backoff(attempt) if self._retries else attempt()
