@@ -48,6 +48,8 @@ class Simulation(World):
         self.token_works, self.node_is_coming, self.cordoned = True, False, False
         self.branch = 1
         """The hub's main branch of each model is at this commit."""
+        self.source_failure = None
+        """What the source says to whoever asks for a revision that was resolved earlier."""
         self.sets, self._set_of, self._age, self._scaled_for = [], {}, {}, None
         self.settings_of = {}
         """The live config that each pod runs under."""
@@ -120,6 +122,8 @@ class Simulation(World):
                 self.end_job(job=job, failure=Failure.of(Reason.MODEL_NOT_FOUND, "no such model"))
             elif request and not self.token_works:
                 self.end_job(job=job, failure=EXPIRED)
+            elif self.source_failure and request and request.keys() & {"revision", "expectedRevision"}:
+                self.end_job(job=job, failure=self.source_failure)
             elif named(spec["containers"], "engine").get("image") == MISSING_IMAGE:
                 engine = Container(image=MISSING_IMAGE, waiting_reason="ImagePullBackOff")
                 self.pods.append(Pod(name=f"{name_of(job)}-x", job=name_of(job), containers={"engine": engine}))

@@ -17,7 +17,7 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, short_hash
 from textgen_runtime.protocol.weights import inspect_command
 
-_INSPECT_DEADLINE_SECONDS = 600
+INSPECT_DEADLINE_SECONDS = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Step:
     template: Manifest
     deadline_seconds: int | None = None
     reports: bool = True
-    """It has one container, named as the step, which ends with an inspection."""
+    """It has one container, which ends with an inspection."""
 
     @property
     def containers(self) -> list[str]:
@@ -49,7 +49,7 @@ class Step:
 def inspect_step(design: Blueprint) -> Step:
     container = weights_container(design, names.INSPECT, inspect_command(design.resolved.request))
     template = _template(design, container, source_volumes(design))
-    return Step(design.resolved.service.metadata, names.INSPECT, template, _INSPECT_DEADLINE_SECONDS)
+    return Step(design.resolved.service.metadata, names.INSPECT, template, INSPECT_DEADLINE_SECONDS)
 
 
 def fetch_step(design: Blueprint) -> Step:

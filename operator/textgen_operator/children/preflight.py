@@ -43,7 +43,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
     def brief(container: Manifest, command: list[str]) -> Manifest:
         return {key: value for key, value in container.items() if key not in _FOR_SERVING} | {
             "command": command,
-            "resources": _without_disk(fetch["resources"]),
+            "resources": without_disk(fetch["resources"]),
             "volumeMounts": [mount for mount in container.get("volumeMounts", []) if mount["name"] in kept],
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
@@ -62,7 +62,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
         ],
     }
     spec["affinity"] = spec.get("affinity", {}) | _beside_servers(owner)
-    template = {"metadata": _metadata(owner, server["metadata"]), "spec": without_empty(spec)}
+    template = {"metadata": job_metadata(owner, server["metadata"], names.PREFLIGHT), "spec": without_empty(spec)}
     return Step(owner, names.PREFLIGHT, template, reports=False)
 
 
@@ -74,7 +74,7 @@ def _find_engine(engine: Manifest, mounted: set[str]) -> list[str]:
     return ["python3", "-c", _FINDS_MODULE, module.partition(".")[0]]
 
 
-def _without_disk(resources: Manifest) -> Manifest:
+def without_disk(resources: Manifest) -> Manifest:
     requests = {name: amount for name, amount in resources.get("requests", {}).items() if name != "ephemeral-storage"}
     return resources | {"requests": requests}
 
@@ -87,9 +87,11 @@ def _beside_servers(owner: Metadata) -> Manifest:
     }
 
 
-def _metadata(owner: Metadata, server: Manifest) -> Manifest:
+def job_metadata(owner: Metadata, server: Manifest, component: str) -> Manifest:
+    """Returns the user's labels and annotations of the serving pods, with our labels for this component."""
+
     def users(entries: dict[str, str]) -> dict[str, str]:
         return {key: value for key, value in entries.items() if not key.startswith(names.OWN_PREFIXES)}
 
-    own_labels = labels(owner, names.PREFLIGHT)
+    own_labels = labels(owner, component)
     return {"labels": users(server["labels"]) | own_labels, "annotations": users(server.get("annotations", {}))}

@@ -42,8 +42,7 @@ class Work:
 
 def run(observed: Observed, diagnosis: Diagnosis, step: Step, working: Finding) -> Work:
     """`working` is what to say while all goes well."""
-    attempts = [job for job in observed.jobs if job.name.startswith(step.prefix)]
-    attempts.sort(key=lambda job: (job.created, job.name))
+    attempts = attempts_of(observed, step)
     if not attempts:
         return Work(finding=working, create=step.job())
 
@@ -76,12 +75,33 @@ def run(observed: Observed, diagnosis: Diagnosis, step: Step, working: Finding) 
     delay = min(_FIRST_DELAY_SECONDS * 2 ** (number - 1), _LONGEST_DELAY_SECONDS)
     if (left := delay - observed.seconds_since(ended_at)) > 0:
         return replace(failed, again_in=left)
-    return replace(failed, create=step.job(number % _LAST_NUMBER + 1))
+    return replace(failed, create=next_attempt(step, attempts))
+
+
+def attempts_of(observed: Observed, step: Step) -> list[Job]:
+    """Returns the step's Jobs, the oldest first."""
+    attempts = (job for job in observed.jobs if job.name.startswith(step.prefix))
+    return sorted(attempts, key=lambda job: (job.created, job.name))
+
+
+def next_attempt(step: Step, attempts: list[Job]) -> Manifest:
+    number = int(attempts[-1].name.removeprefix(step.prefix)) if attempts else 0
+    return step.job(number % _LAST_NUMBER + 1)
+
+
+def outcome(observed: Observed, diagnosis: Diagnosis, step: Step, job: Job) -> Work | None:
+    """Returns how one Job has ended, or `None` if it has not."""
+    pod = _pod_of(job, observed)
+    ended = _end_of(pod, step) if pod else None
+    if ended and ended.code == 0:
+        return Work()
+    return Work(finding=_failure(job, observed, diagnosis, step)) if ended or job.ended_at else None
 
 
 def unspent(observed: Observed) -> frozenset[str]:
-    """Returns the Jobs that have a result, or may yet get one."""
-    return frozenset(job.name for job in observed.jobs if not job.failed)
+    """Returns the Jobs that have a result, or may yet get one. Those that check a source would pile up."""
+    periodic = f"{observed.resource.metadata.name}-{names.SOURCE_CHECK}-"
+    return frozenset(job.name for job in observed.jobs if not job.failed and not job.name.startswith(periodic))
 
 
 def _end_of(pod: Pod, step: Step) -> Exit | None:

@@ -20,6 +20,7 @@ from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
 from textgen_operator.plan.rollout import choose
 from textgen_operator.plan.settings import live_files
+from textgen_operator.plan.source_watch import watch_source
 from textgen_operator.plan.verdict import judged
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.fit.check import Fit
@@ -34,6 +35,8 @@ class Plan:
     history: History
     obstacle: Finding | None = None
     """What stands between the spec and the Deployment."""
+    lost_source: Finding | None = None
+    """Why a new pod of the serving revision could not get its weights."""
     deployed: Deployed | None = None
     files: Mapping[str, str] = field(default_factory=dict)
     fit: Fit | None = None
@@ -59,7 +62,8 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     # It may be the candidate's settings that the ConfigMap cannot hold.
     files = live_files(observed, history.without_candidate() if Kind.CONFIG_MAP in refused else history, deployed)
 
-    works = [proposal.work, choice.waiting, *([deployed.preflight] if deployed else [])]
+    watch = watch_source(observed, diagnosis, history.serving)
+    works = [proposal.work, choice.waiting, watch, *([deployed.preflight] if deployed else [])]
     desired = desired_children(observed, history, deployed, files, defaults) + [w.create for w in works if w.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
     obstacle = _refusal(observed) or conflict or proposal.work.finding or choice.waiting.finding
@@ -85,6 +89,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     return Plan(
         history=history,
         obstacle=obstacle,
+        lost_source=watch.finding,
         deployed=deployed,
         files=files,
         fit=proposal.fit,

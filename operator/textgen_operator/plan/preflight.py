@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from textgen_crds.status import Phase
 from textgen_operator.children.preflight import preflight_step
+from textgen_operator.children.source_check import source_check_step
 from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
@@ -11,6 +12,7 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
 from textgen_operator.plan import jobs
 from textgen_operator.plan.jobs import Work
+from textgen_operator.plan.source_watch import LOST
 from textgen_runtime.protocol.weights import claim_of, pinned_request
 
 _CHECKING = Finding(Phase.PENDING, "Preflight", "checking that the new images pull and the weights can be had")
@@ -22,6 +24,24 @@ def preflight(
     observed: Observed, diagnosis: Diagnosis, revision: Revision, template: Manifest, serving: Revision | None
 ) -> Work:
     """`template` is the revision's, with its keys."""
+    if not _is_read_from_claim(revision):
+        return _without_device(observed, diagnosis, revision, template, serving)
+    # The preflight's own pod mounts no claim. One that a second pod cannot mount holds nothing up.
+    step = source_check_step(observed.resource.metadata, template, names.PREFLIGHT)
+    check = jobs.run(observed, diagnosis, step, _CHECKING)
+    if check.finding and (check.finding is _CHECKING or check.finding.reason in LOST):
+        return check
+    work = _without_device(observed, diagnosis, revision, template, serving)
+    return replace(work, keep=work.keep | check.keep)
+
+
+def _is_read_from_claim(revision: Revision) -> bool:
+    return claim_of(pinned_request(_fetch(revision.pods.template)["command"]).uri) is not None
+
+
+def _without_device(
+    observed: Observed, diagnosis: Diagnosis, revision: Revision, template: Manifest, serving: Revision | None
+) -> Work:
     asks_source = not _has_weights(revision, serving)
     step = preflight_step(observed.resource.metadata, template, asks_source=asks_source)
     work = jobs.run(observed, diagnosis, step, _CHECKING)
@@ -40,7 +60,7 @@ def preflight(
 def _has_weights(revision: Revision, serving: Revision | None) -> bool:
     """Whether its pods will find the weights on a volume that outlives a pod, and so need nothing of the source."""
     template = revision.pods.template
-    if claim_of(pinned_request(_fetch(template)["command"]).uri):
+    if _is_read_from_claim(revision):
         return True
     if "emptyDir" in (store := _store(template)):
         return False
