@@ -30,15 +30,16 @@ class ModelSpec(Model):
     )
 
     uri: str = Field(max_length=1024)
-    """hf://org/name, modelscope://org/name, s3://bucket/prefix or pvc://claim/path; for the CLI also file:///path."""
+    """hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag or pvc://claim/path;
+    for the CLI also file:///path."""
     revision: str | None = Field(None, pattern=r"^[^\s]+$", max_length=128)
-    """A branch, tag or commit; the hub's main branch if unset. It is resolved once, so every pod serves the same."""
+    """A branch, tag, commit or digest; the main branch if unset. It is resolved once, so every pod serves the same."""
     served_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_./:]*$", max_length=128)
     """The model's name in the API; the resource's name if unset."""
     endpoint: str | None = Field(None, pattern=r"^https?://[^\s/@]+(/[^\s]*)?$", max_length=1024)
-    """The URL of a hub mirror or S3 server, without credentials. For hf:// the chart's hub.endpoint if unset."""
+    """The URL of a mirror, S3 server or registry, without credentials. For hf:// the chart's hub.endpoint if unset."""
     credentials_secret_ref: SecretRef | None = None
-    """A Secret whose keys become variables of the download, such as HF_TOKEN. The engine never sees it."""
+    """A Secret of variables for the download, such as HF_TOKEN; for oci:// a pull secret. The engine never sees it."""
     ca_bundle_ref: CaBundleRef | None = None
     """Certificate authorities that the download trusts beside the usual ones, for a private mirror or a proxy."""
     env: Env = Field([])

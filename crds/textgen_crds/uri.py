@@ -5,11 +5,15 @@ from urllib.parse import unquote
 
 _NAME = "[A-Za-z0-9_][-A-Za-z0-9_.]*"
 _PATH = "(/[.]?[^./][^/]*)*/?"  # No step is empty or begins with two dots.
+OCI_TAG = "[A-Za-z0-9_][-A-Za-z0-9_.]*"
+OCI_DIGEST = "sha256:[0-9a-f]{64}"
+_OCI_NAME = "[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+"
 
 IN_CLUSTER = {
     "hf://org/name": f"hf://{_NAME}(/{_NAME})?",
     "modelscope://org/name": f"modelscope://{_NAME}/{_NAME}",
     "s3://bucket/prefix": f"s3://[A-Za-z0-9][-A-Za-z0-9_.]+{_PATH}",
+    "oci://registry/repository:tag": f"oci://{_OCI_NAME}(:{OCI_TAG})?(@{OCI_DIGEST})?",
     "pvc://claim/path": f"pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?{_PATH}",
 }
 """Each form, with a pattern that Python and CEL read alike."""
@@ -53,6 +57,9 @@ def advice(text: str) -> str:
         page = re.match(f"(?i){site}(?P<prefix>(/[^?#]*)?)($|[?#])", text)
         if page and is_model_uri(uri := f"s3://{page['bucket']}{unquote(page['prefix'])}"):
             return f"write {uri}"
+    image = re.sub("^(docker|oras|oci):/*", "", text)
+    if re.match("[^/]+[.:][^/]+/", image) and is_model_uri(f"oci://{image}"):
+        return f"write oci://{image}"
     if re.fullmatch(_REPOSITORY, text):
         return f"write hf://{text}, or modelscope://{text}"
     if text.startswith("/"):

@@ -38,7 +38,7 @@ def _cluster(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     match parser.parse_args(arguments).verb:
         case "up":
             cluster.up()
-            programs.prometheus()
+            _install_for_tests()
             print("The cluster is up. Try: scripts/in-cluster kubectl get nodes")
         case "down":
             cluster.down()
@@ -59,9 +59,16 @@ def _with_cluster(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
     # Where there can be no test cluster the tests still run, to say what they skip and why.
     if target.is_named() or cluster.inside() or machine.cannot_run_cluster():
         os.execvp("env", ["env", "--", *command])
-    programs.prometheus()
+    _install_for_tests()
     with cluster.running():
         sys.exit(subprocess.call(cluster.node().command(*command), env=cluster.node().environment()))
+
+
+def _install_for_tests() -> None:
+    """Nothing can be installed from inside the cluster."""
+    programs.prometheus()
+    programs.registry()
+    programs.oras()
 
 
 def _command(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> list[str]:

@@ -49,6 +49,17 @@ def node() -> Path:
     return _conda("node", ("nodejs ==22.22.3",)) / "bin/node"
 
 
+def registry() -> Path:
+    """The OCI registry that oci:// is tested against. Like Prometheus, it is installed before a cluster is entered."""
+    packages = ("docker-registry",)
+    folder = cache.built("registry", [Path("/etc/os-release"), *packages], lambda folder: _unpack(folder, packages))
+    return folder / "root/usr/bin/docker-registry"
+
+
+def oras() -> Path:
+    return _conda("oras", ("oras ==1.2.3",)) / "bin/oras"
+
+
 def system() -> Path:
     """The root under which the distribution's packages are unpacked."""
     return cache.built("system", [Path("/etc/os-release"), *_SYSTEM], _unpack) / "root"
@@ -69,7 +80,7 @@ def _conda(name: str, specs: tuple[str, ...]) -> Path:
     return cache.built(name, specs, lambda prefix: conda.install(prefix, specs))
 
 
-def _unpack(folder: Path) -> None:
+def _unpack(folder: Path, packages: tuple[str, ...] = _SYSTEM) -> None:
     lists, archives = folder / "lists", folder / "archives"
     for each in (lists, archives):
         (each / "partial").mkdir(parents=True)
@@ -77,6 +88,6 @@ def _unpack(folder: Path) -> None:
     # One unreachable third-party source fails the update. If it was one that we need, the next step says so.
     with contextlib.suppress(SetupError):
         run(*apt, "update")
-    run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *_SYSTEM)
+    run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages)
     for package in sorted(archives.glob("*.deb")):
         run("dpkg-deb", "--extract", package, folder / "root")

@@ -72,16 +72,16 @@ spec:
               model:
                 properties:
                   uri:
-                    description: hf://org/name, modelscope://org/name, s3://bucket/prefix or pvc://claim/path; for the CLI
-                      also file:///path.
+                    description: hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag or
+                      pvc://claim/path; for the CLI also file:///path.
                     maxLength: 1024
                     type: string
                   revision:
                     maxLength: 128
                     pattern: ^[^\s]+$
                     type: string
-                    description: A branch, tag or commit; the hub's main branch if unset. It is resolved once, so every pod
-                      serves the same.
+                    description: A branch, tag, commit or digest; the main branch if unset. It is resolved once, so every
+                      pod serves the same.
                   servedName:
                     maxLength: 128
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_./:]*$
@@ -91,7 +91,7 @@ spec:
                     maxLength: 1024
                     pattern: ^https?://[^\s/@]+(/[^\s]*)?$
                     type: string
-                    description: The URL of a hub mirror or S3 server, without credentials. For hf:// the chart's hub.endpoint
+                    description: The URL of a mirror, S3 server or registry, without credentials. For hf:// the chart's hub.endpoint
                       if unset.
                   credentialsSecretRef:
                     properties:
@@ -103,8 +103,8 @@ spec:
                     required:
                     - name
                     type: object
-                    description: A Secret whose keys become variables of the download, such as HF_TOKEN. The engine never
-                      sees it.
+                    description: A Secret of variables for the download, such as HF_TOKEN; for oci:// a pull secret. The engine
+                      never sees it.
                   caBundleRef:
                     properties:
                       name:
@@ -204,10 +204,11 @@ spec:
                 - uri
                 type: object
                 x-kubernetes-validations:
-                - message: uri must look like hf://org/name, modelscope://org/name, s3://bucket/prefix, pvc://claim/path;
-                    file:// works only with the textgen command
+                - message: uri must look like hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag,
+                    pvc://claim/path; file:// works only with the textgen command
                   rule: self.uri.matches('^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?$') || self.uri.matches('^modelscope://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$')
-                    || self.uri.matches('^s3://[A-Za-z0-9][-A-Za-z0-9_.]+(/[.]?[^./][^/]*)*/?$') || self.uri.matches('^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[.]?[^./][^/]*)*/?$')
+                    || self.uri.matches('^s3://[A-Za-z0-9][-A-Za-z0-9_.]+(/[.]?[^./][^/]*)*/?$') || self.uri.matches('^oci://[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?(@sha256:[0-9a-f]{64})?$')
+                    || self.uri.matches('^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[.]?[^./][^/]*)*/?$')
                 - message: revision and endpoint do not apply to a pvc:// model
                   rule: '!self.uri.startsWith(''pvc://'') || !has(self.revision) && !has(self.endpoint)'
                 description: Which model, and how to reach it.

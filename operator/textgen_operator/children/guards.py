@@ -75,6 +75,9 @@ def _needs(overlay: PodTemplate) -> Iterator[_Need]:
             yield f"spec.{field}", _GUARDED_IN_POD[field]
     _mapping(spec, "affinity", "spec")
     _entries(spec, "schedulingGates", "spec")
+    for path, secret in _entries(spec, "imagePullSecrets", "spec"):
+        if not isinstance(secret.get("name"), str):
+            raise SpecError(f"spec.podTemplate.{path} needs the name of a Secret")
     yield from _security(spec, "spec")
     for path, volume in _entries(spec, "volumes", "spec"):
         _check_volume(volume, path)

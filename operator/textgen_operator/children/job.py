@@ -18,6 +18,7 @@ from textgen_operator.kube.objects import Kind, Manifest, short_hash
 from textgen_runtime.protocol.weights import inspect_command
 
 INSPECT_DEADLINE_SECONDS = 600
+_LAYERS_DEADLINE_SECONDS = 6 * 3600  # Only reading a compressed layer through tells what it holds.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,10 @@ class Step:
 def inspect_step(design: Blueprint) -> Step:
     container = weights_container(design, names.INSPECT, inspect_command(design.resolved.request))
     template = _template(design, container, source_volumes(design))
-    return Step(design.resolved.service.metadata, names.INSPECT, template, INSPECT_DEADLINE_SECONDS)
+    deadline = (
+        _LAYERS_DEADLINE_SECONDS if design.resolved.request.uri.startswith("oci://") else INSPECT_DEADLINE_SECONDS
+    )
+    return Step(design.resolved.service.metadata, names.INSPECT, template, deadline)
 
 
 def fetch_step(design: Blueprint) -> Step:

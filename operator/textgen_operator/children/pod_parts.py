@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from textgen_crds.core import Resources
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import labels, without_empty
-from textgen_operator.children.volumes import CA_FILE, STORE_PATH, Volume, authorities
+from textgen_operator.children.volumes import CA_FILE, STORE_PATH, Volume, authorities, pull_secrets
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config import resources
 from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.protocol.pod import ADMIN_PORT
-from textgen_runtime.protocol.weights import fetch_command
+from textgen_runtime.protocol.weights import PULL_SECRETS_VARIABLE, fetch_command
 
 USER = 65532
 HOSTNAME = "kubernetes.io/hostname"
@@ -53,7 +53,7 @@ def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> M
 
 def source_volumes(design: Blueprint) -> list[Volume]:
     """Returns what a step needs to reach the model's source."""
-    return [volume for volume in (design.source, authorities(design.resolved)) if volume]
+    return [volume for volume in (design.source, authorities(design.resolved), pull_secrets(design.resolved)) if volume]
 
 
 def confined() -> Manifest:
@@ -77,12 +77,11 @@ def weights_container(design: Blueprint, name: str, command: list[str]) -> Manif
     """Returns the container of a step that talks to the model's source. No other container gets the credentials."""
     model = design.resolved.service.spec.model
     secret = model.credentials_secret_ref
-    env = [variable.model_dump(exclude_none=True) for variable in model.env]
-    if model.ca_bundle_ref:
-        env = [
-            *(each for each in env if each["name"] != "TEXTGEN_CA_BUNDLE"),
-            {"name": "TEXTGEN_CA_BUNDLE", "value": CA_FILE},
-        ]
+    mounted = {"TEXTGEN_CA_BUNDLE": CA_FILE} if model.ca_bundle_ref else {}
+    if logins := pull_secrets(design.resolved):
+        mounted[PULL_SECRETS_VARIABLE] = logins.path
+    env = [variable.model_dump(exclude_none=True) for variable in model.env if variable.name not in mounted]
+    env += [{"name": name, "value": path} for name, path in mounted.items()]
     access = {
         "env": env,
         "envFrom": [{"secretRef": {"name": secret.name}}] if secret else [],

@@ -11,6 +11,8 @@ from textgen_runtime.protocol.weights import CLAIM_MOUNT, Inspection, claim_of, 
 
 STORE_PATH = "/var/lib/textgen/models"
 CA_FILE = "/etc/textgen/ca/ca.crt"
+PULL_SECRETS_PATH = "/etc/textgen/pull-secrets"
+_DOCKER_CONFIGS = (".dockerconfigjson", ".dockercfg")
 _HEADROOM = 1.15  # for the file system's own needs, and the repair of a damaged shard
 
 
@@ -64,6 +66,31 @@ def authorities(resolved: Resolved) -> Volume | None:
     return Volume("ca", folder, {"configMap": {"name": bundle.name, "items": [{"key": bundle.key, "path": file}]}})
 
 
+def pull_secrets(resolved: Resolved) -> Volume | None:
+    """Returns the logins for an oci:// model: its own Secret, and then those with which the pod's images are pulled."""
+    spec = resolved.service.spec
+    if not spec.model.uri.startswith("oci://"):
+        return None
+    overlay: Manifest = spec.pod_template.spec
+    own = [spec.model.credentials_secret_ref.name] if spec.model.credentials_secret_ref else []
+    secrets = [
+        *own,
+        *(each["name"] for each in overlay.get("imagePullSecrets", [])),
+        *resolved.defaults.image_pull_secrets,
+    ]
+    # A Secret has one of the keys or neither. The kubelet too goes on without a pull secret that is missing.
+    sources = [
+        {
+            "name": name,
+            "optional": True,
+            "items": [{"key": key, "path": f"{number:02}-{name[:200]}{key}.json"} for key in _DOCKER_CONFIGS],
+        }
+        for number, name in enumerate(dict.fromkeys(secrets))
+    ]
+    projected = {"projected": {"sources": [{"secret": source} for source in sources]}}
+    return Volume("pull-secrets", PULL_SECRETS_PATH, projected) if sources else None
+
+
 def store_of(resolved: Resolved, commit: str, inspection: Inspection | None, shared_claims: Collection[str]) -> Store:
     """`shared_claims` are the user's claims that can be mounted on many nodes."""
     owner, storage, request = resolved.service.metadata, resolved.service.spec.storage, resolved.request
@@ -71,7 +98,8 @@ def store_of(resolved: Resolved, commit: str, inspection: Inspection | None, sha
     folder = str(store_folder(request, commit))
     weights = f"{STORE_PATH}/{folder}"
     claim = claim_of(request.uri)
-    needed = (converted if claim else fetched + converted) * _HEADROOM
+    unpacking = (inspection.unpacking_bytes or 0) if inspection else 0
+    needed = (converted if claim else fetched + unpacking + converted) * _HEADROOM
 
     def volume(source: Manifest) -> Volume:
         return Volume("store", STORE_PATH, source)

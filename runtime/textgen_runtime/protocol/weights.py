@@ -18,6 +18,7 @@ CLAIM_MOUNT = PurePosixPath("/mnt/claim")  # where a pod has the whole claim of 
 EXIT_PASSING = 1
 EXIT_PERMANENT = 3
 PROGRESS_PATH = "/progress"
+PULL_SECRETS_VARIABLE = "TEXTGEN_PULL_SECRETS"  # names a folder of Docker configs, each ending in .json
 REPORT_LIMIT = 4096  # The kubelet cuts a longer termination message, which would break its JSON.
 
 _STEP = ("python", "-m", "textgen_runtime.weights")
@@ -89,6 +90,8 @@ class Inspection(_Value):
     weight_bytes: int
     converted_bytes: int = 0
     """About how much a conversion writes beside the download; 0 if none is needed, so a folder serves in place."""
+    unpacking_bytes: int | None = None
+    """How much the layers of an oci:// model take beside the download, while they are unpacked."""
     architecture: str | None = Field(default=None, max_length=128)
     model_type: str | None = Field(default=None, max_length=128)
     dtype: str | None = Field(default=None, max_length=128)

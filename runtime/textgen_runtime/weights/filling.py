@@ -25,18 +25,23 @@ from textgen_runtime.weights.inspection import Contents, examine
 from textgen_runtime.weights.manifest import MANIFEST, Manifest, Stamp
 from textgen_runtime.weights.permissions import make_readable
 from textgen_runtime.weights.progress import Listener, Meter
-from textgen_runtime.weights.sources import Source
+from textgen_runtime.weights.sources import PackedSource, Source
 from textgen_runtime.weights.store import MAKE_ROOM, Store
 from textgen_runtime.weights.transfer import checksum_of, transfer
 from textgen_runtime.weights.usage import using
 
 log = logging.getLogger(__name__)
 
+_ARCHIVES = ".archives"
+
 
 def fill(store: Store, source: Source, request: ModelRequest, revision: str, listener: Listener) -> Inspection:
     """Downloads whatever is missing or damaged, and converts it if the engine needs that."""
     folder = store.folder(request, revision)
     partial = store.partial(folder)
+    delivered: dict[str, ModelFile] = {}
+    if isinstance(source, PackedSource):
+        source.work_in(partial / _ARCHIVES, listener)
     with store.explained(), _locked(store.lock_file(folder)), using(store, folder):
         manifest = Manifest.load(folder / MANIFEST)
         contents = Contents(manifest.inspection, manifest.files) if manifest else examine(source, request, revision)
@@ -58,8 +63,7 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
                 source.files(revision)  # Raises unless the source still has what is about to go.
                 for path in in_the_way:
                     path.unlink()
-            meter = Meter(listener, Stage.DOWNLOADING, sum(file.size for file in downloads))
-            transfer(functools.partial(source.read, revision), downloads, partial, meter)
+            delivered = {file.path: file for file in _download(source, revision, downloads, partial, listener)}
         if conversion:
             made = convert(conversion, source.folder or partial, partial, listener)
             for file in filter(conversion.replaces, files):
@@ -69,10 +73,23 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
         if wanted and source.folder:
             # Its files have no hashes, so only its listing tells that they are still the same.
             source.files(revision)
+        files = [delivered.get(file.path, file) for file in files]
+        shutil.rmtree(partial / _ARCHIVES, ignore_errors=True)
         with _published(partial, folder, wanted) as destination:
             stamps = {file.path: Stamp.of(destination / file.path) for file in files}
             Manifest(uri=request.uri, inspection=inspection, files=files, stamps=stamps).save(destination / MANIFEST)
         return inspection
+
+
+def _download(
+    source: Source, revision: str, files: Sequence[ModelFile], folder: Path, listener: Listener
+) -> Sequence[ModelFile]:
+    """Returns the files, with any hashes that were learned on the way."""
+    if isinstance(source, PackedSource):
+        return source.deliver(revision, files, folder)
+    meter = Meter(listener, Stage.DOWNLOADING, sum(file.size for file in files))
+    transfer(functools.partial(source.read, revision), files, folder, meter)
+    return files
 
 
 @contextmanager
@@ -95,6 +112,7 @@ def _in_the_way(store: Store, folder: Path, files: Sequence[ModelFile], converte
     """The stored copies of `files` that leave them no room. With no hash they may be sound, so as few as will do."""
     partial = store.partial(folder)
     needed = converted + sum(file.size - _size(partial / file.path) for file in files)
+    needed -= sum(_size(path) for path in (partial / _ARCHIVES).glob("*/*"))
     disk = shutil.disk_usage(partial)
     lacking = needed - disk.free if disk.total else 0  # Some FUSE file systems report no size at all.
     copies, chosen = sorted((folder / file.path for file in files), key=_size), []

@@ -11,7 +11,7 @@ from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.model_config import ModelConfig
 from textgen_runtime.weights.reading import LFS_POINTER, Reader
 from textgen_runtime.weights.retry import with_backoff
-from textgen_runtime.weights.sources import Source
+from textgen_runtime.weights.sources import PackedSource, Source
 
 _LARGEST_POINTER = 1024
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model")
@@ -44,6 +44,7 @@ def examine(source: Source, request: ModelRequest, revision: str) -> Contents:
         total_bytes=sum(file.size for file in files),
         weight_bytes=sum(file.size for file in chosen.weights),
         converted_bytes=sum(file.size for file in conversion.inputs) if conversion else 0,
+        unpacking_bytes=source.unpacking_bytes(revision, files) if isinstance(source, PackedSource) else None,
         architecture=config.architecture,
         model_type=config.model_type,
         dtype=config.dtype,

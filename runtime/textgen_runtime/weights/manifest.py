@@ -30,7 +30,7 @@ class Stamp(BaseModel):
         return cls(size=stat.st_size, modified_ns=stat.st_mtime_ns, changed_ns=stat.st_ctime_ns)
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     @classmethod
     def load(cls, path: Path) -> Self | None:
         """`None` if it is absent, damaged or of another version: all that it says can be learned again."""
@@ -52,7 +52,7 @@ class _Record(BaseModel):
             draft.unlink(missing_ok=True)
 
 
-class Manifest(_Record):
+class Manifest(Record):
     version: Literal[1] = 1
     uri: str
     inspection: Inspection
@@ -65,7 +65,7 @@ class Manifest(_Record):
         return [file for file, stamp in stamps if stamp is None or stamp != self.stamps.get(file.path)]
 
 
-class Ref(_Record):
+class Ref(Record):
     """What a branch or tag meant when it was last fetched."""
 
     version: Literal[1] = 1

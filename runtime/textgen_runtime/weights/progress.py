@@ -18,6 +18,10 @@ class Meter:
         self._done = 0
         self._due = 0.0
 
+    def finish(self) -> None:
+        """Counts the rest as done, where the total held bytes that were not needed."""
+        self.add(self._total - self._done)
+
     def add(self, size: int) -> None:
         """`size` is negative when bytes are thrown away."""
         with self._lock:

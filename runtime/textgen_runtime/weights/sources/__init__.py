@@ -7,14 +7,15 @@ from pathlib import Path
 from textgen_crds.uri import advice, is_model_uri
 from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
-from textgen_runtime.weights.sources.base import Source
+from textgen_runtime.weights.sources.base import PackedSource, Source
 
-__all__ = ["Source", "open_source"]
+__all__ = ["PackedSource", "Source", "open_source"]
 
 _SCHEMES = {
     "hf": ("huggingface", "HuggingFace"),
     "modelscope": ("modelscope", "ModelScope"),
     "s3": ("s3", "S3"),
+    "oci": ("oci", "Oci"),
     "pvc": ("local", "LocalFolder"),
     "file": ("local", "LocalFolder"),
 }

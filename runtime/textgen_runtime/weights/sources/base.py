@@ -1,10 +1,11 @@
 """What a source does. Retrying, resuming, hashing and choosing files are the same for all, and are not its job."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.progress import Listener
 
 
 class Source(Protocol):
@@ -31,3 +32,17 @@ class Source(Protocol):
 
         Where a server ignores ranges, the chunks go on to the end of the file.
         """
+
+
+@runtime_checkable
+class PackedSource(Protocol):
+    """What a source does besides, if its files come in archives and have no hashes of their own until unpacked."""
+
+    def work_in(self, folder: Path, listener: Listener) -> None:
+        """Gives it a folder that outlasts a kill, for the archives of one revision."""
+
+    def unpacking_bytes(self, revision: str, files: Sequence[ModelFile]) -> int:
+        """The most that this folder holds, beside the files themselves."""
+
+    def deliver(self, revision: str, files: Sequence[ModelFile], folder: Path) -> list[ModelFile]:
+        """Puts the checked files into `folder`, with retries, and returns them with their hashes."""
