@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from textgen_crds.base import Model, cel
 from textgen_crds.core import ObjectName
@@ -11,6 +11,7 @@ from textgen_crds.quantity import Quantity
 _VOLUME_ONLY = "storageClassName, accessMode, claimName and retain apply only to type Volume"
 _CLAIM_IS_GIVEN = "size, storageClassName, accessMode and retain do not apply to the existing claim in claimName"
 _NODE_CACHE_SIZE = "size does not apply to type NodeCache"
+_ONLY_SHARED = "keepUnusedDays applies only to type NodeCache and to a claimName: other stores hold one model"
 
 
 class Storage(Model):
@@ -21,6 +22,9 @@ class Storage(Model):
             "!has(self.claimName) || !has(self.size) && !has(self.storageClassName) && !has(self.accessMode)"
             " && !(has(self.retain) && self.retain)": _CLAIM_IS_GIVEN,
             "!has(self.type) || self.type != 'NodeCache' || !has(self.size)": _NODE_CACHE_SIZE,
+            "!has(self.keepUnusedDays) || has(self.claimName) || has(self.type) && self.type == 'NodeCache'": (
+                _ONLY_SHARED
+            ),
         }
     )
 
@@ -36,6 +40,8 @@ class Storage(Model):
     """An existing claim, which many services may share, in place of one that the operator makes."""
     retain: bool = False
     """Keep the claim when the service is deleted or moves to another model."""
+    keep_unused_days: int | None = Field(None, ge=1, le=3650)
+    """Remove any model from the node caches or from claimName that no pod has used for so many days; never if unset."""
 
     @model_validator(mode="after")
     def _fits_type(self) -> Self:
@@ -46,4 +52,6 @@ class Storage(Model):
             raise ValueError(_CLAIM_IS_GIVEN)
         if self.type == "NodeCache" and self.size:
             raise ValueError(_NODE_CACHE_SIZE)
+        if self.keep_unused_days and not (self.claim_name or self.type == "NodeCache"):
+            raise ValueError(_ONLY_SHARED)
         return self

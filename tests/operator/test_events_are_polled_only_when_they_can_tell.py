@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.support.manifests import manifest
@@ -21,11 +23,11 @@ POD = Kind.POD.header | {"metadata": {"name": "pod", "uid": "u3", "labels": {}},
 class Namespace:
     """Holds a service and these objects."""
 
-    def __init__(self, objects):
-        self.objects = objects
+    def __init__(self, objects, **sections):
+        self.objects, self.service = objects, manifest(**sections)
 
     async def get(self, kind, name):
-        return manifest() | {"metadata": {"name": name, "uid": "u1"}} if kind is Kind.TEXTGEN_SERVICE else None
+        return self.service | {"metadata": {"name": name, "uid": "u1"}} if kind is Kind.TEXTGEN_SERVICE else None
 
     async def select(self, kind, **_):
         return [each for each in self.objects if Kind.of(each) is kind]
@@ -43,3 +45,20 @@ async def test_a_service_asks_for_events_again_only_while_something_is_held_up(o
     observer = Observer(PodPoller(session=None, changed=None), kinds=())
     observed = await observer.observe(Namespace(objects), Key("team", "smol"))
     assert bool(observed.look_again_in) is polls
+
+
+@pytest.mark.parametrize("is_due", [True, False])
+async def test_the_models_of_the_whole_namespace_are_looked_up_only_for_a_sweep(is_due):
+    served, stopped = (f"hf-org-{name}-{'0' * 20}" for name in ("served", "stopped"))
+    pod = POD | {"spec": {"nodeName": "a", "containers": [{"name": "engine", "command": [f"/store/{served}"]}]}}
+    deployment = Kind.DEPLOYMENT.header | {"spec": {"template": {"args": [f"--model=/store/{stopped}"]}}}
+    last = QUEUED_JOB | {
+        "metadata": OWNED | {"name": "smol-sweep-0-1", "creationTimestamp": datetime.now(UTC).isoformat()}
+    }
+    namespace = Namespace(
+        [pod, deployment, *([] if is_due else [last])], storage={"type": "NodeCache", "keepUnusedDays": 1}
+    )
+
+    observed = await Observer(PodPoller(session=None, changed=None), kinds=()).observe(namespace, Key("team", "smol"))
+
+    assert (observed.models_in_use, observed.pods[0].node) == ({served, stopped} if is_due else None, "a")

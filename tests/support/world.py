@@ -9,6 +9,7 @@ from textgen_crds.status import Status
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref, name_of
 from textgen_operator.kube.writes import Refusal, Verb
+from textgen_operator.observe.model_use import models_in_use
 from textgen_operator.observe.observed import Observed, Resource
 from textgen_operator.observe.pods import Container, Exit, Pod, Unschedulable
 from textgen_operator.observe.shape import shape_of
@@ -66,6 +67,8 @@ class World:
         self.status = Status()
         self.objects, self.pods, self.replica_sets, self.events = {}, [], [], []
         self.device_memory, self.uid, self.generation = None, "u1", 0
+        self.others_workloads = []
+        """The pods and Deployments of the namespace's other services."""
         self.refuses = lambda manifest: None
         """Gives the API server's objection to an object, if it has one."""
         self.write()
@@ -84,7 +87,8 @@ class World:
         stored = self.document | {"metadata": self.document["metadata"] | {"uid": self.uid}}
         resource = replace(Resource.read(stored), status=self.status)
         observed = Observed.of(self.now, resource, self.objects.values(), self.pods, {}, self.replica_sets)
-        return replace(observed, device_memory=self.device_memory)
+        in_use = models_in_use([*self.all(Kind.DEPLOYMENT).values(), *self.others_workloads])
+        return replace(observed, device_memory=self.device_memory, models_in_use=in_use)
 
     def reconcile(self, killed_after=None):
         """As the operator does, unless it is killed after so many writes."""

@@ -1,13 +1,16 @@
+import errno
 import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from textgen_runtime.weights import WeightsError, fetch, hold, usage
+from textgen_runtime.protocol.weights import sweep_command
+from textgen_runtime.weights import WeightsError, fetch, hold, inventory, sweeping, usage
 from textgen_runtime.weights.inventory import ModelInUseError, remove_model, stored_models
 
 HOLDS = """
@@ -115,3 +118,53 @@ def test_a_folder_outside_any_store_is_not_written_to(model, store, tmp_path):
 
     with hold(copy):
         assert list(copy.parent.iterdir()) == [copy]
+
+
+@pytest.fixture
+def several(publish, store):
+    return lambda count: [fetch(publish({"model.safetensors": b"%d" % n}), store).folder for n in range(count)]
+
+
+def test_a_sweep_removes_only_what_nothing_has_used_for_long(several, store, step):
+    unused, served, held, recent = several(4)
+    (abandoned := store / ".partial" / f"hf-org-big-{'0' * 20}").mkdir()
+    (users_own := store / "datasets").mkdir()
+    (store / ".used" / served.name).unlink()  # as release 0.1.0 leaves it
+    with hold(held):
+        age(store, 31)
+        os.utime(store / ".used" / recent.name, (time.time() - 29 * 86400,) * 2)
+        process = step(sweep_command(str(store), 30, [served.name]))
+        log = process.communicate()[1]
+
+    assert (process.returncode, f"Removed {unused.name}" in log) == (0, True)
+    assert (set(store.glob("[!.]*")), abandoned.exists()) == ({served, held, recent, users_own}, False)
+    sweeping.sweep(store, 1, [])  # The pod has gone since, and its model was in use until then.
+    assert set(store.glob("[!.]*")) == {served, held, users_own}
+
+
+def test_a_model_that_a_pod_starts_on_during_a_sweep_stays(model, commit, store, monkeypatch):
+    folder = fetch(model, store).folder
+    age(store, 31)
+    listed = stored_models(store)
+    fetch(model, store, revision=commit)
+    monkeypatch.setattr(sweeping, "stored_models", lambda _: listed)
+
+    sweeping.sweep(store, 30, [])
+
+    assert folder.is_dir()
+
+
+def test_a_model_that_cannot_be_removed_is_reported_and_keeps_no_other(several, store, monkeypatch):
+    def refuse_one(path, remove=shutil.rmtree):
+        if path.name == stuck.name:
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        remove(path)
+
+    stuck = several(3)[1]
+    age(store, 31)
+    monkeypatch.setattr(inventory.shutil, "rmtree", refuse_one)
+
+    with pytest.raises(WeightsError, match=stuck.name):
+        sweeping.sweep(store, 30, [])
+
+    assert [model.name for model in stored_models(store)] == [stuck.name]

@@ -515,6 +515,12 @@ spec:
                   retain:
                     description: 'Keep the claim when the service is deleted or moves to another model. Default: false.'
                     type: boolean
+                  keepUnusedDays:
+                    maximum: 3650
+                    minimum: 1
+                    type: integer
+                    description: Remove any model from the node caches or from claimName that no pod has used for so many
+                      days; never if unset.
                 type: object
                 x-kubernetes-validations:
                 - message: storageClassName, accessMode, claimName and retain apply only to type Volume
@@ -525,6 +531,8 @@ spec:
                     !(has(self.retain) && self.retain)'
                 - message: size does not apply to type NodeCache
                   rule: '!has(self.type) || self.type != ''NodeCache'' || !has(self.size)'
+                - message: 'keepUnusedDays applies only to type NodeCache and to a claimName: other stores hold one model'
+                  rule: '!has(self.keepUnusedDays) || has(self.claimName) || has(self.type) && self.type == ''NodeCache'''
                 description: Where the pods keep the weights.
               generation:
                 description: A request wins over its preset, a preset over the defaults. Applied without a restart.

@@ -5,7 +5,8 @@ image holds the engine, and that the source still gives the pinned weights to th
 """
 
 from textgen_crds.service import Metadata
-from textgen_operator.children.common import labels, without_empty
+from textgen_operator.children.common import without_empty
+from textgen_operator.children.derived_pod import job_metadata, without_disk
 from textgen_operator.children.job import Step
 from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.pod_parts import HOSTNAME, literal
@@ -74,24 +75,9 @@ def _find_engine(engine: Manifest, mounted: set[str]) -> list[str]:
     return ["python3", "-c", _FINDS_MODULE, module.partition(".")[0]]
 
 
-def without_disk(resources: Manifest) -> Manifest:
-    requests = {name: amount for name, amount in resources.get("requests", {}).items() if name != "ephemeral-storage"}
-    return resources | {"requests": requests}
-
-
 def _beside_servers(owner: Metadata) -> Manifest:
     """The new pod will most likely take the node of an old one, and then finds its images there."""
     term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)}}
     return {
         "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]}
     }
-
-
-def job_metadata(owner: Metadata, server: Manifest, component: str) -> Manifest:
-    """Returns the user's labels and annotations of the serving pods, with our labels for this component."""
-
-    def users(entries: dict[str, str]) -> dict[str, str]:
-        return {key: value for key, value in entries.items() if not key.startswith(names.OWN_PREFIXES)}
-
-    own_labels = labels(owner, component)
-    return {"labels": users(server["labels"]) | own_labels, "annotations": users(server.get("annotations", {}))}

@@ -2,10 +2,10 @@
 
 from textgen_crds.service import Metadata
 from textgen_operator.children.common import without_empty
+from textgen_operator.children.derived_pod import beside_claims, job_metadata, without_disk
 from textgen_operator.children.job import INSPECT_DEADLINE_SECONDS, Step
 from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.pod_parts import literal
-from textgen_operator.children.preflight import job_metadata, without_disk
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
 from textgen_runtime.protocol.weights import claim_of, inspect_command, pinned_request
@@ -31,11 +31,8 @@ def source_check_step(owner: Metadata, server: Manifest, component: str) -> Step
         "volumes": [volume for volume in given["volumes"] if any(volume["name"] == each["name"] for each in mounts)],
         "containers": [without_empty(container)],
     }
-    metadata = job_metadata(owner, server["metadata"], component)
-    if is_claim and (together := given.get("affinity", {}).get("podAffinity")):
-        # A ReadWriteOnce claim can be read only on the node of the pods that have it.
-        spec["affinity"] = spec.get("affinity", {}) | {"podAffinity": together}
-        held = server["metadata"]["labels"].items()
-        metadata["labels"] |= {key: value for key, value in held if key.startswith(names.CLAIM_LABEL_PREFIX)}
-    template = {"metadata": without_empty(metadata), "spec": without_empty(spec)}
-    return Step(owner, component, template, INSPECT_DEADLINE_SECONDS)
+    template = {
+        "metadata": without_empty(job_metadata(owner, server["metadata"], component)),
+        "spec": without_empty(spec),
+    }
+    return Step(owner, component, beside_claims(template, server) if is_claim else template, INSPECT_DEADLINE_SECONDS)

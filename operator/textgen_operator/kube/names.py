@@ -12,7 +12,8 @@ SOURCE_CHECK = "check"
 
 # Containers. The component of a Job with one container is that container's name.
 INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
-OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE)
+SWEEP = "sweep"
+OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE, SWEEP)
 
 # On pods: which template made this one, and which claims hold it to a node.
 TEMPLATE_LABEL = "textgen.dev/template"

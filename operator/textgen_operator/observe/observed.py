@@ -96,6 +96,8 @@ class Observed:
     pods: Sequence[Pod]
     device_memory: int | None = None
     """The bytes of the largest device of the spec's type, by the nodes' labels."""
+    models_in_use: frozenset[str] | None = None
+    """The stored models that any service of the namespace uses. They are looked up only when a sweep is due."""
     look_again_in: float | None = None
     """Set while something is held up whose news would come only as an Event, since we watch none."""
     refusals: Sequence[Refusal] = ()

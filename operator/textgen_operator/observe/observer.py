@@ -17,6 +17,7 @@ from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, is_de
 from textgen_operator.kube.work_queue import Key
 from textgen_operator.observe.children import is_refused_pods
 from textgen_operator.observe.events import latest_warning, node_is_coming
+from textgen_operator.observe.model_use import models_in_use, seconds_to_sweep
 from textgen_operator.observe.nodes import Nodes
 from textgen_operator.observe.observed import Observed, Resource
 from textgen_operator.observe.pod_poller import PodPoller
@@ -65,6 +66,10 @@ class Observer:
             if warning := latest_warning(await _events(api, refused)):
                 warnings[Ref.to(refused)] = warning
         observed = Observed.of(now, resource, children, pods, warnings, replica_sets)
+
+        if seconds_to_sweep(observed) == 0:
+            workloads = [await api.select(kind, labels=names.SERVICE_LABEL) for kind in (Kind.DEPLOYMENT, Kind.POD)]
+            observed = replace(observed, models_in_use=models_in_use(each for listed in workloads for each in listed))
 
         look_again_in = (
             _CAPACITY_POLL_SECONDS

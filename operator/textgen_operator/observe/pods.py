@@ -72,6 +72,7 @@ class Pod:
     uid: str = ""
     created: datetime | None = None
     ip: str | None = None
+    node: str | None = None
     shape: Shape = field(default_factory=Shape)
     job: str | None = None
     ready: bool = False
@@ -128,6 +129,7 @@ def parse_pod(manifest: Manifest) -> Pod:
         uid=metadata["uid"],
         created=_time(metadata.get("creationTimestamp")),
         ip=status.get("podIP"),
+        node=manifest.get("spec", {}).get("nodeName"),
         shape=shape_of(manifest),
         job=next((owner["name"] for owner in metadata.get("ownerReferences", []) if owner["kind"] == "Job"), None),
         ready=condition(manifest, "Ready").get("status") == "True",

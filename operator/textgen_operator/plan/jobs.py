@@ -99,8 +99,8 @@ def outcome(observed: Observed, diagnosis: Diagnosis, step: Step, job: Job) -> W
 
 
 def unspent(observed: Observed) -> frozenset[str]:
-    """Returns the Jobs that have a result, or may yet get one. Those that check a source would pile up."""
-    periodic = f"{observed.resource.metadata.name}-{names.SOURCE_CHECK}-"
+    """Returns the Jobs that have a result, or may yet get one. Those that are repeated would pile up."""
+    periodic = tuple(f"{observed.resource.metadata.name}-{step}-" for step in (names.SOURCE_CHECK, names.SWEEP))
     return frozenset(job.name for job in observed.jobs if not job.failed and not job.name.startswith(periodic))
 
 

@@ -21,6 +21,7 @@ from textgen_operator.plan.reload import refreshes
 from textgen_operator.plan.rollout import choose
 from textgen_operator.plan.settings import live_files
 from textgen_operator.plan.source_watch import watch_source
+from textgen_operator.plan.sweeping import sweeping
 from textgen_operator.plan.verdict import judged
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.fit.check import Fit
@@ -35,8 +36,8 @@ class Plan:
     history: History
     obstacle: Finding | None = None
     """What stands between the spec and the Deployment."""
-    lost_source: Finding | None = None
-    """Why a new pod of the serving revision could not get its weights."""
+    warning: Finding | None = None
+    """What is wrong with the source or the store, though no pod suffers from it yet."""
     deployed: Deployed | None = None
     files: Mapping[str, str] = field(default_factory=dict)
     fit: Fit | None = None
@@ -62,8 +63,8 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     # It may be the candidate's settings that the ConfigMap cannot hold.
     files = live_files(observed, history.without_candidate() if Kind.CONFIG_MAP in refused else history, deployed)
 
-    watch = watch_source(observed, diagnosis, history.serving)
-    works = [proposal.work, choice.waiting, watch, *([deployed.preflight] if deployed else [])]
+    upkeep = [watch_source(observed, diagnosis, history.serving), *sweeping(observed, diagnosis, history, defaults)]
+    works = [proposal.work, choice.waiting, *upkeep, *([deployed.preflight] if deployed else [])]
     desired = desired_children(observed, history, deployed, files, defaults) + [w.create for w in works if w.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
     obstacle = _refusal(observed) or conflict or proposal.work.finding or choice.waiting.finding
@@ -89,7 +90,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     return Plan(
         history=history,
         obstacle=obstacle,
-        lost_source=watch.finding,
+        warning=next((work.finding for work in upkeep if work.finding), None),
         deployed=deployed,
         files=files,
         fit=proposal.fit,

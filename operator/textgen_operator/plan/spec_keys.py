@@ -30,7 +30,8 @@ def model_key(service: TextGenService) -> str:
 def template_key(service: TextGenService, commit: str, restart: str | None, secret: str | None = None) -> str:
     """`secret` is for the keys of 0.1.0, whose templates held `auth`."""
     written = service.spec.model_dump(mode="json", exclude_unset=True, exclude=_OUTSIDE_TEMPLATE)
-    written.get("storage", {}).pop("retain", None)
+    for field in ("retain", "keepUnusedDays"):
+        written.get("storage", {}).pop(field, None)
     written |= service.spec.rollout.model_dump(exclude_unset=True, include={"drain_seconds"})
     if secret:
         written["auth"] = {"apiKeysSecretRef": {"name": secret}}

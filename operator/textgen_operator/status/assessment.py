@@ -31,7 +31,7 @@ def assess(observed: Observed, plan: Plan) -> Assessment:
     pods = _of_pods(observed, plan, plan.deployed) if plan.deployed else None
     if not (obstacle := plan.obstacle or _given_up(observed, plan, pods)):
         assert pods  # A spec that nothing holds up is deployed.
-        return replace(pods, finding=plan.lost_source) if plan.lost_source and pods.finding is SERVING else pods
+        return replace(pods, finding=plan.warning) if plan.warning and pods.finding is SERVING else pods
     if pods and pods.finding.severity > obstacle.severity:
         return Assessment(finding=pods.finding, about=pods.about)
     if pods and pods.finding.severity and not observed.answering and plan.history.serving:

@@ -7,6 +7,7 @@ each message has a version and readers skip fields that they do not know.
 
 import hashlib
 import re
+from collections.abc import Collection
 from enum import StrEnum
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple, Self
@@ -20,6 +21,7 @@ EXIT_PERMANENT = 3
 PROGRESS_PATH = "/progress"
 PULL_SECRETS_VARIABLE = "TEXTGEN_PULL_SECRETS"  # names a folder of Docker configs, each ending in .json
 REPORT_LIMIT = 4096  # The kubelet cuts a longer termination message, which would break its JSON.
+STORE_FOLDER = "[A-Za-z0-9_][-A-Za-z0-9_.]*-[0-9a-f]{20}"  # matches what `store_folder` returns
 
 _STEP = ("python", "-m", "textgen_runtime.weights")
 
@@ -146,7 +148,7 @@ class Failure(_Value):
 
 
 class Report(_Value):
-    """A step's termination message: an inspection if it succeeded, else a failure."""
+    """A step's termination message: a failure, or else an inspection. A sweep that succeeds has neither."""
 
     version: Literal[1] = 1
     inspection: Inspection | None = None
@@ -225,6 +227,11 @@ def fetch_command(request: ModelRequest, revision: str, store: str, progress_por
     """Fills `store_folder(request, revision)` under `store`."""
     options = [f"--revision={revision}", f"--store={store}", f"--progress-port={progress_port}"]
     return [*_STEP, "fetch", f"--request={_argument(request)}", *options]
+
+
+def sweep_command(store: str, days: int, in_use: Collection[str]) -> list[str]:
+    """Removes what has gone unused under `store` for so many days, but for the folders in `in_use`."""
+    return [*_STEP, "sweep", f"--store={store}", f"--days={days}", *(f"--in-use={name}" for name in sorted(in_use))]
 
 
 def pinned_request(fetch: list[str]) -> ModelRequest:

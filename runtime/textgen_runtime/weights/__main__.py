@@ -46,6 +46,12 @@ def main() -> int:
 def _report(arguments: argparse.Namespace) -> Report:
     subject = "the request"
     try:
+        if arguments.step == "sweep":
+            from textgen_runtime.weights.sweeping import sweep
+
+            subject = str(arguments.store)
+            sweep(arguments.store, arguments.days, arguments.in_use)
+            return Report()
         request = ModelRequest.model_validate_json(arguments.request)
         subject = request.uri
         return Report(inspection=inspect(request) if arguments.step == "inspect" else _fetch(request, arguments))
@@ -78,16 +84,21 @@ def _fetch(request: ModelRequest, arguments: argparse.Namespace) -> Inspection:
 
 def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
-    common.add_argument("--request", required=True, help="a ModelRequest, as JSON")
     common.add_argument("--report", type=Path, default=Path("/dev/termination-log"))
+    of_a_model = argparse.ArgumentParser(add_help=False, parents=[common])
+    of_a_model.add_argument("--request", required=True, help="a ModelRequest, as JSON")
     parser = argparse.ArgumentParser(prog="python -m textgen_runtime.weights")
     steps = parser.add_subparsers(dest="step", required=True)
-    steps.add_parser("inspect", parents=[common])
-    fetching = steps.add_parser("fetch", parents=[common])
+    steps.add_parser("inspect", parents=[of_a_model])
+    fetching = steps.add_parser("fetch", parents=[of_a_model])
     fetching.add_argument("--revision", required=True, help="as inspection resolved it")
     fetching.add_argument("--store", type=Path, required=True)
     fetching.add_argument("--progress-port", type=int)
     fetching.add_argument("--progress-host", default="")
+    sweeping = steps.add_parser("sweep", parents=[common])
+    sweeping.add_argument("--store", type=Path, required=True)
+    sweeping.add_argument("--days", type=int, required=True)
+    sweeping.add_argument("--in-use", action="append", default=[], help="a folder that stays")
     return parser
 
 

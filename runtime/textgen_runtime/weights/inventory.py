@@ -9,13 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from textgen_runtime.protocol.weights import Reason
+from textgen_runtime.protocol.weights import STORE_FOLDER, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.manifest import MANIFEST, Manifest
 from textgen_runtime.weights.store import Store
 from textgen_runtime.weights.usage import excluding_users, is_held
-
-_NAME = re.compile(r"[A-Za-z0-9_][-A-Za-z0-9_.]*-[0-9a-f]{20}")  # as `store_folder` writes it
 
 
 class ModelInUseError(Exception):
@@ -46,8 +44,11 @@ def stored_models(root: Path) -> list[StoredModel]:
     return sorted(models, key=lambda model: (model.last_used, model.name), reverse=True)
 
 
-def remove_model(root: Path, name: str) -> StoredModel:
-    """Removes the model of this name and returns what it was, or raises `ModelInUseError`."""
+def remove_model(root: Path, name: str, *, unused_since: datetime | None = None) -> StoredModel:
+    """Removes the model of this name and returns what it was.
+
+    Raises `ModelInUseError` if it is in use, or if it has been since `unused_since`.
+    """
     store = Store(root)
     folder = store.root / name
     with store.explained():
@@ -56,7 +57,7 @@ def remove_model(root: Path, name: str) -> StoredModel:
         model = _described(store, folder)
         store.lock_file(folder).parent.mkdir(exist_ok=True)
         with suppress(Timeout), FileLock(store.lock_file(folder), timeout=0), excluding_users(store, folder) as unused:
-            if unused:
+            if unused and (unused_since is None or _described(store, folder).last_used < unused_since):
                 _delete(store, folder)
                 return model
     raise ModelInUseError(f"{model.uri or name} is in use: stop the process that serves or fetches it, and try again")
@@ -77,7 +78,7 @@ def _delete(store: Store, folder: Path) -> None:
 def _is_ours(store: Store, name: str) -> bool:
     """A shared volume may hold other folders too, which are neither listed nor removed."""
     folder = store.root / name
-    if not _NAME.fullmatch(name) or folder.is_symlink():
+    if not re.fullmatch(STORE_FOLDER, name) or folder.is_symlink():
         return False
     was_fetched = (folder / MANIFEST).is_file() or store.use_file(folder).is_file()
     return store.partial(folder).is_dir() or (folder.is_dir() and was_fetched)

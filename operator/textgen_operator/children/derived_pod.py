@@ -1,0 +1,37 @@
+"""What the Jobs have alike whose pods are cut from the serving pods' template, and not built from the spec."""
+
+from textgen_crds.service import Metadata
+from textgen_operator.children.common import labels
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest
+
+
+def without_disk(resources: Manifest) -> Manifest:
+    requests = {name: amount for name, amount in resources.get("requests", {}).items() if name != "ephemeral-storage"}
+    return resources | {"requests": requests}
+
+
+def job_metadata(owner: Metadata, server: Manifest, component: str) -> Manifest:
+    """Returns the user's labels and annotations of the serving pods, with our labels for this component."""
+
+    def users(entries: dict[str, str]) -> dict[str, str]:
+        return {key: value for key, value in entries.items() if not key.startswith(names.OWN_PREFIXES)}
+
+    own_labels = labels(owner, component)
+    return {"labels": users(server["labels"]) | own_labels, "annotations": users(server.get("annotations", {}))}
+
+
+def beside_claims(template: Manifest, server: Manifest) -> Manifest:
+    """Returns a Job's template, held to the node of the pods that have the server's ReadWriteOnce claims."""
+    held = {
+        key: value for key, value in server["metadata"]["labels"].items() if key.startswith(names.CLAIM_LABEL_PREFIX)
+    }
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    terms = server["spec"].get("affinity", {}).get("podAffinity", {}).get(required)
+    if not (held and terms):
+        return template
+    metadata, spec = template["metadata"], template["spec"]
+    return {
+        "metadata": metadata | {"labels": metadata["labels"] | held},
+        "spec": spec | {"affinity": spec.get("affinity", {}) | {"podAffinity": {required: terms}}},
+    }
