@@ -107,6 +107,15 @@ def test_a_pinned_request_keeps_its_tag(publish):
 
 
 @only_modelscope
+def test_a_passing_denial_of_a_later_listing_costs_no_commit(with_history, commit, via, relay):
+    denials = [(403, {}, b"")] * 2
+    request = via(lambda handler: denials.pop() if denials and "=master" not in handler.path else relay(handler))
+
+    assert re.fullmatch("[0-9a-f]{40}@files-.*", commit)
+    assert (inspect(request).revision, denials) == (commit, [])
+
+
+@only_modelscope
 def test_a_listing_that_the_hub_cuts_short_is_completed(hub, publish, store, monkeypatch):
     request = publish({f"a/{n}.png": b"x" for n in range(9)} | {"additional_chat_templates/tools.jinja": b"x"})
     hub.cap = 6

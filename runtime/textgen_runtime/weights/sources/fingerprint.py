@@ -1,6 +1,6 @@
 """Which files of a listing decide its revision, where the source names no commit."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
@@ -15,7 +15,7 @@ def served_paths(listing: Mapping[str, ModelFile], read: Read, request: ModelReq
     return {file.path for file in (*chosen.weights, *chosen.others)}
 
 
-def covered_paths(listing: Mapping[str, ModelFile], read: Read, request: ModelRequest) -> Iterator[Collection[str]]:
+def covered_paths(listing: Iterable[str], served_now: Callable[[], set[str]]) -> Iterator[Collection[str]]:
     """Yields each set of files that a stored revision may be the digest of.
 
     Revisions that release 0.1.0 resolved cover every file whose name an engine might need, as the listing then stood.
@@ -23,7 +23,7 @@ def covered_paths(listing: Mapping[str, ModelFile], read: Read, request: ModelRe
     by_name = [path for path in listing if may_be_needed(path)]
     yield by_name
     try:
-        served = served_paths(listing, read, request)
+        served = served_now()
     except WeightsError as error:
         if error.reason is not Reason.UNUSABLE_MODEL:
             raise

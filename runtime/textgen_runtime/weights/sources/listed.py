@@ -20,6 +20,7 @@ from textgen_runtime.weights.sources.fingerprint import covered_paths, served_pa
 
 _PINNED = re.compile(r"(?:(?P<branch>.+)@)?(?P<digest>files-[0-9a-f]{24})")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_DECISIVE = (".index.json", ".ckpt")  # What they hold, and not only their names, decides which files are served.
 
 
 class Entry(NamedTuple):
@@ -55,6 +56,7 @@ class ListedSource(ABC):
         self._lock = threading.RLock()
         self._listed: Snapshot | None = None
         self._found: dict[str, Snapshot] = {}
+        self._served: tuple[frozenset[tuple[str, str]], set[str]] | None = None
 
     @abstractmethod
     def list_present(self) -> Snapshot: ...
@@ -102,7 +104,11 @@ class ListedSource(ABC):
             yield from self._reader({file.path: moved})(file, offset, end)
 
     def served(self, snapshot: Snapshot) -> set[str]:
-        return served_paths(_files(snapshot), self._reader(snapshot), self._request)
+        """Returns the paths that a pod gets. The last answer is kept, as most of a history's listings share it."""
+        key = frozenset((path, entry.mark if path.endswith(_DECISIVE) else "") for path, entry in snapshot.items())
+        if (known := self._served) is None or known[0] != key:
+            known = self._served = key, served_paths(_files(snapshot), self._reader(snapshot), self._request)
+        return known[1]
 
     def at(self, revision: str) -> Snapshot:
         with self._lock:
@@ -141,7 +147,7 @@ class ListedSource(ABC):
         return next((snapshot for snapshot in snapshots if self._is(snapshot, revision)), None)
 
     def _is(self, snapshot: Snapshot, revision: str) -> bool:
-        covered = covered_paths(_files(snapshot), self._reader(snapshot), self._request)
+        covered = covered_paths(snapshot, lambda: self.served(snapshot))
         return any(_digest(snapshot, paths) == revision.rpartition("@")[2] for paths in covered)
 
     def _present(self) -> Snapshot:

@@ -59,7 +59,7 @@ class LocalFolder:
     def _is(self, listing: _Listing, revision: str) -> bool:
         files = _files(listing)
         # The operator may still hold an earlier release's revision, which covered every file.
-        covered = chain([files], covered_paths(files, self._read, self._request))
+        covered = chain([files], covered_paths(files, lambda: served_paths(files, self._read, self._request)))
         return any(_digest(listing, paths) == revision for paths in covered)
 
     def _listing(self) -> _Listing:

@@ -24,6 +24,7 @@ from textgen_runtime.weights.sources.listed import Entry, FileChangedError, List
 _MAIN_BRANCH = "master"
 _GIVE_TOKEN = network.how_to_set("MODELSCOPE_API_TOKEN")
 _MOST_COMMITS = 3
+_TRIES_IF_DENIED = 4
 
 
 class ModelScope(ListedSource):
@@ -42,6 +43,7 @@ class ModelScope(ListedSource):
         self._headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         if self._token:  # Older routes read only the cookie.
             self._client.cookies.set("m_session_id", self._token, domain=httpx2.URL(self.endpoint).host)
+        self._has_listed = False
         self._last_change: dict[str, tuple[int, str]] = {}
         """The time and the commit of each file's last change on the branch."""
 
@@ -72,7 +74,7 @@ class ModelScope(ListedSource):
         try:
             yield from [self._list(commit)] if commit else []
         except WeightsError as error:  # A mirror may serve only branches, and a history may have been rewritten.
-            if error.reason not in (Reason.MODEL_NOT_FOUND, Reason.INVALID_SOURCE):
+            if not error.failure.permanent:
                 raise
 
     def commits_of(self, served: Collection[Entry]) -> list[str]:
@@ -93,10 +95,14 @@ class ModelScope(ListedSource):
             return {item["Path"]: _entry(item, revision) for item in files}
 
     def _page(self, revision: str, **options: str) -> list[dict[str, Any]]:
-        response = self._client.get(
-            f"{self._url}/files", params={"Revision": revision, **options}, headers=self._headers
-        )
-        data = self._accepted(response).json()["Data"] or []
+        params = {"Revision": revision, **options}
+        # The hub now and then denies a listing to someone whom it has just given one.
+        for _ in range(_TRIES_IF_DENIED if self._has_listed else 1):
+            response = self._client.get(f"{self._url}/files", params=params, headers=self._headers)
+            if response.status_code != 403:
+                break
+        body = self._accepted(response).json()
+        data, self._has_listed = body.get("Data", body) or [], True
         return list(data if isinstance(data, list) else data.get("Files") or [])
 
     def _accepted(self, response: httpx2.Response) -> httpx2.Response:
