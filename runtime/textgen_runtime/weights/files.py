@@ -43,7 +43,7 @@ class Checksum:
         self.size = 0
         self._hash = _hash_for(file)
 
-    def update(self, chunk: bytes) -> None:
+    def update(self, chunk: bytes | memoryview) -> None:
         if self._file.digest is not None:
             self._hash.update(chunk)
         self.size += len(chunk)
@@ -57,7 +57,7 @@ class _PartsHash:
         self._part_size, self._filled = part_size, 0
         self._whole, self._part = hashlib.md5(usedforsecurity=False), hashlib.md5(usedforsecurity=False)
 
-    def update(self, chunk: bytes) -> None:
+    def update(self, chunk: bytes | memoryview) -> None:
         rest = memoryview(chunk)
         while rest:
             if self._filled == self._part_size:

@@ -4,12 +4,13 @@ Each file is written in order, and ranges that arrive early wait in memory. A pa
 progress, so there is no moment at which a kill leaves a wrong one. What is already there is hashed again.
 """
 
+import mmap
 import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -26,6 +27,9 @@ _RANGE = 16 * 2**20  # Each spare connection holds at most one in memory.
 _LONE_RANGE = 128 * 2**20  # With no spare connection, ranges double up to this, which saves requests.
 _BLOCK = 2**20
 
+_Spare = queue.SimpleQueue[memoryview]
+"""A buffer for each connection that no file needs."""
+
 
 def transfer(read: Read, files: Sequence[ModelFile], folder: Path, meter: Meter) -> None:
     """Returns when all the files are whole and on disk, or raises the first error at once."""
@@ -34,14 +38,16 @@ def transfer(read: Read, files: Sequence[ModelFile], folder: Path, meter: Meter)
     outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
     stop = threading.Event()
     threads = min(_CONNECTIONS, len(files))
-    spare = threading.Semaphore(_CONNECTIONS - threads)
+    spare: _Spare = queue.SimpleQueue()
+    for _ in range(_CONNECTIONS - threads):
+        spare.put(_buffer())
 
     def work() -> None:
         while not stop.is_set():
             try:
                 file = waiting.get_nowait()
             except queue.Empty:
-                spare.release()
+                spare.put(_buffer())
                 return
             try:
                 _Download(read, file, meter, stop, spare).into(folder / file.path)
@@ -70,6 +76,11 @@ def checksum_of(file: ModelFile, stream: BinaryIO, meter: Meter) -> Checksum:
     return checksum
 
 
+def _buffer() -> memoryview:
+    """Returns room for one range, which takes no memory until it is written to."""
+    return memoryview(mmap.mmap(-1, _RANGE, flags=mmap.MAP_PRIVATE))
+
+
 class _StoppedError(Exception):
     pass
 
@@ -81,9 +92,7 @@ class _Output(NamedTuple):
 
 
 class _Download:
-    def __init__(
-        self, read: Read, file: ModelFile, meter: Meter, stop: threading.Event, spare: threading.Semaphore
-    ) -> None:
+    def __init__(self, read: Read, file: ModelFile, meter: Meter, stop: threading.Event, spare: _Spare) -> None:
         self._read, self._file, self._meter, self._stop, self._spare = read, file, meter, stop, spare
 
     def into(self, path: Path) -> None:
@@ -120,8 +129,7 @@ class _Download:
                 for chunk in ahead[0]:
                     self._write(chunk, output)
                 self._read_until(ahead[0].end, output)
-                ahead.popleft()
-                self._spare.release()
+                self._spare.put(ahead.popleft().buffer)
         finally:
             for abandoned in ahead:
                 abandoned.cancel()
@@ -130,10 +138,11 @@ class _Download:
     def _read_ahead(self, ahead: deque[ReadAhead], position: int) -> None:
         """Starts a further range on each connection that no file needs."""
         start = ahead[-1].end if ahead else position + _RANGE
-        while start < self._file.size and self._spare.acquire(blocking=False):
-            end = min(start + _RANGE, self._file.size)
-            ahead.append(ReadAhead(self._read(self._file, start, end), start, end))
-            start = end
+        with suppress(queue.Empty):
+            while start < self._file.size:
+                buffer, end = self._spare.get_nowait(), min(start + _RANGE, self._file.size)
+                ahead.append(ReadAhead(self._read(self._file, start, end), start, end, buffer))
+                start = end
 
     def _read_until(self, end: int, output: _Output, *, may_run_on: bool = False) -> None:
         checksum, asked = output.checksum, end
@@ -159,7 +168,7 @@ class _Download:
 
         with_backoff(attempt, position=lambda: checksum.size)
 
-    def _write(self, chunk: bytes, output: _Output) -> None:
+    def _write(self, chunk: bytes | memoryview, output: _Output) -> None:
         if self._stop.is_set():
             raise _StoppedError
         output.checksum.update(chunk)
