@@ -5,7 +5,8 @@ image holds the engine, and that the source still gives the pinned weights to th
 """
 
 from textgen_crds.service import Metadata
-from textgen_operator.children.common import labels, without_empty
+from textgen_operator.children.common import without_empty
+from textgen_operator.children.derived_pod import job_metadata, without_disk
 from textgen_operator.children.job import Step
 from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.pod_parts import HOSTNAME, literal
@@ -43,7 +44,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
     def brief(container: Manifest, command: list[str]) -> Manifest:
         return {key: value for key, value in container.items() if key not in _FOR_SERVING} | {
             "command": command,
-            "resources": _without_disk(fetch["resources"]),
+            "resources": without_disk(fetch["resources"]),
             "volumeMounts": [mount for mount in container.get("volumeMounts", []) if mount["name"] in kept],
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
@@ -62,7 +63,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
         ],
     }
     spec["affinity"] = spec.get("affinity", {}) | _beside_servers(owner)
-    template = {"metadata": _metadata(owner, server["metadata"]), "spec": without_empty(spec)}
+    template = {"metadata": job_metadata(owner, server["metadata"], names.PREFLIGHT), "spec": without_empty(spec)}
     return Step(owner, names.PREFLIGHT, template, reports=False)
 
 
@@ -74,22 +75,9 @@ def _find_engine(engine: Manifest, mounted: set[str]) -> list[str]:
     return ["python3", "-c", _FINDS_MODULE, module.partition(".")[0]]
 
 
-def _without_disk(resources: Manifest) -> Manifest:
-    requests = {name: amount for name, amount in resources.get("requests", {}).items() if name != "ephemeral-storage"}
-    return resources | {"requests": requests}
-
-
 def _beside_servers(owner: Metadata) -> Manifest:
     """The new pod will most likely take the node of an old one, and then finds its images there."""
     term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)}}
     return {
         "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]}
     }
-
-
-def _metadata(owner: Metadata, server: Manifest) -> Manifest:
-    def users(entries: dict[str, str]) -> dict[str, str]:
-        return {key: value for key, value in entries.items() if not key.startswith(names.OWN_PREFIXES)}
-
-    own_labels = labels(owner, names.PREFLIGHT)
-    return {"labels": users(server["labels"]) | own_labels, "annotations": users(server.get("annotations", {}))}

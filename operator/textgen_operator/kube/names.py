@@ -8,10 +8,12 @@ SERVICE_LABEL = "textgen.dev/service"
 COMPONENT_LABEL = "textgen.dev/component"
 MANAGER_LABEL = "app.kubernetes.io/managed-by"
 SERVER, STORE, REVISION, PREFLIGHT = "server", "store", "revision", "preflight"
+SOURCE_CHECK = "check"
 
 # Containers. The component of a Job with one container is that container's name.
 INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
-OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE)
+SWEEP = "sweep"
+OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE, SWEEP)
 
 # On pods: which template made this one, and which claims hold it to a node.
 TEMPLATE_LABEL = "textgen.dev/template"

@@ -7,6 +7,7 @@ each message has a version and readers skip fields that they do not know.
 
 import hashlib
 import re
+from collections.abc import Collection
 from enum import StrEnum
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple, Self
@@ -18,7 +19,9 @@ CLAIM_MOUNT = PurePosixPath("/mnt/claim")  # where a pod has the whole claim of 
 EXIT_PASSING = 1
 EXIT_PERMANENT = 3
 PROGRESS_PATH = "/progress"
+PULL_SECRETS_VARIABLE = "TEXTGEN_PULL_SECRETS"  # names a folder of Docker configs, each ending in .json
 REPORT_LIMIT = 4096  # The kubelet cuts a longer termination message, which would break its JSON.
+STORE_FOLDER = "[A-Za-z0-9_][-A-Za-z0-9_.]*-[0-9a-f]{20}"  # matches what `store_folder` returns
 
 _STEP = ("python", "-m", "textgen_runtime.weights")
 
@@ -51,6 +54,8 @@ class ModelRequest(_Value):
     format: WeightsFormat = WeightsFormat.HUGGINGFACE
     converted: Literal[True] | None = None
     """Inspection found that this claim's files need converting, so the engine will look for them in the store."""
+    expected_revision: str | None = None
+    """What a claim's files were resolved to. Inspection then fails if they are others."""
 
 
 class Dimensions(_Value):
@@ -87,6 +92,8 @@ class Inspection(_Value):
     weight_bytes: int
     converted_bytes: int = 0
     """About how much a conversion writes beside the download; 0 if none is needed, so a folder serves in place."""
+    unpacking_bytes: int | None = None
+    """How much the layers of an oci:// model take beside the download, while they are unpacked."""
     architecture: str | None = Field(default=None, max_length=128)
     model_type: str | None = Field(default=None, max_length=128)
     dtype: str | None = Field(default=None, max_length=128)
@@ -105,18 +112,26 @@ class Reason(StrEnum):
     SOURCE_CHANGED = "SourceChanged"
     MODEL_GATED = "ModelGated"
     BAD_CREDENTIALS = "BadCredentials"
+    PAYMENT_REQUIRED = "PaymentRequired"
     UNTRUSTED_CERTIFICATE = "UntrustedCertificate"
     UNUSABLE_MODEL = "UnusableModel"
     CONVERSION_FAILED = "ConversionFailed"
     VOLUME_FULL = "VolumeFull"
     STORE_NOT_WRITABLE = "StoreNotWritable"
     HUB_UNREACHABLE = "HubUnreachable"
+    STORAGE_REFUSED = "StorageRefused"
     DOWNLOAD_STALLED = "DownloadStalled"
     CORRUPT_DOWNLOAD = "CorruptDownload"
     INTERNAL_ERROR = "InternalError"
 
 
-_PASSING = {Reason.HUB_UNREACHABLE, Reason.DOWNLOAD_STALLED, Reason.CORRUPT_DOWNLOAD, Reason.INTERNAL_ERROR}
+_PASSING = {
+    Reason.HUB_UNREACHABLE,
+    Reason.STORAGE_REFUSED,
+    Reason.DOWNLOAD_STALLED,
+    Reason.CORRUPT_DOWNLOAD,
+    Reason.INTERNAL_ERROR,
+}
 
 
 class Failure(_Value):
@@ -133,7 +148,7 @@ class Failure(_Value):
 
 
 class Report(_Value):
-    """A step's termination message: an inspection if it succeeded, else a failure."""
+    """A step's termination message: a failure, or else an inspection. A sweep that succeeds has neither."""
 
     version: Literal[1] = 1
     inspection: Inspection | None = None
@@ -214,10 +229,18 @@ def fetch_command(request: ModelRequest, revision: str, store: str, progress_por
     return [*_STEP, "fetch", f"--request={_argument(request)}", *options]
 
 
+def sweep_command(store: str, days: int, in_use: Collection[str]) -> list[str]:
+    """Removes what has gone unused under `store` for so many days, but for the folders in `in_use`."""
+    return [*_STEP, "sweep", f"--store={store}", f"--days={days}", *(f"--in-use={name}" for name in sorted(in_use))]
+
+
 def pinned_request(fetch: list[str]) -> ModelRequest:
     """Returns the request of a `fetch_command`, pinned to the revision that it fetches."""
     options = dict(argument.split("=", 1) for argument in fetch if argument.startswith("--"))
-    return ModelRequest.model_validate_json(options["--request"]).model_copy(update={"revision": options["--revision"]})
+    request, revision = ModelRequest.model_validate_json(options["--request"]), options["--revision"]
+    if revision.startswith("files-") and (branch := re.sub("@?files-[0-9a-f]{24}$", "", request.revision or "")):
+        revision = f"{branch}@{revision}"  # A digest of a listing does not say where to look.
+    return request.model_copy(update={"revision": revision})
 
 
 def _argument(request: ModelRequest) -> str:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from textgen_runtime.protocol.weights import Inspection
 from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.permissions import make_readable
 
 MANIFEST = ".textgen-manifest.json"
 
@@ -29,7 +30,7 @@ class Stamp(BaseModel):
         return cls(size=stat.st_size, modified_ns=stat.st_mtime_ns, changed_ns=stat.st_ctime_ns)
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     @classmethod
     def load(cls, path: Path) -> Self | None:
         """`None` if it is absent, damaged or of another version: all that it says can be learned again."""
@@ -45,13 +46,13 @@ class _Record(BaseModel):
                 stream.write(self.model_dump_json(indent=1))
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.chmod(0o644)
+            make_readable(draft)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
 
 
-class Manifest(_Record):
+class Manifest(Record):
     version: Literal[1] = 1
     uri: str
     inspection: Inspection
@@ -64,7 +65,7 @@ class Manifest(_Record):
         return [file for file, stamp in stamps if stamp is None or stamp != self.stamps.get(file.path)]
 
 
-class Ref(_Record):
+class Ref(Record):
     """What a branch or tag meant when it was last fetched."""
 
     version: Literal[1] = 1
