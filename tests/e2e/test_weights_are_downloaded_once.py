@@ -1,4 +1,6 @@
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -75,11 +77,20 @@ def test_a_shared_volume_is_filled_first_by_a_job_that_resumes_when_killed(space
     eventually(lambda: space.select("persistentvolumeclaims"), lambda left: not left, within=60)
 
 
-def test_a_node_cache_serves_replicas(cluster, operator, serve, hub):
+def test_a_node_cache_serves_replicas_and_loses_only_what_has_gone_unused(cluster, operator, serve, hub):
     with cluster.namespace("privileged") as space:
         serve(space, storage={"type": "NodeCache"})
         a_second_replica_downloads_nothing(space, hub)
-        assert list(Path(NODE_CACHE, space.name).glob("*/model.safetensors"))
+        (weights,) = Path(NODE_CACHE, space.name).glob("*/model.safetensors")
+
+        unused = weights.parent.with_name(f"hf-org-old-{'0' * 20}")
+        subprocess.run(["cp", "--archive", weights.parent, unused], check=True)
+        for folder in (weights.parent, unused):
+            os.utime(folder, (0, 0))
+        lives = space.lives("smol")
+        space.patch("smol", storage={"keepUnusedDays": 30})
+        eventually(unused.exists, lambda there: not there, within=90)
+        assert (weights.exists(), space.lives("smol")) == (True, lives)
 
 
 def test_a_model_on_a_claim_is_served_in_place_once_the_claim_is_there(space, serve, hub, volume):

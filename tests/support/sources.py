@@ -83,14 +83,14 @@ class Moto:
 
 
 @contextmanager
-def moto_server():
+def moto_server(host="127.0.0.1"):
     from moto.server import ThreadedMotoServer
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server = ThreadedMotoServer(host, 0, verbose=False)
     server.start()
     try:
-        yield Moto(f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        yield Moto(f"http://{host}:{server.get_host_and_port()[1]}")
     finally:
         server.stop()
 
