@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 from collections import deque
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from textgen_cli.console import UserError, say
 from textgen_cli.local import die_with_parent
+from textgen_cli.machine import require_program
 from textgen_runtime.engines.failures import explain_exit
 from textgen_runtime.engines.launch import Command, Launch
 from textgen_runtime.protocol.pod import State
@@ -23,8 +23,7 @@ _REMEMBERED_LINES = 500
 
 def installed_version(python: Path, launch: Launch) -> str | None:
     """The engine's version in that environment, if it says one. Asked before a download that may take an hour."""
-    if shutil.which(python) is None:
-        raise UserError(f"--engine-python: {python} is not a program; give a path such as VENV/bin/python")
+    require_program(python)
     engine = launch.launcher.name
     question = (
         "import importlib.metadata, importlib.util, sys; print(importlib.metadata.version(sys.argv[1])); "

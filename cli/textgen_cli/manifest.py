@@ -1,16 +1,30 @@
-"""The manifest that a command is given, read as the operator would read it."""
+"""The service that a command is given: a manifest, read as the operator would read it, or just a model."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from textgen_cli import machine
 from textgen_cli.console import UserError, say
 from textgen_crds.core import EnvVar
-from textgen_crds.manifest import ManifestError, load
-from textgen_crds.service import TextGenService
+from textgen_crds.manifest import ManifestError, load, parse
+from textgen_crds.service import NAME_LENGTH, TextGenService
 from textgen_runtime.config.resolve import SpecError, weights_request
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, claim_of
+
+_REPOSITORY = re.compile(r"\w[-\w.]*/\w[-\w.]*", re.ASCII)
+_ACCELERATOR = re.compile(r"(?P<type>[^:]*)(:(?P<count>[0-9]{1,9}))?")
+_FLAGS = {
+    "spec.model.uri: ": "",
+    "spec.engine.name: ": "--engine ",
+    "spec.accelerator.type: ": "--accelerator ",
+    "spec.accelerator.count: ": "--accelerator: the count ",
+    "spec.accelerator.memory: ": "--device-memory: ",
+    "spec.accelerator: ": "--accelerator: ",
+    "spec: ": "",
+}
 
 
 @contextmanager
@@ -24,6 +38,49 @@ def explained() -> Iterator[None]:
 def read(file: Path) -> TextGenService:
     with explained():
         return load(file)
+
+
+def for_model(
+    model: str,
+    engine: str | None = None,
+    accelerator: str | None = None,
+    *,
+    python: Path | None = None,
+    device_memory: str | None = None,
+) -> TextGenService:
+    """The service for a model's URI, its `org/name` on Hugging Face, or its folder.
+
+    `accelerator` is `TYPE` or `TYPE:COUNT`, and by default one of this machine's devices. The engine is by default one
+    that `python` has installed, and otherwise the resource's default.
+    """
+    devices = _ACCELERATOR.fullmatch(machine.accelerator() if accelerator is None else accelerator)
+    if not devices:
+        raise UserError(f"--accelerator is {accelerator!r}: write a type, or a type and a count, as in nvidia:2")
+    if engine is None and python:
+        engine = machine.engine(python, devices["type"])
+    uri = _uri_of(model)
+    count = int(devices["count"]) if devices["count"] else None
+    spec = {
+        "model": {"uri": uri},
+        "accelerator": {"type": devices["type"], "count": count, "memory": device_memory},
+        "engine": None if engine is None else {"name": engine},
+    }
+    try:
+        return parse({"metadata": {"name": _name_of(uri)}, "spec": spec})
+    except ManifestError as error:
+        raise UserError(re.sub("|".join(_FLAGS), lambda field: _FLAGS.get(field[0], field[0]), str(error))) from None
+
+
+def _uri_of(model: str) -> str:
+    if model and os.path.isdir(model):
+        return f"file://{os.path.abspath(model)}"
+    return f"hf://{model}" if _REPOSITORY.fullmatch(model) else model
+
+
+def _name_of(uri: str) -> str:
+    """The last part of a model's URI, made into a name that Kubernetes takes."""
+    name = "-".join(re.findall("[a-z0-9]+", uri.rstrip("/").rpartition("/")[2].lower()))
+    return (name if name[:1].isalpha() else f"model-{name}")[:NAME_LENGTH].rstrip("-")
 
 
 def inspect(service: TextGenService) -> Inspection:
