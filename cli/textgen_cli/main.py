@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from textgen_cli.batch import command as batch_command
 from textgen_cli.console import UserError, say
 from textgen_runtime.short_lived import collect_rarely
 
@@ -100,48 +101,7 @@ def render(file: File) -> None:
         print(yaml.safe_dump_all(render(manifest.read(file)), sort_keys=False, allow_unicode=True, width=120), end="")
 
 
-@app.command(
-    epilog="Example: textgen batch reviews.csv -o out.csv --url URL --template '评论：{review}' --preset sentiment"
-)
-def batch(
-    source: Annotated[Path, typer.Argument(metavar="IN", help="CSV, TSV or JSON Lines.", show_default=False)],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .jsonl, .csv or .tsv file.")],
-    url: Annotated[str | None, typer.Option("--url", metavar="URL", help=_URL_HELP)] = None,
-    file: Annotated[
-        Path | None, typer.Option("--file", "-f", metavar="FILE", help="A manifest to serve here while the batch runs.")
-    ] = None,
-    template: Annotated[str | None, typer.Option(help="The prompt, with {column} for a row's values.")] = None,
-    preset: Preset = None,
-    encoding: Annotated[str | None, typer.Option(help="Of IN, if it cannot be told.")] = None,
-    concurrency: Annotated[int, typer.Option(min=1, max=4096, help="Rows under way at once.")] = 64,
-    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Send again the rows that failed.")] = False,
-    cache_dir: CacheDir = None,
-    engine_python: EnginePython = None,
-) -> None:
-    """Answer every row of a file, in order. Run it again to resume.
-
-    Exits with 3 if some rows failed; the output has their errors.
-    """
-    from contextlib import nullcontext
-
-    from textgen_cli.batch.own_service import own_service
-    from textgen_cli.batch.run import Options, Service, run
-    from textgen_cli.endpoint import Endpoint
-
-    given = {"--cache-dir": cache_dir, "--engine-python": engine_python}
-    flags = [f"{flag}={value}" for flag, value in given.items() if value]
-    service: Service
-    if file and not url:
-        service = own_service(file, flags)
-    elif url and not file and not flags:
-        service = nullcontext((Endpoint(url), lambda: True))
-    else:
-        raise UserError("give either --url, or -f FILE with --cache-dir and --engine-python if it needs them")
-    options = Options(
-        template=template, preset=preset, encoding=encoding, concurrency=concurrency, retry_failed=retry_failed
-    )
-    if run(source, output, service, options):
-        raise typer.Exit(3)
+app.command(epilog=batch_command.EXAMPLE)(batch_command.batch)
 
 
 @app.command(epilog="Example: textgen chat --url http://127.0.0.1:8000")
