@@ -2,11 +2,12 @@
 
 import contextlib
 import io
+import os
 import re
 import sys
 
 from textgen_cli.console import UserError, say
-from textgen_cli.endpoint import Endpoint, require_preset
+from textgen_cli.endpoint import Endpoint, Reply, require_preset
 
 _HELP = """\
 /preset NAME   use a preset; with no name, none
@@ -20,13 +21,24 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Chat:
-    def __init__(self, endpoint: Endpoint, preset: str | None) -> None:
+    def __init__(self, endpoint: Endpoint, preset: str | None, system: str) -> None:
         self._endpoint = endpoint
         self._presets = endpoint.presets()
         require_preset(preset, self._presets)
         self._preset = preset
-        self._system: list[dict[str, str]] = []
+        self._system = _decoded(system, "--system")
         self._history: list[dict[str, str]] = []
+
+    def ask_once(self, prompt: str) -> Reply:
+        """Prints the reply to the prompt and, after it, to whatever is piped in."""
+        piped = "" if sys.stdin is None or sys.stdin.isatty() else os.fsdecode(sys.stdin.buffer.read())
+        parts = [_decoded(prompt, "the prompt"), _decoded(piped, "the input").removeprefix("\ufeff")]
+        if not (text := "\n\n".join(part for part in parts if part.strip())):
+            raise UserError("the prompt is empty: write one, or leave it out to chat")
+        try:
+            return self._send(text)
+        except UserError as error:
+            raise UserError(_printable(str(error))) from None
 
     def run(self) -> bool:
         """Until the input ends. Returns whether every message got its reply."""
@@ -63,7 +75,7 @@ class Chat:
             require_preset(argument or None, self._endpoint.presets())
             self._preset = argument or None
         elif command == "/system":
-            self._system = [{"role": "system", "content": argument}] if argument else []
+            self._system = argument
         elif command == "/reset":
             self._history.clear()
         elif command == "/help":
@@ -71,24 +83,27 @@ class Chat:
         else:
             raise UserError(f"there is no command {command}: see /help")
 
-    def _send(self, text: str) -> None:
+    def _send(self, text: str) -> Reply:
         """A turn enters the history only once it has its reply, so one that failed can be typed again."""
         asked = {"role": "user", "content": text}
-        messages = [*self._system, *self._history, asked]
-        reply, cut = "", False
+        system = [{"role": "system", "content": self._system}] if self._system else []
+        messages = [*system, *self._history, asked]
+        reply, thought, written = Reply(), 0, 0
         try:
-            for piece in self._endpoint.chat({"messages": messages, "preset": self._preset, "truncation": "auto"}):
-                if piece.reasoning and sys.stderr.isatty():
-                    print(f"\x1b[2m{_printable(piece.reasoning)}\x1b[0m", end="", file=sys.stderr, flush=True)
-                print(_printable(piece.text), end="", flush=True)
-                reply += piece.text
-                cut = piece.finish_reason == "length"
+            for _ in self._endpoint.chat({"messages": messages, "preset": self._preset, "truncation": "auto"}, reply):
+                if reply.reasoning[thought:] and sys.stderr.isatty():
+                    print(f"\x1b[2m{_printable(reply.reasoning[thought:])}\x1b[0m", end="", file=sys.stderr, flush=True)
+                print(_printable(reply.text[written:]), end="", flush=True)
+                thought, written = len(reply.reasoning), len(reply.text)
         finally:
-            if reply:
+            if reply.text:
                 print(flush=True)
-        if cut:
-            say("(cut off by the token limit)")
-        self._history += [asked, {"role": "assistant", "content": reply}]
+        for choice, score in reply.ranking():
+            say(f"{score:7.1%}  {_printable(choice)}")
+        for remark in reply.remarks():
+            say(f"({_printable(remark)})")
+        self._history += [asked, {"role": "assistant", "content": reply.text}]
+        return reply
 
 
 def _read(prompt: str) -> str:
@@ -96,9 +111,14 @@ def _read(prompt: str) -> str:
     while lines[-1].endswith("\\"):
         lines[-1] = lines[-1][:-1]
         lines.append(input("… " if prompt else ""))
-    text = "\n".join(lines)
+    return _decoded("\n".join(lines), "that line")
+
+
+def _decoded(text: str, what: str) -> str:
+    """The text itself, unless it holds bytes that could not be decoded."""
     if re.search("[\ud800-\udfff]", text):
-        raise UserError(f"that line is not {sys.stdin.encoding}: convert the input, or set the terminal's encoding")
+        encoding = sys.getfilesystemencoding()
+        raise UserError(f"{what} is not {encoding}: convert the input, or set the terminal's encoding")
     return text
 
 

@@ -20,13 +20,14 @@ def accelerator() -> str:
     return next((kind for kind, file in _DEVICE_FILES.items() if Path(file).exists()), "cpu")
 
 
-def engine(python: Path, accelerator: str) -> str | None:
-    """The first engine in that Python's environment that runs on this kind of device, if it has any."""
+def engine(python: Path, accelerator: str) -> str:
+    """The first engine in that Python's environment that runs on this kind of device, or else the one to install."""
     require_program(python)
     runnable = {name for name, kind, _ in BUILDS if kind == accelerator}
     question = [str(python), "-c", _WHICH_INSTALLED, *_ENGINES]
     installed = subprocess.run(question, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout.split()
-    return next((name for name in _ENGINES if name in installed and name in runnable), None)
+    to_install = "transformers" if accelerator == "cpu" else "vllm"
+    return next((name for name in _ENGINES if name in installed and name in runnable), to_install)
 
 
 def require_program(python: Path) -> None:

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its work only when it runs, so that `--help` is quick."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,18 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A TextGenService manifest.", show_default=False)]
+_MODEL_HELP = "org/name on Hugging Face, a URI such as modelscope://org/name or s3://bucket/prefix, or a folder"
+_SOURCE = typer.Argument(metavar="MODEL|FILE", help=f"{_MODEL_HELP}; or a manifest.", show_default=False)
+_ENGINE_HELP = "vllm, sglang, transformers or mindformers."
+InstalledEngine = Annotated[str | None, typer.Option(metavar="NAME", help=_ENGINE_HELP, show_default="one installed")]
+ClusterEngine = Annotated[str | None, typer.Option(metavar="NAME", help=_ENGINE_HELP, show_default="vllm")]
+Accelerator = Annotated[
+    str | None,
+    typer.Option(metavar="TYPE[:COUNT]", help="nvidia, amd, ascend or cpu.", show_default="one of this machine's"),
+]
+DeviceMemory = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="One device's memory, such as 24Gi, to check that the model fits.")
+]
 CacheDir = Annotated[
     Path | None, typer.Option(help="Where weights are stored.", show_default="~/.cache/textgen/models", file_okay=False)
 ]
@@ -26,7 +39,8 @@ EnginePython = Annotated[
 ]
 Preset = Annotated[str | None, typer.Option(help="One of the service's presets.")]
 _URL_HELP = "A running service. Its key, if it needs one, is read from TEXTGEN_API_KEY."
-Url = Annotated[str, typer.Option("--url", metavar="URL", help=_URL_HELP, show_default=False)]
+Url = Annotated[str, typer.Option("--url", metavar="URL", help=_URL_HELP)]
+_LOCAL_SERVICE = "http://127.0.0.1:8000"
 
 
 def _print_version(asked: bool) -> None:
@@ -46,16 +60,18 @@ def options(
     pass
 
 
-@app.command(epilog="Example: textgen serve examples/vllm-cpu.yaml --engine-url http://127.0.0.1:8001")
+@app.command(epilog="Example: textgen serve HuggingFaceTB/SmolLM2-135M-Instruct")
 def serve(
-    file: File,
+    source: Annotated[str | None, _SOURCE] = None,
+    engine: InstalledEngine = None,
+    accelerator: Accelerator = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The API's port; 0 picks a free one.")] = 8000,
     admin_port: Annotated[int, typer.Option(min=0, max=65535, help="The port for probes, status and metrics.")] = 9090,
     cache_dir: CacheDir = None,
     engine_python: EnginePython = None,
     engine_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="An engine that already runs. Nothing is downloaded.")
+        str | None, typer.Option(metavar="URL", help="An engine that already runs. It needs no MODEL or FILE.")
     ] = None,
 ) -> None:
     """Download a model, start its engine, warm it and serve it on this machine.
@@ -65,28 +81,63 @@ def serve(
     from textgen_cli import serving
     from textgen_runtime.server.front import Address
 
-    serving.serve(file, Address(host, port, admin_port), cache_dir, engine_python, engine_url)
+    serving.serve(
+        source,
+        Address(host, port, admin_port),
+        engine=engine,
+        accelerator=accelerator,
+        cache_dir=cache_dir,
+        python=engine_python,
+        engine_url=engine_url,
+    )
 
 
-@app.command(epilog="Example: ls $(textgen fetch examples/vllm-cpu.yaml)")
-def fetch(file: File, cache_dir: CacheDir = None) -> None:
+@app.command(epilog="Example: ls $(textgen fetch HuggingFaceTB/SmolLM2-135M-Instruct)")
+def fetch(
+    source: Annotated[str, _SOURCE],
+    engine: InstalledEngine = None,
+    accelerator: Accelerator = None,
+    cache_dir: CacheDir = None,
+) -> None:
     """Download a model's weights, and print their folder."""
     collect_rarely()
     from textgen_cli import manifest
 
-    _, folder = manifest.fetch(manifest.read(file), cache_dir)
+    _, folder = manifest.fetch(manifest.given(source, engine, accelerator, python=Path(sys.executable)), cache_dir)
     print(folder)
 
 
-@app.command(epilog="Example: textgen plan examples/vllm-cpu.yaml")
-def plan(file: File, as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False) -> None:
+@app.command(epilog="Example: textgen plan Qwen/Qwen2.5-7B-Instruct --accelerator nvidia:2 --device-memory 24Gi")
+def plan(
+    source: Annotated[str, _SOURCE],
+    engine: ClusterEngine = None,
+    accelerator: Accelerator = None,
+    device_memory: DeviceMemory = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
     """Say whether a model fits its devices, and which images it needs. Downloads no weights.
 
     Exits with 1 where the operator would refuse the model.
     """
-    from textgen_cli import planning
+    from textgen_cli import manifest, planning
 
-    raise typer.Exit(planning.plan(file, as_json))
+    raise typer.Exit(planning.plan(manifest.given(source, engine, accelerator, device_memory=device_memory), as_json))
+
+
+@app.command(epilog="Example: textgen init Qwen/Qwen2.5-7B-Instruct --accelerator nvidia | kubectl apply -f -")
+def init(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=f"{_MODEL_HELP}.", show_default=False)],
+    engine: ClusterEngine = None,
+    accelerator: Accelerator = None,
+    device_memory: DeviceMemory = None,
+) -> None:
+    """Print the manifest that serves a model on a cluster."""
+    from textgen_cli import manifest
+
+    service = manifest.for_model(model, engine, accelerator, device_memory=device_memory)
+    print(manifest.for_cluster(service), end="")
+    if accelerator is None:
+        say(f"The accelerator is this machine's, {service.spec.accelerator.type}. --accelerator names the cluster's.")
 
 
 @app.command(epilog="Example: textgen render examples/vllm-cpu.yaml | less")
@@ -104,19 +155,33 @@ def render(file: File) -> None:
 app.command(epilog=batch_command.EXAMPLE)(batch_command.batch)
 
 
-@app.command(epilog="Example: textgen chat --url http://127.0.0.1:8000")
-def chat(url: Url, preset: Preset = None) -> None:
-    """Chat with a service in the terminal."""
+@app.command(epilog="Example: textgen chat 'Sum this up:' < report.txt")
+def chat(
+    prompt: Annotated[
+        str | None,
+        typer.Argument(metavar="[PROMPT]", help="Ask only this, followed by what is piped in.", show_default=False),
+    ] = None,
+    url: Url = _LOCAL_SERVICE,
+    preset: Preset = None,
+    system: Annotated[str, typer.Option(metavar="TEXT", help="The system message.", show_default=False)] = "",
+) -> None:
+    """Chat with a service in the terminal, or ask it one thing.
+
+    With a PROMPT, exits with 3 if the token limit cut the reply off.
+    """
     from textgen_cli.chat import Chat
     from textgen_cli.endpoint import Endpoint
 
-    if not Chat(Endpoint(url), preset).run():
+    conversation = Chat(Endpoint(url), preset, system)
+    if prompt is not None:
+        raise typer.Exit(3 if conversation.ask_once(prompt).cut else 0)
+    if not conversation.run():
         raise typer.Exit(1)
 
 
-@app.command(epilog="Example: textgen ui --url http://127.0.0.1:8000")
+@app.command(epilog="Example: textgen ui --port 8081")
 def ui(
-    url: Url,
+    url: Url = _LOCAL_SERVICE,
     host: Annotated[str, typer.Option(help="The address to listen on. The page has no login.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port; 0 picks a free one.")] = 8080,
 ) -> None:

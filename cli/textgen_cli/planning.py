@@ -1,10 +1,10 @@
 """`textgen plan`: what the operator would find out before it downloads anything."""
 
 import json
-from pathlib import Path
 
 from textgen_cli import manifest
 from textgen_crds.quantity import format_bytes
+from textgen_crds.service import TextGenService
 from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
 from textgen_runtime.config.resolve import Resolved, resolve
 from textgen_runtime.protocol.weights import Inspection
@@ -18,9 +18,8 @@ _HEADINGS = {
 }
 
 
-def plan(file: Path, as_json: bool) -> int:
+def plan(service: TextGenService, as_json: bool) -> int:
     """Prints the plan, and gives the exit code."""
-    service = manifest.read(file)
     with manifest.explained():
         resolve(service)  # A mistake in the spec should not wait for a hub.
         inspection = manifest.inspect(service)

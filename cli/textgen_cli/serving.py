@@ -12,7 +12,7 @@ from pathlib import Path
 
 import uvloop
 
-from textgen_cli import engine_process, manifest
+from textgen_cli import engine_process, manifest, running_engine
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import checked_url
 from textgen_cli.local import KEYS_VARIABLE, free_port, http_url, listen
@@ -26,8 +26,27 @@ from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.race import first
 
 
-def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | None, engine_url: str | None) -> None:
-    service = manifest.read(file)
+def serve(
+    source: str | None,
+    address: Address,
+    *,
+    engine: str | None,
+    accelerator: str | None,
+    cache_dir: Path | None,
+    python: Path | None,
+    engine_url: str | None,
+) -> None:
+    """Serves until a signal comes. `source` is a manifest or a model, and a running engine needs neither."""
+    if engine_url is not None and (python or cache_dir):
+        raise UserError("--engine-url starts and downloads nothing: leave out --engine-python and --cache-dir")
+    python = python or Path(sys.executable)
+    file = Path(source) if source is not None and manifest.is_manifest(source) else None
+    if engine_url is not None and not file:
+        service = running_engine.service_at(engine_url, source, engine, accelerator)
+    elif source is not None:
+        service = manifest.given(source, engine, accelerator, python=python)
+    else:
+        raise UserError("say what to serve: a model such as org/name, a manifest, or --engine-url")
     keys = _keys(service)
     for flag, port in (("--port", address.port), ("--admin-port", address.admin_port)):
         listen(address.host or "", port, flag).close()
@@ -35,14 +54,16 @@ def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | N
         raise UserError(f"--port and --admin-port are both {address.port}")
     with manifest.explained(), tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
         if engine_url is None:
-            config, command = _own_engine(service, cache_dir, python or Path(sys.executable), Path(scratch))
-        elif python or cache_dir:
-            raise UserError("--engine-url starts and downloads nothing: leave out --engine-python and --cache-dir")
+            if not file:
+                spec = service.spec
+                say(f"Serving {spec.model.uri} with {spec.engine.name} on {spec.accelerator.type}.")
+            config, command = _own_engine(service, cache_dir, python, Path(scratch))
         else:
             config, command = _running_engine(service, engine_url), None
         if sys.stdout.isatty():
             log.write_with(_in_words)
-        front = Front(config, _LiveFile(file, service), (lambda: keys) if keys else None)
+        live = _LiveFile(file, service) if file else resolve(service).live.dump
+        front = Front(config, live, (lambda: keys) if keys else None)
         uvloop.run(_run(front, config, address, command, keyed=bool(keys)))
 
 

@@ -18,13 +18,15 @@ TEXTGEN = Path(sys.executable).with_name("textgen")
 
 class Serve:
     def __init__(self, folder, manifest, *flags, env=None, textgen=TEXTGEN, terminal=None):
-        """With `terminal`, a file descriptor, stdout goes there and not to `log`."""
+        """With no `manifest`, the flags say what to serve. With `terminal`, a file descriptor, stdout goes there."""
         folder.mkdir(parents=True, exist_ok=True)
         self.file, self._stderr, self._stdout = folder / "service.yaml", folder / "stderr", folder / "stdout"
-        self.write(manifest)
+        if manifest is not None:
+            self.write(manifest)
+            flags = (self.file, *flags)
         with self._stderr.open("w") as stderr, self._stdout.open("w") as stdout:
             self.process = subprocess.Popen(
-                [textgen, "serve", self.file, "--port=0", "--admin-port=0", *flags],
+                [textgen, "serve", "--port=0", "--admin-port=0", *flags],
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=terminal or stdout,

@@ -15,7 +15,8 @@ _Send = Callable[[_Event], Awaitable[None]]
 
 _POLICY = (
     b"content-security-policy",
-    b"default-src 'self' 'unsafe-inline' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    b"default-src 'self' 'unsafe-inline' data:; img-src 'self' data: blob:; "
+    b"base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
 )
 
 

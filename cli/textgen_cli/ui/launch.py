@@ -67,16 +67,23 @@ def _point_chainlit_at(root: str) -> None:
 
 def _serve(endpoint: Endpoint, listener: socket.socket) -> None:
     import uvicorn
-    from chainlit.server import app
+    from chainlit.server import app, sio
 
-    from textgen_cli.ui import page
+    from textgen_cli.ui import page, tab
 
     page.register(endpoint)
+    sio.eio.max_http_buffer_size = tab.LARGEST_MESSAGE
     host, port = listener.getsockname()[:2]
     local = ipaddress.ip_address(host).is_loopback
     if not local:
         say(f"The page has no login: whoever reaches {host} can use the model.")
     say(f"Chat at {http_url(host, port)} (Ctrl-C stops it)")
     # Chainlit's lifespan opens a browser, and ends in os._exit, which would leave the temporary folder behind.
-    config = uvicorn.Config(Guard(app, local=local), lifespan="off", log_level="error", timeout_graceful_shutdown=3)
+    config = uvicorn.Config(
+        Guard(app, local=local),
+        lifespan="off",
+        log_level="error",
+        timeout_graceful_shutdown=3,
+        ws_max_size=tab.LARGEST_MESSAGE,
+    )
     uvicorn.Server(config).run([listener])

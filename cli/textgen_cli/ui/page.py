@@ -1,30 +1,38 @@
 """What the page does when a visitor arrives, writes and leaves. Each browser tab is a Chainlit session of its own."""
 
 import asyncio
+import base64
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import chainlit as cl
 
 from textgen_cli.console import UserError
-from textgen_cli.endpoint import Endpoint
-from textgen_cli.ui import markdown, settings
+from textgen_cli.endpoint import Endpoint, Refused
+from textgen_cli.ui import markdown, settings, streaming, tab
 
-_NO_PRESET = "@"  # which no preset can be named
+_NO_PRESET = "No preset"  # No preset can have a space in its name.
 
 
 def register(endpoint: Endpoint) -> None:
     async def arrive() -> None:
-        await cl.ChatSettings(settings.form()).send()
         async with _errors_shown():
-            await _offer_presets(endpoint)
+            controls = await tab.greet()
+            if not controls.has_form:  # Sending it again would undo what is being typed there.
+                await cl.ChatSettings(settings.form(controls.settings)).send()
+            if controls.lost_images:
+                await _show_error("the images that were waiting to be sent are gone: attach them again")
+            await _offer_presets(endpoint, controls.preset or _NO_PRESET)
 
     async def write(message: cl.Message) -> None:
+        preset = (message.modes or {}).get("preset", _NO_PRESET)
         async with _errors_shown():
-            await _turn(endpoint, message)
-            await _offer_presets(endpoint)
+            await _turn(endpoint, message, None if preset == _NO_PRESET else preset)
+            with suppress(UserError):  # The turn went well, and the next one will tell of any outage.
+                await _offer_presets(endpoint, preset)
 
-    async def check(values: dict[str, str | None]) -> None:
+    async def check(values: tab.Form) -> None:
         async with _errors_shown():
             settings.read(values)
 
@@ -42,75 +50,47 @@ def register(endpoint: Endpoint) -> None:
 async def _errors_shown() -> AsyncIterator[None]:
     try:
         yield
-    except UserError as error:  # It may quote the model.
-        await cl.ErrorMessage(markdown.verbatim(str(error))).send()
-
-
-async def _offer_presets(endpoint: Endpoint) -> None:
-    """Once: a visitor who came before the model was ready gets them after the first reply."""
-    if cl.user_session.get("offered"):
-        return
-    if presets := await asyncio.to_thread(endpoint.presets):
-        options = [cl.ModeOption(id=_NO_PRESET, name="No preset", default=True)]
-        options += [cl.ModeOption(id=name, name=name) for name in presets]
-        await cl.context.emitter.set_modes([cl.Mode(id="preset", name="Preset", options=options)])
-    cl.user_session.set("offered", True)
-
-
-async def _turn(endpoint: Endpoint, message: cl.Message) -> None:
-    """A turn enters the history only once it has its reply, so one that failed can be sent again."""
-    chosen = settings.read(cl.context.session.chat_settings)
-    system = [{"role": "system", "content": chosen.system}] if chosen.system else []
-    messages = [*cl.user_session.get("history", []), {"role": "user", "content": message.content}]
-    body = {"messages": [*system, *messages], "truncation": "auto", **chosen.fields}
-    if (preset := (message.modes or {}).get("preset", _NO_PRESET)) != _NO_PRESET:
-        body["preset"] = preset
-        chosen.remarks.insert(0, f"Preset {preset}")
-    reply = await _stream(endpoint, body, chosen.remarks)
-    cl.user_session.set("history", [*messages, {"role": "assistant", "content": reply}])
-
-
-async def _stream(endpoint: Endpoint, body: dict[str, object], remarks: list[str]) -> str:
-    message = cl.Message("")
-    reasoning, reply = _Growing(cl.Step(name="reasoning", type="tool", parent_id=message.parent_id)), _Growing(message)
-    cut = False
-    try:
-        async with aclosing(endpoint.chat_async(body)) as pieces:
-            async for piece in pieces:
-                await reasoning.add(piece.reasoning)
-                await reply.add(piece.text)
-                cut |= piece.finish_reason == "length"
-    except (UserError, asyncio.CancelledError):
-        if reply.text:
-            await reply.end(markdown.verbatim(reply.text) + markdown.caption(["unfinished, and not in the history"]))
-        raise
+    except UserError as error:
+        await _show_error(str(error))
     finally:
-        if reasoning.text:
-            await reasoning.end(markdown.verbatim(reasoning.text))
-    if cut:
-        remarks = [*remarks, "cut off by the token limit"]
-    elif not reply.text.strip():
-        remarks = [*remarks, "the reply is empty"]
-    await reply.end(markdown.answer(reply.text) + markdown.caption(remarks))
-    return reply.text
+        cl.chat_context.clear()  # Chainlit's own copy of the messages, which it never frees.
 
 
-class _Growing:
-    """Text on the page that is still being written."""
+async def _show_error(text: str) -> None:
+    await cl.ErrorMessage(markdown.verbatim(text)).send()  # It may quote the model.
 
-    def __init__(self, element: cl.Message | cl.Step) -> None:
-        self._element = element
-        self.text = self._shown = ""
 
-    async def add(self, more: str) -> None:
-        if more:
-            self.text += more
-            await self._show(markdown.unfinished(self.text))
+async def _offer_presets(endpoint: Endpoint, chosen: str) -> None:
+    """Fills the picker. A chosen preset that the service has lost stays, so that the next request is refused for it."""
+    names = list(dict.fromkeys([_NO_PRESET, *await asyncio.to_thread(endpoint.presets), chosen]))
+    if names != cl.user_session.get("offered", [_NO_PRESET]):
+        options = [cl.ModeOption(id=name, name=name, default=name == chosen) for name in names]
+        await cl.context.emitter.set_modes([cl.Mode(id="preset", name="Preset", options=options)])
+        cl.user_session.set("offered", names)
 
-    async def end(self, whole: str) -> None:
-        await self._show(whole)
-        await self._element.send()
 
-    async def _show(self, whole: str) -> None:
-        shown, self._shown = self._shown, whole
-        await self._element.stream_token(whole.removeprefix(shown), is_sequence=not whole.startswith(shown))
+async def _turn(endpoint: Endpoint, message: cl.Message, preset: str | None) -> None:
+    """A turn enters the history only once it has its reply, so one that failed can be sent again."""
+    conversation = await tab.recall()
+    chosen = settings.read(conversation.settings)
+    system = [{"role": "system", "content": chosen.system}] if chosen.system else []
+    asked: tab.Message = {"role": "user", "content": await asyncio.to_thread(_content, message)}
+    body = {"messages": [*system, *conversation.history, asked], "preset": preset, "truncation": "auto"}
+    try:
+        reply = await streaming.show_reply(endpoint, body | chosen.fields, chosen.caption(preset), chosen.constraint)
+    except Refused as error:
+        if message.elements:
+            raise UserError(f"The service refused the message with the image.\n{error}") from None
+        raise
+    await tab.keep(message, [asked, {"role": "assistant", "content": reply.text}], reply.dropped)
+
+
+def _content(message: cl.Message) -> object:
+    """A message's text, or with images its parts, as OpenAI's API spells them."""
+    if not message.elements:
+        return message.content
+    parts: list[object] = []
+    for image in message.elements:
+        data = base64.b64encode(Path(image.path).read_bytes()).decode()
+        parts.append({"type": "image_url", "image_url": {"url": f"data:{image.mime};base64,{data}"}})
+    return [*parts, {"type": "text", "text": message.content}] if message.content.strip() else parts

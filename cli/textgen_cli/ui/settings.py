@@ -4,15 +4,19 @@ Numbers are typed and not slid, because an empty field has a meaning: the preset
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from chainlit.input_widget import InputWidget, Select, TextInput
+from chainlit.input_widget import InputWidget, RadioGroup, Switch, TextInput
 
 from textgen_cli.console import UserError
+from textgen_cli.ui.tab import Form
 
 _NONE = "None"
 _CONSTRAINTS = {"Choice list": "choice", "Regex": "regex", "JSON schema": "json", "Grammar": "grammar"}
+_SWITCHES: dict[str, tuple[str, object]] = {
+    "choice_scores": ("Score each choice", True),
+    "on_limit": ("Finish JSON within the limit", "finish"),
+}
 _NUMBERS: dict[str, tuple[str, type[int | float]]] = {
     "temperature": ("Temperature", float),
     "top_p": ("Top p", float),
@@ -26,35 +30,60 @@ _NUMBERS: dict[str, tuple[str, type[int | float]]] = {
 @dataclass(slots=True)
 class Settings:
     system: str = ""
+    constraint: str | None = None
+    """The constraint's kind, as the API spells it."""
     fields: dict[str, object] = field(default_factory=dict)
-    remarks: list[str] = field(default_factory=list)
-    """What is in force, for the line below a reply."""
+    in_force: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+
+    def caption(self, preset: str | None) -> list[str]:
+        """What was in force, for the line below a reply."""
+        if preset is None:
+            return [*self.in_force, *self.unused]
+        overrides = f", except: {', '.join(self.in_force)}" if self.in_force else ""
+        return [f"Preset {preset}{overrides}", *self.unused]
 
 
-def form() -> list[InputWidget]:
+def form(values: Form) -> list[InputWidget]:
+    def box(name: str, label: str, hint: str = "default", *, multiline: bool = False) -> InputWidget:
+        return TextInput(id=name, label=label, initial=_text(values, name), placeholder=hint, multiline=multiline)
+
+    kind = _text(values, "kind") or _NONE
     hint = "Choices, one a line; a regex; a JSON schema; or a Lark or GBNF grammar"
     return [
-        Select(id="kind", label="Kind of constraint", values=[_NONE, *_CONSTRAINTS], initial_value=_NONE),
-        TextInput(id="constraint", label="Constraint", initial="", placeholder=hint, multiline=True),
-        TextInput(id="system", label="System message", initial="", placeholder="default", multiline=True),
-        *(TextInput(id=name, label=label, initial="", placeholder="default") for name, (label, _) in _NUMBERS.items()),
+        RadioGroup(id="kind", label="Kind of constraint", values=[_NONE, *_CONSTRAINTS], initial_value=kind),
+        box("constraint", "Constraint", hint, multiline=True),
+        box("system", "System message", multiline=True),
+        *(box(name, label) for name, (label, _) in _NUMBERS.items()),
+        *(Switch(id=name, label=label, initial=bool(values.get(name))) for name, (label, _) in _SWITCHES.items()),
     ]
 
 
-def read(values: Mapping[str, str | None]) -> Settings:
+def read(values: Form) -> Settings:
     """Ranges and the constraint's syntax are left to the service, whose errors name the cause."""
-    settings = Settings(system=(values.get("system") or "").strip())
-    kind, text = values.get("kind") or _NONE, (values.get("constraint") or "").strip("\r\n")
+    settings = Settings(system=_text(values, "system").strip())
+    if settings.system:
+        settings.in_force.append("System message")
+    kind, text = _text(values, "kind"), _text(values, "constraint").strip("\r\n")
     if kind in _CONSTRAINTS:
+        settings.constraint = _CONSTRAINTS[kind]
         settings.fields["structured_outputs"] = _constraint(kind, text)
-        settings.remarks.append(kind)
+        settings.in_force.append(kind)
     elif text:
-        settings.remarks.append(f"the pasted constraint is off: its kind is {_NONE}")
+        settings.unused.append(f"the pasted constraint is off: its kind is {_NONE}")
     for name, (label, parse) in _NUMBERS.items():
-        if typed := (values.get(name) or "").strip():
+        if typed := _text(values, name).strip():
             settings.fields[name] = number = _number(label, typed, parse)
-            settings.remarks.append(f"{label} {number}")
+            settings.in_force.append(f"{label} {number}")
+    for name, (label, value) in _SWITCHES.items():
+        if values.get(name):
+            settings.fields[name] = value
+            settings.in_force.append(label)
     return settings
+
+
+def _text(values: Form, name: str) -> str:
+    return str(values.get(name) or "")
 
 
 def _constraint(kind: str, text: str) -> dict[str, str | list[str]]:
