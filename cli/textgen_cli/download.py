@@ -19,13 +19,14 @@ def download(request: ModelRequest, cache_dir: Path | None = None) -> Fetched:
     display = _Display(console)
     try:
         with _notices_on(console):
-            return fetch(request, (cache_dir or _default_cache_dir()).expanduser(), listener=display.show)
+            return fetch(request, store_root(cache_dir), listener=display.show)
     finally:
         display.close()
 
 
-def _default_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "textgen" / "models"
+def store_root(cache_dir: Path | None) -> Path:
+    """The folder of --cache-dir, or else the user's own."""
+    return (cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "textgen" / "models").expanduser()
 
 
 class _Display:

@@ -37,6 +37,7 @@ CacheDir = Annotated[
 EnginePython = Annotated[
     Path | None, typer.Option(metavar="PATH", help="The Python of an environment with the engine.")
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Preset = Annotated[str | None, typer.Option(help="One of the service's presets.")]
 _URL_HELP = "A running service. Its key, if it needs one, is read from TEXTGEN_API_KEY."
 Url = Annotated[str, typer.Option("--url", metavar="URL", help=_URL_HELP)]
@@ -113,7 +114,7 @@ def plan(
     engine: ClusterEngine = None,
     accelerator: Accelerator = None,
     device_memory: DeviceMemory = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Say whether a model fits its devices, and which images it needs. Downloads no weights.
 
@@ -190,6 +191,31 @@ def ui(
     from textgen_cli.ui.launch import launch
 
     launch(Endpoint(url), host, port)
+
+
+cache = typer.Typer(help="List and remove the models that are stored on this machine.", no_args_is_help=True)
+app.add_typer(cache, name="cache")
+
+
+@cache.command("list")
+def list_models(cache_dir: CacheDir = None, as_json: Json = False) -> None:
+    """List the stored models, the last used first."""
+    from textgen_cli.cache import show
+
+    show(cache_dir, as_json)
+
+
+@cache.command("remove", epilog="Example: textgen cache remove HuggingFaceTB/SmolLM2-135M-Instruct")
+def remove_models(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="A model, for all its copies, or one copy's ID.")
+    ],
+    cache_dir: CacheDir = None,
+) -> None:
+    """Remove stored models. One that is being served or downloaded stays, and the exit status is then 1."""
+    from textgen_cli.cache import remove
+
+    remove(models, cache_dir)
 
 
 @app.command()

@@ -162,6 +162,19 @@ def fetch(service: TextGenService, cache_dir: Path | None) -> tuple[Inspection, 
 
 
 @contextmanager
+def in_use(service: TextGenService, cache_dir: Path | None) -> Iterator[tuple[Inspection, Path]]:
+    """Fetches the model, and keeps `textgen cache remove` from it until the block ends."""
+    inspection, folder = fetch(service, cache_dir)
+    from textgen_runtime.weights import WeightsError, hold
+
+    try:
+        with hold(folder):
+            yield inspection, folder
+    except WeightsError as error:
+        raise UserError(str(error)) from None
+
+
+@contextmanager
 def _reaching(service: TextGenService) -> Iterator[ModelRequest]:
     """Stands in for what a pod would be given."""
     model = service.spec.model

@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import uvloop
@@ -52,12 +53,12 @@ def serve(
         listen(address.host or "", port, flag).close()
     if address.port and address.port == address.admin_port:
         raise UserError(f"--port and --admin-port are both {address.port}")
-    with manifest.explained(), tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
+    with manifest.explained(), ExitStack() as while_serving:
         if engine_url is None:
             if not file:
                 spec = service.spec
                 say(f"Serving {spec.model.uri} with {spec.engine.name} on {spec.accelerator.type}.")
-            config, command = _own_engine(service, cache_dir, python, Path(scratch))
+            config, command = _own_engine(service, cache_dir, python, while_serving)
         else:
             config, command = _running_engine(service, engine_url), None
         if sys.stdout.isatty():
@@ -68,7 +69,7 @@ def serve(
 
 
 def _own_engine(
-    service: TextGenService, cache_dir: Path | None, python: Path, scratch: Path
+    service: TextGenService, cache_dir: Path | None, python: Path, while_serving: ExitStack
 ) -> tuple[ServerConfig, Command]:
     spec = service.spec
     launch = resolve(service).engine
@@ -77,11 +78,12 @@ def _own_engine(
     service = service.model_copy(update={"spec": spec.model_copy(update={"engine": engine})})
     resolve(service)  # what it refuses should not wait for the download
     manifest.note_references("engine.env", engine.env)
-    inspection, weights = manifest.fetch(service, cache_dir)
+    inspection, weights = while_serving.enter_context(manifest.in_use(service, cache_dir))
     resolved = resolve(service, inspection)
     template = None
     if resolved.chat_template:
-        template = scratch / "chat_template.jinja"
+        scratch = while_serving.enter_context(tempfile.TemporaryDirectory(prefix="textgen-"))
+        template = Path(scratch) / "chat_template.jinja"
         template.write_text(resolved.chat_template, encoding="utf-8")
     port = free_port()
     command = resolved.engine.command(

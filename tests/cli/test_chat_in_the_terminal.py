@@ -1,7 +1,14 @@
 import subprocess
 
+import pytest
+import typer
+
 from tests.support.script import Fail, Say
 from tests.support.serve import TEXTGEN
+from tests.support.stand_in_service import StandInService, finish, piece
+from textgen_cli.console import UserError
+from textgen_cli.endpoint import Endpoint, Reply
+from textgen_cli.main import app
 
 
 def chat(service, typed, *flags):
@@ -39,3 +46,60 @@ def test_an_unknown_preset_is_named(service):
 def test_a_line_in_another_encoding_is_refused_alone(service):
     done = subprocess.run([TEXTGEN, "chat", "--url", service.url], input=b"caf\xe9\ntea\n", capture_output=True)
     assert (done.returncode, done.stdout, b"that line is not" in done.stderr) == (1, b"tea\n", True)
+
+
+def test_a_prompt_is_answered_once_with_what_is_piped_in(service):
+    done = chat(service, "/quit\n第二行\n", "/reset means:", "--system", "Be brief.")
+    assert sent(service) == [["Be brief.", "/reset means:\n\n/quit\n第二行\n"]]
+    assert (done.returncode, done.stdout, done.stderr) == (0, "/reset means:\n\n/quit\n第二行\n\n", "")
+
+
+def test_a_script_can_tell_a_cut_reply_and_gets_only_the_text():
+    with StandInService() as service:
+        scores = {"no": 0.25, "yes": 0.75}
+        service.script(piece("ye"), finish("length", choice_scores=scores), headers={"x-textgen-truncated": "4"})
+        done = chat(service, "", "Hi")
+    assert (done.returncode, done.stdout) == (3, "ye\n")
+    assert done.stderr.startswith("  75.0%  yes\n  25.0%  no\n(the model did not see the 4 oldest messages")
+    assert done.stderr.endswith("(cut off by the token limit)\n")
+
+
+@pytest.mark.parametrize("command", ["chat", "ui"])
+def test_the_local_service_is_the_default(command):
+    commands = typer.main.get_command(app).commands
+    serve, client = ({each.name: each.default for each in commands[name].params} for name in ("serve", command))
+    assert client["url"] == f"http://{serve['host']}:{serve['port']}"
+
+
+def read(*events):
+    with StandInService() as service:
+        service.script(*events)
+        list(Endpoint(service.url).chat({}, reply := Reply()))
+    return reply
+
+
+def test_events_may_be_spelled_in_any_way_that_the_standard_allows():
+    event = b': waiting\r\n\r\ndata:{"choices":\r\ndata: [{"delta": {"content": "a\xe2\x80\xa8b"}}]}\r\n\r\n'
+    assert read(event, piece("c" * 2**21), finish(), {"choices": [], "usage": {}}).text == "a\u2028b" + "c" * 2**21
+
+
+@pytest.mark.parametrize(
+    ("events", "error"),
+    [
+        ([b"data: [DONE]\n\n"], "broke off"),
+        ([b"data: {oops\n\n", finish()], "cannot be read"),
+        ([{"choices": [{"delta": {"content": 7}}]}, finish()], "cannot be read"),
+        ([{"error": {"code": "timeout", "message": "too slow"}}], "^timeout: too slow$"),
+    ],
+    ids=["no finish", "no JSON", "wrong shape", "error"],
+)
+def test_a_broken_stream_is_never_a_whole_reply(events, error):
+    with pytest.raises(UserError, match=error):
+        read(piece("half"), *events)
+
+
+def test_an_outage_is_told_in_plain_words():
+    with StandInService() as service, pytest.raises(UserError, match="it does not speak HTTPS"):
+        Endpoint(service.url.replace("http", "https")).presets()
+    with pytest.raises(UserError, match="nothing is listening there; start a service with textgen serve"):
+        Endpoint(service.url).presets()

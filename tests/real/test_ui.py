@@ -226,7 +226,7 @@ def test_each_visitor_has_a_history_of_the_turns_that_were_answered(scripted, vi
             assert (contents(engine.requests[-1]), engine.requests[-1]["temperature"]) == (["other"], 0)
             assert "top_k" not in engine.requests[-1]
 
-        engine.script(Fail())
+        engine.script(Say(Fail()))
         assert first.ask("failed")["text"].startswith("engine_error")
         engine.script(Say("half", Gate()))
         first.send("stopped")
@@ -290,6 +290,7 @@ def test_reasoning_is_shown_apart_and_stays_out_of_the_history(scripted, visit):
     assert contents(engine.requests[-1]) == ["Is the sea salty?", "Yes.", "Why?"]
 
 
+@pytest.mark.matrix
 def test_turns_that_do_not_fit_beside_the_token_limit_are_marked_and_come_back(scripted, visit):
     engine, url = scripted
     old = "word " * 60
