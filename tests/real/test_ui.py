@@ -177,7 +177,7 @@ def test_a_chat_a_preset_and_each_kind_of_constraint(served, visit, tmp_path):
         page.preset("car")
         car = page.ask("Describe my car.")
         page.preset("No preset")
-        page.settings("Choice list", {"constraint": "positive\nnegative\nneutral\n"})
+        page.settings("Choice list", {"constraint": "positive\nnegative\nneutral\n", "choice_scores": True})
         choice = page.ask("Classify this review: The engine broke. A terrible car.")
         page.picture("ui")
         page.settings("Regex", {"constraint": "[0-9]{3}-[0-9]{4}"})
@@ -191,7 +191,9 @@ def test_a_chat_a_preset_and_each_kind_of_constraint(served, visit, tmp_path):
     assert plain["caption"].startswith("Temperature 0.0 · Max tokens 100")  # An error has no caption.
     assert car["caption"].startswith("Preset car")
     assert list(json.loads(car["text"])) == ["brand", "model", "car_type"]
-    assert choice["text"] in ("positive", "negative", "neutral")
+    ranking = [line.split()[-1] for line in choice["scores"]]
+    assert (ranking[0], sorted(ranking)) == (choice["text"], ["negative", "neutral", "positive"])
+    assert phone["caption"].endswith("Score each choice is off: it needs the kind Choice list")
     assert re.fullmatch("[0-9]{3}-[0-9]{4}", phone["text"])
     assert re.fullmatch(r'\{\n  "city": ".*",\n  "capital": (true|false)\n\}', city["text"])
     assert way["text"] in ("go left", "go right")

@@ -13,9 +13,10 @@ from textgen_cli.ui.tab import Form
 
 _NONE = "None"
 _CONSTRAINTS = {"Choice list": "choice", "Regex": "regex", "JSON schema": "json", "Grammar": "grammar"}
-_SWITCHES: dict[str, tuple[str, object]] = {
-    "choice_scores": ("Score each choice", True),
-    "on_limit": ("Finish JSON within the limit", "finish"),
+# Each has its label, the value that it sends, and the kind of constraint that it applies to.
+_SWITCHES: dict[str, tuple[str, object, str]] = {
+    "choice_scores": ("Score each choice", True, "Choice list"),
+    "on_limit": ("Finish JSON within the limit", "finish", "JSON schema"),
 }
 _NUMBERS: dict[str, tuple[str, type[int | float]]] = {
     "temperature": ("Temperature", float),
@@ -55,7 +56,7 @@ def form(values: Form) -> list[InputWidget]:
         box("constraint", "Constraint", hint, multiline=True),
         box("system", "System message", multiline=True),
         *(box(name, label) for name, (label, _) in _NUMBERS.items()),
-        *(Switch(id=name, label=label, initial=bool(values.get(name))) for name, (label, _) in _SWITCHES.items()),
+        *(Switch(id=name, label=label, initial=bool(values.get(name))) for name, (label, *_) in _SWITCHES.items()),
     ]
 
 
@@ -75,8 +76,10 @@ def read(values: Form) -> Settings:
         if typed := _text(values, name).strip():
             settings.fields[name] = number = _number(label, typed, parse)
             settings.in_force.append(f"{label} {number}")
-    for name, (label, value) in _SWITCHES.items():
-        if values.get(name):
+    for name, (label, value, applies_to) in _SWITCHES.items():
+        if values.get(name) and settings.constraint and kind != applies_to:
+            settings.unused.append(f"{label} is off: it needs the kind {applies_to}")
+        elif values.get(name):
             settings.fields[name] = value
             settings.in_force.append(label)
     return settings
