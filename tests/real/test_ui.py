@@ -386,6 +386,7 @@ def test_the_settings_keep_what_is_pasted_until_they_are_reset(stand_in, visit):
     with visit(server.url) as page:
         page.edit_settings("Choice list", {"constraint": "yes\nno", "top_k": "7", "choice_scores": True})
         page.click_at(5, 5)
+        assert "was not inserted" in page.paste("constraint", "a", 2**23 + 1)[0]
         assert (page.value("constraint"), page.nameless()) == ("yes\nno", [])
         page.picture("settings")
         page.press("Confirm")
@@ -444,6 +445,19 @@ def test_an_image_is_sent_and_a_refused_one_stays_out_of_the_history(stand_in, v
         assert contents(service.requests[-1]) == [[image, {"type": "text", "text": "What is this?"}], "ok", "And now?"]
         assert list(page.questions().values()) == [LEFT_OUT, "", ""]
         page.picture("image")
+
+
+@pytest.mark.matrix
+def test_the_picker_follows_the_presets_of_the_service(stand_in, visit, monkeypatch):
+    service, server = stand_in
+    with visit(server.url) as page:
+        page.preset("cold")
+        monkeypatch.setattr(service, "presets", ["warm"])
+        page.ask("one")
+        assert page.ask("two")["caption"] == "Preset cold"
+        page.preset("warm")
+        page.ask("three")
+    assert [request["preset"] for request in service.requests[-3:]] == ["cold", "cold", "warm"]
 
 
 def test_a_tab_outlives_a_restart_of_the_command(stand_in, visit):

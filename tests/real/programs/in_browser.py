@@ -24,7 +24,8 @@ class Visitor:
             viewport={"width": 960, "height": 940}, permissions=["clipboard-read", "clipboard-write"]
         )
         self.page.set_default_timeout(PATIENCE)
-        self.requests, self.blocked = [], []
+        self.requests, self.blocked, self.alerts = [], [], []
+        self.page.on("dialog", lambda alert: (self.alerts.append(alert.message), alert.dismiss()))
         self.page.on("request", lambda request: self.requests.append(request.url.removeprefix("blob:")))
         self.page.on("websocket", lambda socket: self.requests.append(socket.url))
         self.page.on("console", lambda line: "Content Security Policy" in line.text and self.blocked.append(line.text))
@@ -64,10 +65,12 @@ class Visitor:
         """What the last reply's button copies."""
         self.page.locator(REPLIES).last.get_by_role("button", name="Copy").click()
         self.page.locator(REPLIES).last.locator(".lucide-check").wait_for()
-        return self.page.evaluate("navigator.clipboard.readText()").removesuffix("\n")
+        return self.page.evaluate("navigator.clipboard.readText()")
 
     def attach(self, path):
-        self.page.set_input_files("#upload-button-input", path)
+        with self.page.expect_file_chooser() as opened:
+            self.press("Attach an image")
+        opened.value.set_files(path)
         self.page.locator("#attachments").wait_for()
         self.page.locator("#upload-button").wait_for()
 
@@ -90,6 +93,11 @@ class Visitor:
 
     def value(self, name):
         return self.page.input_value(f"#{name}")
+
+    def paste(self, name, character, count):
+        """What the page objects, if anything."""
+        self.page.fill(f"#{name}", character * count)
+        return self.alerts
 
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()

@@ -43,6 +43,12 @@ function keepFormOpen(event) {
   if (form && !form.contains(event.target)) event.stopPropagation();
 }
 
+// A code block's button would copy the line break that Markdown adds, which a regex does not allow for.
+if (navigator.clipboard) {
+  const write = navigator.clipboard.writeText.bind(navigator.clipboard);
+  navigator.clipboard.writeText = (text) => write(text.replace(/\n$/, ""));
+}
+
 addEventListener("click", emptyForm, true);
 addEventListener("pointerdown", keepFormOpen, true);
 new MutationObserver(nameControls).observe(document, { childList: true, subtree: true });

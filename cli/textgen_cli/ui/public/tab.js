@@ -7,13 +7,15 @@
   const turns = new Map(); // From the id of a question's element to its messages.
   let unseen = new Set(); // The turns that did not fit the model's context in the last request.
   let settings = {};
+  let longestText = Infinity;
 
   const all = (selector) => [...document.querySelectorAll(selector)];
   const idOf = (question) => question.querySelector('[id^="step-"]').id;
   const kept = () => all(QUESTION).map(idOf).filter((id) => turns.has(id));
 
   const calls = {
-    greet() {
+    greet({ limit }) {
+      longestText = limit / 8; // The form has two long fields, and a character takes up to three bytes.
       const shown = new Set(kept());
       for (const id of turns.keys()) if (!shown.has(id)) turns.delete(id);
       // An upload belongs to a session, and Chainlit would send the message without it.
@@ -57,6 +59,16 @@
     ]);
   }
 
+  // Chainlit sends a field as it is edited, so one over the server's limit would break the connection.
+  function refuseLongText(event) {
+    const field = event.target;
+    if (!event.data || !(field instanceof HTMLTextAreaElement)) return;
+    const length = field.value.length - (field.selectionEnd - field.selectionStart) + event.data.length;
+    if (length <= longestText) return;
+    event.preventDefault();
+    alert(`This text was not inserted: a field holds up to ${longestText.toLocaleString("en")} characters.`);
+  }
+
   function leftOut(question, isBeingAnswered) {
     if (unseen.has(idOf(question))) return "too long ago for the model's context";
     return turns.has(idOf(question)) || isBeingAnswered ? "" : "not in the history";
@@ -73,6 +85,7 @@
   }
 
   addEventListener("click", readForm, true);
+  addEventListener("beforeinput", refuseLongText, true);
   new MutationObserver(mark).observe(document, { childList: true, subtree: true });
   import("./controls.js");
 })();
