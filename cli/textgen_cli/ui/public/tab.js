@@ -87,5 +87,6 @@
   addEventListener("click", readForm, true);
   addEventListener("beforeinput", refuseLongText, true);
   new MutationObserver(mark).observe(document, { childList: true, subtree: true });
+  delete window.showOpenFilePicker; // The paper clip then opens a plain file input, as it does in other browsers.
   import("./controls.js");
 })();
