@@ -8,11 +8,12 @@ import signal
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import uvloop
 
-from textgen_cli import engine_process, manifest
+from textgen_cli import engine_process, manifest, running_engine
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import checked_url
 from textgen_cli.local import KEYS_VARIABLE, free_port, http_url, listen
@@ -26,28 +27,49 @@ from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.front import Address, Front
 
 
-def serve(file: Path, address: Address, cache_dir: Path | None, python: Path | None, engine_url: str | None) -> None:
-    service = manifest.read(file)
+def serve(
+    source: str | None,
+    address: Address,
+    *,
+    engine: str | None,
+    accelerator: str | None,
+    cache_dir: Path | None,
+    python: Path | None,
+    engine_url: str | None,
+) -> None:
+    """Serves until a signal comes. `source` is a manifest or a model, and a running engine needs neither."""
+    if engine_url is not None and (python or cache_dir):
+        raise UserError("--engine-url starts and downloads nothing: leave out --engine-python and --cache-dir")
+    python = python or Path(sys.executable)
+    file = Path(source) if source is not None and manifest.is_manifest(source) else None
+    if engine_url is not None and not file:
+        service = running_engine.service_at(engine_url, source, engine, accelerator)
+    elif source is not None:
+        service = manifest.given(source, engine, accelerator, python=python)
+    else:
+        raise UserError("say what to serve: a model such as org/name, a manifest, or --engine-url")
     keys = _keys(service)
     for flag, port in (("--port", address.port), ("--admin-port", address.admin_port)):
         listen(address.host or "", port, flag).close()
     if address.port and address.port == address.admin_port:
         raise UserError(f"--port and --admin-port are both {address.port}")
-    with manifest.explained(), tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
+    with manifest.explained(), ExitStack() as while_serving:
         if engine_url is None:
-            config, command = _own_engine(service, cache_dir, python or Path(sys.executable), Path(scratch))
-        elif python or cache_dir:
-            raise UserError("--engine-url starts and downloads nothing: leave out --engine-python and --cache-dir")
+            if not file:
+                spec = service.spec
+                say(f"Serving {spec.model.uri} with {spec.engine.name} on {spec.accelerator.type}.")
+            config, command = _own_engine(service, cache_dir, python, while_serving)
         else:
             config, command = _running_engine(service, engine_url), None
         if sys.stdout.isatty():
             log.write_with(_in_words)
-        front = Front(config, _LiveFile(file, service), (lambda: keys) if keys else None)
+        live = _LiveFile(file, service) if file else resolve(service).live.dump
+        front = Front(config, live, (lambda: keys) if keys else None)
         uvloop.run(_run(front, config, address, command, keyed=bool(keys)))
 
 
 def _own_engine(
-    service: TextGenService, cache_dir: Path | None, python: Path, scratch: Path
+    service: TextGenService, cache_dir: Path | None, python: Path, while_serving: ExitStack
 ) -> tuple[ServerConfig, Command]:
     spec = service.spec
     launch = resolve(service).engine
@@ -56,11 +78,12 @@ def _own_engine(
     service = service.model_copy(update={"spec": spec.model_copy(update={"engine": engine})})
     resolve(service)  # what it refuses should not wait for the download
     manifest.note_references("engine.env", engine.env)
-    inspection, weights = manifest.fetch(service, cache_dir)
+    inspection, weights = while_serving.enter_context(manifest.in_use(service, cache_dir))
     resolved = resolve(service, inspection)
     template = None
     if resolved.chat_template:
-        template = scratch / "chat_template.jinja"
+        scratch = while_serving.enter_context(tempfile.TemporaryDirectory(prefix="textgen-"))
+        template = Path(scratch) / "chat_template.jinja"
         template.write_text(resolved.chat_template, encoding="utf-8")
     port = free_port()
     command = resolved.engine.command(
