@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
+import webencodings
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -22,9 +23,11 @@ class ManifestError(ValueError):
 def load(path: str | os.PathLike[str]) -> TextGenService:
     """The one TextGenService in a YAML or JSON file. Documents of other kinds may stand beside it."""
     try:
-        content = Path(path).read_bytes()
+        content, _ = webencodings.decode(Path(path).read_bytes(), "utf-8", errors="strict")
     except OSError as error:
         raise ManifestError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ManifestError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     try:
         return _service_in(content, str(path))
     except ManifestError as error:
@@ -33,7 +36,7 @@ def load(path: str | os.PathLike[str]) -> TextGenService:
         raise ManifestError(f"{path}: it nests without end: remove the alias that refers to its own anchor") from None
 
 
-def _service_in(content: bytes, path: str) -> TextGenService:
+def _service_in(content: str, path: str) -> TextGenService:
     documents = list(_documents(content, path))
     services = [document for document in documents if document.get("kind") == KIND]
     if not services:
@@ -69,18 +72,17 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def _documents(content: bytes, path: str) -> Iterator[dict[str, Any]]:
+def _documents(content: str, path: str) -> Iterator[dict[str, Any]]:
     try:
-        # Given bytes, the reader finds the encoding by the byte order mark.
         documents = list(yaml.load_all(content, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ManifestError(f"{path}{line}: not valid YAML: {error.problem}") from None
     except yaml.reader.ReaderError as error:
-        if error.encoding == "unicode" and error.character:  # With a zero, it is UTF-16 without its mark.
-            message = f"character {error.position + 1} is the control character U+{error.character:04X}: remove it"
-            raise ManifestError(f"{path}: {message}") from None
-        raise ManifestError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        cause = f"character {error.position + 1} is the control character U+{error.character:04X}"
+        raise ManifestError(
+            f"{path}: {cause}: remove it, or if the file is in another encoding, save it as UTF-8"
+        ) from None
     except ValueError as error:  # from a tag such as !!int
         raise ManifestError(f"{path}: not valid YAML: {error}") from None
     for document in documents:

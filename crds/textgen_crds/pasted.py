@@ -17,10 +17,9 @@ _SIGNS = {
 }
 
 
-def pasting_hint(content: bytes) -> str:
+def pasting_hint(content: str) -> str:
     """A sentence to add to an error, or nothing."""
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    for number, line in enumerate(content.decode(encoding, errors="replace").split("\n"), start=1):
+    for number, line in enumerate(content.split("\n"), start=1):
         for sign, meaning in _SIGNS.items():
             if re.match(sign, line):
                 return f". Line {number} {meaning}"
