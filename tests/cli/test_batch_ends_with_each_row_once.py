@@ -1,25 +1,29 @@
 import csv
 import json
+import os
 import signal
 import subprocess
 
 import aiohttp
 import pytest
 import yaml
+from openai.types.chat import ChatCompletion
 
 from tests.support.background import until
 from tests.support.batch import (
     assert_each_row_once,
     batch,
+    batch_here,
     checkpointed,
     command,
     echo,
     echoing_service,
+    holding,
     numbered,
     records,
 )
 from tests.support.manifests import manifest
-from tests.support.script import Cut, Fail, Gate, Say
+from tests.support.script import Cut, Fail, Say
 from tests.support.serve import TEXTGEN
 from textgen_cli.batch import sender
 from textgen_cli.batch.rows import Ask
@@ -29,13 +33,6 @@ from textgen_cli.endpoint import Endpoint
 @pytest.fixture
 def output(tmp_path):
     return tmp_path / "out.jsonl"
-
-
-def holding(service, prompt):
-    """The engine holds this one row until the gate is opened."""
-    gate = Gate()
-    service.engine.default = lambda body: Say(gate, prompt) if echo(body).steps == (prompt,) else echo(body)
-    return gate
 
 
 def test_csv_keeps_values_as_typed_and_runs_no_formula(service, tmp_path):
@@ -144,8 +141,8 @@ async def test_a_row_that_outlasts_the_patience_for_an_outage_fails_alone(servic
     monkeypatch.setattr(sender, "_OUTAGE_SECONDS", 0)
     service.engine.script(Say(Fail()))
     async with aiohttp.ClientSession() as session:
-        result = await sender.Sender(session, Endpoint(service.url), None, print).send(Ask.prompt("Hi"))
-    assert result.error.startswith("engine_error")
+        reply = await sender.Sender(session, Endpoint(service.url), print).send(Ask.prompt("Hi"))
+    assert (reply.status, json.loads(reply.body)["error"]["code"]) == (502, "engine_error")
 
 
 def test_mistakes_are_named_before_any_row_is_sent(service, tmp_path, output):
@@ -153,8 +150,8 @@ def test_mistakes_are_named_before_any_row_is_sent(service, tmp_path, output):
     assert "choose one of cold" in batch(service.url, source, output, "--preset", "hot").stderr
     assert "cannot reach" in batch("http://127.0.0.1:1", source, output).stderr
     assert "--url must look like" in batch("http://127.0..1", source, output).stderr
-    assert "must end in .jsonl" in batch(service.url, source, tmp_path / "out.xlsx").stderr
-    assert "No such file or directory" in batch(service.url, source, tmp_path / "no" / "out.csv").stderr
+    assert "must end in .jsonl" in batch(service.url, source, tmp_path / "out.xls").stderr
+    assert f"there is no folder {tmp_path / 'no'}" in batch(service.url, source, tmp_path / "no" / "out.csv").stderr
     assert not service.engine.requests
 
 
@@ -167,3 +164,137 @@ def test_it_can_start_its_own_engine(tmp_path, output, weights, scripted_python)
     argv = [TEXTGEN, "batch", source, "-o", output, "-f", file, "--engine-python", scripted_python, "--preset", "yes"]
     subprocess.run(argv, check=True, timeout=100)
     assert [row["text"] for row in records(output)] == ["yes"] * 3
+
+
+def test_it_can_start_a_model_with_no_manifest(tmp_path, output, weights, scripted_python):
+    source = numbered(tmp_path / "in.csv", 3)
+    flags = [source, "-o", output, "--engine=vllm", "--engine-python", scripted_python, "--choice=yes", "--choice=no"]
+    subprocess.run([TEXTGEN, "batch", *flags, "--model", f"file://{weights}", "--limit=2"], check=True, timeout=100)
+    assert [row["text"] in ("yes", "no") for row in records(output)] == [True] * 2
+    assert "the model has changed" in batch_here(*flags, "--model", "org/another")[1]
+
+
+@pytest.mark.parametrize("kind", ["xlsx", pytest.param("parquet", marks=pytest.mark.matrix)])
+def test_a_file_that_is_written_whole_resumes_after_a_kill(service, tmp_path, kind):
+    source, output = numbered(tmp_path / f"in.{kind}", 60), tmp_path / f"out.{kind}"
+    gate = holding(service, "row 30")
+    with subprocess.Popen(command(service.url, source, output)) as process:
+        until(lambda: checkpointed(output) == 30 and len(service.engine.requests) == 60)
+        process.kill()
+    gate.open()
+    service.engine.requests.clear()
+    assert batch_here(source, "-o", output, "--url", service.url)[0] == 0
+    assert_each_row_once(output, 60)
+    assert len(service.engine.requests) == 30
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "xlsx", "parquet"])
+def test_a_few_rows_can_be_tried_first(service, tmp_path, kind):
+    output = tmp_path / f"out.{kind}"
+    flags = [numbered(tmp_path / f"in.{kind}", 5), "-o", output, "--url", service.url]
+    status, said = batch_here(*flags, "--limit=2")
+    assert (status, "has the first 2 of 5 rows" in said) == (0, True)
+    assert_each_row_once(output, 2)
+    assert batch_here(*flags)[0] == 0
+    assert_each_row_once(output, 5)
+    assert len(service.engine.requests) == 5
+    assert "already has 5 rows" in batch_here(*flags, "--limit=2")[1]
+    output.unlink()
+    assert batch_here(*flags, "--template={id}", "--limit=1")[0] == 0
+    assert [row["text"] for row in records(output)] == ["0000000"]
+
+
+def test_a_workbook_that_someone_else_wrote_is_never_overwritten(service, tmp_path):
+    source, output = numbered(tmp_path / "in.xlsx", 3), tmp_path / "out.xlsx"
+    assert "has no checkpoint" in batch_here(source, "-o", source, "--url", service.url)[1]
+    assert batch_here(source, "-o", output, "--url", service.url, "--limit=1")[0] == 0
+    edited = numbered(output, 9).read_bytes()
+    assert "was edited" in batch_here(source, "-o", output, "--url", service.url)[1]
+    assert (output.read_bytes(), len(records(source))) == (edited, 3)
+
+
+def test_answers_are_not_joined_to_an_input_that_was_saved_meanwhile(service, tmp_path):
+    source, output = numbered(tmp_path / "in.xlsx", 2), tmp_path / "out.xlsx"
+    original, flags = source.read_bytes(), [source, "-o", output, "--url", service.url]
+
+    def save_and_echo(body):
+        numbered(tmp_path / "new.xlsx", 3).replace(source)
+        return echo(body)
+
+    service.engine.default = save_and_echo
+    assert "was changed while the batch ran" in batch_here(*flags)[1]
+    assert not output.exists()
+    source.write_bytes(original)
+    assert batch_here(*flags)[0] == 0
+    assert_each_row_once(output, 2)
+    assert len(service.engine.requests) == 2
+
+
+@pytest.fixture
+def piped(service, tmp_path):
+    """Starts a batch of 20 rows from standard input to standard output."""
+    source = numbered(tmp_path / "in.jsonl", 20)
+
+    def start(*flags):
+        with source.open("rb") as stdin:
+            env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TMPDIR": str(tmp_path)}
+            return subprocess.Popen(
+                command(service.url, "-", "-", *flags), stdin=stdin, stdout=subprocess.PIPE, env=env
+            )
+
+    return start
+
+
+def test_a_pipe_gets_rows_as_they_come_and_resumes_after_a_kill(service, piped, tmp_path, output):
+    gate = holding(service, "row 10")
+    with piped() as process:
+        assert [json.loads(process.stdout.readline())["text"] for _ in range(10)][-1] == "row 9"
+        until(lambda: len(service.engine.requests) == 20)
+        process.kill()
+    gate.open()
+    service.engine.requests.clear()
+    output.write_bytes(piped().communicate()[0])
+    assert_each_row_once(output, 20)
+    assert len(service.engine.requests) == 10
+    assert list(tmp_path.glob("cache/textgen/batches/*")) == []
+
+
+@pytest.mark.matrix
+def test_a_pipes_failed_rows_can_be_retried(service, piped, output):
+    service.engine.default = lambda body: Say(Fail(400, "no")) if echo(body).steps == ("row 3",) else echo(body)
+    assert piped().communicate()[0].count(b"\n") == 20
+    service.engine.default = echo
+    output.write_bytes(piped("--retry-failed").communicate()[0])
+    assert_each_row_once(output, 20)
+    assert len(service.engine.requests) == 21
+
+
+@pytest.mark.matrix
+def test_a_reader_that_leaves_ends_the_batch_quietly(service, piped, tmp_path, capfd):
+    gate = holding(service, "row 10")
+    with piped() as process:
+        process.stdout.readline()
+        process.stdout.close()
+        gate.open()
+    assert (process.returncode, capfd.readouterr().err) == (141, "")
+    assert list(tmp_path.glob("cache/textgen/batches/*")) == []
+
+
+def test_openais_batch_output(service, tmp_path, output):
+    chat = {"messages": [{"role": "user", "content": "chat"}]}
+    bodies = {"two": chat | {"n": 2}, "bad": chat | {"temperature": 9}, "none": "text"}
+    source = tmp_path / "in.jsonl"
+    source.write_text("\n".join(json.dumps({"custom_id": name, "body": body}) for name, body in bodies.items()))
+    flags = [source, "-o", output, "--url", service.url, "--format=openai"]
+    assert batch_here(*flags)[0] == batch_here(*flags, "--retry-failed")[0] == 3
+    assert len(service.engine.requests) == 2
+    two, bad, none = records(output)
+    assert [(row["id"], row["custom_id"]) for row in (two, bad, none)] == [
+        (f"batch_req_{number}", name) for number, name in enumerate(bodies, 1)
+    ]
+    assert (two["error"], two["response"]["status_code"], bool(two["response"]["request_id"])) == (None, 200, True)
+    choices = ChatCompletion.model_validate(two["response"]["body"]).choices
+    assert [choice.message.content for choice in choices] == ["chat", "chat"]
+    assert (bad["response"]["status_code"], bad["error"]["code"]) == (400, "invalid_request")
+    assert (none["response"], none["error"]["code"]) == (None, "bad_row")
+    assert "--format has changed" in batch_here(*flags[:-1])[1]

@@ -25,8 +25,7 @@ SAVED = {
     "clean": CLEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "gb18030": CLEAN.encode("gb18030"),
+    "utf-16, big-endian": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "semicolons": 'id;review\n007;"很好, 真的\n推荐"\n1.50;"说 ""好"" 的人"\n',
@@ -115,7 +114,13 @@ def test_json_lines_of_prompts_and_of_rows(tmp_path):
         ('id,review\n1,ok\n2,"open\n3,ok\n', "line 3: unexpected end of data"),
         ("id,review\n\n", "has no rows"),
         ("", "it is empty"),
-        (b"PK\x03\x04", "a workbook"),
+        (CLEAN.encode("gb18030"), "--encoding, such as gb18030 for Chinese"),
+        ("review\n배송이 빨라요\n".encode("cp949"), "line 2. .*cp932 for Japanese, cp949 for Korean or cp1252"),
+        ("id,review\n1,a\n".encode("utf-16-be"), "holds zero bytes: save it as UTF-8, or pass --encoding"),
+        pytest.param(b"review\n" + b"fine\n" * 30_000 + b"caf\xe9\n", "see line 30002", id="a late fault"),
+        (b"PK\x03\x04", "no .xlsx workbook that can be read"),
+        (b"\xd0\xcf\x11\xe0", "an .xls workbook, or one with a password"),
+        (b"PAR1\x15\x00", "a Parquet file that cannot be read"),
         ('review\n"Good" film\n', "line 2: the line's end expected"),
         ('[\n"one",\n"two"\n]', "is one JSON array"),
         ('{"comment": "a"}', "has no key review; it has comment"),
@@ -127,5 +132,29 @@ def test_a_file_that_cannot_be_read_for_sure_says_why(tmp_path, content, cause):
         read(tmp_path, content)
 
 
-def test_a_stated_encoding_is_used(tmp_path):
-    assert outcomes(read(tmp_path, "id,review\n1,café\n".encode("cp1252"), encoding="cp1252")) == ["评论：café"]
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1252", "café"), ("gb18030", "很好"), ("cp949", "배송이 빨라요"), ("cp932", "①良い"), ("utf-16-be", "好")],
+)
+def test_a_stated_encoding_is_used(tmp_path, encoding, text):
+    assert outcomes(read(tmp_path, f"id,review\n1,{text}\n".encode(encoding), encoding=encoding)) == [f"评论：{text}"]
+
+
+def test_a_byte_order_mark_wins_over_the_flag(tmp_path):
+    assert outcomes(read(tmp_path, CLEAN.encode("utf-8-sig"), encoding="gb18030")) == [text for _, text in ROWS]
+
+
+@pytest.mark.parametrize("encoding", ["korean-ish", "hex"])
+def test_an_unknown_encoding_is_named(tmp_path, encoding):
+    with pytest.raises(UserError, match=f"'{encoding}' is not an encoding; try gb18030"):
+        read(tmp_path, CLEAN, encoding=encoding)
+
+
+def test_characters_and_line_ends_survive_the_edges_of_blocks(tmp_path):
+    content = "review\r\n" + '"好\r\n的"\r\n' * 25_000 + "长" * 70_000
+    assert outcomes(read(tmp_path, content, "{review}")) == ["好\n的"] * 25_000 + ["长" * 70_000]
+
+
+def test_columns_that_share_a_name_all_stay(tmp_path):
+    (row,) = read(tmp_path, "a,a,a_2,,review\n1,2,3,4,5\n")
+    assert row.values == {"a": "1", "a_2_2": "2", "a_2": "3", "column_4": "4", "review": "5"}

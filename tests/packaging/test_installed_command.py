@@ -13,7 +13,7 @@ from testbed.errors import SetupError
 from testbed.shell import run
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-NEED_AN_EXTRA = {"worker", "ui"}
+NEED_AN_EXTRA = {"worker", "ui", "parquet"}
 CLEAN = {
     name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "GIT_DIR", "GIT_INDEX"))
 }
@@ -61,6 +61,11 @@ def test_it_renders_the_example(installed):
 def test_without_the_extra_it_says_what_to_install(installed):
     with pytest.raises(SetupError, match=r'pip install "\.\[transformers\]"'):
         installed("textgen", "serve", "examples/quickstart.yaml", "--port=0", "--admin-port=0")
+
+
+def test_without_the_parquet_extra_a_batch_says_what_to_install(installed):
+    with pytest.raises(SetupError, match=r"pip install '\.\[parquet\]'"):
+        installed("textgen", "batch", "examples/reviews.csv", "-o", "out.parquet", "--url=http://127.0.0.1:1")
 
 
 def test_every_module_of_the_checkout_imports(installed):

@@ -33,6 +33,8 @@ def test_the_api_page(served):
 
 def test_the_batch_page(served, tmp_path):
     (tmp_path / "examples").symlink_to(CHECKOUT / "examples")
-    run(served, "sh", "-c", *commands("docs/batch.md", "textgen batch"), cwd=tmp_path)
+    run(
+        served, "sh", "-c", *commands("docs/batch.md", "textgen batch examples/reviews.csv -o sentiments"), cwd=tmp_path
+    )
     rows = list(csv.DictReader((tmp_path / "sentiments.csv").read_text("utf-8-sig").splitlines()))
     assert [(row["id"], row["finish_reason"]) for row in rows] == [("001", "stop"), ("002", "stop"), ("003", "stop")]

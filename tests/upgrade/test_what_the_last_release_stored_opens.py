@@ -11,9 +11,18 @@ from testbed import cache, released
 from testbed.errors import SetupError
 from testbed.hub import Hub
 from tests.support.background import until
-from tests.support.batch import assert_each_row_once, batch, checkpointed, command, echo, echoing_service, numbered
+from tests.support.batch import (
+    assert_each_row_once,
+    batch,
+    batch_here,
+    checkpointed,
+    command,
+    echoing_service,
+    holding,
+    numbered,
+    records,
+)
 from tests.support.manifests import manifest
-from tests.support.script import Gate, Say
 from tests.support.serve import TEXTGEN
 from textgen_runtime import weights
 from textgen_runtime.protocol.weights import ModelRequest
@@ -50,9 +59,9 @@ def test_its_store_opens_with_no_download(old, tmp_path):
 
 
 def test_its_killed_batch_resumes_with_each_row_once(old, tmp_path):
-    source, output, gate = numbered(tmp_path / "in.csv", 60), tmp_path / "out.jsonl", Gate()
+    source, output = numbered(tmp_path / "in.csv", 60), tmp_path / "out.jsonl"
     with echoing_service(tmp_path / "service") as service:
-        service.engine.default = lambda body: Say(gate, "row 30") if echo(body).steps == ("row 30",) else echo(body)
+        gate = holding(service, "row 30")
         service.engine.requests.clear()
         with subprocess.Popen(command(service.url, source, output), env=old) as process:
             try:
@@ -64,6 +73,28 @@ def test_its_killed_batch_resumes_with_each_row_once(old, tmp_path):
         assert batch(service.url, source, output).returncode == 0
         assert len(service.engine.requests) == 30
     assert_each_row_once(output, 60)
+
+
+def test_its_batch_of_a_file_in_gb18030_resumes_once_the_encoding_is_named(old, tmp_path):
+    source, output = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text("id,prompt\n007,太好看了\n008,\n009,浪费时间\n", encoding="gb18030")
+    with echoing_service(tmp_path / "service") as service:
+        gate, flags = holding(service, "浪费时间"), [source, "-o", output, "--url", service.url]
+        with subprocess.Popen(command(service.url, source, output), env=old) as process:
+            try:
+                until(lambda: checkpointed(output) == 2)
+            finally:
+                process.kill()
+        gate.open()
+        assert "--encoding, such as gb18030" in batch_here(*flags)[1]
+        assert "the encoding has changed" in batch_here(*flags, "--encoding=latin-1")[1]
+        status, said = batch_here(*flags, "--encoding=gb18030")
+    assert (status, "1 failed" in said, "without the first 2 rows" in said) == (3, True, True)
+    assert [(row["id"], row["text"]) for row in records(output)] == [
+        ("007", "太好看了"),
+        ("008", ""),
+        ("009", "浪费时间"),
+    ]
 
 
 def test_a_history_without_the_release_is_explained(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""How a row and its result are written: as JSON Lines, CSV or TSV, by the output's name."""
+"""How a row and its result are appended to a file."""
 
 import csv
 import io
@@ -8,68 +8,97 @@ from pathlib import Path
 from typing import Protocol
 
 import msgspec
+from msgspec import Raw, Struct, structs
 
-from textgen_cli.batch.rows import Result, Row, as_text
-from textgen_cli.console import UserError, say
+from textgen_cli.batch.columns import Columns
+from textgen_cli.batch.rows import Exchange, Result, Row
+from textgen_cli.batch.values import NULL, Value, as_json, as_text, json_line
 
-_RESULT = ("text", "finish_reason", "error")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 class Format(Protocol):
     header: bytes
 
-    def record(self, row: Row, result: Result) -> bytes: ...
+    def record(self, number: int, row: Row, result: Result) -> bytes: ...
 
     def reread(self, path: Path) -> Iterator[bytes | None]:
-        """Each record of a finished output; None for one that holds an error."""
+        """Yields each record of the file, or None for one that holds an error."""
 
 
-def format_for(path: Path, columns: list[str]) -> Format:
-    renamed = {}
-    for column in columns:
-        renamed[column] = column
-        if column in _RESULT:
-            while renamed[column] in columns:
-                renamed[column] = f"input_{renamed[column]}"
-            say(f"The input's column {column} is {renamed[column]} in the output.")
-    match path.suffix.lower():
-        case ".jsonl" | ".ndjson":
-            return _JsonLines(renamed)
-        case ".csv":
-            return _Table(renamed, ",")
-        case ".tsv":
-            return _Table(renamed, "\t")
-    raise UserError(f"{path}: the output's name must end in .jsonl, .csv or .tsv")
+class _Outcome(Struct):
+    error: object = None
 
 
-class _JsonLines:
+class _Lines:
     header = b""
-
-    def __init__(self, renamed: dict[str, str]) -> None:
-        self._renamed = renamed
-
-    def record(self, row: Row, result: Result) -> bytes:
-        values = {self._renamed[column]: value for column, value in row.values.items()}
-        return msgspec.json.encode({**values, **{name: getattr(result, name) for name in _RESULT}}) + b"\n"
 
     def reread(self, path: Path) -> Iterator[bytes | None]:
         with path.open("rb") as file:
             for line in file:
-                yield None if msgspec.json.decode(line, type=Result).error else line
+                yield None if msgspec.json.decode(line, type=_Outcome).error else line
 
 
-class _Table:
-    def __init__(self, renamed: dict[str, str], delimiter: str) -> None:
-        self._columns = list(renamed)
+class JsonLines(_Lines):
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+
+    def record(self, number: int, row: Row, result: Result) -> bytes:
+        columns = self._columns
+        values = {columns.inputs[name]: value for name, value in row.values.items()}
+        values.update(zip((column.name for column in columns.results), columns.of_result(result), strict=True))
+        return _one_line({name: as_json(value) for name, value in values.items()})
+
+
+class Results(_Lines):
+    """The results alone, from which a workbook or a Parquet file is written at the end."""
+
+    def record(self, number: int, row: Row, result: Result) -> bytes:
+        return json_line(structs.replace(result, exchange=None))
+
+
+class OpenAi(_Lines):
+    """OpenAI's batch output. Every failed row has an `error`, also where it has a `response`."""
+
+    def record(self, number: int, row: Row, result: Result) -> bytes:
+        return _one_line(
+            {
+                "id": f"batch_req_{number}",
+                "custom_id": as_json(row.values.get("custom_id", NULL)),
+                "response": result.exchange and _response(result.exchange),
+                "error": result.error and {"code": result.cause, "message": result.error},
+            }
+        )
+
+
+def _response(exchange: Exchange) -> dict[str, object]:
+    body: object
+    try:
+        body = msgspec.json.decode(exchange.body, type=Raw)
+    except msgspec.DecodeError:
+        body = None  # The error quotes it.
+    return {"status_code": exchange.status, "request_id": exchange.request_id, "body": body}
+
+
+def _one_line(record: dict[str, object]) -> bytes:
+    """JSON that is copied as it came may be indented. A line break in it can only be such spacing."""
+    return json_line(record)[:-1].replace(b"\n", b"").replace(b"\r", b"") + b"\n"
+
+
+class Table:
+    def __init__(self, columns: Columns, delimiter: str, *, from_table: bool) -> None:
+        """With `from_table`, the input's cells are copied exactly: they are no more a formula than they were."""
+        self._columns = columns
         self._delimiter = delimiter
+        self._copy = as_text if from_table else _inert
+        names = [*map(self._copy, columns.inputs.values()), *(_inert(column.name) for column in columns.results)]
         # Without the mark, Excel reads UTF-8 in the machine's legacy encoding.
-        self.header = "\ufeff".encode() + self._line([*renamed.values(), *_RESULT])
+        self.header = "\ufeff".encode() + self._line(names)
 
-    def record(self, row: Row, result: Result) -> bytes:
-        given = [as_text(row.values.get(column, "")) for column in self._columns]
-        return self._line([*given, *(_inert(getattr(result, name) or "") for name in _RESULT)])
+    def record(self, number: int, row: Row, result: Result) -> bytes:
+        given = map(self._copy, self._columns.of_input(row))
+        return self._line([*given, *map(_inert, self._columns.of_result(result))])
 
     def reread(self, path: Path) -> Iterator[bytes | None]:
         csv.field_size_limit(2**31 - 1)
@@ -86,6 +115,7 @@ class _Table:
         return line.getvalue().encode()
 
 
-def _inert(text: str) -> str:
+def _inert(value: Value) -> str:
     """A spreadsheet runs a cell that begins like a formula, quoted or not."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    text = as_text(value)
+    return f"'{text}" if isinstance(value, str) and FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,11 +1,22 @@
-"""The text and the finish reason in each route's reply."""
+"""The text, the finish reason and the tokens in each route's reply."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
-from textgen_cli.batch.rows import Result
+from textgen_cli.batch.rows import CHAT_ROUTE, TEXT_ROUTE, Result
+
+SHORTENED = "shortened"
+"""The finish reason of an answer that the service brought to a valid end at the token limit."""
+
+
+class _Usage(Struct):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    input_tokens: int = 0  # the Responses API's names
+    output_tokens: int = 0
 
 
 class _Message(Struct):
@@ -17,10 +28,14 @@ class _Choice(Struct):
     finish_reason: str
     text: str = ""
     message: _Message | None = None
+    shortened: bool | None = None
+    choice_scores: dict[str, float] | None = None
+    usage: _Usage | None = None
 
 
 class _Choices(Struct):
-    choices: tuple[_Choice]
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    usage: _Usage | None = None
 
 
 class _Item(Struct):
@@ -33,31 +48,49 @@ class _Item(Struct):
 class _Response(Struct):
     status: str
     output: list[_Item]
+    shortened: bool | None = None
+    choice_scores: dict[str, float] | None = None
+    usage: _Usage | None = None
 
 
 def _text(body: bytes) -> Result:
     choice = msgspec.json.decode(body, type=_Choice)
-    return Result(choice.text, choice.finish_reason)
+    return _result(choice.text, choice.finish_reason, choice, choice.usage)
 
 
 def _choices(body: bytes) -> Result:
-    (choice,) = msgspec.json.decode(body, type=_Choices).choices
+    """Of several choices, which only OpenAI's output has room for, one that was cut speaks for the row."""
+    reply = msgspec.json.decode(body, type=_Choices)
+    choice = next((each for each in reply.choices if each.finish_reason == "length"), reply.choices[0])
     said = choice.message or _Message(choice.text)
     text = msgspec.json.encode(said.tool_calls).decode() if said.tool_calls else said.content or ""
-    return Result(text, choice.finish_reason)
+    return _result(text, choice.finish_reason, choice, reply.usage)
 
 
 def _response(body: bytes) -> Result:
     response = msgspec.json.decode(body, type=_Response)
     if calls := [{"name": item.name, "arguments": item.arguments} for item in response.output if item.name]:
-        return Result(msgspec.json.encode(calls).decode(), "tool_calls")
-    text = "".join(str(part["text"]) for item in response.output if item.type == "message" for part in item.content)
-    return Result(text, "stop" if response.status == "completed" else "length")
+        text, finish_reason = msgspec.json.encode(calls).decode(), "tool_calls"
+    else:
+        parts = (part for item in response.output if item.type == "message" for part in item.content)
+        text, finish_reason = "".join(str(part.get("text", "")) for part in parts), "stop"
+    return _result(text, finish_reason if response.status == "completed" else "length", response, response.usage)
+
+
+def _result(text: str, finish_reason: str, choice: _Choice | _Response, usage: _Usage | None) -> Result:
+    usage = usage or _Usage()
+    return Result(
+        text,
+        SHORTENED if choice.shortened else finish_reason,
+        scores=choice.choice_scores,
+        prompt_tokens=usage.prompt_tokens or usage.input_tokens,
+        completion_tokens=usage.completion_tokens or usage.output_tokens,
+    )
 
 
 PATHS: dict[str, Callable[[bytes], Result]] = {
-    "/v1/chat/completions": _choices,
+    CHAT_ROUTE: _choices,
     "/v1/completions": _choices,
     "/v1/responses": _response,
-    "/v1/text-generation": _text,
+    TEXT_ROUTE: _text,
 }

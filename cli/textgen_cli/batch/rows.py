@@ -4,27 +4,48 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from msgspec import Raw
+from msgspec import Struct
 
-Value = str | Raw
-"""A cell, or a JSON value that is not a string, as it was typed."""
+from textgen_cli.batch.values import Value
+
+TEXT_ROUTE = "/v1/text-generation"
+CHAT_ROUTE = "/v1/chat/completions"
 
 
 @dataclass(frozen=True, slots=True)
 class Ask:
     path: str
     body: dict[str, object]
+    own_settings: bool = False
+    """The row brought a whole request, as in OpenAI's format."""
 
     @classmethod
     def prompt(cls, text: str) -> "Ask":
-        return cls("/v1/text-generation", {"prompt": text})
+        return cls(TEXT_ROUTE, {"prompt": text})
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Exchange(Struct, frozen=True):
+    """The service's reply as it came."""
+
+    status: int
+    body: bytes
+    request_id: str = ""
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
     text: str | None = None
     finish_reason: str | None = None
     error: str | None = None
+    cause: str | None = None
+    """The kind of error, in one word: the service's code, or one of ours."""
+    scores: dict[str, float] | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    exchange: Exchange | None = None
+
+    @classmethod
+    def bad_row(cls, error: str) -> "Result":
+        return cls(error=error, cause="bad_row")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +62,3 @@ class Source(Protocol):
     count: int
 
     def __iter__(self) -> Iterator[Row]: ...
-
-
-def as_text(value: Value) -> str:
-    if isinstance(value, str):
-        return value
-    return "" if bytes(value) == b"null" else bytes(value).decode()

@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
-from textgen_cli.batch.rows import Ask, Result, Value, as_text
+from textgen_cli.batch.rows import Ask, Result
+from textgen_cli.batch.values import Value, as_text
 from textgen_cli.console import UserError
 
 # Braces around anything else, such as an example in JSON, are only text. {{name}} gives {name}.
@@ -25,12 +26,12 @@ class Template:
         bound = {name: name if name in exact else alike.get(_folded(name), "") for name in self.names}
         return bound if all(bound.values()) else None
 
-    def fill(self, values: Mapping[str, Value], bound: Mapping[str, str], line: int) -> Ask | Result:
+    def fill(self, values: Mapping[str, Value], bound: Mapping[str, str], where: str) -> Ask | Result:
         if missing := [column for column in bound.values() if column not in values]:
-            return Result(error=f"line {line} has no {missing[0]}")
+            return Result.bad_row(f"{where} has no {missing[0]}")
         texts = {name: as_text(values[column]) for name, column in bound.items()}
         if not any(text.strip() for text in texts.values()):
-            return Result(error=f"line {line} has nothing in {', '.join(bound.values())}")
+            return Result.bad_row(f"{where} has nothing in {', '.join(bound.values())}")
         return Ask.prompt(_PLACEHOLDER.sub(lambda match: match[1] or texts[match[2]], self._text))
 
 

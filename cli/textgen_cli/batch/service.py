@@ -1,22 +1,63 @@
-"""`-f FILE`: a `textgen serve` that lasts as long as the batch."""
+"""The service that answers a batch: one that runs already, or a `textgen serve` that lasts as long as the batch."""
 
 import os
 import secrets
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
+from textgen_cli import manifest
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint
 from textgen_cli.local import KEYS_VARIABLE, die_with_parent, free_port, http_url
+from textgen_crds.service import TextGenService
 from textgen_runtime.engines.launch import LOOPBACK
+
+Running = tuple[Endpoint, Callable[[], bool]]
+"""The endpoint, and a function that says whether waiting for it still makes sense."""
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    running: AbstractContextManager[Running]
+    """Nothing is started until this is entered."""
+    identity: str
+    model: str | None = None
+
+
+def at_url(url: str) -> Service:
+    endpoint = Endpoint(url)
+    return Service(nullcontext((endpoint, lambda: True)), endpoint.url)
+
+
+def of_manifest(file: Path, flags: Sequence[str]) -> Service:
+    return Service(_serve(file, flags), str(file.absolute()))
+
+
+def of_model(
+    model: str, engine: str | None, accelerator: str | None, python: Path | None, flags: Sequence[str]
+) -> Service:
+    service = manifest.for_model(model, engine, accelerator, python=python or Path(sys.executable))
+    uri = service.spec.model.uri
+    return Service(_serve_unsaved(service, flags), uri, uri)
 
 
 @contextmanager
-def own_service(file: Path, flags: Sequence[str]) -> Iterator[tuple[Endpoint, Callable[[], bool]]]:
+def _serve_unsaved(service: TextGenService, flags: Sequence[str]) -> Iterator[Running]:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="textgen-", suffix=".json") as file:
+        file.write(service.model_dump_json(by_alias=True, exclude_none=True))
+        file.flush()
+        with _serve(Path(file.name), flags) as running:
+            yield running
+
+
+@contextmanager
+def _serve(file: Path, flags: Sequence[str]) -> Iterator[Running]:
     port, key = free_port(), secrets.token_hex(16)
     arguments = ["serve", f"--port={port}", "--admin-port=0", *flags, "--", str(file)]
     process = subprocess.Popen(
