@@ -21,6 +21,7 @@ from tests.support.batch import (
     holding,
     numbered,
     records,
+    saved,
 )
 from tests.support.manifests import manifest
 from tests.support.script import Cut, Fail, Say
@@ -99,15 +100,17 @@ def test_a_bad_row_is_recorded_and_can_be_retried_alone(service, tmp_path, name)
 
 def test_it_refuses_to_resume_on_anything_changed_and_loses_nothing(service, tmp_path, output):
     source = numbered(tmp_path / "in.csv", 3)
-    assert batch(service.url, source, output).returncode == 0
+    assert batch_here(source, "--url", service.url, "-o", output)[0] == 0
     written = output.read_bytes()
-    assert "the template has changed" in batch(service.url, source, output, "--template", "{id}").stderr
-    assert "the input has changed" in batch(service.url, numbered(tmp_path / "more.csv", 4), output).stderr
-    assert "has no checkpoint" in batch(service.url, source, source).stderr
+    assert "the template has changed" in batch_here(source, "--url", service.url, "-o", output, "--template", "{id}")[1]
+    assert (
+        "the input has changed" in batch_here(numbered(tmp_path / "more.csv", 4), "--url", service.url, "-o", output)[1]
+    )
+    assert "has no checkpoint" in batch_here(source, "--url", service.url, "-o", source)[1]
     assert output.read_bytes() == written
     for edited in (written.replace(b"row", b"ROW"), written + b"a note\n"):
         output.write_bytes(edited)
-        assert "was edited" in batch(service.url, source, output).stderr
+        assert "was edited" in batch_here(source, "--url", service.url, "-o", output)[1]
         assert output.read_bytes() == edited
 
 
@@ -147,11 +150,14 @@ async def test_a_row_that_outlasts_the_patience_for_an_outage_fails_alone(servic
 
 def test_mistakes_are_named_before_any_row_is_sent(service, tmp_path, output):
     source = numbered(tmp_path / "in.csv", 3)
-    assert "choose one of cold" in batch(service.url, source, output, "--preset", "hot").stderr
-    assert "cannot reach" in batch("http://127.0.0.1:1", source, output).stderr
-    assert "--url must look like" in batch("http://127.0..1", source, output).stderr
-    assert "must end in .jsonl" in batch(service.url, source, tmp_path / "out.xls").stderr
-    assert f"there is no folder {tmp_path / 'no'}" in batch(service.url, source, tmp_path / "no" / "out.csv").stderr
+    assert "choose one of cold, any" in batch_here(source, "--url", service.url, "-o", output, "--preset", "hot")[1]
+    assert "cannot reach" in batch_here(source, "--url", "http://127.0.0.1:1", "-o", output)[1]
+    assert "--url must look like" in batch_here(source, "--url", "http://127.0..1", "-o", output)[1]
+    assert "must end in .jsonl" in batch_here(source, "--url", service.url, "-o", tmp_path / "out.xls")[1]
+    assert (
+        f"there is no folder {tmp_path / 'no'}"
+        in batch_here(source, "--url", service.url, "-o", tmp_path / "no" / "out.csv")[1]
+    )
     assert not service.engine.requests
 
 
@@ -167,7 +173,8 @@ def test_it_can_start_its_own_engine(tmp_path, output, weights, scripted_python)
 
 
 def test_it_can_start_a_model_with_no_manifest(tmp_path, output, weights, scripted_python):
-    source = numbered(tmp_path / "in.csv", 3)
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Well?"}]}
+    source = saved(tmp_path / "in.jsonl", [{"prompt": "Well?"}, {"body": body}, {"prompt": "Later"}])
     flags = [source, "-o", output, "--engine=vllm", "--engine-python", scripted_python, "--choice=yes", "--choice=no"]
     subprocess.run([TEXTGEN, "batch", *flags, "--model", f"file://{weights}", "--limit=2"], check=True, timeout=100)
     assert [row["text"] in ("yes", "no") for row in records(output)] == [True] * 2

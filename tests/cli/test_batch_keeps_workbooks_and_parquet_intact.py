@@ -92,6 +92,7 @@ def test_the_sheet_is_found_by_its_header_or_asked_for(path, capsys):
         (datetime.date(2026, 1, 2), "m/d/yy", "2026-01-02"),
         (datetime.datetime(2026, 1, 2, 3, 4), "yyyy-mm-dd hh:mm", "2026-01-02T03:04:00"),
         ("a_x000D_\nb _xD83D__xDE00_", "General", "a\nb 😀"),
+        ("photo_x1024_a.png", "General", "photo_x1024_a.png"),
     ],
 )
 def test_a_cell_reads_as_its_author_meant_it(path, value, number_format, text):

@@ -73,9 +73,12 @@ def batch(
         temperature=temperature,
         on_limit=on_limit,
         scores=scores,
+        names_model=model is not None,
     )
-    if model is not None and (preset or (scores and not choice)):
-        raise UserError("--model has no presets: give the constraint with --choice, --schema, --regex or --grammar")
+    if model is not None and preset:
+        raise UserError("--model has no presets: use flags such as --system and --schema, or a manifest with -f")
+    if model is not None and scores and not choice:
+        raise UserError("--scores is for a list of choices: give each with --choice")
     options = Options(
         template=template,
         encoding=encoding,

@@ -17,7 +17,12 @@ class Finished:
 
     def rows(self) -> Iterator[list[Value]]:
         """Yields a value for each column of each row that has a result, reading both files anew."""
+        for result, row in zip(self.results(), self.source, strict=False):
+            yield self._layout.of_input(row) + result
+
+    def results(self) -> Iterator[list[Value]]:
+        """Yields the same rows without the input's columns."""
         decode = msgspec.json.Decoder(Result).decode
         with self._results.open("rb") as file:
-            for line, row in zip(file, self.source, strict=False):
-                yield self._layout.of_input(row) + self._layout.of_result(decode(line))
+            for line in file:
+                yield self._layout.of_result(decode(line))

@@ -40,6 +40,7 @@ class Journal:
         self._checkpoint_path = output.with_name(f"{output.name}.checkpoint")
         self._retry_path = output.with_name(f"{output.name}.retry")
         self._lock_path = output.with_name(f".{output.name}.lock")
+        self._discarded = False
         self.state = Checkpoint(2, fingerprint)
 
     def __enter__(self) -> Self:
@@ -62,7 +63,7 @@ class Journal:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             # After a failed write, the last checkpoint stands.
-            if not self._file.closed and (kind is None or not issubclass(kind, OSError)):
+            if not (self._discarded or self._file.closed) and (kind is None or not issubclass(kind, OSError)):
                 self.state.closed = True
                 self.commit()
         finally:
@@ -109,8 +110,9 @@ class Journal:
         self._save()
 
     def discard(self) -> None:
-        self._file.close()
-        for path in (self._checkpoint_path, self._retry_path, self.path):
+        """Removes the files. Records that are still on their way are taken, and go nowhere."""
+        self._discarded = True
+        for path in (self.path, self._retry_path, self._checkpoint_path):
             path.unlink(missing_ok=True)
 
     def _resume(self) -> None:

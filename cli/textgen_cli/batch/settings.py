@@ -37,6 +37,8 @@ class Settings:
     temperature: float | None = None
     on_limit: str | None = None
     scores: bool = False
+    names_model: bool = False
+    """--model is given, so the model that a row asks for does not count."""
 
     def __post_init__(self) -> None:
         kind = self.constraint and self.constraint.kind
@@ -77,7 +79,8 @@ class Settings:
                 ask = _instructed(ask, self.system)
             except msgspec.DecodeError as error:
                 return Result.bad_row(f"--system cannot be put in front of this row: {error}")
-        own = {name: value for name, value in ask.body.items() if not (self.max_tokens and name in TOKEN_LIMITS)}
+        overruled = (TOKEN_LIMITS if self.max_tokens else ()) + (("model",) if self.names_model else ())
+        own = {name: value for name, value in ask.body.items() if name not in overruled}
         return replace(ask, body=({"preset": self.preset} if self.preset else {}) | own | self.fields)
 
 

@@ -7,7 +7,7 @@ from textgen_cli.batch.checkpoint import Checkpoint
 def summary(output: str, state: Checkpoint, count: int) -> str:
     tally = state.tally
     if state.rows == count:
-        lines = [f"{output} has all {count:,} rows."]
+        lines = [f"{output} has {f'all {count:,} rows' if count > 1 else 'its one row'}."]
     else:
         lines = [f"{output} has the first {state.rows:,} of {count:,} rows. Leave out --limit to go on."]
     if state.failed:

@@ -54,20 +54,23 @@ _WIDER: dict[frozenset[pa.DataType], pa.DataType] = {
 def write(file: BinaryIO, finished: Finished) -> None:
     source = finished.source
     copied = list(source.schema) if isinstance(source, ParquetRows) else []
-    types = _types(finished, len(copied))
+    columns, values = finished.columns[len(copied) :], finished.results if copied else finished.rows
+    types = _types(columns, values())
     fields = [field.with_name(column.name) for field, column in zip(copied, finished.columns, strict=False)]
-    fields += [pa.field(column.name, kind) for column, kind in zip(finished.columns[len(copied) :], types, strict=True)]
+    fields += [pa.field(column.name, kind) for column, kind in zip(columns, types, strict=True)]
     schema = pa.schema(fields)
     if isinstance(source, ParquetRows) and schema.names[: len(copied)] == source.columns:
         schema = schema.with_metadata(_pandas_index(source.schema))
+    originals = source.batches() if isinstance(source, ParquetRows) else None
     with pq.ParquetWriter(file, schema) as writer:
         group, rows, size = [], 0, 0
-        for batch in _batches(finished, schema, types):
+        for batch in _batches(originals, values(), schema, types):
             group.append(batch)
             rows, size = rows + batch.num_rows, size + batch.nbytes
             if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(group))
                 group, rows, size = [], 0, 0
+                pa.default_memory_pool().release_unused()
         if group:
             writer.write_table(pa.Table.from_batches(group))
 
@@ -77,15 +80,16 @@ def _pandas_index(schema: pa.Schema) -> dict[bytes, bytes]:
     return {key: value for key, value in (schema.metadata or {}).items() if key == b"pandas"}
 
 
-def _batches(finished: Finished, schema: pa.Schema, types: list[pa.DataType]) -> Iterator[pa.RecordBatch]:
-    originals = finished.source.batches() if isinstance(finished.source, ParquetRows) else None
-    rows = finished.rows()
+def _batches(
+    originals: Iterator[pa.RecordBatch] | None, rows: Iterator[list[Value]], schema: pa.Schema, types: list[pa.DataType]
+) -> Iterator[pa.RecordBatch]:
+    """Yields the input's own columns, if it is Parquet, beside the columns that are made of these rows."""
     while True:
         original = next(originals, None) if originals else None
         if not (batch := list(islice(rows, original.num_rows if original else _BATCH_ROWS))):
             return
         arrays = original.slice(0, len(batch)).columns if original else []
-        columns = list(zip(*batch, strict=True))[len(arrays) :]
+        columns = zip(*batch, strict=True)
         arrays += [
             pa.array([_content(value, kind) for value in values], kind)
             for values, kind in zip(columns, types, strict=True)
@@ -101,14 +105,12 @@ def _content(value: Value, kind: pa.DataType) -> object:
     return float(as_text(value)) if kind == pa.float64() and isinstance(value, Raw) else as_python(value)
 
 
-def _types(finished: Finished, first: int) -> list[pa.DataType]:
-    """Returns the types of the columns from this index on."""
-    columns = finished.columns[first:]
+def _types(columns: list[Column], rows: Iterator[list[Value]]) -> list[pa.DataType]:
     found = [_promised(column) for column in columns]
-    for values in finished.rows():
-        found = [_wider(kind, _type_of(as_python(value))) for kind, value in zip(found, values[first:], strict=True)]
+    for values in rows:
+        found = [_wider(kind, _type_of(as_python(value))) for kind, value in zip(found, values, strict=True)]
     for index, column in enumerate(columns):
-        if _promised(column) == pa.float64():  # It stays one however many digits an answer has.
+        if _promised(column) == pa.float64():  # A number stays a float, however many digits it has.
             found[index] = pa.float64()
         elif found[index] == _MIXED and column.kind not in (Kind.ANY, Kind.TEXT):
             say(f"The column {column.name} is written as text, since it has a value that its type cannot hold.")

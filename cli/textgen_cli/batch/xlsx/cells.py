@@ -5,12 +5,13 @@ import re
 
 from msgspec import Raw
 from openpyxl.styles.numbers import is_datetime
-from openpyxl.utils.escape import unescape
 
 from textgen_cli.batch.values import Typed, Value, from_python
 
 DIGITS = 15  # A spreadsheet keeps no more of a number.
 _PADDED = re.compile(r"0[-0 ]*0")  # as for 007, or a postcode
+# openpyxl has already undone the escape of a literal _x1024_, so only what must be escaped is taken for an escape.
+_ESCAPE = re.compile(r"_(?-i:x)(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF])_", re.IGNORECASE)
 _PERCENT = re.compile(r"[#,0.]+ ?%")
 
 
@@ -31,7 +32,9 @@ def value_of(content: object, number_format: str) -> Value:
 
 def _text(stored: str) -> str:
     """A workbook spells a control character like _x000D_, and may spell an emoji as two such halves."""
-    text = unescape(stored).encode("utf-16", "surrogatepass").decode("utf-16", "replace") if "_x" in stored else stored
+    text, escapes = _ESCAPE.subn(lambda match: chr(int(match[1], 16)), stored)
+    if escapes:
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

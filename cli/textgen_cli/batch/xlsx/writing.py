@@ -10,6 +10,7 @@ from typing import BinaryIO
 from openpyxl import Workbook
 from openpyxl.cell import Cell, WriteOnlyCell
 from openpyxl.styles import Font
+from openpyxl.utils import get_column_letter
 from openpyxl.worksheet._write_only import WriteOnlyWorksheet
 
 from textgen_cli.batch import header
@@ -22,6 +23,7 @@ from textgen_cli.console import UserError, say
 _MAX_ROWS = 2**20 - 1  # below the header
 _MAX_COLUMNS = 2**14
 _MAX_CELL = 2**15 - 1  # in units of UTF-16
+_WIDEST_COLUMN = 50
 _LONGEST_ESCAPE = len("_x0000_")
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
@@ -35,15 +37,19 @@ def require_room(rows: int, columns: int) -> None:
 def write(file: BinaryIO, finished: Finished) -> None:
     """A text that is too long for one cell goes on in further columns."""
     spans = [1] * len(finished.columns)
+    lengths = [len(column.name) for column in finished.columns]
     for values in finished.rows():
-        spans = [max(span, len(_pieces(as_text(value)))) for span, value in zip(spans, values, strict=True)]
-    names = []
-    for column, span in zip(finished.columns, spans, strict=True):
+        for index, text in enumerate(map(as_text, values)):
+            spans[index], lengths[index] = max(spans[index], len(_pieces(text))), max(lengths[index], len(text))
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet("Results")
+    names: list[str] = []
+    for column, span, length in zip(finished.columns, spans, lengths, strict=True):
+        # In a column that is too narrow, a date shows as ####.
+        sheet.column_dimensions[get_column_letter(len(names) + 1)].width = min(length + 4, _WIDEST_COLUMN)
         names += [column.name, *(f"{column.name} ({number + 1})" for number in range(1, span))]
         if span > 1:
             say(f"A cell holds {_MAX_CELL:,} characters, so {column.name} goes on in the columns after it.")
-    workbook = Workbook(write_only=True)
-    sheet = workbook.create_sheet("Results")
     sheet.freeze_panes = "A2"
     headings = [_text_cell(sheet, _pieces(name)[0]) for name in header.named(names)]
     for heading in headings:
