@@ -11,11 +11,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from textgen_cli import manifest
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint
 from textgen_cli.local import KEYS_VARIABLE, die_with_parent, free_port, http_url
-from textgen_crds.service import TextGenService
 from textgen_runtime.engines.launch import LOOPBACK
 
 Running = tuple[Endpoint, Callable[[], bool]]
@@ -42,15 +40,17 @@ def of_manifest(file: Path, flags: Sequence[str]) -> Service:
 def of_model(
     model: str, engine: str | None, accelerator: str | None, python: Path | None, flags: Sequence[str]
 ) -> Service:
+    from textgen_cli import manifest  # It nearly doubles the time that a batch takes to start.
+
     service = manifest.for_model(model, engine, accelerator, python=python or Path(sys.executable))
     uri = service.spec.model.uri
-    return Service(_serve_unsaved(service, flags), uri, uri)
+    return Service(_serve_unsaved(service.model_dump_json(by_alias=True, exclude_none=True), flags), uri, uri)
 
 
 @contextmanager
-def _serve_unsaved(service: TextGenService, flags: Sequence[str]) -> Iterator[Running]:
+def _serve_unsaved(document: str, flags: Sequence[str]) -> Iterator[Running]:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="textgen-", suffix=".json") as file:
-        file.write(service.model_dump_json(by_alias=True, exclude_none=True))
+        file.write(document)
         file.flush()
         with _serve(Path(file.name), flags) as running:
             yield running
