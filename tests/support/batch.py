@@ -28,7 +28,8 @@ def echo(body):
 @contextmanager
 def echoing_service(folder, **sections):
     presets = [{"name": "cold", "temperature": 0}, {"name": "any", "constraint": {"regex": "(?s).*"}}]
-    document = manifest(warmup={"builtin": False}, generation={"presets": presets}, **sections)
+    defaults = {"describeConstraint": False}  # or the description would be repeated with the prompt
+    document = manifest(warmup={"builtin": False}, generation={"defaults": defaults, "presets": presets}, **sections)
     with ScriptedEngine() as engine, Serve(folder, document, "--engine-url", engine.url) as serve:
         serve.engine, engine.default = engine, echo
         yield serve.ready()
