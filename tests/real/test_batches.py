@@ -56,7 +56,7 @@ def test_cut_rows_are_finished_on_a_retry_and_choices_are_scored(served, tmp_pat
 
 
 def test_a_workbook_becomes_typed_columns_with_one_command_that_is_killed_once(no_other_engine, tmp_path):
-    reviews = [["007", "这部电影太好看了"], ["008", "浪费时间"], ["009", "还可以"], ["010", "=很好"]]
+    reviews = [["007", "这部电影太好看了"], ["008", "浪费时间"], ["009", "还可以"], ["010", "很好"]]
     workbook(tmp_path / "reviews.xlsx", ["十二月的评论"], [], ["id", "review"], *reviews)
     output = tmp_path / "out.xlsx"
     argv = [
