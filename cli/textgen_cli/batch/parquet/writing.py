@@ -23,6 +23,7 @@ from textgen_cli.console import say
 _BATCH_ROWS = 256
 _GROUP_ROWS = 8192
 _GROUP_BYTES = 16 * 2**20
+_PAGE_BYTES = 2**16  # The writer holds several pages for each column.
 _OF_KIND: dict[Kind, pa.DataType] = {
     Kind.ANY: pa.null(),
     Kind.TEXT: pa.string(),
@@ -62,7 +63,7 @@ def write(file: BinaryIO, finished: Finished) -> None:
     if isinstance(source, ParquetRows) and schema.names[: len(copied)] == source.columns:
         schema = schema.with_metadata(_pandas_index(source.schema))
     originals = source.batches() if isinstance(source, ParquetRows) else None
-    with pq.ParquetWriter(file, schema) as writer:
+    with pq.ParquetWriter(file, schema, dictionary_pagesize_limit=_PAGE_BYTES, data_page_size=_PAGE_BYTES) as writer:
         group, rows, size = [], 0, 0
         for batch in _batches(originals, values(), schema, types):
             group.append(batch)
