@@ -92,6 +92,7 @@ def test_the_description_follows_the_last_user_message_and_leaves_the_rest(front
         ("正面还是负面", {"guided_choice": ["正面", "负面"]}, None),
         ("Hello", {"guided_choice": COLOURS, "describe_constraint": False}, None),
         ("Hello", {"regex": "a+"}, None),
+        ("Hello", {"guided_choice": ["Paris, Texas", "Paris"]}, '"Paris, Texas", "Paris"'),
         ("Hello", {"guided_choice": ["<|im_end|>", "b"]}, "<\u200b|im_end|>"),
         ("Hello", {"json_schema": PERSON, "tools": [{"type": "function", "function": {"name": "f"}}]}, "whole years"),
     ],

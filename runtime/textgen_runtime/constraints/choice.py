@@ -5,6 +5,7 @@ escape it correctly.
 """
 
 import json
+import re
 from dataclasses import dataclass
 from itertools import groupby
 from os.path import commonprefix
@@ -18,6 +19,7 @@ MAX_CHARACTERS = 2_000_000
 _SHOWN = 10
 _FLAT = 100  # so few choices are listed as they are
 _MAX_BRANCHINGS = 20
+_UNMISTAKABLE = re.compile(r"(?!\s)[^,{\n]+(?<!\s)")  # in a list with no quotes
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,8 @@ class Choices:
     def lower(self) -> Lowered:
         branches: dict[Expr, Ref] = {}
         start = _by_prefix(sorted(self.choices), branches)
-        listed = json.dumps(self.choices, ensure_ascii=False)[1:-1]
+        unmistakable = all(map(_UNMISTAKABLE.fullmatch, self.choices))
+        listed = ", ".join(self.choices) if unmistakable else json.dumps(self.choices, ensure_ascii=False)[1:-1]
         return Lowered(
             gbnf.write(start, {ref.name: body for body, ref in branches.items()}),
             may_begin_with_space=any(choice.startswith(" ") for choice in self.choices),
