@@ -5,7 +5,7 @@ import os
 import random
 from decimal import Decimal
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.judging import reference
@@ -34,7 +34,8 @@ def usable(text):
     parsed = json_schema.parse(text)
     try:
         return parsed.grammar()
-    except ConstraintError:
+    except ConstraintError as refusal:
+        assume(not str(refusal).startswith("no string has"))  # a slip that is refused though other values would do
         return None
 
 

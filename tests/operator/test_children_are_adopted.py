@@ -31,7 +31,7 @@ def test_restored_children_are_adopted_with_no_restart(world, lost):
 
 
 def test_nothing_is_made_beside_another_owners_deployment(world):
-    world.add({"kind": "Deployment", "metadata": {"name": "smol"}})
+    world.add({"kind": "Deployment", "metadata": {"name": "smol"}, "spec": {}})
     steps = world.reconcile()
     assert (steps.apply, world.state) == ([], ("Failed", "NameConflict"))
     assert steps.again_in
