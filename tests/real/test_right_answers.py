@@ -22,11 +22,15 @@ def chat(served, messages=ASK, **fields):
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @with_parsers(*USUAL)
 def test_a_model_that_begins_with_a_space_keeps_its_first_choice(served, stream):
-    opened = {"chat_template_kwargs": {"opening": "The capital of France is"}, "describe_constraint": False}
-    assert text_of(chat(served, max_tokens=1, **opened)) == " Paris"
-    choices = {"guided_choice": ["Paris", "a town", ", sadly"], "stream": stream}
-    assert text_of(chat(served, **opened, **choices)) == "Paris"
-    assert text_of(chat(served, **opened, **choices, allow_leading_space=False)) != "Paris"
+    opened = {
+        "messages": [{"role": "user", "content": "Name a big US city."}],
+        "chat_template_kwargs": {"opening": "The biggest city is New"},
+        "describe_constraint": False,
+    }
+    assert text_of(chat(served, max_tokens=1, **opened)) == " York"
+    choices = {"guided_choice": ["York", "ark"], "stream": stream}
+    assert text_of(chat(served, **opened, **choices)) == "York"
+    assert text_of(chat(served, **opened, **choices, allow_leading_space=False)) == "ark"
 
 
 @one_engine
