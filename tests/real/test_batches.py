@@ -100,6 +100,7 @@ def test_100_000_rows_of_parquet_in_the_memory_of_10_000(tmp_path):
     assert peaks[1] < 1.15 * peaks[0]  # The smaller file does not fill pyarrow's buffer for each column.
 
 
+@pytest.mark.matrix
 def test_100_000_rows_killed_three_times_in_the_memory_of_10_000(tmp_path):
     """On the scripted engine, but too long for the quick tier."""
     small, large = tmp_path / "small.jsonl", tmp_path / "large.jsonl"

@@ -100,7 +100,7 @@ def test_the_description_follows_the_last_user_message_and_leaves_the_rest(front
 def test_the_model_is_told_what_the_prompt_does_not_hold(front, engine, prompt, fields, told):
     front.chat(messages=[{"role": "user", "content": prompt}], **fields).raise_for_status()
     (content,) = asked(engine)
-    assert told in content.partition(prompt)[2] if told else content == prompt
+    assert told in content.replace(prompt, "", 1) if told else content == prompt
 
 
 def test_a_raw_prompt_stays_as_written(front, engine):

@@ -41,11 +41,8 @@ def is_known(description: Description, prompt: Conversation) -> bool:
 async def added(note: str, call: EngineCall, asked: Settings, engine: Engine, model: Model) -> EngineCall | None:
     """The fitted call with the note, or None if that would take room that the reply needs."""
     assert isinstance(call.prompt, Conversation)
-    messages = list(call.prompt.messages)
-    last = max((at for at, message in enumerate(messages) if message.role == "user"), default=len(messages) - 1)
-    content = f"{messages[last].content}\n\n{model.control_tokens.defuse(note, str)}"
-    messages[last] = structs.replace(messages[last], content=content)
-    call = structs.replace(call, prompt=structs.replace(call.prompt, messages=messages))
+    prompt = _with(model.control_tokens.defuse(note, str), call.prompt)
+    call = structs.replace(call, prompt=prompt)
     window = context.window(asked, model.context_length)
     if window is None:
         return call
@@ -53,13 +50,23 @@ async def added(note: str, call: EngineCall, asked: Settings, engine: Engine, mo
     limit = call.settings.max_tokens
     kept = limit if limit and limit == asked.max_tokens else min(window // context.REPLY_SHARE, _ROOM_FOR_A_REPLY)
     # No token is shorter than a byte, so most prompts need not be counted.
-    at_most = len(msgspec.json.encode(call.prompt_fields())) + model.template_tokens + _TOKENS_TO_A_TURN * len(messages)
+    markup = model.template_tokens + _TOKENS_TO_A_TURN * len(prompt.messages)
+    at_most = len(msgspec.json.encode(call.prompt_fields())) + markup
     if at_most + max(kept, limit or 0) <= window:
         return call
     room = window - len(await engine.tokenize(call))
     if room < kept:
         return None
     return structs.replace(call, settings=structs.replace(call.settings, max_tokens=limit and min(limit, room)))
+
+
+def _with(note: str, prompt: Conversation) -> Conversation:
+    if prompt.note:  # Beside tools it goes with them. As the last word, it would talk the model out of calling one.
+        return structs.replace(prompt, note=f"{prompt.note}\n{note}")
+    messages = list(prompt.messages)
+    last = max((at for at, message in enumerate(messages) if message.role == "user"), default=len(messages) - 1)
+    messages[last] = structs.replace(messages[last], content=f"{messages[last].content}\n\n{note}")
+    return structs.replace(prompt, messages=messages)
 
 
 def _has(text: str, term: str) -> bool:
