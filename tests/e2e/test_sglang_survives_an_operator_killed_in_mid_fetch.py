@@ -7,7 +7,7 @@ from testbed.hub import Hub
 from testbed.kube import eventually
 from tests.support.manifests import manifest
 
-HELD_AT = 100 * 2**20
+HELD_AT = 200 * 2**20  # Up to 112 MiB of that are ranges that came early, which do not yet count as done.
 
 
 @pytest.mark.alone
@@ -22,7 +22,7 @@ def test_nothing_is_lost_and_the_answer_is_guided(space, operator):
         space.apply(manifest("sgl", model={"endpoint": hub.endpoint}, engine=engine))
         status = eventually(
             lambda: space.status("sgl"),
-            lambda now: now.get("download", {}).get("doneBytes", 0) > HELD_AT / 2,
+            lambda now: now.get("download", {}).get("doneBytes", 0) > HELD_AT / 4,
             within=120,
         )
         assert status["phase"] == "Fetching"

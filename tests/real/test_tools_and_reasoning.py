@@ -3,6 +3,7 @@ import json
 import jsonschema
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.real.cases import USUAL, each_engine, on, one_engine, sample, with_parsers
 
@@ -28,7 +29,7 @@ def ask(served, stream, messages=ASK, **fields):
     fields = {"model": "smol", "messages": messages, "temperature": 0, "max_tokens": 128, **fields}
     if not stream:
         return served.openai.chat.completions.create(**fields).choices[0]
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in served.openai.chat.completions.create(**fields, stream=True):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot.choices[0]
