@@ -17,6 +17,8 @@ from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratio
 from benchmarks.judging import Outcome
 
 _ENGINES = {"vllm": "vLLM", "sglang": "SGLang"}
+# On a CPU, vLLM 0.32 dies of a request that has a seed if it computes the prompt in chunks.
+_FLAGS = {"vllm": ("--no-enable-chunked-prefill",), "sglang": ()}
 
 
 def measure(file: Path, folder: Path, rounds: int = 3) -> list[Figure]:
@@ -26,7 +28,7 @@ def measure(file: Path, folder: Path, rounds: int = 3) -> list[Figure]:
     figures = []
     runs: dict[str, list[Run]] = {}
     for name, title in _ENGINES.items():
-        with servers.bare(name) as engine, servers.front(engine, name) as front:
+        with servers.bare(name, *_FLAGS[name]) as engine, servers.front(engine, name) as front:
             sides = {f"{title}, bare": _in_turn(engine.url, shares), f"{title}, textgen": _in_turn(front.url, shares)}
             results = alternate(sides, rounds)
             # Last, and not timed, since the engine has by now compiled every grammar.

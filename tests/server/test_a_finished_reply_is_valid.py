@@ -136,3 +136,9 @@ def test_the_complaint_is_shown_if_it_fits_within_max_length(engine, front, max_
     first, second = engine.requests
     assert len(second["messages"]) == turns
     assert (second["max_tokens"] < first["max_tokens"]) == (turns == 3)
+
+
+def test_a_retry_has_no_seed_unless_the_caller_gave_one(front, engine):
+    engine.script("b", "a")
+    assert text_of(front.chat(regex="a")) == "a"
+    assert ["seed" in body for body in engine.requests] == [False, False]

@@ -14,7 +14,8 @@ from testbed.soak.stage import NAME, REPLICAS, Stage
 # Three readiness probes must fail, and kube-proxy must hear of it. From then on the other replica takes every request.
 _REROUTING_SECONDS = 15
 _MIB = 2**20
-_HELD_AT = 100 * _MIB
+_HELD_AT = 200 * _MIB
+_READ_AHEAD = 112 * _MIB  # ranges that came early, which wait in memory and do not yet count as done
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ def _kill_fetch(stage: Stage) -> str:
         ended = eventually(lambda: _state(stage.space, pod, "fetch")["state"].get("terminated", {}), within=60)
     stage.settle()
     fetched, size = stage.hub.flow.bytes_served - served, stage.space.status(NAME)["resolved"]["totalBytes"]
-    # What lay in the sockets at the kill is sent twice.
-    if ended["exitCode"] != 137 or not size <= fetched < size + _HELD_AT / 2:
+    # What lay in the sockets and in memory at the kill is sent twice.
+    if ended["exitCode"] != 137 or not size <= fetched < size + (_HELD_AT + _READ_AHEAD) / 2:
         raise ClusterError(f"the fetch exited with {ended['exitCode']}, and {fetched} bytes were sent for {size}")
     return f"exit code 137 at {_HELD_AT // _MIB} MiB; {fetched // _MIB} MiB sent for {size // _MIB}"
 
@@ -137,7 +138,9 @@ def _new_model_in_mid_download(stage: Stage) -> Iterator[Json]:
 
     def fetching() -> list[Json]:
         done = stage.space.status(NAME).get("download", {}).get("doneBytes", 0)
-        return stage.space.select("pods", "textgen.dev/component=fetch") if done > 0.9 * _HELD_AT else []
+        return (
+            stage.space.select("pods", "textgen.dev/component=fetch") if done > 0.9 * (_HELD_AT - _READ_AHEAD) else []
+        )
 
     stage.hub.flow.hold(after_bytes=_HELD_AT)
     try:

@@ -23,7 +23,8 @@ def reseeded(call: EngineCall, offset: int) -> EngineCall:
 
 def resampled(call: EngineCall, attempt: int, temperature: float) -> EngineCall:
     settings = call.settings
-    seed = random.Random(None if settings.seed is None else f"{settings.seed}/{attempt}").getrandbits(31)
+    # Without a seed it differs anyway, and a seed beside a long prompt can kill vLLM on a CPU.
+    seed = None if settings.seed is None else random.Random(f"{settings.seed}/{attempt}").getrandbits(31)
     settings = structs.replace(
         settings,
         seed=seed,
