@@ -64,6 +64,33 @@ def test_every_layout_of_a_sheet_gives_the_same_rows(path, rows):
     assert prompts(workbook(path, *rows)) == ["007 很好"]
 
 
+def test_a_title_of_two_cells_is_no_header(path, tmp_path):
+    rows = [["Review", "Kettle"], ["id", "review", "stars"], ["1", "good", "5"], ["2", "bad", "1"]]
+    (table := tmp_path / "in.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+    assert prompts(workbook(path, *rows), "{review}") == prompts(table, "{review}") == ["good", "bad"]
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(path):
+    book = openpyxl.load_workbook(workbook(path, HEADER, ROW, [None, "b"], [None, "c"]))
+    book.active.merge_cells("A2:A3")
+    book.save(path)
+    assert prompts(path) == ["007 很好", "007 b", " c"]
+
+
+def test_a_retry_keeps_the_answers_of_a_workbook_that_was_moved_away(path, convert, service):
+    flags = (workbook(path, HEADER, ROW), "xlsx", "--template={review}")
+    convert(*flags).rename(path.with_name("kept.xlsx"))
+    service.engine.requests.clear()
+    assert openpyxl.load_workbook(convert(*flags, "--retry-failed")).active.max_row == 2
+    assert not service.engine.requests
+
+
+@pytest.mark.parametrize("text", ["id, prompt\n1, =1+1\n", "id|prompt\n1|=1+1\n"])
+def test_text_that_began_no_cell_of_a_spreadsheet_does_not_become_a_formula(tmp_path, convert, text):
+    (source := tmp_path / "in.csv").write_text(text)
+    assert [row["prompt"] for row in records(convert(source, "csv"))] == ["'=1+1"]
+
+
 def test_a_sheet_that_understates_its_size_loses_nothing(path):
     rewrite_sheet(workbook(path, HEADER, ROW, [*ROW, "note"]), '<dimension ref="[^"]*"', '<dimension ref="A1"')
     assert [row.values["column_3"] for row in open_source(path, "{id}", None)][1:] == ["note"]

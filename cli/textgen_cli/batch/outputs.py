@@ -43,16 +43,24 @@ class _Exported(Output):
     """A workbook or a Parquet file. Neither can be appended to, so it is written from the journal at the end."""
 
     def __init__(
-        self, path: Path, source: Source, columns: Columns, write: Callable[[BinaryIO, Finished], None]
+        self,
+        path: Path,
+        source: Source,
+        columns: Columns,
+        write: Callable[[BinaryIO, Finished], None],
+        *,
+        retry_failed: bool,
     ) -> None:
         super().__init__(path, formats.Results())
         self.journal_path = path.with_name(f"{path.name}.results")
         self._finished = Finished(source, columns, self.journal_path)
         self._write = write
+        self._retry_failed = retry_failed
 
     def resumes(self, found: Checkpoint | None) -> bool:
         if not self._holds_something():
-            return not (found and found.delivered)  # As with any output, removing it starts the batch again.
+            # As with any output, removing it starts the batch again, unless only the failed rows are asked for.
+            return self._retry_failed or not (found and found.delivered)
         if not found or not found.exports:
             raise unknown(self.path)
         if digest(self.path) not in found.exports:
@@ -61,7 +69,7 @@ class _Exported(Output):
 
     def deliver(self, journal: Journal) -> None:
         state = journal.state
-        if state.delivered:
+        if state.delivered and self._holds_something():
             return
         journal.commit()
         staged = self.path.with_name(f".{self.path.name}.new")
@@ -147,13 +155,14 @@ def open_output(
         from textgen_cli.batch.xlsx import writing as xlsx
 
         xlsx.require_room(rows, len(columns.all))
-        return _Exported(path, source, columns, xlsx.write)
+        return _Exported(path, source, columns, xlsx.write, retry_failed=retry_failed)
     if suffix == ".parquet":
         from textgen_cli.batch.parquet.writing import write
 
-        return _Exported(path, source, columns, write)
+        return _Exported(path, source, columns, write, retry_failed=retry_failed)
     if suffix in _DELIMITERS:
-        return Output(path, formats.Table(columns, _DELIMITERS[suffix], from_table=isinstance(source, Table)))
+        from_table = isinstance(source, Table) and source.opens_as_read
+        return Output(path, formats.Table(columns, _DELIMITERS[suffix], from_table=from_table))
     form = formats.OpenAi() if openai else formats.JsonLines(columns)
     return _Piped(key, form, retry_failed=retry_failed) if path == STANDARD_STREAM else Output(path, form)
 

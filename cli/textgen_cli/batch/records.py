@@ -14,6 +14,7 @@ from textgen_cli.console import UserError, say
 
 _REQUEST_FIELD = re.compile(
     r"guided_\w+|structured_outputs|response_format|json_schema|ebnf|tools|preset|temperature|max_\w*tokens"
+    r"|system|stop|seed|top_p"
 )
 
 

@@ -81,7 +81,7 @@ class Settings:
                 return Result.bad_row(f"--system cannot be put in front of this row: {error}")
         overruled = (TOKEN_LIMITS if self.max_tokens else ()) + (("model",) if self.names_model else ())
         own = {name: value for name, value in ask.body.items() if name not in overruled}
-        return replace(ask, body=({"preset": self.preset} if self.preset else {}) | own | self.fields)
+        return replace(ask, body=own | ({"preset": self.preset} if self.preset else {}) | self.fields)
 
 
 def _instructed(ask: Ask, system: str) -> Ask:

@@ -53,6 +53,11 @@ class Table:
         can_shift = set(self._bound.values()) != {self.columns[-1]}
         self._most_cells = max(len(self._layout.header), usual) if can_shift else math.inf
 
+    @property
+    def opens_as_read(self) -> bool:
+        """Whether a spreadsheet would see the same cells in the file, and so the same formulas."""
+        return not self._layout.padded and self._layout.delimiter != "|"
+
     def __iter__(self) -> Iterator[Row]:
         width = len(self.columns)
         for line, cells in self._records():
@@ -103,8 +108,9 @@ class Table:
             raise header.not_found(self._file.name, [layout.header for layout in readings], self._template)
         # A title that is also a column's name has only that one cell. So has the header of a file with one column,
         # in which a row such as `Text, call or write` only looks like a wider header.
-        wide = (each for each in fitting if len(header.named(each.header)) > 1)
-        layout = next((each for each in wide if each.line == fitting[0].line or _heads_rows(lines, each)), fitting[0])
+        wide = [each for each in fitting if len(header.named(each.header)) > 1]
+        heading = [each for each in wide if _heads_rows(lines, each)]
+        layout = next(iter(heading or [each for each in wide if each.line == fitting[0].line]), fitting[0])
         if any(line.strip() for line in lines[: layout.line - 1]):
             say(f"The header of {self._file.name} is line {layout.line}. The lines above it are left out.")
         if len(layout.header) == 1:

@@ -16,6 +16,7 @@ from textgen_cli.batch import header
 from textgen_cli.batch.rows import Result, Row
 from textgen_cli.batch.template import Template
 from textgen_cli.batch.values import NULL, Value, as_text
+from textgen_cli.batch.xlsx import merges
 from textgen_cli.batch.xlsx.cells import value_of
 from textgen_cli.console import UserError, say
 
@@ -43,6 +44,7 @@ class Sheet:
     def __init__(self, path: Path, name: str, title: str | None, template: Template) -> None:
         self._path, self._name, self._template = path, name, template
         self._title, self._header = self._find(title)
+        self._merged_until = merges.last_rows(path, self._title)
         self._bound = header.bind(name, self._header.texts, template)
         self.count, width = 0, len(self._header.texts)
         for line in self._rows():
@@ -62,11 +64,23 @@ class Sheet:
 
     def _rows(self) -> Iterator[_Line]:
         names = self._header.texts
+        merged: dict[int, tuple[int, Value]] = {}  # for a column, the last row of its latest merge, and the value
         with self._opened() as workbook:
             for line in islice(self._lines(workbook, self._title), self._header.number, None):
                 texts = line.texts
                 if texts and (texts != names or len(names) == 1):
+                    self._fill_merged(line, merged)
                     yield line
+
+    def _fill_merged(self, line: _Line, merged: dict[int, tuple[int, Value]]) -> None:
+        """Gives a cell that is merged down a column its value in each of its rows."""
+        for index, (last, value) in merged.items():
+            if line.number <= last:
+                line.values.extend([NULL] * (index + 1 - len(line.values)))
+                line.values[index] = value
+        for index, value in enumerate(line.values if self._merged_until else ()):
+            if last := self._merged_until.get((line.number, index + 1), 0):
+                merged[index] = last, value
 
     def _find(self, asked: str | None) -> tuple[str, _Line]:
         """Returns the title of the sheet to read, and its header."""
@@ -94,10 +108,9 @@ class Sheet:
         return title, found
 
     def _header_among(self, lines: list[_Line]) -> _Line | None:
-        """A title that is also a column's name has only that one cell, so a wider header below it comes first."""
+        """Returns the widest line that has the template's columns, since a title may begin with a column's name."""
         fitting = [line for line in lines if self._template.bind(header.named(line.texts))]
-        wide = [line for line in fitting if sum(map(bool, line.texts)) > 1]
-        return next(iter(wide or fitting), None)
+        return max(fitting, key=lambda line: sum(map(bool, line.texts)), default=None)
 
     def _lines(self, workbook: Workbook, title: str) -> Iterator[_Line]:
         """openpyxl gives either formulas or their results, so a sheet with formulas is read both ways."""
