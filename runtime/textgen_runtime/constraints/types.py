@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 MAX_DESCRIPTION = 8000
 """In characters, which is some 2,000 tokens."""
 
+UNSPACED_SCRIPTS = "\u2e80"
+"""From this character on, as in Chinese, a word may end anywhere."""
+
 
 class Kind(StrEnum):
     CHOICE = "choice"

@@ -9,7 +9,7 @@ import json
 import msgspec
 from msgspec import structs
 
-from textgen_runtime.constraints.types import Description, Kind
+from textgen_runtime.constraints.types import UNSPACED_SCRIPTS, Description, Kind
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
@@ -24,7 +24,6 @@ ANSWER_BESIDE_TOOLS = 'An "answer" follows this schema: {}'
 
 _SEARCHED = 16_000  # characters at each end of a conversation, which is where instructions stand
 _OCCURRENCES = 50  # of one term, that are looked at
-_UNSPACED_SCRIPTS = "\u2e80"
 _TOKENS_TO_A_TURN = 32
 _ROOM_FOR_A_REPLY = 4096
 
@@ -81,4 +80,4 @@ def _has(text: str, term: str) -> bool:
 
 
 def _one_word(*neighbours: str) -> bool:
-    return all(each.isalnum() and each < _UNSPACED_SCRIPTS for each in neighbours)
+    return all(each.isalnum() and each < UNSPACED_SCRIPTS for each in neighbours)

@@ -9,13 +9,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from textgen_runtime.constraints.types import Loss
+from textgen_runtime.constraints.types import UNSPACED_SCRIPTS, Loss
 
 _TOKEN = re.compile(r'"(?P<body>(?:[^"\\]+|\\.)*+)(?P<closed>"?)|[][{},:]|[^][{},:"\s]+')
 _CHARACTER = re.compile(r"\\u.{0,4}|\\.|[^\\]")
 # It may still grow at the end of the text, so it takes a last separator along.
 _NUMBER = re.compile(r"\d(?:[-.,:/ ]?\d)*[-.,:/ ]?")
-_UNSPACED_SCRIPTS = "\u2e80"  # from here on, as in Chinese, a word may end at any character
 
 
 class Place(NamedTuple):
@@ -56,7 +55,7 @@ def _in_string(body: str, start: int) -> Iterator[Place]:
     for character in _CHARACTER.finditer(body):
         at = character.start()
         if at and not body[at - 1].isspace() and at not in in_numbers:
-            ends_word = character[0].isspace() or character[0] == "\\n" or body[at - 1] >= _UNSPACED_SCRIPTS
+            ends_word = character[0].isspace() or character[0] == "\\n" or body[at - 1] >= UNSPACED_SCRIPTS
             yield Place(start + at, Loss.LATER_VALUES if ends_word else Loss.PART_OF_A_WORD, in_string=at)
 
 
