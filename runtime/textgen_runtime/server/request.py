@@ -21,6 +21,7 @@ class Settings(Struct, frozen=True, gc=False):
     repetition_penalty: float | None = None
     no_repeat_ngram_size: int | None = None
     max_tokens: int | None = None
+    """0 asks only for the echo of a raw prompt, which is how a prompt is scored."""
     max_length: int | None = None
     stop: list[str] | None = None
     enable_thinking: bool | None = None
@@ -57,6 +58,15 @@ class ToolCall(Struct, frozen=True):
     type: Literal["function"] = "function"
 
 
+class Image(Struct, frozen=True):
+    source: str
+    """As the caller sent it: a `data:` URL, or bare base64. Anything else is refused before the engine sees it."""
+    at: int
+    """How many characters of its message's content come before it."""
+    field: str
+    """Where it stands in the caller's request, for an error to name."""
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     role: Literal["system", "user", "assistant", "tool"]
     content: str
@@ -64,6 +74,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     reasoning_content: str | None = None
+    images: list[Image] = []
+    """In their order."""
 
 
 class Conversation(Struct, frozen=True):
@@ -88,10 +100,13 @@ class ToolSpec(Struct, frozen=True):
     description: str | None
     parameters: str | None
     """A JSON Schema, as the caller wrote it."""
+    strict: bool = False
+    """Whether a schema that cannot be read in full is refused even where the model may choose not to call it."""
 
 
 class Tools(Struct, frozen=True):
     offered: list[ToolSpec]
+    """Those that the model may call. Where the caller allows only some of its tools, the others are left out."""
     required: bool
     """Whether the reply must be calls. A named choice is one offered tool, required and not parallel."""
     parallel: bool
@@ -105,6 +120,8 @@ class Request(Struct, frozen=True, kw_only=True):
     n: int = 1
     """Choices for each prompt."""
     stream: bool = False
+    running_usage: bool = False
+    """Whether the listener is told each choice's usage as it grows."""
     tools: Tools | None = None
     default_max_tokens: int | None = None
     """The route's own limit, where no layer of settings has one."""
