@@ -106,5 +106,12 @@ async def handle(visit: Visit) -> None:
 
 
 ROUTE = Route(
-    "POST", "/v1/chat/completions", "Chat, as in OpenAI's API", handle, ChatRequest, Envelope[ChatChoice], streams=True
+    "POST",
+    "/v1/chat/completions",
+    "Chat, as in OpenAI's API",
+    handle,
+    ChatRequest,
+    Envelope[ChatChoice],
+    streams=True,
+    task="generate",
 )

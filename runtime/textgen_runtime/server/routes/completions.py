@@ -81,4 +81,5 @@ ROUTE = Route(
     CompletionRequest,
     Envelope[CompletionChoice],
     streams=True,
+    task="generate",
 )

@@ -148,4 +148,5 @@ ROUTE = Route(
     ResponsesRequest,
     Response,
     streams=True,
+    task="generate",
 )

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import structs
 
+from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.record import Record
@@ -59,3 +60,7 @@ class Route:
     streams: bool = False
     needs_key: bool = True
     needs_engine: bool = True
+    task: str | None = None
+    """The task that a service must have for this route to work. None suits any."""
+    error_body: Callable[[ApiError], object] = ApiError.body
+    """An error in this route's dialect."""

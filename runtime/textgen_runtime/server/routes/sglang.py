@@ -157,6 +157,7 @@ ROUTES = (
         GenerateRequest,
         Generated | list[Generated],
         streams=True,
+        task="generate",
     ),
     Route("GET", "/model_info", "The model's name, as in SGLang", model_info, None, ModelInfo, needs_engine=False),
     Route("GET", "/get_model_info", "The older name of /model_info", model_info, None, ModelInfo, needs_engine=False),

@@ -50,4 +50,6 @@ async def handle(visit: Visit) -> None:
     await visit.answer(body.request([prompt], unknown), TextFormat())
 
 
-ROUTE = Route("POST", "/v1/text-generation", "Answer one prompt", handle, TextRequest, Text, streams=True)
+ROUTE = Route(
+    "POST", "/v1/text-generation", "Answer one prompt", handle, TextRequest, Text, streams=True, task="generate"
+)
