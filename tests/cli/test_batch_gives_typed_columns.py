@@ -134,6 +134,15 @@ def test_flags_reach_the_engine_and_win_over_a_rows_own(run, service):
     assert second["messages"][0]["content"].startswith("Ours.\nOwn.")
 
 
+def test_the_preset_flag_wins_over_a_rows_own(run, service):
+    own = {"messages": [{"role": "user", "content": "a"}], "preset": "any"}
+    assert run([{"body": own}], "--preset=cold")[0] == 0
+    assert (service.engine.requests[-1]["temperature"], service.engine.grammar_in(service.engine.requests[-1])) == (
+        0,
+        None,
+    )
+
+
 @pytest.mark.parametrize("flag", ["--regex=[0-9]+", "--grammar=start: /[0-9]+/", "--grammar=digits.lark"])
 def test_a_regex_or_a_grammar_is_enforced(run, flag, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

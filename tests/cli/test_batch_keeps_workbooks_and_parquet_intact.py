@@ -38,11 +38,10 @@ def prompts(path, template="{id} {review}", sheet=None):
     return [row.ask.error if isinstance(row.ask, Result) else row.ask.body["prompt"] for row in rows]
 
 
-def rewrite_sheet(path, pattern, replacement):
+def rewrite_sheet(path, pattern, replacement, name="xl/worksheets/sheet1.xml"):
     """Makes the file say what other programs write, and openpyxl does not."""
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name).decode() for name in archive.namelist()}
-    name = "xl/worksheets/sheet1.xml"
     parts[name], count = re.subn(pattern, replacement, parts[name], count=1)
     assert count
     with zipfile.ZipFile(path, "w") as archive:
@@ -139,6 +138,14 @@ def test_a_formula_gives_its_result_and_a_cell_with_none_fails_its_row(path):
         "row 5: review holds the error #N/A",
         "4 ",
     ]
+
+
+def test_the_zero_that_a_library_saves_for_a_formula_is_no_result(path):
+    workbook(path, HEADER, ["1", "=1-1"], ["2", 0])
+    rewrite_sheet(path, r"</f><v ?/?>(</v>)?", "</f><v>0</v>")
+    assert [text[:52] for text in prompts(path)] == ["row 2: review is a formula that was never calculated", "2 0"]
+    rewrite_sheet(path, ' fullCalcOnLoad="1"', "", "xl/workbook.xml")  # as a spreadsheet saves it
+    assert prompts(path) == ["1 0", "2 0"]
 
 
 def test_a_workbook_that_cannot_be_read_says_why(path, monkeypatch):

@@ -69,6 +69,12 @@ def test_a_tsv_that_quotes_nothing(tmp_path):
     assert outcomes(read(tmp_path, 'id\tprompt\n1\t"Good" film\n2\t"so\n', None)) == ['"Good" film', '"so']
 
 
+def test_two_stray_quotes_in_a_tsv_do_not_join_its_rows(tmp_path, capsys):
+    rows = read(tmp_path, 'id\tprompt\n1\t"so it began\n2\tfine\n\n3\ta screen of 15"\n', None)
+    assert outcomes(rows) == ['"so it began', "fine", 'a screen of 15"']
+    assert "quotes are read as text, such as that in line 2" in capsys.readouterr().err
+
+
 def test_a_bad_row_is_named_and_keeps_its_cells(tmp_path):
     rows = read(tmp_path, "id,review\n1,good, very\n2\n3, \n4,fine\n")
     assert outcomes(rows) == [

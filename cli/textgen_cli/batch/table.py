@@ -41,6 +41,9 @@ class Table:
         self._layout = self._find_header()
         self.columns = header.named(self._layout.header)
         self._bound = header.bind(file.name, self._layout.header, template)
+        if self._layout.delimiter == "\t" and (line := self._rows_joined_by_quotes()):
+            say(f"Each line of {file.name} is a whole row, so quotes are read as text, such as that in line {line}.")
+            self._layout = replace(self._layout, quoted=False)
         try:
             self.count, usual = self._survey()
         except UserError:
@@ -72,6 +75,16 @@ class Table:
 
     def _overflows(self, cells: list[str]) -> bool:
         return any(cell.strip() for cell in cells[len(self.columns) :])
+
+    def _rows_joined_by_quotes(self) -> int | None:
+        """The first line at which a stray quote would pair with one in a later row, if every line is a whole row."""
+        layout = self._layout
+        lines = islice(self._file.lines(), layout.line, None)
+        if any(line.strip() and line.count("\t") != len(layout.header) - 1 for line in lines):
+            return None
+        with contextlib.suppress(UserError):
+            return next((line for line, cells in self._records() if any("\n" in cell for cell in cells)), None)
+        return None
 
     def _survey(self) -> tuple[int, int]:
         """How many rows there are, and how many cells most of the sound ones have."""

@@ -16,7 +16,7 @@ from textgen_cli.batch import header
 from textgen_cli.batch.rows import Result, Row
 from textgen_cli.batch.template import Template
 from textgen_cli.batch.values import NULL, Value, as_text
-from textgen_cli.batch.xlsx import merges
+from textgen_cli.batch.xlsx import calculation, merges
 from textgen_cli.batch.xlsx.cells import value_of
 from textgen_cli.console import UserError, say
 
@@ -114,12 +114,13 @@ class Sheet:
 
     def _lines(self, workbook: Workbook, title: str) -> Iterator[_Line]:
         """openpyxl gives either formulas or their results, so a sheet with formulas is read both ways."""
+        pending = calculation.is_pending(self._path)
         with ExitStack() as stack:
             results = None
             for index, cells in enumerate(_cells(workbook, title)):
                 if results is None and any(cell.data_type == "f" for cell in cells):
                     results = islice(_cells(stack.enter_context(self._opened(results=True)), title), index, None)
-                yield _line(index + 1, cells, next(results) if results else cells)
+                yield _line(index + 1, cells, next(results) if results else cells, pending=pending)
 
     @contextmanager
     def _opened(self, *, results: bool = False) -> Iterator[Workbook]:
@@ -151,11 +152,13 @@ def _cells(workbook: Workbook, title: str) -> Iterator[_Cells]:
     return iter(sheet.iter_rows())
 
 
-def _line(number: int, written: _Cells, results: _Cells) -> _Line:
+def _line(number: int, written: _Cells, results: _Cells, *, pending: bool) -> _Line:
     values: list[Value] = []
     faults = {}
     for index, (cell, result) in enumerate(zip(written, results, strict=True)):
-        if cell.data_type == "f" and result.value is None and result.data_type != "str":
+        missing = result.value is None and result.data_type != "str"
+        placeholder = pending and result.value == 0 and result.data_type == "n"
+        if cell.data_type == "f" and (missing or placeholder):
             faults[index] = "is a formula that was never calculated: open the workbook in a spreadsheet, and save it"
             values.append(str(getattr(cell.value, "text", cell.value)))
             continue
