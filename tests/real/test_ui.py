@@ -2,139 +2,39 @@
 
 import base64
 import json
-import os
 import re
-import signal
-import subprocess
 import sys
-import tempfile
 import time
-from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
-from urllib.parse import urlsplit
 
 import aiohttp
 import pytest
 
-from testbed import browser
 from tests.real.cases import on
 from tests.support.background import until
 from tests.support.batch import echo
-from tests.support.manifests import CHECKOUT, manifest
+from tests.support.chat_page import KEY, Restartable, chromium, keyed_service, ui
+from tests.support.manifests import CHECKOUT
 from tests.support.relay import Relay
 from tests.support.script import Fail, Gate, Pause, Say, Think
 from tests.support.scripted_engine import ScriptedEngine
-from tests.support.serve import TEXTGEN, Serve
 from tests.support.stand_in_service import StandInService, finish, piece
 from textgen_cli.console import UserError
 from textgen_cli.endpoint import Endpoint
 from textgen_cli.ui.launch import launch
 
-PROGRAM = Path(__file__).parent / "programs" / "in_browser.py"
-# Meant for other programs. Chainlit would act on each.
-FOREIGN_VARIABLES = {"PROJECT": "shop", "DATABASE_URL": "postgresql://127.0.0.1:1/shop", "CHAINLIT_ROOT_PATH": "/shop"}
 CITY = {
     "type": "object",
     "properties": {"city": {"type": "string", "maxLength": 20}, "capital": {"type": "boolean"}},
     "required": ["city", "capital"],
 }
-KEY = "key-of-the-service"
 IMAGE = CHECKOUT / "docs" / "images" / "ui.png"
 LEFT_OUT = "not in the history"
 
 
-@contextmanager
-def ui(service_url, parent, port=0):
-    """Yields the page's URL. Afterwards, Ctrl-C must end the command with nothing said and nothing left."""
-    folder = Path(tempfile.mkdtemp(dir=parent))
-    work, temporary, log = folder / "work", folder / "tmp", folder / "ui.log"
-    work.mkdir()
-    temporary.mkdir()
-    command = [browser.python(), TEXTGEN, "ui", "--url", service_url, f"--port={port}"]
-    env = {**browser.environment(), **FOREIGN_VARIABLES, "TMPDIR": str(temporary), "TEXTGEN_API_KEY": KEY}
-    with log.open("w") as output:
-        process = subprocess.Popen(command, cwd=work, env=env, stdout=output, stderr=output)
-    try:
-        until(lambda: "Chat at" in log.read_text() or process.poll() is not None, seconds=300)
-        started = re.fullmatch(r"Chat at (http://127\.0\.0\.1:\d+) .*\n", log.read_text())
-        assert started, log.read_text()
-        yield started[1]
-        assert list(work.iterdir()) == []
-        process.send_signal(signal.SIGINT)
-        assert (process.wait(60), log.read_text()) == (0, started[0])
-        assert [*work.iterdir(), *temporary.iterdir()] == []
-    finally:
-        process.kill()
-
-
-@contextmanager
-def keyed_service(engine, folder, port=0, key=KEY):
-    presets = [{"name": "cold", "temperature": 0}, {"name": "exact", "constraint": {"regex": r'\{"a":\d\}'}}]
-    document = manifest(warmup={"builtin": False}, generation={"presets": presets})
-    with Serve(folder, document, "--engine-url", engine.url, f"--port={port}", env={"TEXTGEN_API_KEYS": key}) as serve:
-        yield serve.ready()
-
-
-class Restartable:
-    """Holds a server that a test may stop, and start again on its port."""
-
-    def __init__(self, run):
-        self._run, self._port, self._stack = run, 0, ExitStack()
-
-    def start(self, **options):
-        self.stop()
-        self.running = self._stack.enter_context(self._run(port=self._port, **options))
-        self.url = getattr(self.running, "url", self.running)
-        self._port = urlsplit(self.url).port
-        return self
-
-    def stop(self):
-        self._stack.close()
-
-    def __enter__(self):
-        return self.start()
-
-    def __exit__(self, *_):
-        self.stop()
-
-
-class Visitor:
-    """Stands for the class of that name in the program, which runs where Playwright is installed."""
-
-    def __init__(self, driver, url):
-        self._driver, self._number = driver, None
-        self._number = self.arrive(url)
-
-    def __getattr__(self, method):
-        return partial(self._call, method)
-
-    def picture(self, name):
-        if folder := os.environ.get("TEXTGEN_UI_SCREENSHOTS"):
-            self.screenshot(f"{folder}/{name}.png")
-
-    def _call(self, method, *arguments):
-        print(json.dumps([self._number, method, arguments]), file=self._driver.stdin, flush=True)
-        answer = json.loads(self._driver.stdout.readline())
-        assert "error" not in answer, answer["error"]
-        return answer["result"]
-
-
 @pytest.fixture(scope="module")
 def visit():
-    """Opens the page as a new visitor, who must ask nothing of any other address."""
-    command = [browser.python(), PROGRAM, browser.chromium(), *browser.FLAGS]
-
-    @contextmanager
-    def visit(url):
-        visitor = Visitor(driver, url)
-        yield visitor
-        seen = visitor.leave()
-        assert {urlsplit(request).netloc for request in seen["requests"]} == {urlsplit(url).netloc}
-        assert seen["blocked"] == []
-
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=browser.environment(), text=True, **pipes) as driver:
+    with chromium() as visit:
         yield visit
 
 
