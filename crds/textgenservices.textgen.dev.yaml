@@ -262,6 +262,14 @@ spec:
                   rule: 'self.type != ''ascend'' || !has(self.count) || (!has(self.arch) || self.arch == ''910b'' ? self.count
                     <= 8 : self.arch != ''a3'' || self.count == 1 || self.count % 2 == 0)'
                 description: The devices of each replica.
+              task:
+                enum:
+                - generate
+                - embed
+                - rerank
+                type: string
+                description: 'What the service does: generate text, embed it, or rerank passages. What the model was made
+                  for if unset.'
               engine:
                 properties:
                   name:
@@ -339,6 +347,12 @@ spec:
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                     type: string
                     description: The engine's parser of reasoning, or none; chosen by the model's family if unset.
+                  hangSeconds:
+                    maximum: 86400
+                    minimum: 10
+                    type: integer
+                    description: How long a busy engine may show no progress before it is restarted; 90 if unset, and 300
+                      on cpu.
                   resources:
                     properties:
                       requests:
@@ -1036,6 +1050,9 @@ spec:
             - message: 'transformers and mindformers use one device: leave out accelerator.count, and scale with replicas'
               rule: '!(has(self.engine) && has(self.engine.name) && self.engine.name in [''transformers'', ''mindformers''])
                 || !has(self.accelerator.count) || self.accelerator.count == 1'
+            - message: 'task: transformers and mindformers only generate: use engine.name vllm or sglang'
+              rule: '!(has(self.engine) && has(self.engine.name) && self.engine.name in [''transformers'', ''mindformers''])
+                || !has(self.task) || self.task == ''generate'''
             - message: 'generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty'
               rule: has(self.engine) && has(self.engine.name) && self.engine.name in ['transformers', 'mindformers'] || !has(self.generation)
                 || (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize)) && (!has(self.generation.presets)

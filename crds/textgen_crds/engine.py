@@ -106,6 +106,8 @@ class Engine(Model):
     """The engine's parser of tool calls, or none; chosen by the model's family if unset."""
     reasoning_parser: _Word | None = None
     """The engine's parser of reasoning, or none; chosen by the model's family if unset."""
+    hang_seconds: int | None = Field(None, ge=10, le=86400)
+    """How long a busy engine may show no progress before it is restarted; 90 if unset, and 300 on cpu."""
     resources: Resources = Resources()
     """CPU and memory of the engine. What is not named here is requested by the model's size, with no limit."""
     env: Env = Field([])

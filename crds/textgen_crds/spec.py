@@ -22,6 +22,7 @@ _DEVICES_ADD_UP = "engine.parallelism: tensor times pipeline must equal accelera
 _NO_DEVICE_MEMORY = "engine.memoryFraction and engine.cpuOffload do not apply to accelerator.type cpu"
 _PRESET_EXISTS = "warmup.probes: each preset must be one of generation.presets"
 _ONE_DEVICE = "transformers and mindformers use one device: leave out accelerator.count, and scale with replicas"
+_ONLY_GENERATES = "task: transformers and mindformers only generate: use engine.name vllm or sglang"
 _NGRAMS = "generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty"
 _ON_WORKER = f"has(self.engine) && has(self.engine.name) && self.engine.name in {WORKER_ENGINES}"
 _NO_COLON = "model.servedName may not hold a colon with SGLang, which reads what follows it as a LoRA adapter"
@@ -133,6 +134,7 @@ class Spec(Model):
             "!has(self.engine) || !has(self.engine.name) || self.engine.name != 'sglang'"
             " || !has(self.model.servedName) || !self.model.servedName.contains(':')": _NO_COLON,
             f"!({_ON_WORKER}) || !has(self.accelerator.count) || self.accelerator.count == 1": _ONE_DEVICE,
+            f"!({_ON_WORKER}) || !has(self.task) || self.task == 'generate'": _ONLY_GENERATES,
             f"{_ON_WORKER} || !has(self.generation) ||"
             " (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize))"
             " && (!has(self.generation.presets) || self.generation.presets.all(p, !has(p.noRepeatNgramSize)))": _NGRAMS,
@@ -148,6 +150,8 @@ class Spec(Model):
     """Which model, and how to reach it."""
     accelerator: Accelerator
     """The devices of each replica."""
+    task: Literal["generate", "embed", "rerank"] | None = None
+    """What the service does: generate text, embed it, or rerank passages. What the model was made for if unset."""
     engine: Engine = Engine()
     """The inference engine and its settings. A change replaces the pods."""
     runtime: Runtime = Runtime()
@@ -193,6 +197,8 @@ class Spec(Model):
         if engine.name in WORKER_ENGINES:
             if self.accelerator.count != 1:
                 raise ValueError(_ONE_DEVICE)
+            if self.task not in (None, "generate"):
+                raise ValueError(_ONLY_GENERATES)
         elif any(each.no_repeat_ngram_size is not None for each in layers):
             raise ValueError(_NGRAMS)
         return self

@@ -1,7 +1,7 @@
 """Real models' numbers, as inspection reads them from their config.json."""
 
+from textgen_runtime.models.config import ModelConfig
 from textgen_runtime.protocol.weights import Inspection
-from textgen_runtime.weights.model_config import ModelConfig
 
 QWEN_7B_BYTES = 15_231_271_888
 QWEN_7B = {

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.support.inspections import QWEN_7B
-from textgen_runtime.protocol.weights import REPORT_LIMIT, Dimensions, ModelRequest, Quantization, Report
+from textgen_runtime.models.profile import Dimensions, Quantization
+from textgen_runtime.protocol.weights import REPORT_LIMIT, ModelRequest, Report
 from textgen_runtime.weights import inspect
 
 QWEN = QWEN_7B | {"sliding_window": 131072, "use_sliding_window": False}

@@ -7,21 +7,19 @@ resource, then the administrator, then the engine x accelerator table.
 from dataclasses import dataclass, replace
 
 from textgen_crds.core import Resources
-from textgen_crds.quantity import parse_quantity
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
+from textgen_runtime.config.engine_settings import engine_settings
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.config.resources import engine_resources, runtime_resources
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
-from textgen_runtime.engines.families import family_of
-from textgen_runtime.engines.launch import Launch, Launcher, Parsers, Settings, Version
+from textgen_runtime.engines.launch import Launch
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, WeightsFormat, claim_of
 
-
-class SpecError(ValueError):
-    """A spec that is well-formed but cannot be served. Its text names the field and the remedy."""
+__all__ = ["Resolved", "SpecError", "resolve", "resolve_for_pods", "weights_request"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,17 +43,19 @@ class Resolved:
     def server_config(self, engine_url: str, weights: str | None) -> ServerConfig:
         """`weights` is `None` for an engine that someone else started, whose parsers we then do not know either."""
         spec, settings = self.service.spec, self.engine.settings
-        return ServerConfig(
+        config = ServerConfig(
             engine=spec.engine.name,
             engine_url=engine_url,
             served_name=settings.served_name,
             model_id=_model_id(spec),
             weights_dir=weights,
             tool_parser=settings.parsers.tool is not None if weights else None,
+            images=settings.images if weights else None,
             warmup=spec.warmup,
             drain_seconds=spec.rollout.drain_seconds,
-            hang_seconds=self.device.hang_seconds,
+            hang_seconds=spec.engine.hang_seconds or self.device.hang_seconds,
         )
+        return config if settings.task == "generate" else config.model_copy(update={"task": settings.task})
 
 
 def weights_request(service: TextGenService, defaults: Defaults = NO_DEFAULTS) -> ModelRequest:
@@ -91,7 +91,7 @@ def resolve(
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
     launch = Launch(
         launcher=launcher,
-        settings=_settings(service, launcher, image, inspection),
+        settings=engine_settings(service, launcher, image, inspection),
         env={**build.env, **admin.env, **own_env},
         extra_args=(*build.args, *admin.extra_args, *spec.engine.extra_args),
     )
@@ -144,35 +144,6 @@ def _table_row(spec: Spec) -> tuple[Device, Build]:
     if device.resource in spec.engine.resources.requests | spec.engine.resources.limits:
         raise SpecError(f"spec.engine.resources: leave out {device.resource}, and set accelerator.count")
     return device, build
-
-
-def _settings(service: TextGenService, launcher: Launcher, image: str, inspection: Inspection | None) -> Settings:
-    spec, engine = service.spec, service.spec.engine
-    version = Version.parse(engine.version) if engine.version else Version.of_image(image)
-    if version and version < launcher.oldest:
-        raise SpecError(
-            f"spec.engine: {launcher.name} {version} is older than {launcher.oldest}, the oldest supported: "
-            f"use a newer image than {image}, or set engine.version to the version that it really holds"
-        )
-    family = family_of(inspection.model_type if inspection else None, _model_id(spec))
-    usual = launcher.parsers.get(family, Parsers()) if family else Parsers()
-    return Settings(
-        served_name=spec.model.served_name or service.metadata.name,
-        dtype=engine.dtype,
-        quantization=engine.quantization,
-        max_model_len=engine.max_model_len,
-        memory_fraction=engine.memory_fraction,
-        enforce_eager=engine.enforce_eager,
-        cpu_offload_gib=float(parse_quantity(engine.cpu_offload)) / 2**30 if engine.cpu_offload else None,
-        tensor_parallelism=spec.tensor_parallelism,
-        pipeline_parallelism=engine.parallelism.pipeline,
-        parsers=Parsers(_parser(engine.tool_parser, usual.tool), _parser(engine.reasoning_parser, usual.reasoning)),
-        trust_remote_code=spec.model.trust_remote_code,
-    )
-
-
-def _parser(chosen: str | None, usual: str | None) -> str | None:
-    return None if chosen == "none" else chosen or usual
 
 
 def _model_id(spec: Spec) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from textgen_runtime.engines.families import Family
+from textgen_runtime.models.profile import Profile, Task
 
 LOOPBACK = "127.0.0.1"
 
@@ -58,6 +59,10 @@ class Settings:
     """The spec's engine settings, resolved. `None` leaves a choice to the engine."""
 
     served_name: str
+    task: Task = "generate"
+    profile: Profile = field(default_factory=Profile)
+    images: bool | None = None
+    """Whether requests may hold images; unknown until the model has been inspected."""
     dtype: str | None = None
     quantization: str | None = None
     max_model_len: int | None = None
@@ -89,6 +94,8 @@ class Launcher:
     env: Mapping[str, str]
     reserved_flags: Mapping[str, str]
     parsers: Mapping[Family, Parsers]
+    tasks: tuple[Task, ...] = ("generate", "embed", "rerank")
+    takes_images: bool = True
     modules: tuple[str, ...] = ()
     """What its Python must have beside the distribution of its name, which does not bring these along."""
 

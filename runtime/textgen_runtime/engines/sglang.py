@@ -39,6 +39,8 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--grammar-backend": "xgrammar",
         "--enable-metrics": True,
         "--log-level-http": "warning",
+        "--enable-cache-report": settings.task == "generate",
+        "--is-embedding": settings.task != "generate",
         "--chat-template": location.chat_template,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,

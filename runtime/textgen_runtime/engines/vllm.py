@@ -38,6 +38,8 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         # With the default of 0, SIGTERM leaves open streams hanging.
         "--shutdown-timeout": 5,
         "--disable-uvicorn-access-log": True,
+        "--enable-prompt-tokens-details": settings.task == "generate",
+        "--runner": _runner(settings),
         "--chat-template": location.chat_template,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
@@ -55,12 +57,21 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
     return ["-m", "vllm.entrypoints.cli.main", "serve", location.weights, *flags(options)]
 
 
+def _runner(settings: Settings) -> str | None:
+    if settings.task != "generate":
+        return "pooling"
+    return "generate" if settings.profile.tasks[0] != "generate" else None
+
+
 LAUNCHER = Launcher(
     name="vllm",
     oldest=Version(0, 23),
     arguments=_arguments,
-    # Without VLLM_HOST_IP it finds its own address by opening a socket toward a public one.
-    env={"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": LOOPBACK},
+    env={
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": LOOPBACK,  # or it finds its own address by opening a socket toward a public one
+        "VLLM_MAX_STOP_STRINGS": "64",  # or it takes 4
+    },
     reserved_flags={
         **RESERVED_FLAGS,
         "--uds": RESERVED_FLAGS["--host"],

@@ -45,6 +45,8 @@ def launcher(name: str, *, modules: tuple[str, ...], env: Mapping[str, str]) -> 
             Family.QWEN3_THINKING: Parsers("hermes", "deepseek_r1"),
             Family.R1_DISTILL: Parsers(reasoning="deepseek_r1"),
         },
+        tasks=("generate",),
+        takes_images=False,
         modules=(*modules, *_MODULES),
     )
 

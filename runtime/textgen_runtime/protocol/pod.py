@@ -13,6 +13,7 @@ from pydantic import ConfigDict, ValidationError
 
 from textgen_crds.base import Model
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
+from textgen_runtime.models.profile import Task
 
 API_PORT = 8000
 ADMIN_PORT = 9090
@@ -40,6 +41,9 @@ class ServerConfig(_Config):
     """Where the tokenizer's files are, if the front can see them."""
     tool_parser: bool | None = None
     """Whether the engine was given a tool-call parser; unknown for an engine that we did not start."""
+    task: Task = "generate"
+    images: bool | None = None
+    """Whether the model takes images; unknown for an engine that we did not start."""
     warmup: Warmup = Warmup()
     drain_seconds: int = 570
     hang_seconds: float = 90

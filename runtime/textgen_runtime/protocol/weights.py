@@ -12,8 +12,9 @@ from enum import StrEnum
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic.alias_generators import to_camel
+from pydantic import Field, ValidationError
+
+from textgen_runtime.models.profile import Dimensions, Profile, Quantization, Value
 
 CLAIM_MOUNT = PurePosixPath("/mnt/claim")  # where a pod has the whole claim of a pvc:// model, read-only
 EXIT_PASSING = 1
@@ -24,10 +25,6 @@ REPORT_LIMIT = 4096  # The kubelet cuts a longer termination message, which woul
 STORE_FOLDER = "[A-Za-z0-9_][-A-Za-z0-9_.]*-[0-9a-f]{20}"  # matches what `store_folder` returns
 
 _STEP = ("python", "-m", "textgen_runtime.weights")
-
-
-class _Value(BaseModel):
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True, serialize_by_alias=True)
 
 
 class WeightsFormat(StrEnum):
@@ -43,7 +40,7 @@ class WeightsFormat(StrEnum):
         return self in (WeightsFormat.MINDFORMERS, WeightsFormat.MINDFORMERS_ASCEND)
 
 
-class ModelRequest(_Value):
+class ModelRequest(Value):
     """A model as the user names it. Credentials are not here: each source's client reads its own variables."""
 
     version: Literal[1] = 1
@@ -58,30 +55,7 @@ class ModelRequest(_Value):
     """What a claim's files were resolved to. Inspection then fails if they are others."""
 
 
-class Dimensions(_Value):
-    """The numbers that size the KV cache; `None` where config.json does not tell."""
-
-    layers: int | None = None
-    hidden_size: int | None = None
-    attention_heads: int | None = None
-    kv_heads: int | None = None
-    head_size: int | None = None
-    kv_lora_rank: int | None = None
-    rope_head_size: int | None = None
-    sliding_window: int | None = None
-    window_layers: int | None = None
-    """How many of the layers attend only to the sliding window."""
-    recurrent_layers: int | None = None
-    """How many keep a state of fixed size in place of a KV cache."""
-    vocab_size: int | None = None
-
-
-class Quantization(_Value):
-    method: str = Field(max_length=128)
-    bits: int | None = None
-
-
-class Inspection(_Value):
+class Inspection(Value):
     """What can be known of a model without downloading its weights."""
 
     version: Literal[1] = 1
@@ -101,6 +75,8 @@ class Inspection(_Value):
     dimensions: Dimensions = Dimensions()
     quantization: Quantization | None = None
     has_chat_template: bool = False
+    profile: Profile | None = None
+    """Release 0.1.0 made none."""
 
 
 class Reason(StrEnum):
@@ -134,7 +110,7 @@ _PASSING = {
 }
 
 
-class Failure(_Value):
+class Failure(Value):
     reason: str
     """A `Reason`, or one that a newer release knows."""
     message: str
@@ -147,7 +123,7 @@ class Failure(_Value):
         return cls(reason=reason.value, message=message, permanent=reason not in _PASSING)
 
 
-class Report(_Value):
+class Report(Value):
     """A step's termination message: a failure, or else an inspection. A sweep that succeeds has neither."""
 
     version: Literal[1] = 1
@@ -181,7 +157,7 @@ class Stage(StrEnum):
     CONVERTING = "Converting"
 
 
-class Progress(_Value):
+class Progress(Value):
     """What the fetch step answers at `PROGRESS_PATH` while it runs."""
 
     version: Literal[1] = 1

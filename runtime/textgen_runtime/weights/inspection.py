@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from textgen_runtime.models.config import ModelConfig
+from textgen_runtime.models.profile import Profile
+from textgen_runtime.models.tasks import tasks_of
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason
 from textgen_runtime.weights.conversion.planning import Conversion, plan
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
-from textgen_runtime.weights.model_config import ModelConfig
 from textgen_runtime.weights.reading import LFS_POINTER, Reader
 from textgen_runtime.weights.retry import with_backoff
+from textgen_runtime.weights.selection import MODULES
 from textgen_runtime.weights.sources import PackedSource, Source
 
 _LARGEST_POINTER = 1024
@@ -52,6 +55,7 @@ def examine(source: Source, request: ModelRequest, revision: str) -> Contents:
         dimensions=config.dimensions,
         quantization=config.quantization,
         has_chat_template=_has_chat_template(listing, reader),
+        profile=Profile(tasks=tasks_of(config, pools=MODULES in listing), images=config.takes_images),
     )
     return Contents(inspection, files, conversion)
 

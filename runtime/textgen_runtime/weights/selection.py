@@ -29,6 +29,10 @@ TEMPLATES_FOLDER = "additional_chat_templates"
 _SETTINGS = re.compile(
     rf"[^./][^/]*\.(json|txt|jinja|model|tiktoken)|tokenizer\.model\.\w+|{TEMPLATES_FOLDER}/[^/]+\.jinja"
 )
+MODULES = "modules.json"
+"""Sentence Transformers lists there the steps that follow the model, each of which has a folder such as 1_Pooling."""
+MODULE_SETTINGS = re.compile(r"\d+_\w+/config\.json")
+_MODULE_WEIGHTS = re.compile(r"\d+_\w+/(model\.safetensors|pytorch_model\.bin)")
 _NOT_SETTINGS = re.compile(r".*\.index\.json|trainer_state\.json|.*_results\.json")
 _CODE = re.compile(r"[^.].*\.py")
 _UNUSABLE = {
@@ -43,7 +47,8 @@ _UNUSABLE = {
 
 def may_be_needed(name: str) -> bool:
     """Whether `select` could take this file, as far as its name tells."""
-    return _accompanies(name, with_code=True) or name.endswith((".safetensors", ".bin", ".ckpt", ".index.json"))
+    is_weights = name.endswith((".safetensors", ".bin", ".ckpt", ".index.json"))
+    return is_weights or _accompanies(name, with_code=True) or bool(MODULE_SETTINGS.fullmatch(name))
 
 
 def _accompanies(name: str, *, with_code: bool) -> bool:
@@ -75,7 +80,13 @@ def select(
     if "config.json" not in listing:
         raise WeightsError(Reason.UNUSABLE_MODEL, "it has no config.json: use a copy in the Transformers layout")
     others = [file for name, file in listing.items() if _accompanies(name, with_code=with_code)]
-    return Selection(found.weights, found.others + others)
+    return Selection(found.weights, found.others + others + _modules(listing))
+
+
+def _modules(listing: Mapping[str, ModelFile]) -> list[ModelFile]:
+    names = [name for name in listing if MODULE_SETTINGS.fullmatch(name) or _MODULE_WEIGHTS.fullmatch(name)]
+    spare = {name.replace("model.safetensors", "pytorch_model.bin") for name in names if name.endswith(".safetensors")}
+    return [listing[name] for name in names if name not in spare] if MODULES in listing else []
 
 
 def _weights(listing: Mapping[str, ModelFile], shards_of: Callable[[ModelFile], set[str]]) -> Selection:

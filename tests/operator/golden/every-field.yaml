@@ -91,7 +91,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  b99601f193-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
+  4d2f9ab76f-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
 ---
 apiVersion: v1
 kind: Service
@@ -165,7 +165,7 @@ spec:
         app.kubernetes.io/managed-by: textgen-operator
         claim.textgen.dev/d7847d543e: ''
         team: search
-        textgen.dev/template: b99601f193
+        textgen.dev/template: 4d2f9ab76f
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen-7b","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4ac5810dce0f27953033","toolParser":true,"warmup":{"probes":[{"name":"mood","prompt":"Good.","preset":"sentiment","expectRegex":"正面"}]},"drainSeconds":60,"hangSeconds":90.0}'
         textgen.dev/chat-template.jinja: '{{ messages[-1].content }} $(HOME)'
@@ -286,7 +286,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/b99601f193-b69087a9b6.json
+        - --live-config=/etc/textgen/live/4d2f9ab76f-b69087a9b6.json
         - --api-keys=/etc/textgen/api-keys
         resources:
           requests:
@@ -358,6 +358,7 @@ spec:
         - --structured-outputs-config={"backend":"xgrammar","disable_any_whitespace":true}
         - --shutdown-timeout=5
         - --disable-uvicorn-access-log
+        - --enable-prompt-tokens-details
         - --chat-template=/etc/textgen/settings/chat-template.jinja
         - --trust-remote-code
         - --dtype=float16
@@ -387,6 +388,8 @@ spec:
           value: '1'
         - name: VLLM_HOST_IP
           value: 127.0.0.1
+        - name: VLLM_MAX_STOP_STRINGS
+          value: '64'
         - name: EMPTY
           value: ''
         - name: HOME

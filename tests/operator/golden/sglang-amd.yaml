@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  a17eb5651a.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  80b1fe3564.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -116,7 +116,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: a17eb5651a
+        textgen.dev/template: 80b1fe3564
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"sglang","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -203,7 +203,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/a17eb5651a.json
+        - --live-config=/etc/textgen/live/80b1fe3564.json
         resources:
           requests:
             cpu: 100m
@@ -270,6 +270,7 @@ spec:
         - --grammar-backend=xgrammar
         - --enable-metrics
         - --log-level-http=warning
+        - --enable-cache-report
         - --tp-size=2
         - --pp-size=1
         - --tool-call-parser=qwen

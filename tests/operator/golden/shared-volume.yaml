@@ -61,7 +61,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  48ac5c6f01.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  64659bca33.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -194,7 +194,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 48ac5c6f01
+        textgen.dev/template: 64659bca33
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -277,7 +277,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/48ac5c6f01.json
+        - --live-config=/etc/textgen/live/64659bca33.json
         resources:
           requests:
             cpu: 100m
@@ -345,6 +345,7 @@ spec:
         - --structured-outputs-config={"backend":"xgrammar","disable_any_whitespace":true}
         - --shutdown-timeout=5
         - --disable-uvicorn-access-log
+        - --enable-prompt-tokens-details
         - --tensor-parallel-size=1
         - --pipeline-parallel-size=1
         - --enable-auto-tool-choice
@@ -366,6 +367,8 @@ spec:
           value: '1'
         - name: VLLM_HOST_IP
           value: 127.0.0.1
+        - name: VLLM_MAX_STOP_STRINGS
+          value: '64'
         - name: VLLM_CPU_KVCACHE_SPACE
           value: '4'
         resources:

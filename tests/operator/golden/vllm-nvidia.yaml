@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  771dbf78e1.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  586d7ae959.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -116,7 +116,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 771dbf78e1
+        textgen.dev/template: 586d7ae959
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -201,7 +201,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/771dbf78e1.json
+        - --live-config=/etc/textgen/live/586d7ae959.json
         resources:
           requests:
             cpu: 100m
@@ -269,6 +269,7 @@ spec:
         - --structured-outputs-config={"backend":"xgrammar","disable_any_whitespace":true}
         - --shutdown-timeout=5
         - --disable-uvicorn-access-log
+        - --enable-prompt-tokens-details
         - --tensor-parallel-size=1
         - --pipeline-parallel-size=1
         - --enable-auto-tool-choice
@@ -290,6 +291,8 @@ spec:
           value: '1'
         - name: VLLM_HOST_IP
           value: 127.0.0.1
+        - name: VLLM_MAX_STOP_STRINGS
+          value: '64'
         resources:
           requests:
             cpu: '2'

@@ -15,7 +15,8 @@ from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
 from textgen_runtime.config.fit.footprint import quantized_bytes
 from textgen_runtime.config.resolve import Resolved, resolve
 from textgen_runtime.engines.memory import memory_rules
-from textgen_runtime.protocol.weights import Inspection, Quantization
+from textgen_runtime.models.profile import Quantization
+from textgen_runtime.protocol.weights import Inspection
 
 Changes = Mapping[str, int | float | str]
 

@@ -6,7 +6,7 @@ from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.reading import Read, Reader
-from textgen_runtime.weights.selection import may_be_needed
+from textgen_runtime.weights.selection import MODULE_SETTINGS, may_be_needed
 
 
 def served_paths(listing: Mapping[str, ModelFile], read: Read, request: ModelRequest) -> set[str]:
@@ -20,7 +20,7 @@ def covered_paths(listing: Iterable[str], served_now: Callable[[], set[str]]) ->
 
     Revisions that release 0.1.0 resolved cover every file whose name an engine might need, as the listing then stood.
     """
-    by_name = [path for path in listing if may_be_needed(path)]
+    by_name = [path for path in listing if may_be_needed(path) and not MODULE_SETTINGS.fullmatch(path)]
     yield by_name
     try:
         served = served_now()

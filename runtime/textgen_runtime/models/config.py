@@ -6,7 +6,7 @@ these facts only feed estimates and defaults.
 
 from collections.abc import Mapping
 
-from textgen_runtime.protocol.weights import Dimensions, Quantization
+from textgen_runtime.models.profile import Dimensions, Quantization
 
 _NAMES = {
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
@@ -22,6 +22,7 @@ _NAMES = {
 _CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
 _FULL_LAYER_EVERY = {"gemma2": 2, "gemma3": 6, "gemma3_text": 6, "cohere2": 4}  # where config.json leaves it unsaid
 _RECURRENT = ("linear_attention", "mamba", "conv")
+_VISION = ("vision_config", "vision_encoder", "visual", "vit_config", "img_processor", "mm_vision_tower")
 _BITS = ("bits", "w_bit", "nbits")
 _BITS_BY_METHOD = {"fp8": 8, "fbgemm_fp8": 8, "mxfp4": 4}
 _BITS_BY_FLAG = {"load_in_4bit": 4, "load_in_8bit": 8}
@@ -41,6 +42,16 @@ class ModelConfig:
     @property
     def model_type(self) -> str | None:
         return _word(self._top.get("model_type"))
+
+    @property
+    def labels(self) -> int:
+        """How many scores a classifier gives. Transformers leaves out its default of two."""
+        return len(_section(self._top, "id2label")) or _number(self._top, ("num_labels",)) or 2
+
+    @property
+    def takes_images(self) -> bool:
+        sections = (self._top, _section(self._top, "thinker_config"))
+        return any(section.get(name) for section in sections for name in _VISION)
 
     @property
     def dtype(self) -> str | None:

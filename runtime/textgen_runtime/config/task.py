@@ -1,0 +1,35 @@
+"""Which task a service has, and whether its model, its engine and the rest of its spec agree with it."""
+
+from textgen_crds.spec import Spec
+from textgen_runtime.config.errors import SpecError
+from textgen_runtime.engines.launch import Launcher
+from textgen_runtime.models.profile import Task
+from textgen_runtime.protocol.weights import Inspection
+
+
+def task_of(spec: Spec, launcher: Launcher, inspection: Inspection | None) -> Task:
+    profile = inspection.profile if inspection else None
+    task = spec.task or (profile.tasks[0] if profile else "generate")
+    # With its config overridden, a model is no longer what its files say.
+    overridden = any("override" in argument.partition("=")[0] for argument in spec.engine.extra_args)
+    if inspection and profile and task not in profile.tasks and not overridden:
+        raise SpecError(
+            f"spec.task: {inspection.architecture or 'this model'} cannot {task}: "
+            f"leave out task to have it {profile.tasks[0]}, or name another model"
+        )
+    if task not in launcher.tasks:
+        raise SpecError(f"spec.engine.name: this model is made to {task}, which {launcher.name} cannot: use vllm")
+    if task != "generate" and (unused := _only_for_generation(spec)):
+        raise SpecError(f"spec.{unused[0]}: does not apply to the task {task}: leave it out")
+    return task
+
+
+def _only_for_generation(spec: Spec) -> list[str]:
+    fields = {
+        "generation": spec.generation.model_dump(exclude_defaults=True),
+        "guided": spec.guided.model_dump(exclude_defaults=True),
+        "warmup.probes": spec.warmup.probes,
+        "engine.toolParser": spec.engine.tool_parser,
+        "engine.reasoningParser": spec.engine.reasoning_parser,
+    }
+    return [name for name, value in fields.items() if value]
