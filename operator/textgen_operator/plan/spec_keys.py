@@ -12,7 +12,7 @@ from textgen_runtime.config.resolve import weights_request
 from textgen_runtime.protocol.weights import WeightsFormat, claim_of
 
 # What is no part of a revision's template. A new field replaces the pods unless it is added here.
-_OUTSIDE_TEMPLATE = {"replicas", "generation", "guided", "limits", "service", "rollout", "auth"}
+_OUTSIDE_TEMPLATE = {"replicas", "generation", "guided", "limits", "service", "rollout", "auth", "child_metadata"}
 
 
 def model_key(service: TextGenService) -> str:
@@ -40,6 +40,6 @@ def template_key(service: TextGenService, commit: str, restart: str | None, secr
 
 def has_pods_of(revision: Revision, service: TextGenService) -> bool:
     """Whether the revision's template was built from this spec, under whichever keys and restart annotation."""
-    auth, pods = service.spec.auth, revision.pods
-    secrets = {variant_of(pods.template).keys, auth.api_keys_secret_ref.name if auth else None}
+    pods = revision.pods
+    secrets = {variant_of(pods.template).keys, service.spec.keys_secret}
     return any(pods.key == template_key(service, revision.commit, pods.restart, secret) for secret in secrets)

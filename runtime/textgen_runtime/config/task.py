@@ -26,7 +26,8 @@ def task_of(spec: Spec, launcher: Launcher, inspection: Inspection | None) -> Ta
 
 def _only_for_generation(spec: Spec) -> list[str]:
     fields = {
-        "generation": spec.generation.model_dump(exclude_defaults=True),
+        "generation": spec.generation.model_dump(exclude_defaults=True).keys() - {"defaults"},
+        "generation.defaults": spec.generation.defaults.model_dump(exclude_defaults=True).keys() - {"truncation"},
         "guided": spec.guided.model_dump(exclude_defaults=True),
         "warmup.probes": spec.warmup.probes,
         "engine.toolParser": spec.engine.tool_parser,
