@@ -174,6 +174,11 @@ class Spec(Model):
     """Merged into the pods last. Host access, privilege and service accounts need the administrator's consent."""
 
     @property
+    def keys_secret(self) -> str | None:
+        """The name of the Secret of API keys, or `None` if everyone gets in."""
+        return self.auth.api_keys_secret_ref.name if self.auth else None
+
+    @property
     def tensor_parallelism(self) -> int:
         return self.engine.parallelism.tensor or self.accelerator.count // self.engine.parallelism.pipeline
 

@@ -22,7 +22,7 @@ def render(
 ) -> list[Manifest]:
     """Without an inspection the commit is as the spec spells it, and sizes and parsers are those of no model."""
     owner, spec, design = resource.metadata, resource.spec, blueprint(resource, inspection, defaults)
-    template = with_keys(pod_template(design), spec.auth.api_keys_secret_ref.name if spec.auth else None)
+    template = with_keys(pod_template(design), spec.keys_secret)
     objects = [
         inspect_step(design).job(),
         config_map(owner, {variant_of(template).live_file: design.resolved.live.dump()}),
