@@ -1,6 +1,7 @@
 """One request and the means to answer it, whole or as a stream."""
 
 import asyncio
+from collections.abc import Callable
 from http import HTTPStatus
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
@@ -32,8 +33,6 @@ class Outlet:
 
 
 class Exchange:
-    __slots__ = ("_chunked", "body", "headers", "keep_alive", "method", "outlet", "path", "reply_headers", "status")
-
     def __init__(
         self, outlet: Outlet, method: str, path: str, headers: dict[bytes, bytes], *, keep_alive: bool, chunked: bool
     ) -> None:
@@ -46,6 +45,8 @@ class Exchange:
         self.keep_alive = keep_alive
         self.reply_headers: dict[str, str] = {}
         """Written as they are: never put a user's text here unchecked."""
+        self.late_headers: Callable[[], dict[str, str]] = dict
+        """Gives more of them at the moment when the reply begins."""
         self.status = 0
         """0 until the reply has begun."""
         self._chunked = chunked
@@ -69,7 +70,7 @@ class Exchange:
     def _head(self, status: int, fields: str) -> bytes:
         self.status = status
         self.keep_alive &= not self.outlet.last_reply
-        for name, value in self.reply_headers.items():
+        for name, value in (self.reply_headers | self.late_headers()).items():
             fields += f"{name}: {value}\r\n"
         if not self.keep_alive:
             fields += "connection: close\r\n"

@@ -43,7 +43,8 @@ class Api:
         route = _route(exchange.path)
         self._require_open(route)
         if self._keys and (route is None or route.needs_key):
-            self._keys.check(exchange.headers.get(b"authorization"))  # before the body is held in memory
+            other = exchange.headers.get(b"x-api-key")
+            self._keys.check(exchange.headers.get(b"authorization") or (other and b"Bearer " + other))
         return self._pipeline.admission.limits.max_body_bytes
 
     def refuse(self, exchange: Exchange, error: ApiError) -> None:
@@ -90,7 +91,10 @@ class Api:
         given = exchange.headers.get(b"x-request-id")
         id = given.decode() if given and _REQUEST_ID.fullmatch(given) else secrets.token_hex(12)
         exchange.reply_headers["x-request-id"] = id
-        record = Record(id, route.path if route else "other", time.monotonic(), exchange.reply_headers)
+        if b"anthropic-version" in exchange.headers:
+            exchange.reply_headers["request-id"] = id
+        record = Record(id, route.path if route else "other", time.monotonic())
+        exchange.late_headers = record.headers
         return Visit(exchange, record, self._pipeline)
 
     def _account(self, visit: Visit) -> None:
@@ -109,6 +113,7 @@ def _fail(visit: Visit, error: ApiError) -> None:
         visit.exchange.keep_alive = False  # a Service leads only a new connection to another replica
     if not visit.exchange.status:
         visit.exchange.reply_headers.update(error.headers)
-        visit.exchange.reply(error.status, msgspec.json.encode(error.body()))
+        route = _route(visit.exchange.path)
+        visit.exchange.reply(error.status, msgspec.json.encode(route.error_body(error) if route else error.body()))
     elif visit.stream:
         visit.stream.fail(error)

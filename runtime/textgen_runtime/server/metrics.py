@@ -46,6 +46,7 @@ class Metrics:
             self._stream_errors.labels(record.code).inc()
         if record.attempts:
             self._attempts.inc(record.attempts)
+        if record.ran_model:
             self._duration.observe(time.monotonic() - record.began)
         if record.violations:
             self._violations.labels(record.constraint or "arguments").inc(record.violations)

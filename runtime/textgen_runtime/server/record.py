@@ -1,30 +1,118 @@
-"""What is noted about one request on its way, for its reply headers, its metrics and its log line."""
+"""What is noted about one request on its way, for its reply headers, its metrics, its log line and its trace."""
+
+from types import TracebackType
+from typing import Protocol, Self
 
 from msgspec import Struct
 
-from textgen_runtime.server.reply import Usage
+from textgen_runtime.http import budget
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.server.reply import Choice, Usage
+
+_BYTES_TO_AN_ENTRY = 64
+
+
+class AttemptSpan(Protocol):
+    def end(self, attempt: "Attempt", failure: str | None) -> None: ...
+
+
+class Trace(Protocol):
+    def begin_attempt(self) -> AttemptSpan: ...
 
 
 class Record(Struct, gc=False):
     id: str
     route: str
     began: float
-    headers: dict[str, str]
+    notices: dict[str, None] = {}
+    """An ordered set."""
+    key: str = ""
+    """The API key's name, never its value."""
     preset: str = ""
     constraint: str = ""
     """Its kind, never its text."""
     stream: bool = False
     queue_seconds: float = 0.0
     first_token: float | None = None
+    ran_model: bool = False
+    truncated: int = 0
+    """Messages that were dropped to fit the context."""
     attempts: int = 0
+    most_attempts: int = 0
+    """At any one choice."""
     violations: int = 0
     shortened: int = 0
     usage: Usage | None = None
+    """As the reply gives it."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    """This and the last are what the engine worked on, in all attempts, whatever became of them."""
     code: str = "ok"
     """`ok`, an error's code, or `disconnected`."""
+    trace: Trace | None = None
 
     def notify(self, notice: str) -> None:
         """Tells the caller of something that was not done as they might expect."""
-        earlier = self.headers.get("x-textgen-notice", "")
-        if notice not in earlier:
-            self.headers["x-textgen-notice"] = f"{earlier}; {notice}" if earlier else notice
+        self.notices[notice] = None
+
+    def spend(self, usage: Usage) -> None:
+        self.prompt_tokens += usage.prompt_tokens
+        self.completion_tokens += usage.completion_tokens
+
+    def headers(self) -> dict[str, str]:
+        headers = {}
+        if self.most_attempts:
+            headers["x-textgen-attempts"] = str(self.most_attempts)
+        if self.truncated:
+            headers["x-textgen-truncated"] = str(self.truncated)
+        if self.notices:
+            headers["x-textgen-notice"] = "; ".join(self.notices)
+        return headers
+
+
+class Attempt:
+    """Accounts for one attempt at one choice, as a context manager around all of its work."""
+
+    __slots__ = ("_record", "_span", "finish_reason", "index", "number", "usage")
+
+    def __init__(self, record: Record, index: int, number: int) -> None:
+        self._record = record
+        self.index = index
+        self.number = number
+        """From 1."""
+        self.usage = Usage()
+        """Set this whether or not the attempt comes to an end."""
+        self.finish_reason: str | None = None
+        """Of the choice that was kept."""
+
+    def __enter__(self) -> Self:
+        record = self._record
+        record.ran_model = True
+        record.attempts += 1
+        record.most_attempts = max(record.most_attempts, self.number)
+        self._span = record.trace.begin_attempt() if record.trace else None
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._record.spend(self.usage)
+        if self._span:
+            self._span.end(self, self._failure(error))
+
+    def keep(self, choice: Choice) -> None:
+        """The choice has passed, and stays in memory until the reply is written. Raises ApiError if it cannot."""
+        self.finish_reason = choice.finish_reason
+        size = len(choice.text) + len(choice.reasoning)
+        for call in choice.tool_calls:
+            size += len(call.function.arguments)
+        for entries in (choice.logprobs or {}).values():
+            size += sum(map(len, entries or ())) + _BYTES_TO_AN_ENTRY * len(entries or ())
+        budget.current.get().take(2 * size)  # as it is, and encoded
+
+    def _failure(self, error: BaseException | None) -> str | None:
+        if error is None:
+            return None if self.finish_reason else "constraint_violation"
+        if isinstance(error, ApiError):
+            return error.code
+        return "internal_error" if isinstance(error, Exception) else "cancelled"

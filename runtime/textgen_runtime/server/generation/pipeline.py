@@ -21,7 +21,7 @@ from textgen_runtime.server.generation.draft import Draft
 from textgen_runtime.server.generation.job import Job, prepare
 from textgen_runtime.server.generation.presets import Presets, preset_in
 from textgen_runtime.server.generation.shortening import Shortener
-from textgen_runtime.server.record import Record
+from textgen_runtime.server.record import Attempt, Record
 from textgen_runtime.server.reply import Choice, Listener, Reply, Usage
 from textgen_runtime.server.request import Request
 
@@ -61,9 +61,12 @@ class Pipeline:
         return self._model
 
     @asynccontextmanager
-    async def admitted(self) -> AsyncIterator[Engine]:
-        """The engine, for work that generates nothing."""
+    async def admitted(self, record: Record | None = None) -> AsyncIterator[Engine]:
+        """The engine, for work that generates nothing. Give the record if the work runs the model."""
+        arrived = time.monotonic()
         async with self.admission:
+            if record:
+                record.queue_seconds, record.ran_model = time.monotonic() - arrived, True
             _ = self.model  # raises if the engine went away during the wait
             yield self.engine
 
@@ -100,7 +103,7 @@ class Pipeline:
         """The call within the context, with the description of its constraint if that fits too."""
         fitted, dropped = await fit(call, self.engine, self.model.context_length)
         if dropped:
-            record.headers["x-textgen-truncated"] = str(dropped)
+            record.truncated = dropped
         if note is None:
             return fitted
         if described := await description.added(note, fitted, call.settings, self.engine, self.model):
@@ -124,10 +127,12 @@ class Pipeline:
         self, job: Job, among: list[str], calls: list[EngineCall], n: int, record: Record, listener: Listener | None
     ) -> list[Choice]:
         choices: list[Choice] = []
-        record.headers["x-textgen-attempts"] = "1"
         for call in calls:
-            record.attempts += 1
-            choices += [await scores.likeliest(self.engine, self.model, call, among, spaced=job.spaced)] * n
+            with Attempt(record, len(choices), 1) as attempt:
+                best = await scores.likeliest(self.engine, self.model, call, among, spaced=job.spaced)
+                attempt.usage = best.usage
+                attempt.keep(best)
+            choices += [best] * n
         if listener:
             for index, choice in enumerate(choices):
                 _finish(listener, index, choice, "")
@@ -137,33 +142,33 @@ class Pipeline:
         self, job: Job, first: EngineCall, index: int, record: Record, listener: Listener | None
     ) -> Choice:
         guided = self._guided
-        call, attempt = first, 1
+        call, number = first, 1
         while True:
-            record.attempts += 1
-            if attempt > int(record.headers.get("x-textgen-attempts", 0)):
-                record.headers["x-textgen-attempts"] = str(attempt)
-            draft = Draft(job, call, index, self.constraints)
-            unchecked = await draft.write(self.engine, listener)
-            at_limit = unchecked.finish_reason == "length" and not draft.looped
-            if at_limit and job.finishes_at_limit and job.contract.constraint:
-                shortener = Shortener(self.engine, self.model, self.constraints, job.contract.constraint, call)
-                unchecked = await shortener.finish(unchecked, draft.passed)
-            try:
-                choice = await job.contract.settle(unchecked, self.constraints)
-                if listener:
-                    _finish(listener, index, choice, draft.sent)
-                record.shortened += choice.shortened
-                return choice
-            except Violation as violation:
-                record.violations += 1
-                if attempt == guided.max_attempts or draft.spoke:  # what was streamed cannot be taken back
-                    tries = "the reply" if attempt == 1 else f"the last of {attempt} attempts"
-                    raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
-                attempt += 1
-                call = retry.resampled(first, attempt, guided.retry_temperature)
-                call = retry.with_feedback(
-                    call, unchecked, str(violation), job.context_length, self.model.control_tokens
-                )
+            with Attempt(record, index, number) as attempt:
+                draft = Draft(job, call, index, self.constraints)
+                unchecked = await draft.write(self.engine, listener)
+                attempt.usage = unchecked.usage
+                at_limit = unchecked.finish_reason == "length" and not draft.looped
+                if at_limit and job.finishes_at_limit and job.contract.constraint:
+                    shortener = Shortener(self.engine, self.model, self.constraints, job.contract.constraint, call)
+                    unchecked = await shortener.finish(unchecked, draft.passed)
+                try:
+                    choice = await job.contract.settle(unchecked, self.constraints)
+                    attempt.keep(choice)
+                    if listener:
+                        _finish(listener, index, choice, draft.sent)
+                    record.shortened += choice.shortened
+                    return choice
+                except Violation as violation:
+                    record.violations += 1
+                    if number == guided.max_attempts or draft.spoke:  # what was streamed cannot be taken back
+                        tries = "the reply" if number == 1 else f"the last of {number} attempts"
+                        raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
+                    number += 1
+                    call = retry.resampled(first, number, guided.retry_temperature)
+                    call = retry.with_feedback(
+                        call, unchecked, str(violation), job.context_length, self.model.control_tokens
+                    )
 
 
 def _finish(listener: Listener, index: int, choice: Choice, sent: str) -> None:
