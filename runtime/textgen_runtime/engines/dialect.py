@@ -33,5 +33,7 @@ class Dialect:
     progress_metrics: tuple[str, ...]
     """Counters that grow while the engine works, even on a reply that it has not begun to send."""
     scoring: Scoring
+    activity_metrics: tuple[str, ...] = ()
+    """Gauges that change while the engine reads a long prompt, during which no counter does."""
     no_repeat_ngram_size: bool = False
     """Whether it honours that field. vLLM and SGLang take it, and do nothing."""

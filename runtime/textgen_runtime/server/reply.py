@@ -29,6 +29,8 @@ class Choice(Struct, frozen=True):
     scores: dict[str, float] | None = None
     """The probability of each of a list's choices."""
     shortened: bool = False
+    stop: str | None = None
+    """The stop string that ended it."""
 
 
 class Reply(Struct, frozen=True):

@@ -125,6 +125,8 @@ class Request(Struct, frozen=True, kw_only=True):
     tools: Tools | None = None
     default_max_tokens: int | None = None
     """The route's own limit, where no layer of settings has one."""
+    clamps_limit: bool = False
+    """Whether the caller's own token limit is cut to what the context has left, as one that it did not send is."""
     constraint_field: str | None = None
     """How the caller spelled the constraint."""
     purpose: str = ""

@@ -15,6 +15,8 @@ from textgen_runtime.server.engine.call import EngineCall
 
 T = TypeVar("T")
 
+_MAX_LINE_BYTES = 64 * 2**20  # the longest event is the echo of a prompt with its logprobs
+
 
 class Card(Struct):
     id: str
@@ -121,7 +123,7 @@ class ChunkStream:
         self._http = http
         self._path = path
         self._body = body
-        self._unfinished = b""
+        self._unfinished = bytearray()
 
     async def __aenter__(self) -> Self:
         self._engine.begun += 1
@@ -155,8 +157,15 @@ class ChunkStream:
 
     def _chunks(self, data: bytes) -> list[wire.Chunk]:
         # Only whole lines are decoded, so a character that the network split is whole again.
-        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        chunks = [wire.read_chunk(line[5:]) for line in lines if line[:5] == b"data:" and b"[DONE]" not in line[:12]]
+        *lines, rest = data.split(b"\n")
+        if lines and self._unfinished:
+            lines[0] = b"".join((self._unfinished, lines[0]))
+            self._unfinished.clear()
+        self._unfinished += rest
+        if len(self._unfinished) > _MAX_LINE_BYTES:
+            raise ApiError("engine_error", "the engine's reply has a line with no end")
+        events = [line[5:].strip() for line in lines if line[:5] == b"data:"]
+        chunks = [wire.read_chunk(event) for event in events if event and event != b"[DONE]"]
         self._engine.progress += len(chunks)
         return chunks
 

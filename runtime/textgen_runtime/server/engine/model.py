@@ -87,8 +87,11 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
         raise WrongEngine(f"the engine calls itself {card.owned_by!r}, but engine.name is {config.engine}")
     engine.model = card.id
 
-    greeting = await _greeting(engine)
     added, sampling, vocabulary = await asyncio.to_thread(_read_files, config.weights_dir)
+    if config.task != "generate":
+        return Model(card.max_model_len, False, ControlTokens((), complete=True), UNSET, vocabulary_size=vocabulary)
+
+    greeting = await _greeting(engine)
     listed = {token.content for token in added if token.special}
     markers = await _turn_markers(engine) if greeting else {}
     thinks = any(token.content in _THINKING for token in added)
