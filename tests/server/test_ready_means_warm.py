@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.background import until
 from tests.support.front import error_of
-from tests.support.script import Fail, Gate, Say
+from tests.support.script import Fail, Gate, Say, Think
 
 CAPITAL = {"name": "capital", "prompt": "Capital of France?", "expectRegex": "Paris"}
 
@@ -60,6 +60,20 @@ def test_an_engine_that_ignores_constraints_never_turns_ready(engine, serve):
     problem = serve(state="Failed", warmup={}).status()["problem"]
     assert problem["reason"] == "WarmupFailed"
     assert "ignored the constraint" in problem["message"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "setting"), [(Say(Think("OK")), "engine.reasoningParser"), (Say("\n"), "model.chatTemplate")]
+)
+def test_a_model_whose_plain_chat_has_no_content_never_turns_ready(engine, serve, reply, setting):
+    engine.default = lambda body: engine.obey(body) if engine.grammar_in(body) else reply
+    assert setting in serve(state="Failed", warmup={}).status()["problem"]["message"]
+
+
+@pytest.mark.parametrize("reply", [Say(Think("Hm."), "OK"), Say(Think("Hm, well"), finish="length")])
+def test_one_that_reasons_first_does(engine, serve, reply):
+    engine.default = lambda body: engine.obey(body) if engine.grammar_in(body) else reply
+    assert serve(warmup={}).status()["problem"] is None
 
 
 def test_an_engine_error_in_warmup_is_reported(engine, serve):

@@ -83,8 +83,12 @@ class Api:
             raise ApiError("not_found", f"there is no route {quoted(exchange.path)}: see /openapi.json")
         if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):
             raise ApiError("method_not_allowed", f"{route.path} takes {route.method}", headers={"allow": route.method})
-        if route.needs_engine and (cause := self._refusal()):
-            raise ApiError("not_ready", cause, headers={"retry-after": "5"})
+        if route.task not in (None, task := self._pipeline.config.task):
+            usual = next(each.path for each in ROUTES if each.task == task)
+            cause = f"{route.path} is for task {route.task}, and this service's task is {task}"
+            raise ApiError("invalid_request", f"{cause}: call {usual}, or another service")
+        if route.needs_engine and (refusal := self._refusal()):
+            raise ApiError("not_ready", refusal, headers={"retry-after": "5"})
         return route
 
     def _visit(self, exchange: Exchange, route: Route | None) -> Visit:

@@ -21,7 +21,7 @@ class Lifecycle:
     def __init__(self, pipeline: Pipeline, reloader: Reloader) -> None:
         self._pipeline = pipeline
         self._reloader = reloader
-        self._watchdog = Watchdog(pipeline.engine, pipeline.config.hang_seconds)
+        self._watchdog = Watchdog(pipeline.engine, pipeline.config.hang_seconds, pipeline.config.task)
         self._state = State.STARTING
         self._draining = False
         self._drained = False
@@ -77,7 +77,9 @@ class Lifecycle:
         cause = "the engine has stopped making progress"
         self._pipeline.shut(ApiError("engine_error", cause))
         self.hung = True
-        self._enter(State.FAILED, Problem(reason=ENGINE_HUNG, message=cause))
+        seconds = self._pipeline.config.hang_seconds
+        remedy = f"if one step of this model can take over {seconds:g} seconds, raise engine.hangSeconds"
+        self._enter(State.FAILED, Problem(reason=ENGINE_HUNG, message=f"{cause}; {remedy}"))
         await self._watchdog.until_revived()
         self.hung = False
 

@@ -2,7 +2,8 @@
 
 An engine's health route reads a flag, and stays green over a dead device. So hung means: work is owed, and there is no
 sign of progress. The signs, from cheap to dear: bytes of a reply; the engine's own counters, which also move while it
-writes a reply that is not streamed; and the answer to a one-token request of our own.
+writes a reply that is not streamed, and its gauges, which move while it reads a long prompt; and the answer to a
+small request of our own.
 """
 
 import asyncio
@@ -11,6 +12,8 @@ import time
 from enum import Enum
 
 from textgen_runtime.http.errors import ApiError
+from textgen_runtime.models.profile import Task
+from textgen_runtime.server.engine import pooling
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.request import Settings
@@ -29,8 +32,9 @@ class Health(Enum):
 
 
 class Watchdog:
-    def __init__(self, engine: Engine, hang_seconds: float) -> None:
+    def __init__(self, engine: Engine, hang_seconds: float, task: Task) -> None:
         self._engine = engine
+        self._task = task
         self._hang_seconds = hang_seconds
         # A process that does not even answer its health route needs less benefit of the doubt than a slow device.
         self._patience = hang_seconds / 3
@@ -46,10 +50,12 @@ class Watchdog:
                 status, _ = await self._engine.fetch(self._engine.dialect.health_path.encode())
         except TimeoutError:
             return Health.SILENT
-        except ApiError:
-            return Health.GONE
-        if status >= 500:
-            return Health.UNWELL
+        except ApiError as error:
+            if error.code != "overloaded":  # that is our own lack of sockets, and says nothing of the engine
+                return Health.GONE
+        else:
+            if status >= 500:
+                return Health.UNWELL
         self._last_up = time.monotonic()
         return Health.UP
 
@@ -94,36 +100,45 @@ class Watchdog:
         while await self.health() is not Health.GONE:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(4 * _POLL_SECONDS + self._patience / 10):
-                    if await self._generates():
+                    if await self._answers():
                         return
             await asyncio.sleep(_POLL_SECONDS)
 
     async def works(self) -> bool:
-        progress = self._engine.progress
-        counted = await self.tokens_counted()
+        progress, dialect = self._engine.progress, self._engine.dialect
+        signs = (*dialect.progress_metrics, *dialect.activity_metrics)
+        before = await self._samples(signs)
         try:
             async with asyncio.timeout(self._hang_seconds - self._patience):
-                if await self._generates():
+                if await self._answers():
                     return True
                 await asyncio.sleep(self._hang_seconds)
         except TimeoutError:
             pass  # a full engine makes our request wait too
-        return self._engine.progress != progress or await self.tokens_counted() not in (counted, None)
+        return self._engine.progress != progress or await self._samples(signs) not in (before, None)
 
     async def tokens_counted(self) -> float | None:
         """The sum of the engine's own counters of progress. None if it cannot say just now."""
-        names = self._engine.dialect.progress_metrics
+        samples = await self._samples(self._engine.dialect.progress_metrics)
+        return None if samples is None else sum(samples)
+
+    async def _samples(self, names: tuple[str, ...]) -> list[float] | None:
         with contextlib.suppress(TimeoutError, ApiError, ValueError):
             async with asyncio.timeout(self._patience):
                 status, text = await self._engine.fetch(b"/metrics")
             if status < 500:
                 lines = text.decode(errors="replace").splitlines()
-                return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(names))
+                return [float(line.rpartition(" ")[2]) for line in lines if line.startswith(names)]
         return None
 
-    async def _generates(self) -> bool:
+    async def _answers(self) -> bool:
         try:
-            await self._engine.generate(EngineCall("Hi", Settings(max_tokens=1)))
-        except ApiError:
-            return False
+            if self._task == "embed":
+                await anext(pooling.embed(self._engine, ["Hi"], {}))
+            elif self._task == "rerank":
+                await anext(pooling.score(self._engine, "Hi", ["Hi"], {}))
+            else:
+                await self._engine.generate(EngineCall("Hi", Settings(max_tokens=1)))
+        except ApiError as error:
+            return error.code == "overloaded"
         return True

@@ -1,6 +1,17 @@
 """The API's dialects. Each file reads one into a Request, and writes a Reply in that dialect's format."""
 
-from textgen_runtime.server.routes import chat, completions, models, openapi, responses, sglang, text, tokens
+from textgen_runtime.server.routes import (
+    chat,
+    completions,
+    embeddings,
+    models,
+    openapi,
+    rerank,
+    responses,
+    sglang,
+    text,
+    tokens,
+)
 
 _DESCRIBED = (
     chat.ROUTE,
@@ -8,6 +19,8 @@ _DESCRIBED = (
     responses.ROUTE,
     text.ROUTE,
     *sglang.ROUTES,
+    embeddings.ROUTE,
+    *rerank.ROUTES,
     *tokens.ROUTES,
     *models.ROUTES,
 )
