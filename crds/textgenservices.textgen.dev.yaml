@@ -72,7 +72,7 @@ spec:
               model:
                 properties:
                   uri:
-                    description: hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag or
+                    description: hf://org/name or modelscope://org/name, with /subfolder if need be; s3://bucket/prefix; oci://registry/repository:tag;
                       pvc://claim/path; for the CLI also file:///path.
                     maxLength: 1024
                     type: string
@@ -206,7 +206,8 @@ spec:
                 x-kubernetes-validations:
                 - message: uri must look like hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag,
                     pvc://claim/path; file:// works only with the textgen command
-                  rule: self.uri.matches('^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)?$') || self.uri.matches('^modelscope://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$')
+                  rule: self.uri.matches('^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*)?$')
+                    || self.uri.matches('^modelscope://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*$')
                     || self.uri.matches('^s3://[A-Za-z0-9][-A-Za-z0-9_.]+(/[.]?[^./][^/]*)*/?$') || self.uri.matches('^oci://[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?(@sha256:[0-9a-f]{64})?$')
                     || self.uri.matches('^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[.]?[^./][^/]*)*/?$')
                 - message: revision and endpoint do not apply to a pvc:// model
@@ -1177,7 +1178,8 @@ spec:
                   properties:
                     type:
                       description: Fits, WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec
-                        serves).
+                        serves). Reconciling, Stalled and Unprotected (exposed with no API keys) are listed only while they
+                        hold.
                       type: string
                     status:
                       description: Whether the condition holds.

@@ -30,8 +30,8 @@ class ModelSpec(Model):
     )
 
     uri: str = Field(max_length=1024)
-    """hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag or pvc://claim/path;
-    for the CLI also file:///path."""
+    """hf://org/name or modelscope://org/name, with /subfolder if need be; s3://bucket/prefix;
+    oci://registry/repository:tag; pvc://claim/path; for the CLI also file:///path."""
     revision: str | None = Field(None, pattern=r"^[^\s]+$", max_length=128)
     """A branch, tag, commit or digest; the main branch if unset. It is resolved once, so every pod serves the same."""
     served_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_./:]*$", max_length=128)

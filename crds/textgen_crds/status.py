@@ -29,7 +29,8 @@ class RevisionState(StrEnum):
 
 class Condition(Model):
     type: str
-    """Fits, WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec serves)."""
+    """Fits, WeightsReady, Progressing, Available (some pod serves) or Ready (the current spec serves). Reconciling,
+    Stalled and Unprotected (exposed with no API keys) are listed only while they hold."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str

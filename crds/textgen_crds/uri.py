@@ -5,13 +5,14 @@ from urllib.parse import unquote
 
 _NAME = "[A-Za-z0-9_][-A-Za-z0-9_.]*"
 _PATH = "(/[.]?[^./][^/]*)*/?"  # No step is empty or begins with two dots.
+_SUBFOLDER = f"(/{_NAME})*"
 OCI_TAG = "[A-Za-z0-9_][-A-Za-z0-9_.]*"
 OCI_DIGEST = "sha256:[0-9a-f]{64}"
 _OCI_NAME = "[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+"
 
 IN_CLUSTER = {
-    "hf://org/name": f"hf://{_NAME}(/{_NAME})?",
-    "modelscope://org/name": f"modelscope://{_NAME}/{_NAME}",
+    "hf://org/name": f"hf://{_NAME}(/{_NAME}{_SUBFOLDER})?",
+    "modelscope://org/name": f"modelscope://{_NAME}/{_NAME}{_SUBFOLDER}",
     "s3://bucket/prefix": f"s3://[A-Za-z0-9][-A-Za-z0-9_.]+{_PATH}",
     "oci://registry/repository:tag": f"oci://{_OCI_NAME}(:{OCI_TAG})?(@{OCI_DIGEST})?",
     "pvc://claim/path": f"pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?{_PATH}",
@@ -37,7 +38,17 @@ _BUCKETS = (
 
 
 def is_model_uri(text: str) -> bool:
+    if re.match(f"[a-z]+://{_REPOSITORY}/(tree|blob|resolve|commit)/", text) and text.startswith(
+        ("hf:", "modelscope:")
+    ):
+        return False  # The address of a page, which would pass for a subfolder.
     return text == text.strip() and any(re.fullmatch(form, text) for form in (*IN_CLUSTER.values(), "file:///.+"))
+
+
+def hub_location(uri: str) -> tuple[str, str]:
+    """Returns the repository of a hub's URI, and the model's folder in it: empty, or ending in a slash."""
+    steps = uri.partition("://")[2].rstrip("/").split("/")
+    return "/".join(steps[:2]), "".join(f"{step}/" for step in steps[2:])
 
 
 def advice(text: str) -> str:
@@ -52,7 +63,8 @@ def advice(text: str) -> str:
             revision = page["revision"] or page["tag"]
             settings = {"revision": revision != _MAIN_BRANCH[scheme] and revision, "endpoint": endpoint}
             more = "".join(f", and model.{name}: {unquote(value)}" for name, value in settings.items() if value)
-            return f"write {scheme}://{page['repo'].removesuffix('.git')}{more}"
+            folder = re.match(_SUBFOLDER, text[page.end() :]) if "/tree/" in page[0] else None
+            return f"write {scheme}://{page['repo'].removesuffix('.git')}{folder[0] if folder else ''}{more}"
     for site in _BUCKETS:
         page = re.match(f"(?i){site}(?P<prefix>(/[^?#]*)?)($|[?#])", text)
         if page and is_model_uri(uri := f"s3://{page['bucket']}{unquote(page['prefix'])}"):

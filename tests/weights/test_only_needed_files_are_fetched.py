@@ -28,6 +28,25 @@ def test_duplicates_code_and_clutter_stay_on_the_hub(publish, store, contents):
     assert set(contents(folder)) == {"model.safetensors", *SETTINGS, *needed}
 
 
+@pytest.mark.parametrize("scheme", ["hf", "modelscope"])
+def test_a_model_in_a_hubs_subfolder_is_fetched_alone(publish, store, contents):
+    inner = {"config.json": b"{}", "model.safetensors": b"small"}
+    request = publish({f"sizes/1b/{name}": data for name, data in inner.items()} | {"sizes/1bb/vocab.json": b"{}"})
+
+    folder = fetch(request.model_copy(update={"uri": f"{request.uri}/sizes/1b"}), store).folder
+
+    assert contents(folder) == inner
+
+
+@every_source
+def test_an_embedder_comes_with_its_modules(publish, store, contents):
+    needed = ["modules.json", "1_Pooling/config.json", "2_Dense/config.json", "2_Dense/model.safetensors"]
+
+    folder = fetch(publish(dict.fromkeys([*needed, "2_Dense/pytorch_model.bin"], b"{}")), store).folder
+
+    assert set(contents(folder)) == {"model.safetensors", *SETTINGS, *needed}
+
+
 def test_code_comes_only_when_trusted_even_if_the_model_is_stored(publish, store):
     request = publish({"modeling.py": b"pass", "layers/__init__.py": b""})
 

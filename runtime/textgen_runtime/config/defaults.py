@@ -19,6 +19,11 @@ class NodeCache(Model):
     root: str | None = None
 
 
+class Jobs(Model):
+    node_selector: dict[str, str] = Field({})
+    """Where the Jobs run that need none of their service's devices."""
+
+
 class PodTemplateRights(Model):
     allow_host_access: bool = False
     allow_privilege: bool = False
@@ -41,6 +46,9 @@ class Defaults(Model):
     registry_mirror: str | None = None
     image_pull_secrets: list[str] = Field([])
     node_cache: NodeCache = NodeCache()
+    fixed_ids: bool = True
+    """Whether pods name their user and group. If not, the cluster assigns them, as OpenShift does."""
+    jobs: Jobs = Jobs()
     pod_template: PodTemplateRights = PodTemplateRights()
     network_policy: NetworkPeers | None = None
     namespaces: list[str] = Field([])

@@ -24,6 +24,7 @@ DIALECT = Dialect(
     constraint_fields=_constraint_fields,
     health_path="/health",
     progress_metrics=("vllm:generation_tokens_total", "vllm:prompt_tokens_total"),
+    activity_metrics=("vllm:kv_cache_usage_perc",),
     scoring=Scoring.FORCED_TOKEN,
 )
 

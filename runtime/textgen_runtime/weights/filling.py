@@ -8,7 +8,7 @@ import functools
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import filterfalse
 from pathlib import Path
@@ -35,7 +35,14 @@ log = logging.getLogger(__name__)
 _ARCHIVES = ".archives"
 
 
-def fill(store: Store, source: Source, request: ModelRequest, revision: str, listener: Listener) -> Inspection:
+def fill(
+    store: Store,
+    source: Source,
+    request: ModelRequest,
+    revision: str,
+    listener: Listener,
+    accept: Callable[[Inspection], object],
+) -> Inspection:
     """Downloads whatever is missing or damaged, and converts it if the engine needs that."""
     folder = store.folder(request, revision)
     partial = store.partial(folder)
@@ -43,8 +50,9 @@ def fill(store: Store, source: Source, request: ModelRequest, revision: str, lis
     if isinstance(source, PackedSource):
         source.work_in(partial / _ARCHIVES, listener)
     with store.explained(), _locked(store.lock_file(folder)), using(store, folder):
-        manifest = Manifest.load(folder / MANIFEST)
+        manifest = Manifest.current(folder)
         contents = Contents(manifest.inspection, manifest.files) if manifest else examine(source, request, revision)
+        accept(contents.inspection)
         wanted = _damaged(folder, manifest.changed(folder) if manifest else contents.files, listener)
         paths = {file.path for file in wanted}
         if manifest and manifest.inspection.converted_bytes and not paths.isdisjoint(OUTPUTS):

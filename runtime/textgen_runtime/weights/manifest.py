@@ -59,6 +59,16 @@ class Manifest(Record):
     files: list[ModelFile]
     stamps: dict[str, Stamp | None]
 
+    @classmethod
+    def current(cls, folder: Path) -> Self | None:
+        """A folder's manifest. `None` also where release 0.1.0 left out files without which the model cannot serve."""
+        manifest = cls.load(folder / MANIFEST)
+        if manifest is None or manifest.inspection.profile:
+            return manifest
+        names = {file.path for file in manifest.files}
+        lacks_files = "modules.json" in names or ("tekken.json" in names and "tokenizer.json" not in names)
+        return None if lacks_files else manifest
+
     def changed(self, folder: Path) -> list[ModelFile]:
         """The files that may be damaged. Reads none of them."""
         stamps = ((file, Stamp.of(folder / file.path)) for file in self.files)

@@ -5,7 +5,7 @@ converts is imported only once it is needed.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -44,12 +44,18 @@ def stored(request: ModelRequest, root: Path, revision: str) -> Fetched | None:
 
 
 def fetch(
-    request: ModelRequest, root: Path, *, revision: str | None = None, listener: Listener = lambda _: None
+    request: ModelRequest,
+    root: Path,
+    *,
+    revision: str | None = None,
+    listener: Listener = lambda _: None,
+    accept: Callable[[Inspection], object] = lambda _: None,
 ) -> Fetched:
     """Makes the model ready to load, in the store under `root` unless its source can be used in place.
 
     Given the `revision` that inspection resolved, a stored model costs no request. Without it the source is asked what
-    the requested revision means now; if it does not answer, the one fetched last is used.
+    the requested revision means now; if it does not answer, the one fetched last is used. `accept` sees the
+    inspection before anything is downloaded, and may raise.
     """
     if revision and (found := stored(request, root, revision)):
         return found
@@ -64,7 +70,7 @@ def fetch(
             if not inspection.converted_bytes:
                 return Fetched(inspection, source.folder)
         resolved = revision or _resolve(source, store.remembered(request, source.server))
-        inspection = _intact(store, request, resolved) or fill(store, source, request, resolved, listener)
+        inspection = _intact(store, request, resolved) or fill(store, source, request, resolved, listener, accept)
         if not revision:
             store.remember(request, source.server, resolved)
         return Fetched(inspection, store.folder(request, resolved))

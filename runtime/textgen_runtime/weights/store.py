@@ -15,7 +15,7 @@ from pathlib import Path
 
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason, store_folder
 from textgen_runtime.weights.errors import WeightsError
-from textgen_runtime.weights.manifest import MANIFEST, Manifest, Ref
+from textgen_runtime.weights.manifest import Manifest, Ref
 
 MAKE_ROOM = "free some space, or use a larger volume"
 
@@ -41,7 +41,7 @@ class Store:
         """The model's inspection, if it is stored and untouched. Takes no lock and writes nothing."""
         folder = self.folder(request, revision)
         with self.explained():
-            manifest = Manifest.load(folder / MANIFEST)
+            manifest = Manifest.current(folder)
             return manifest.inspection if manifest and not manifest.changed(folder) else None
 
     def remember(self, request: ModelRequest, server: str, revision: str) -> None:

@@ -15,6 +15,7 @@ import httpx2
 from huggingface_hub import constants, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, get_token, validate_repo_id  # type: ignore[attr-defined]
 
+from textgen_crds.uri import hub_location
 from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
@@ -30,7 +31,7 @@ class HuggingFace:
     folder = None
 
     def __init__(self, request: ModelRequest) -> None:
-        self._repo = request.uri.removeprefix("hf://")
+        self._repo, self._subfolder = hub_location(request.uri)
         try:
             validate_repo_id(self._repo)
         except ValueError:
@@ -68,7 +69,8 @@ class HuggingFace:
         with self._explained():
             for _ in range(_MOST_PAGES):
                 page = self._ask(f"/tree/{quote(revision, safe='')}?{query}")
-                files += (_model_file(entry) for entry in page.json() if entry["type"] == "file")
+                entries = (entry for entry in page.json() if entry["path"].startswith(self._subfolder))
+                files += (_model_file(entry, self._subfolder) for entry in entries if entry["type"] == "file")
                 if "next" not in page.links:
                     return files
                 query = urlsplit(page.links["next"]["url"]).query  # A mirror's link may name the hub behind it.
@@ -83,7 +85,7 @@ class HuggingFace:
             self._accepted(response)
 
         _require_online()
-        url = hf_hub_url(self._repo, file.path, revision=revision, endpoint=self._endpoint)
+        url = hf_hub_url(self._repo, self._subfolder + file.path, revision=revision, endpoint=self._endpoint)
         with self._explained():
             yield from self._client.download(url, self._headers, check, file, offset, end)
 
@@ -132,8 +134,9 @@ def _token(endpoint: str) -> str | None:
     return network.checked_secret("HF_TOKEN", token)
 
 
-def _model_file(entry: dict[str, Any]) -> ModelFile:
+def _model_file(entry: dict[str, Any], subfolder: str) -> ModelFile:
+    path = entry["path"].removeprefix(subfolder)
     # The blob id of a large file is that of its pointer, and its ETag is whatever the storage chose.
     if large := entry.get("lfs"):
-        return ModelFile(path=entry["path"], size=large["size"], algorithm="sha256", digest=large["oid"])
-    return ModelFile(path=entry["path"], size=entry["size"], algorithm="git-blob", digest=entry["oid"])
+        return ModelFile(path=path, size=large["size"], algorithm="sha256", digest=large["oid"])
+    return ModelFile(path=path, size=entry["size"], algorithm="git-blob", digest=entry["oid"])

@@ -15,6 +15,7 @@ import httpx2
 from modelscope_hub import HubConfig, __version__
 from modelscope_hub.constants import DEFAULT_ENDPOINT, REPO_FILES_TRUNCATION_LIMIT
 
+from textgen_crds.uri import hub_location
 from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
@@ -35,7 +36,8 @@ class ModelScope(ListedSource):
             request.endpoint or os.getenv("MODELSCOPE_ENDPOINT") or DEFAULT_ENDPOINT
         )
         self.server = self.endpoint if request.endpoint else ""
-        self._url = f"{self.endpoint}/api/v1/models/{request.uri.removeprefix('modelscope://')}/repo"
+        repository, self._subfolder = hub_location(request.uri)
+        self._url = f"{self.endpoint}/api/v1/models/{repository}/repo"
         self._token = _token(self.endpoint)
         self._client = network.Client(network.Patience.from_environment())
         # The usual User-Agent holds the platform and an id that is kept in the home folder.
@@ -53,7 +55,7 @@ class ModelScope(ListedSource):
                 raise FileChangedError(entry.file.path)
             self._accepted(response)
 
-        url = f"{self._url}?{urlencode({'Revision': entry.version, 'FilePath': entry.file.path})}"
+        url = f"{self._url}?{urlencode({'Revision': entry.version, 'FilePath': self._subfolder + entry.file.path})}"
         with self._explained():
             yield from self._client.download(url, self._headers, check, entry.file, offset, end)
 
@@ -88,7 +90,11 @@ class ModelScope(ListedSource):
                 items = self._page(revision, Recursive="False")
                 for folder in [item["Path"] for item in items if item.get("Type") == "tree"]:
                     items += self._page(revision, Recursive="True", Root=folder)
-            files = [item for item in items if item.get("Type") != "tree"]
+            files = [
+                item | {"Path": item["Path"].removeprefix(self._subfolder)}
+                for item in items
+                if item.get("Type") != "tree" and item["Path"].startswith(self._subfolder)
+            ]
             for item in files:
                 if revision == self._branch and re.fullmatch("[0-9a-f]{40}", str(item.get("Revision"))):
                     self._last_change[item["Path"]] = int(item.get("CommittedDate") or 0), item["Revision"]
