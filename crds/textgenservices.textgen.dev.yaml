@@ -890,6 +890,21 @@ spec:
                     maximum: 1073741824
                     minimum: 1024
                     type: integer
+                  perKey:
+                    description: Limits of each API key, on each replica. Without keys, all callers count as one.
+                    properties:
+                      maxConcurrency:
+                        maximum: 65536
+                        minimum: 1
+                        type: integer
+                        description: Requests of one key that the engine works on at once. Further ones wait in the queue.
+                      tokensPerMinute:
+                        maximum: 1099511627776
+                        minimum: 1
+                        type: integer
+                        description: Prompt and completion tokens of one key, in all attempts. Past them, its requests get
+                          a 429.
+                    type: object
                 type: object
               warmup:
                 description: What a pod generates before it turns ready. A change replaces the pods.
@@ -1004,6 +1019,15 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
+                  corsOrigins:
+                    description: Sites whose pages may call the API, such as https://app.example, or * for all. Applied without
+                      a restart.
+                    items:
+                      maxLength: 300
+                      pattern: ^(\*|[a-zA-Z][-+.a-zA-Z0-9]*://[-_.:a-zA-Z0-9\[\]]+/?)$
+                      type: string
+                    maxItems: 64
+                    type: array
                 type: object
                 description: The Service, which is named as the resource.
               podTemplate:

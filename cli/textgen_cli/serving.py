@@ -25,6 +25,9 @@ from textgen_runtime.protocol.pod import ServerConfig, State
 from textgen_runtime.server import log
 from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.front import Address, Front
+from textgen_runtime.server.tracing import TracingError
+
+_LIVE_FIELDS = "generation, guided, limits and service.corsOrigins"
 
 
 def serve(
@@ -62,9 +65,13 @@ def serve(
         else:
             config, command = _running_engine(service, engine_url), None
         if sys.stdout.isatty():
-            log.write_with(_in_words)
+            log.use_words(_in_words)
+        log.include_libraries()
         live = _LiveFile(file, service) if file else resolve(service).live.dump
-        front = Front(config, live, (lambda: keys) if keys else None)
+        try:
+            front = Front(config, live, (lambda: keys) if keys else None)
+        except TracingError as error:
+            raise UserError(str(error)) from None
         uvloop.run(_run(front, config, address, command, keyed=bool(keys)))
 
 
@@ -102,12 +109,13 @@ def _running_engine(service: TextGenService, url: str) -> ServerConfig:
     return resolve(service).server_config(checked_url(url, "--engine-url"), None)
 
 
-def _keys(service: TextGenService) -> list[bytes]:
+def _keys(service: TextGenService) -> dict[str, bytes]:
+    """Named by their position."""
     given = os.environ.get(KEYS_VARIABLE)
-    keys = [os.fsencode(key) for key in (given or "").split(",") if key.strip()]
+    keys = {f"key-{at}": os.fsencode(key) for at, key in enumerate((given or "").split(","), 1) if key.strip()}
     if not keys and given is not None:
         raise UserError(f"{KEYS_VARIABLE} is set but holds no key: give it keys separated by commas, or unset it")
-    if not keys and service.spec.auth:
+    if not keys and service.spec.keys_secret:
         raise UserError(f"spec.auth asks for API keys, and here they come from {KEYS_VARIABLE}: set it")
     return keys
 
@@ -125,10 +133,15 @@ class _LiveFile:
         if (stamp := _stamp(self._file)) and stamp != self._seen:
             service = load(self._file)
             self._text, self._seen = resolve(service).live.dump(), stamp
-            live = {"spec": {"generation", "guided", "limits"}}
-            if service.model_dump(exclude=live) != self._started_with.model_dump(exclude=live):
-                say(f"{self._file} has changes beyond generation, guided and limits. Those need a restart.")
+            if _needing_restart(service) != _needing_restart(self._started_with):
+                log.say(f"{self._file} has changes beyond {_LIVE_FIELDS}. Those need a restart.")
         return self._text
+
+
+def _needing_restart(service: TextGenService) -> object:
+    spec = service.spec.model_dump(exclude={"generation", "guided", "limits"})
+    del spec["service"]["corsOrigins"]
+    return service.metadata, spec
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:
@@ -146,13 +159,13 @@ async def _run(front: Front, config: ServerConfig, address: Address, command: Co
 
     async def until_stopped() -> None:
         await signals.get()
-        say("Stopping when the requests under way have finished. Ctrl-C again stops now.")
+        log.say("Stopping when the requests under way have finished. Ctrl-C again stops now.")
         await first(front.drain(0), signals.get())
 
     try:
         async with front.running(address) as bound:
-            say(f"Status and metrics: {http_url(bound.host, bound.admin_port)}")
-            say(f"Waiting for {config.engine} at {config.engine_url}.")
+            log.say(f"Status and metrics: {http_url(bound.host, bound.admin_port)}")
+            log.say(f"Waiting for {config.engine} at {config.engine_url}.")
             tasks = [until_stopped(), _narrate(front, config, http_url(bound.host, bound.port), keyed=keyed)]
             if command:
                 tasks.append(engine_process.supervise(command, front.lifecycle))
@@ -171,23 +184,25 @@ async def _narrate(front: Front, config: ServerConfig, url: str, *, keyed: bool)
         if status.problem and not was_ready:
             raise UserError(status.problem.message)
         if status.problem:
-            say(f"Not ready: {status.problem.message}")
+            log.say(f"Not ready: {status.problem.message}")
         elif status.state is State.WARMING:
-            say("Warming up.")
+            log.say("Warming up.")
         elif status.state is State.READY:
-            say(f"Ready: {config.served_name} at {url}/v1" + ("" if was_ready else f"\n\n  {_curl(url, keyed)}\n"))
+            log.say(f"Ready: {config.served_name} at {url}/v1" + ("" if was_ready else f"\n\n  {_curl(url, keyed)}\n"))
             was_ready = True
         await front.lifecycle.changed()
 
 
-def _in_words(message: str, fields: Mapping[str, object]) -> None:
+def _in_words(message: str, fields: Mapping[str, object]) -> str | None:
     """The front's log, for a terminal that also shows the progress."""
     if message == "request":
-        say("{status} {route}: {code}, {completion_tokens} tokens in {duration_ms} ms".format_map(fields))
-    elif message == "config loaded":
-        say("Presets, defaults and limits are loaded.")
-    elif message != "state":  # which `_narrate` tells
-        say(f"{message.capitalize()}: {', '.join(f'{name} {value}' for name, value in fields.items() if value)}")
+        line = "{status} {route}: {code}, {completion_tokens} tokens in {duration_ms} ms".format_map(fields)
+        return f"{line}, for {fields['key']}" if fields["key"] else line
+    if message == "config loaded":
+        return "Presets, defaults and limits are loaded."
+    if message in ("state", "keys loaded"):  # `_narrate` tells the one, and the other never changes here
+        return None
+    return f"{message.capitalize()}: {', '.join(f'{name} {value}' for name, value in fields.items() if value)}"
 
 
 def _curl(url: str, keyed: bool) -> str:

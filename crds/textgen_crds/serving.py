@@ -134,6 +134,15 @@ class Guided(Model):
     """The lowest temperature of a retry, so that it can differ from a greedy first attempt."""
 
 
+class KeyLimits(Model):
+    """Limits of each API key, on each replica. Without keys, all callers count as one."""
+
+    max_concurrency: int | None = Field(None, ge=1, le=65536)
+    """Requests of one key that the engine works on at once. Further ones wait in the queue."""
+    tokens_per_minute: int | None = Field(None, ge=1, le=2**40)
+    """Prompt and completion tokens of one key, in all attempts. Past them, its requests get a 429."""
+
+
 class Limits(Model):
     """Limits of each replica. Applied without a restart."""
 
@@ -147,6 +156,8 @@ class Limits(Model):
     """The deadline of a request, waiting and all attempts included."""
     max_body_bytes: int = Field(16 * 2**20, ge=1024, le=2**30)
     """The largest request body."""
+    per_key: KeyLimits = KeyLimits()
+    """Limits of each API key, on each replica. Without keys, all callers count as one."""
 
 
 class Probe(Model):

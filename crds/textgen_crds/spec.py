@@ -49,6 +49,8 @@ _Pods = Annotated[
     WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _PERCENT, "minimum": 0}),
 ]
 
+_Origin = Annotated[str, Field(pattern=r"^(\*|[a-zA-Z][-+.a-zA-Z0-9]*://[-_.:a-zA-Z0-9\[\]]+/?)$", max_length=300)]
+
 
 class Runtime(Model):
     image: Image | None = None
@@ -101,6 +103,8 @@ class ServiceSpec(Model):
     """The Service's port."""
     annotations: dict[str, str] = Field({})
     """The Service's annotations, such as a load balancer's settings."""
+    cors_origins: list[_Origin] = Field([], max_length=64)
+    """Sites whose pages may call the API, such as https://app.example, or * for all. Applied without a restart."""
 
 
 class PodMetadata(Model):

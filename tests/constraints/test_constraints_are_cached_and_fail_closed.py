@@ -1,10 +1,12 @@
 import asyncio
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from textgen_runtime.constraints.lru import Lru
+from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.tools import Tool, arguments_constraint, calls_constraint
 from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Kind
@@ -14,8 +16,8 @@ BROKEN = Constraint(Kind.SCHEMA, '{"type": "nope"}')
 
 
 @pytest.fixture
-async def constraints(request):
-    constraints = Constraints(deadline=getattr(request, "param", 60))
+async def constraints():
+    constraints = Constraints(deadline=60)
     await constraints.start()
     yield constraints
     await constraints.close()
@@ -44,6 +46,26 @@ async def test_requests_share_one_parse_even_if_the_first_leaves(constraints):
     assert len(set(map(id, await asyncio.gather(*others)))) == 1
 
 
+async def test_a_parse_that_no_one_waits_for_is_dropped(constraints, monkeypatch):
+    begun, dropped = asyncio.Event(), asyncio.Event()
+
+    async def endless(*_, **__):
+        begun.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            dropped.set()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Pool, "run", endless)
+        askers = [asyncio.create_task(constraints.lower(INTEGER)) for _ in range(2)]
+        await begun.wait()
+        for each in askers:
+            each.cancel()
+        await asyncio.wait_for(dropped.wait(), 30)
+    assert "root ::=" in (await constraints.lower(INTEGER)).text
+
+
 async def test_cached_results_and_refusals_need_no_worker(constraints):
     lowered = await constraints.lower(INTEGER)
     with pytest.raises(ConstraintError, match="nope"):
@@ -56,10 +78,11 @@ async def test_cached_results_and_refusals_need_no_worker(constraints):
     assert "shutting down" in await constraints.check(INTEGER, "1")
 
 
-@pytest.mark.parametrize("constraints", [1e-9], indirect=True)
-@pytest.mark.parametrize(("share", "error", "remedy"), [(-1, ConstraintError, "smaller"), (1e15, Busy, "try again")])
-async def test_out_of_time_nothing_passes(constraints, monkeypatch, share, error, remedy):
-    monkeypatch.setattr("textgen_runtime.constraints.pool.lanes._FAIR_SHARE", share)
+@pytest.mark.parametrize(
+    ("failure", "error", "remedy"), [(JobFailed, ConstraintError, "smaller"), (JobStarved, Busy, "try again")]
+)
+async def test_out_of_time_nothing_passes(constraints, monkeypatch, failure, error, remedy):
+    monkeypatch.setattr(Pool, "run", mock.AsyncMock(side_effect=failure("ran out of time")))
     with pytest.raises(error, match=remedy):
         await constraints.lower(INTEGER)
     if error is Busy:

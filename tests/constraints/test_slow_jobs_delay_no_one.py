@@ -12,7 +12,7 @@ import pytest
 import uvloop
 
 from textgen_runtime.constraints import jobs
-from textgen_runtime.constraints.pool import JobFailed, JobStarved, Lane, Pool
+from textgen_runtime.constraints.pool import JobFailed, JobStarved, Lane, Pool, lanes
 
 LANES = (Lane(seats=2, stay=0.05), Lane(seats=2, stay=None))
 ENDLESS = partial(sum, range(10**15))
@@ -20,7 +20,7 @@ ENDLESS = partial(sum, range(10**15))
 
 @pytest.fixture
 async def pool():
-    pool = Pool(jobs.__name__, LANES, linger=0.05)
+    pool = Pool(jobs.__name__, LANES, LANES, linger=0.05)
     yield pool
     await pool.close()
 
@@ -71,9 +71,30 @@ async def test_only_a_job_that_had_its_share_of_the_processor_is_blamed(pool, mo
     await pool.run(bool, 30)
     with pytest.raises(JobStarved, match="the server is busy"):
         await pool.run(signal.pause, 0.3)
-    monkeypatch.setattr("textgen_runtime.constraints.pool.lanes._FAIR_SHARE", 0.01)  # that much, even under load
+    monkeypatch.setattr(lanes, "_PATIENCE", 100)  # enough, even under load
     with pytest.raises(JobFailed, match="took longer"):
         await pool.run(ENDLESS, 0.5)
+
+
+async def test_a_job_that_had_only_part_of_its_time_is_not_blamed(pool, monkeypatch):
+    """As on a busy machine, where the clock runs out first."""
+    await pool.run(bool, 30)
+    monkeypatch.setattr(lanes, "_PATIENCE", 0.7)
+    with pytest.raises(JobStarved):
+        await pool.run(ENDLESS, 0.5)
+
+
+async def test_an_urgent_job_waits_behind_no_patient_one_and_those_are_bounded(pool):
+    await pool.run(bool, 30)
+    pool.limit_patient_jobs(3)
+    patient = [asyncio.create_task(pool.run(signal.pause, 100, urgent=False)) for _ in range(5)]
+    await asyncio.sleep(0)
+    with pytest.raises(JobStarved, match="too many others"):
+        await pool.run(bool, 100, urgent=False)
+    assert await pool.run(partial(pow, 2, 5), 30) == 32
+    assert not any(task.done() for task in patient)
+    for task in patient:
+        task.cancel()
 
 
 async def test_a_job_past_its_deadline_is_killed(pool):

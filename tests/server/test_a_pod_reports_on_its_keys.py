@@ -45,13 +45,13 @@ def test_status_says_whether_the_secret_gave_a_key(serve, secret):
 
 def refuse(known, key):
     with pytest.raises(ApiError):
-        known.check(b"Bearer " + key)
+        known.identify({b"authorization": b"Bearer " + key})
 
 
 def test_a_stale_key_counts_three_times_and_no_more(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(keys, "time", clock)
-    known, counts = keys.Keys(list), []
+    known, counts = keys.Keys(dict), []
     for now in (100, 101, 104, 105, 119, 120, 121, 10_000):  # noqa: B007 (the clock reads it)
         refuse(known, b"stale")
         counts.append(known.unknown)
@@ -60,7 +60,7 @@ def test_a_stale_key_counts_three_times_and_no_more(monkeypatch):
 
 def test_only_keys_that_are_no_longer_sent_are_forgotten(monkeypatch):
     monkeypatch.setattr(keys, "_REMEMBERED_KEYS", 2)
-    known = keys.Keys(list)
+    known = keys.Keys(dict)
     for key in (b"a", b"stale", b"b", b"stale", b"c", b"stale", b"a"):
         refuse(known, key)
     assert known.unknown == 5

@@ -8,7 +8,7 @@ import pytest
 from tests.support.background import until
 from tests.support.front import CHAT, HELLO, deltas, error_of, events, request_bytes
 from tests.support.script import Gate, Pause, Say
-from textgen_runtime.http import server
+from textgen_runtime.http import budget, connection, server
 
 BODY = json.dumps({"messages": HELLO}).encode()
 CHUNKED = f"POST {CHAT} HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n".encode()
@@ -165,7 +165,7 @@ def test_a_body_that_ends_early_is_refused(front):
 
 
 def test_stalled_and_idle_connections_are_closed_and_working_ones_are_not(engine, serve, monkeypatch):
-    monkeypatch.setattr(server, "_READING", 0.5)
+    monkeypatch.setattr(connection, "_READING", 0.5)
     monkeypatch.setattr("textgen_runtime.server.front.Server", functools.partial(server.Server, idle_seconds=0.5))
     front = serve()
     engine.script(Say(gate := Gate(), "Hi"))
@@ -179,7 +179,7 @@ def test_stalled_and_idle_connections_are_closed_and_working_ones_are_not(engine
 
 
 def test_bodies_held_at_once_have_a_budget(engine, serve, monkeypatch):
-    monkeypatch.setattr(server, "_BODY_BUDGET", 1000)
+    monkeypatch.setattr(budget, "_BASE_BYTES", 200_000)
     front = serve(live=SMALL_BODIES)
     large, gate = request_bytes(BODY.ljust(1000)), Gate()
     engine.default = lambda body: Say(gate, "Hi")

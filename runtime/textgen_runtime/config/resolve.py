@@ -102,7 +102,7 @@ def resolve(
         service=service,
         defaults=defaults,
         request=request,
-        live=LiveConfig(generation=spec.generation, guided=spec.guided, limits=spec.limits),
+        live=_live(spec),
         engine=launch,
         device=device,
         engine_image=image,
@@ -124,6 +124,12 @@ def resolve_for_pods(service: TextGenService, inspection: Inspection | None, def
             f"the chart's engines.{_admin_key(spec, defaults)}.image can name one for all resources"
         )
     return resolved
+
+
+def _live(spec: Spec) -> LiveConfig:
+    live = LiveConfig(generation=spec.generation, guided=spec.guided, limits=spec.limits)
+    origins = spec.service.cors_origins
+    return live.model_copy(update={"cors_origins": origins}) if origins else live
 
 
 def _arch(spec: Spec) -> str | None:

@@ -1,7 +1,7 @@
 """How the front uses constraints: cached, bounded in time and memory, and never blocking the event loop.
 
 Every call fails closed. A constraint that cannot be prepared is refused, and an answer that cannot be checked is not
-passed.
+passed. Reading an answer is urgent, since the engine's work is lost if it fails; preparing a constraint can wait.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import logging
 import sys
 from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from textgen_runtime.constraints import jobs
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
 from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Cut, Lowered
+from textgen_runtime.fairness import caller
 
 T = TypeVar("T")
 
@@ -27,11 +29,17 @@ _CACHE_BYTES = 16 << 20
 _ENTRY_BYTES = 400
 
 
+@dataclass(slots=True)
+class _Lowering:
+    task: asyncio.Task[Lowered | ConstraintError]
+    waiters: int = 0
+
+
 class Constraints:
     def __init__(self, *, deadline: float = DEADLINE_SECONDS) -> None:
         self._deadline = deadline
         self._cache: Lru[Constraint, Lowered | ConstraintError] = Lru(_CACHE_BYTES)
-        self._lowering: dict[Constraint, asyncio.Task[Lowered | ConstraintError]] = {}
+        self._lowering: dict[Constraint, _Lowering] = {}
         self._pool: Pool | None = None
 
     async def start(self) -> None:
@@ -42,16 +50,15 @@ class Constraints:
     async def close(self) -> None:
         if self._pool:
             await self._pool.close()
-        await asyncio.gather(*self._lowering.values(), return_exceptions=True)
+        await asyncio.gather(*(each.task for each in self._lowering.values()), return_exceptions=True)
+
+    def limit_lowerings(self, most_waiting: int) -> None:
+        assert self._pool, "start() comes first"
+        self._pool.limit_patient_jobs(most_waiting)
 
     async def lower(self, constraint: Constraint) -> Lowered:
         """The form that the engine decodes under. Raises ConstraintError, or its subclass Busy."""
-        result = self._cache.get(constraint)
-        if result is None:
-            task = self._lowering.get(constraint)
-            if task is None:
-                task = self._lowering[constraint] = asyncio.create_task(self._lower(constraint))
-            result = await asyncio.shield(task)  # one caller who leaves must not fail the others
+        result = self._cache.get(constraint) or await self._shared_lowering(constraint)
         if isinstance(result, ConstraintError):
             raise copy(result)  # or the shared one would keep every caller's traceback
         return result
@@ -80,7 +87,7 @@ class Constraints:
         """Runs a job that reads an answer."""
         assert self._pool, "start() comes first"
         try:
-            return await self._pool.run(job, self._deadline)
+            return await self._pool.run(job, self._deadline, _owner(constraint))
         except ConstraintError as error:
             return on_failure(str(error))
         except JobStarved as failure:
@@ -89,12 +96,27 @@ class Constraints:
             log.warning("checking an answer against a %s constraint %s", constraint.kind, failure)
             return on_failure(f"the check {failure}")
 
+    async def _shared_lowering(self, constraint: Constraint) -> Lowered | ConstraintError:
+        """One job for all who ask, which goes on for as long as any of them waits."""
+        lowering = self._lowering.get(constraint)
+        if lowering is None:
+            lowering = self._lowering[constraint] = _Lowering(asyncio.create_task(self._lower(constraint)))
+        lowering.waiters += 1
+        try:
+            return await asyncio.shield(lowering.task)
+        finally:
+            lowering.waiters -= 1
+            if not lowering.waiters:
+                del self._lowering[constraint]
+                lowering.task.cancel()
+
     async def _lower(self, constraint: Constraint) -> Lowered | ConstraintError:
-        """Failures are returned, not raised, because every caller may have left by then."""
+        """Failures are returned, not raised, because each caller needs a copy of its own."""
         assert self._pool, "start() comes first"
         result: Lowered | ConstraintError
+        job = partial(jobs.lower, constraint)
         try:
-            result = await self._pool.run(partial(jobs.lower, constraint), self._deadline)
+            result = await self._pool.run(job, self._deadline, _owner(constraint), urgent=False)
         except ConstraintError as error:
             result = copy(error)  # without its traceback
         except JobStarved as failure:
@@ -102,10 +124,13 @@ class Constraints:
         except JobFailed as failure:  # not cached: on a quieter machine it may succeed
             log.warning("preparing a %s constraint %s", constraint.kind, failure)
             return ConstraintError(f"preparing this constraint {failure}: make it smaller or simpler")
-        finally:
-            del self._lowering[constraint]
         self._cache.add(constraint, result, sum(map(sys.getsizeof, (constraint.text, *_texts(result)))) + _ENTRY_BYTES)
         return result
+
+
+def _owner(constraint: Constraint) -> tuple[str, int]:
+    """A key, and an order of size: even under one key, or none, small constraints do not wait behind large ones."""
+    return caller.get(), len(constraint.text).bit_length() // 3
 
 
 def _texts(result: Lowered | ConstraintError) -> tuple[str, ...]:

@@ -16,7 +16,8 @@ _LARGEST_BODIES = 8  # the budget grows by this many, so that any body within th
 _HEADROOM = 8  # times what is taken
 _MOST_HEADROOM = 48 * 2**20
 _KEY_SHARE = 0.75
-_COPIES_SHARE = 0.5  # of the memory; copies only make a request faster, so they never fill the budget
+# Calls beyond a request's first only make it faster, so all of them together get a small share.
+_COPIES_MEMORY = 0.2
 _COPIES_DESCRIPTORS = 0.15
 _CONNECTION_BYTES = 128 * 1024  # the buffers of one connection to the engine
 _OTHER_DESCRIPTORS = 64  # for files, helper processes and the event loop
@@ -37,13 +38,17 @@ class Budget:
         self.capacity = _BASE_BYTES
         self.held = 0
         self.held_by: dict[str, int] = {}
-        self.copies = 0
+        self.copies = self.copies_bytes = 0
 
     def allow_bodies_of(self, size: int) -> None:
         self.capacity = _BASE_BYTES + _LARGEST_BODIES * size
 
+    @property
+    def free(self) -> int:
+        return self.capacity - self.held
+
     def has_free(self, size: int) -> bool:
-        return self.held + _with_headroom(size) <= self.capacity
+        return _with_headroom(size) <= self.capacity - self.held
 
 
 class Account:
@@ -97,15 +102,18 @@ class Account:
             yield wanted
             return
         each = self.copy_size + _CONNECTION_BYTES
-        by_memory = int(budget.capacity * _COPIES_SHARE - budget.held) // each
-        copies = max(0, min(wanted - 1, by_memory, descriptors(_COPIES_DESCRIPTORS) - budget.copies))
-        budget.copies += copies
-        self._add(copies * each)
+        spare = min(budget.capacity * _COPIES_MEMORY - budget.copies_bytes, budget.free - _MOST_HEADROOM)
+        copies = max(0, min(wanted - 1, int(spare // each), descriptors(_COPIES_DESCRIPTORS) - budget.copies))
+        self._add_copies(budget, copies, each)
         try:
             yield 1 + copies
         finally:
-            budget.copies -= copies
-            self._add(-copies * each)
+            self._add_copies(budget, -copies, each)
+
+    def _add_copies(self, budget: Budget, count: int, each: int) -> None:
+        budget.copies += count
+        budget.copies_bytes += count * each
+        self._add(count * each)
 
     def _add(self, size: int) -> None:
         if budget := self._budget:

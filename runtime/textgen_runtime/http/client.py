@@ -2,21 +2,29 @@
 
 import asyncio
 import contextlib
+import errno
 from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Self, cast
 from urllib.parse import urlsplit
 
 import httptools
 
+from textgen_runtime.http import budget
+from textgen_runtime.http.errors import overloaded
+
 _READ_BUFFER = 64 * 1024
 _CONNECT_SECONDS = 10
 _REUSE_SECONDS = 4  # uvicorn, which the engines run on, closes a connection that has been idle for 5
 
+passed_on: ContextVar[bytes] = ContextVar("passed_on", default=b"")
+"""Header lines for every request that the running task sends."""
+
 
 class Client:
-    """Failures are OSError, or whatever was given to `abort`."""
+    """Failures are OSError, an ApiError for a lack of our own memory or descriptors, or what was given to `abort`."""
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -30,23 +38,21 @@ class Client:
 
     async def send(self, path: bytes, body: bytes | None = None) -> "Response":
         """GET, or POST of JSON. Returns once the head is in. Use the response as a context manager."""
-        request = b"%b %b%b HTTP/1.1\r\nhost: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
+        head = b"%b %b%b HTTP/1.1\r\nhost: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n" % (
             b"GET" if body is None else b"POST",
             self._prefix,
             path,
             self._host,
             len(body or b""),
-            body or b"",
+            passed_on.get(),
         )
+        request = [head, body] if body else [head]
         loop = asyncio.get_running_loop()
         if reused := self._reusable(loop.time()):
             # The server may have closed it just now. It has sent no reply, and our requests change nothing there.
             with contextlib.suppress(ConnectionError):
                 return await self._ask(reused, request)
-        async with asyncio.timeout(_CONNECT_SECONDS):
-            _, fresh = await loop.create_connection(lambda: Response(self, loop), *self._address, ssl=self._tls or None)
-        self.connections_made += 1
-        return await self._ask(fresh, request)
+        return await self._ask(await self._connect(loop), request)
 
     def abort(self, error: Exception) -> None:
         """End every request under way with this error."""
@@ -65,6 +71,18 @@ class Client:
         else:
             response.transport.abort()  # which is also how an engine learns to stop generating
 
+    async def _connect(self, loop: asyncio.AbstractEventLoop) -> "Response":
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                host, port = self._address
+                _, fresh = await loop.create_connection(lambda: Response(self, loop), host, port, ssl=self._tls or None)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):  # which says nothing of the server
+                raise overloaded("this replica has too many open connections: try again shortly") from None
+            raise
+        self.connections_made += 1
+        return fresh
+
     def _reusable(self, now: float) -> "Response | None":
         idle = self._idle
         while idle and idle[0].idle_since < now - _REUSE_SECONDS:
@@ -74,7 +92,7 @@ class Client:
                 return response
         return None
 
-    async def _ask(self, response: "Response", request: bytes) -> "Response":
+    async def _ask(self, response: "Response", request: list[bytes]) -> "Response":
         self._busy.add(response)
         try:
             await response.begin(request)
@@ -97,6 +115,8 @@ class Response(asyncio.Protocol):
         self._paused = False
         self._complete = False
         self._error: Exception | None = None
+        self._account = budget.UNLIMITED
+        self._gathered = 0  # bytes of this response that the account has been charged for
         self.status = 0
         self.reusable = False
         self.idle_since = 0.0
@@ -108,13 +128,17 @@ class Response(asyncio.Protocol):
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.reusable &= not self._paused
+        if self._gathered:
+            self._account.give_back(self._gathered)
+            self._gathered = 0
         self._client.release(self, self._loop.time())
 
-    async def begin(self, request: bytes) -> None:
+    async def begin(self, request: list[bytes]) -> None:
         self._buffer, self._complete, self.status, self.reusable = b"", False, 0, False
+        self._account = budget.current.get()
         if self.transport.is_closing():
             raise ConnectionResetError("the connection was closed")
-        self.transport.write(request)
+        self.transport.writelines(request)
         while not self.status:
             await self._more()
 
@@ -134,12 +158,16 @@ class Response(asyncio.Protocol):
         if self._paused and not self.transport.is_closing():
             self._paused = False
             self.transport.resume_reading()
+        if self._account.keeps_streams:
+            self._charge(len(data))
         return data
 
     async def read_all(self) -> bytes:
         parts = []
         while part := await self.read():
             parts.append(part)
+            if not self._complete and not self._account.keeps_streams:
+                self._charge(len(part))
         return b"".join(parts)
 
     def fail(self, error: Exception) -> None:
@@ -182,6 +210,10 @@ class Response(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._complete = True
         self.reusable = self._parser.should_keep_alive()
+
+    def _charge(self, size: int) -> None:
+        self._account.take(size)
+        self._gathered += size
 
     def _more(self) -> asyncio.Future[None]:
         if self._error:

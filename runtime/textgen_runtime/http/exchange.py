@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
 
+from textgen_runtime.http.budget import UNLIMITED
+
+_WORTH_NO_COPY = 64 * 1024
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
 
 
@@ -15,17 +18,22 @@ class Outlet:
         self.last_reply = False
         """The connection closes after the reply that is begun next."""
         self.congested = False
+        self.backlog = 0
+        """Bytes of the writes that are held while it is congested. Each is held whole until the last of it has gone."""
         self._cleared = asyncio.Event()
 
     def write(self, data: bytes) -> None:
         if not self.transport.is_closing():
             self.transport.write(data)
+            if self.congested:
+                self.backlog += len(data)
 
     def set_congested(self, congested: bool) -> None:
         self.congested = congested
         if congested:
             self._cleared.clear()
         else:
+            self.backlog = 0
             self._cleared.set()
 
     async def cleared(self) -> None:
@@ -42,6 +50,9 @@ class Exchange:
         self.headers = headers
         """By lower-case name."""
         self.body = b""
+        self.caller = ""
+        """Who the request's memory is counted against. The app may say so when it screens the head."""
+        self.account = UNLIMITED
         self.keep_alive = keep_alive
         self.reply_headers: dict[str, str] = {}
         """Written as they are: never put a user's text here unchecked."""
@@ -53,7 +64,13 @@ class Exchange:
 
     def reply(self, status: int, body: bytes, content_type: str = "application/json") -> None:
         head = self._head(status, f"content-type: {content_type}\r\ncontent-length: {len(body)}\r\n")
-        self.outlet.write(head if self.method == "HEAD" else head + body)
+        if self.method == "HEAD":
+            self.outlet.write(head)
+        elif len(body) < _WORTH_NO_COPY:
+            self.outlet.write(head + body)
+        else:
+            self.outlet.write(head)
+            self.outlet.write(body)
 
     def open_stream(self, content_type: str) -> None:
         framing = "transfer-encoding: chunked\r\n" if self._chunked else ""

@@ -6,10 +6,11 @@ asked for it, and then says that it cannot honour it.
 """
 
 import hashlib
+from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from textgen_crds.base import Model
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
@@ -61,6 +62,7 @@ class LiveConfig(_Config):
     generation: Generation = Generation()
     guided: Guided = Guided()
     limits: Limits = Limits()
+    cors_origins: list[str] = Field([])
     closed: bool = False
     """The pod lacks the keys that the spec asks for, and so lets no one in."""
 
@@ -122,4 +124,8 @@ class RuntimeStatus(Model):
     """Grows when an unknown API key is first seen. The operator then has the kubelet read the Secret again."""
     has_keys: bool | None = None
     """Whether the Secret gave any key; unknown without `auth`."""
+    key_names: list[str] | None = None
+    """The Secret's entries that the pod accepts. The requests of any other have been ended."""
+    keys_changed_at: datetime | None = None
+    """When the pod last saw the keys change, or else first read them."""
     closed: bool = False

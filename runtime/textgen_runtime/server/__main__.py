@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, S
 from textgen_runtime.server import log
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.keys import read_keys
+from textgen_runtime.server.tracing import TracingError
 
 
 async def main() -> None:
@@ -25,6 +27,7 @@ async def main() -> None:
     parser.add_argument("--linger", type=float, default=LINGER_SECONDS)
     arguments = parser.parse_args()
 
+    log.include_libraries()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -42,4 +45,7 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    try:
+        uvloop.run(main())
+    except TracingError as error:
+        sys.exit(str(error))

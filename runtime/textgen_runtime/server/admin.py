@@ -10,18 +10,25 @@ from textgen_runtime.protocol.pod import RuntimeStatus, State
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.lifecycle import Lifecycle
 from textgen_runtime.server.metrics import Metrics
+from textgen_runtime.server.origins import Origins
 
 _ENGINE_METRICS_SECONDS = 2
 
 
 class Admin:
     def __init__(
-        self, lifecycle: Lifecycle, status: Callable[[], RuntimeStatus], metrics: Metrics, engine: Engine
+        self,
+        lifecycle: Lifecycle,
+        status: Callable[[], RuntimeStatus],
+        metrics: Metrics,
+        engine: Engine,
+        pages: Origins,
     ) -> None:
         self._lifecycle = lifecycle
         self._status = status
         self._metrics = metrics
         self._engine = engine
+        self._pages = pages
         self._probes: dict[str, Callable[[], bool]] = {
             "/healthz": lambda: True,
             "/readyz": lambda: lifecycle.state is State.READY,
@@ -30,6 +37,7 @@ class Admin:
         }
 
     def screen(self, exchange: Exchange) -> int:
+        self._pages.require_own_name(exchange)
         return 0
 
     def refuse(self, exchange: Exchange, error: ApiError) -> None:

@@ -5,18 +5,24 @@ import re
 import secrets
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from textgen_runtime.fairness import caller
+from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.http.exchange import Exchange
-from textgen_runtime.server import log
+from textgen_runtime.server import log, origins
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.keys import Keys, unauthorized
+from textgen_runtime.server.keys import Key, Keys, unauthorized
 from textgen_runtime.server.metrics import Metrics
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.routes import ROUTES
 from textgen_runtime.server.routes.route import Route, Visit
+
+if TYPE_CHECKING:
+    from textgen_runtime.server.tracing.spans import Tracer
 
 _BY_PATH = {route.path: route for route in ROUTES if "{" not in route.path}
 _BY_PREFIX = {route.path.partition("{")[0]: route for route in ROUTES if "{" in route.path}
@@ -28,23 +34,30 @@ class Api:
         self,
         pipeline: Pipeline,
         keys: Keys | None,
+        pages: origins.Origins,
         metrics: Metrics,
+        tracer: "Tracer | None",
         refusal: Callable[[], str | None],
         closed: Callable[[], bool],
     ) -> None:
         """`refusal` says why the model takes no requests, or None if it does. `closed` says that no key will do."""
         self._pipeline = pipeline
         self._keys = keys
+        self._pages = pages
         self._metrics = metrics
+        self._tracer = tracer
+        self._open: dict[asyncio.Timeout, Key] = {}  # the deadline of each request that came with a key
         self._refusal = refusal
         self._closed = closed
 
     def screen(self, exchange: Exchange) -> int:
-        route = _route(exchange.path)
-        self._require_open(route)
-        if self._keys and (route is None or route.needs_key):
-            other = exchange.headers.get(b"x-api-key")
-            self._keys.check(exchange.headers.get(b"authorization") or (other and b"Bearer " + other))
+        if not self._keys:  # with keys, a page gains nothing by posing as ours
+            self._pages.require_own_name(exchange)
+        self._pages.screen(exchange)
+        if origins.is_preflight(exchange):  # which browsers send without the key
+            return 0
+        if key := self._identify(exchange, _route(exchange.path)):  # before the body is held in memory
+            exchange.caller = key.name
         return self._pipeline.admission.limits.max_body_bytes
 
     def refuse(self, exchange: Exchange, error: ApiError) -> None:
@@ -53,17 +66,25 @@ class Api:
         self._account(visit)
 
     async def serve(self, exchange: Exchange) -> None:
+        if origins.is_preflight(exchange):
+            origins.answer_preflight(exchange)
+            return
         route = _route(exchange.path)
         visit = self._visit(exchange, route)
+        _work_for(visit)
         seconds = self._pipeline.admission.limits.request_timeout_seconds
+        deadline = asyncio.timeout(seconds)
         try:
-            async with asyncio.timeout(seconds):
+            async with deadline:
+                if key := self._identify(exchange, route):  # again, for a request that was pipelined or slow to arrive
+                    self._open[deadline] = key
                 await self._admit(exchange, route).handle(visit)
         except ApiError as error:
             _fail(visit, error)
         except TimeoutError:
             cause = f"the request took longer than limits.requestTimeoutSeconds, which is {seconds}"
-            _fail(visit, ApiError("timeout", cause))
+            revoked = self._is_revoked(self._open.get(deadline))
+            _fail(visit, unauthorized("the API key has been revoked") if revoked else ApiError("timeout", cause))
         except asyncio.CancelledError:
             visit.record.code = "disconnected"
             raise
@@ -71,14 +92,26 @@ class Api:
             log.bug(error, id=visit.record.id)
             _fail(visit, ApiError("internal_error", f"a fault in textgen; its log has request {visit.record.id}"))
         finally:
+            self._open.pop(deadline, None)
             self._account(visit)
 
-    def _require_open(self, route: Route | None) -> None:
-        if self._closed() and (route is None or route.needs_key):
+    def end_revoked(self) -> None:
+        """Ends the requests, working or waiting, whose key is no longer one of ours."""
+        for deadline, key in self._open.items():
+            if self._is_revoked(key) and not deadline.expired():
+                deadline.reschedule(0)
+
+    def _is_revoked(self, key: Key | None) -> bool:
+        return bool(key and self._keys and not self._keys.accepts(key))
+
+    def _identify(self, exchange: Exchange, route: Route | None) -> Key | None:
+        if route and not route.needs_key:
+            return None
+        if self._closed():
             raise unauthorized("this replica does not have the service's API keys yet, and lets no one in")
+        return self._keys.identify(exchange.headers) if self._keys else None
 
     def _admit(self, exchange: Exchange, route: Route | None) -> Route:
-        self._require_open(route)  # again, for a request that was pipelined or slow to arrive
         if route is None:
             raise ApiError("not_found", f"there is no route {quoted(exchange.path)}: see /openapi.json")
         if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):
@@ -97,14 +130,30 @@ class Api:
         exchange.reply_headers["x-request-id"] = id
         if b"anthropic-version" in exchange.headers:
             exchange.reply_headers["request-id"] = id
-        record = Record(id, route.path if route else "other", time.monotonic())
+        record = Record(id, route.path if route else "other", time.monotonic(), key=exchange.caller)
+        if self._tracer and (route is None or route.needs_key):  # not for health checks
+            record.trace = self._tracer.begin(exchange, record)
         exchange.late_headers = record.headers
         return Visit(exchange, record, self._pipeline)
 
     def _account(self, visit: Visit) -> None:
         status = visit.exchange.status or 499  # nginx's number for a client that left
-        self._metrics.observe(visit.record, status)
-        log.request(visit.record, status)
+        record = visit.record
+        self._pipeline.admission.charge(record.key, record.prompt_tokens + record.completion_tokens)
+        self._metrics.observe(record, status)
+        log.request(record, status)
+        if record.trace:
+            record.trace.end(record, status)
+
+
+def _work_for(visit: Visit) -> None:
+    """Counts all that the running task does, at any depth, against this request and its key."""
+    exchange = visit.exchange
+    exchange.account.copy_size = len(exchange.body)
+    budget.current.set(exchange.account)
+    caller.set(exchange.caller)
+    if visit.record.trace:
+        visit.record.trace.pass_on()
 
 
 def _route(path: str) -> Route | None:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import TypeVar
 
+from textgen_runtime.http import budget
+
 T = TypeVar("T")
 A = TypeVar("A")
 
@@ -23,18 +25,21 @@ async def first(*rivals: Coroutine[object, object, T]) -> T:
 
 
 async def gather(work: Callable[[A], Awaitable[T]], arguments: Sequence[A]) -> list[T]:
-    """The result for each argument, a few at a time. The first failure is raised, and ends the others."""
+    """The result for each argument, as many at a time as memory allows. The first failure ends the others."""
     if len(arguments) == 1:
         return [await work(arguments[0])]
-    turns = asyncio.Semaphore(_AT_ONCE)
+    results: dict[int, T] = {}
+    remaining = enumerate(arguments)
 
-    async def in_turn(argument: A) -> T:
-        async with turns:
-            return await work(argument)
+    async def in_turn() -> None:
+        for index, argument in remaining:
+            results[index] = await work(argument)
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(in_turn(argument)) for argument in arguments]
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return [task.result() for task in tasks]
+    with budget.current.get().calls_at_once(min(len(arguments), _AT_ONCE)) as width:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(width):
+                    group.create_task(in_turn())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+    return [results[index] for index in range(len(arguments))]

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.engines import dialect_for
+from textgen_runtime.http.budget import MOST_DESCRIPTORS
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.server import Server
 from textgen_runtime.protocol.pod import RuntimeStatus, ServerConfig, State
-from textgen_runtime.server import live
+from textgen_runtime.server import live, log
 from textgen_runtime.server.admin import Admin
 from textgen_runtime.server.api import Api
 from textgen_runtime.server.engine.client import Engine
@@ -19,8 +20,14 @@ from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.keys import Keys, KeySource
 from textgen_runtime.server.lifecycle import Lifecycle
 from textgen_runtime.server.metrics import Metrics
+from textgen_runtime.server.origins import Origins, is_loopback
+from textgen_runtime.server.tracing import tracer_for
 
 _LAST_WORDS_SECONDS = 1
+_REUSE_SECONDS = 20  # of a client's connection, so that new replicas get their share within a minute
+_MOST_KEY_NAMES = 256
+# Each client of the API needs another descriptor for the engine, and the rest are for requests with several choices.
+_API_DESCRIPTORS, _ADMIN_DESCRIPTORS = 0.4, 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +51,23 @@ class Front:
         self._reloader = live.Reloader(live_config, last_good, self._pipeline)
         self._keys = Keys(api_keys) if api_keys else None
         self.lifecycle = lifecycle = Lifecycle(self._pipeline, self._reloader)
-        metrics = Metrics(self._pipeline.admission, lambda: lifecycle.state is State.READY)
-        self._api = Server(Api(self._pipeline, self._keys, metrics, lifecycle.refusal, lambda: self._reloader.closed))
-        self._admin = Server(Admin(lifecycle, self.status, metrics, self._engine))
+        self._origins = Origins(lambda: self._reloader._limited_by.cors_origins if self._reloader._limited_by else [])
+        self._tracer = tracer_for(config)
+        self._metrics = metrics = Metrics(
+            self._pipeline.admission, lambda: lifecycle.state is State.READY, lambda: self._api.budget.held
+        )
+        self._app = Api(
+            self._pipeline,
+            self._keys,
+            self._origins,
+            metrics,
+            self._tracer,
+            lifecycle.refusal,
+            lambda: self._reloader.closed,
+        )
+        self._api: Server = Server(self._app, descriptor_share=_API_DESCRIPTORS, reuse_seconds=_REUSE_SECONDS)
+        admin = Admin(lifecycle, self.status, metrics, self._engine, self._origins)
+        self._admin = Server(admin, descriptor_share=_ADMIN_DESCRIPTORS)
 
     def status(self) -> RuntimeStatus:
         return RuntimeStatus(
@@ -58,7 +79,9 @@ class Front:
             in_flight=self._pipeline.admission.in_flight,
             queued=self._pipeline.admission.queued,
             unknown_keys=self._keys.unknown if self._keys else 0,
-            has_keys=self._keys.present if self._keys else None,
+            has_keys=bool(self._keys.names) if self._keys else None,
+            key_names=self._keys.names[:_MOST_KEY_NAMES] if self._keys else None,
+            keys_changed_at=self._keys.changed_at if self._keys else None,
             closed=self._reloader.closed,
         )
 
@@ -66,7 +89,11 @@ class Front:
     async def running(self, address: Address) -> AsyncIterator[Address]:
         """Yields the address with the ports that were bound. Leaving cuts every request short: `drain` first."""
         _allow_many_connections()
+        self._origins.on_loopback = is_loopback(address.host)
         async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(asyncio.to_thread, log.flush)
+            if self._tracer:
+                stack.push_async_callback(asyncio.to_thread, self._tracer.close)
             stack.push_async_callback(self._pipeline.constraints.close)
             await self._pipeline.constraints.start()
             await self._reloader.start()
@@ -99,9 +126,13 @@ class Front:
             self._refresh()
 
     def _refresh(self) -> None:
-        if self._keys:
-            self._keys.refresh()
+        if self._keys and self._keys.refresh():
+            self._app.end_revoked()
+            self._metrics.follow_keys(self._keys.names)
+            log.event("keys loaded", names=self._keys.names[:_MOST_KEY_NAMES])
         self._reloader.refresh()
+        limits = self._pipeline.admission.limits
+        self._pipeline.constraints.limit_lowerings(limits.max_concurrency + limits.max_queue)
 
 
 async def _within(seconds: float, server: Server) -> bool:
@@ -116,4 +147,6 @@ def _allow_many_connections() -> None:
     """Each request holds two sockets, and the usual soft limit is 1024."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 65536, hard))
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (min(hard, MOST_DESCRIPTORS) if hard > 0 else MOST_DESCRIPTORS, hard)
+        )

@@ -1,47 +1,65 @@
-"""API keys. Once keys are asked for, having none lets no one in."""
+"""API keys, each known by its name. Once keys are asked for, having none lets no one in."""
 
 import bisect
 import hashlib
-import hmac
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from textgen_runtime.http.errors import ApiError
 
-KeySource = Callable[[], Iterable[bytes]]
+KeySource = Callable[[], Mapping[str, bytes]]
+"""Returns the keys by name."""
 
 # Seconds after its first sight at which an unknown key counts again, in case the Secret was read before it had the key.
 _RECOUNT_SECONDS = (5, 20)
 _REMEMBERED_KEYS = 4096
 
 
+class Key(NamedTuple):
+    name: str
+    digest: bytes
+
+
 class Keys:
     def __init__(self, source: KeySource) -> None:
         self._source = source
-        self._digests: list[bytes] = []
+        self._by_digest: dict[bytes, Key] = {}  # so the time of a look-up says nothing about any key
+        self.names: list[str] = []
+        self.changed_at: datetime | None = None
         self.unknown = 0
         """Grows with each key that is not among ours, but not for long if one is sent again and again."""
         self._sightings: dict[bytes, tuple[float, int]] = {}  # by digest: when first seen, and the last recount
 
-    @property
-    def present(self) -> bool:
-        return bool(self._digests)
-
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """Returns whether they have changed. A value under two names goes by the first."""
         # Stripped, because a Secret made from a file or with `echo` ends in a newline.
-        self._digests = [_digest(key.strip()) for key in self._source() if key.strip()]
+        keys = sorted(Key(name, _digest(value.strip())) for name, value in self._source().items() if value.strip())
+        by_digest, names = {key.digest: key for key in reversed(keys)}, [key.name for key in keys]
+        if self.changed_at and (by_digest, names) == (self._by_digest, self.names):
+            return False
+        self._by_digest, self.names, self.changed_at = by_digest, names, datetime.now(UTC)
+        return True
 
-    def check(self, authorization: bytes | None) -> None:
-        scheme, _, key = (authorization or b"").strip().partition(b" ")
-        given = _digest(key.strip())
-        # Digests have one length, and every one is compared, so the time taken says nothing about any key.
-        matches = sum(hmac.compare_digest(given, digest) for digest in self._digests)
-        if not matches or scheme.lower() != b"bearer":
-            if key and not matches:
-                self._count(given)
-            cause = "the API key is not valid" if key else "send an API key, as `Authorization: Bearer KEY`"
-            raise unauthorized(cause)
+    def accepts(self, key: Key) -> bool:
+        return key.digest in self._by_digest
+
+    def identify(self, headers: Mapping[bytes, bytes]) -> Key:
+        """Either header will do, since some clients fill the one that they do not use with a placeholder."""
+        scheme, _, bearer = headers.get(b"authorization", b"").strip().partition(b" ")
+        digests = []
+        for given, usable in ((bearer, scheme.lower() == b"bearer"), (headers.get(b"x-api-key", b""), True)):
+            if given := given.strip():
+                digests.append(digest := _digest(given))
+                if usable and (key := self._by_digest.get(digest)):
+                    return key
+        for digest in digests:
+            if digest not in self._by_digest:
+                self._count(digest)
+        ask = "send an API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`"
+        raise unauthorized("the API key is not valid" if digests else ask)
 
     def _count(self, digest: bytes) -> None:
         now = time.monotonic()
@@ -57,16 +75,20 @@ def unauthorized(cause: str) -> ApiError:
     return ApiError("invalid_api_key", cause, headers={"www-authenticate": "Bearer"})
 
 
-def read_keys(folder: Path) -> list[bytes]:
-    """The values of a mounted Secret, or none if it cannot be read."""
-    # The kubelet swaps `..data` atomically, and only then adds and removes the links beside it.
-    current = folder / "..data" if (folder / "..data").is_dir() else folder
-    for _ in range(2):  # the folder that `..data` named may go while it is read
+def read_keys(folder: Path) -> dict[str, bytes]:
+    """The entries of a mounted Secret, or none if it cannot be read."""
+    # The kubelet swaps `..data` atomically, then adds and removes the links beside it, and deletes the old version.
+    link = folder / "..data"
+    for _ in range(3):
         try:
-            return [path.read_bytes() for path in current.iterdir() if path.is_file()]
+            version = link.resolve()
+            current = version if version.is_dir() else folder
+            keys = {path.name: path.read_bytes() for path in current.iterdir() if path.is_file()}
+            if link.resolve() == version:
+                return keys
         except OSError:
             continue
-    return []
+    return {}
 
 
 def _digest(key: bytes) -> bytes:

@@ -1,19 +1,22 @@
-"""Prometheus metrics. Every label's values come from our own tables or from the config, never from a request."""
+"""Prometheus metrics. Every label's values come from our tables, the config or the Secret, never from a request."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 
+from textgen_runtime.server import log
 from textgen_runtime.server.admission import Admission
 from textgen_runtime.server.record import Record
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+_MOST_KEYS = 256
+_OTHER_KEYS = "(other)"  # no entry of a Secret can have this name
 
 
 class Metrics:
-    def __init__(self, admission: Admission, ready: Callable[[], bool]) -> None:
+    def __init__(self, admission: Admission, ready: Callable[[], bool], held_bytes: Callable[[], int]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         # Without the default collectors, whose `process_*` would collide with the engine's.
         self._registry = registry = CollectorRegistry()
@@ -34,14 +37,40 @@ class Metrics:
         self._shortened = counter("shortened", "Answers brought to an early end to fit their token limit")
         tokens = counter("tokens", "Tokens in the usage of finished requests", "kind")
         self._prompt_tokens, self._completion_tokens = tokens.labels("prompt"), tokens.labels("completion")
+        self._key_requests = counter("key_requests", "Requests of each API key, by how they ended", "key", "code")
+        self._key_tokens = counter("key_tokens", "Tokens that the engine worked on for each API key", "key", "kind")
+        self._labelled_keys: set[str] = set()
+        self._dropped_lines = counter("log_lines_dropped", "Log lines that were lost, as stdout was not being read")
+        self._dropped_so_far = log.stdout.dropped
         self._first_token = histogram("time_to_first_token", "From a streamed request to its first token")
         self._duration = histogram("request_duration", "From a request that reached the engine to its end")
         gauge("queue_depth", "Requests that wait for a place", lambda: admission.queued)
         gauge("requests_in_flight", "Requests that have a place", lambda: admission.in_flight)
         gauge("ready", "1 while the model is warm and takes traffic", ready)
+        gauge("memory_held_bytes", "Memory that is counted against requests under way and unread replies", held_bytes)
+
+    def follow_keys(self, names: Sequence[str]) -> None:
+        """A removed key keeps its series, so that its last tokens are scraped, until another needs the room."""
+        new = [name for name in names if name not in self._labelled_keys]
+        removed = self._labelled_keys.difference(names)
+        for name in new:
+            if len(self._labelled_keys) == _MOST_KEYS:
+                if not removed:
+                    return
+                self._labelled_keys.remove(gone := removed.pop())
+                self._key_requests.remove_by_labels({"key": gone})
+                self._key_tokens.remove_by_labels({"key": gone})
+            self._labelled_keys.add(name)
+            for kind in ("prompt", "completion"):  # from 0, or `increase` would miss a key's first request
+                self._key_tokens.labels(name, kind)
 
     def observe(self, record: Record, status: int) -> None:
         self._requests(record.route, record.code, record.preset).inc()
+        if record.key:
+            key = record.key if record.key in self._labelled_keys else _OTHER_KEYS
+            self._key_requests.labels(key, record.code).inc()
+            self._key_tokens.labels(key, "prompt").inc(record.prompt_tokens)
+            self._key_tokens.labels(key, "completion").inc(record.completion_tokens)
         if status == 200 and record.code not in ("ok", "disconnected"):
             self._stream_errors.labels(record.code).inc()
         if record.attempts:
@@ -59,4 +88,7 @@ class Metrics:
             self._first_token.observe(record.first_token - record.began)
 
     def exposition(self) -> bytes:
+        dropped = log.stdout.dropped
+        self._dropped_lines.inc(dropped - self._dropped_so_far)
+        self._dropped_so_far = dropped
         return generate_latest(self._registry)

@@ -1,7 +1,7 @@
 """What is noted about one request on its way, for its reply headers, its metrics, its log line and its trace."""
 
 from types import TracebackType
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
@@ -9,15 +9,10 @@ from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import Choice, Usage
 
+if TYPE_CHECKING:
+    from textgen_runtime.server.tracing.spans import RequestTrace
+
 _BYTES_TO_AN_ENTRY = 64
-
-
-class AttemptSpan(Protocol):
-    def end(self, attempt: "Attempt", failure: str | None) -> None: ...
-
-
-class Trace(Protocol):
-    def begin_attempt(self) -> AttemptSpan: ...
 
 
 class Record(Struct, gc=False):
@@ -49,7 +44,7 @@ class Record(Struct, gc=False):
     """This and the last are what the engine worked on, in all attempts, whatever became of them."""
     code: str = "ok"
     """`ok`, an error's code, or `disconnected`."""
-    trace: Trace | None = None
+    trace: "RequestTrace | None" = None
 
     def notify(self, notice: str) -> None:
         """Tells the caller of something that was not done as they might expect."""

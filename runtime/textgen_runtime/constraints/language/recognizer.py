@@ -8,9 +8,10 @@ adds none, so the set of threads keeps recurring; each such set remembers its su
 dictionary look-up. A lookaround is worked out beforehand for every position at once, by a pass of its own.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import repeat
 from typing import TypeAlias
 
 from textgen_runtime.constraints.language.charset import Chars, union
@@ -35,6 +36,9 @@ from textgen_runtime.constraints.language.program import (
 _MEMO_WHILE_BUSY = 300_000
 _MEMO_WHILE_IDLE = 10_000
 _CODE_BITS = 21
+# A stop string has one growing text checked again and again, so long texts leave a mark to go on from.
+_MARKS = 32
+_WORTH_A_MARK = 256
 
 _Thread: TypeAlias = tuple[Step, "_Frame", Counts]
 
@@ -94,6 +98,7 @@ class Recognizer:
         self._states: dict[frozenset[_Thread], _State] = {}
         self._frames: dict[frozenset[_Thread], _Frame] = {}
         self._memo = 0
+        self._marks: deque[tuple[str, _State]] = deque(maxlen=_MARKS)
 
     def mismatch(self, text: str) -> Mismatch | None:
         try:
@@ -103,7 +108,7 @@ class Recognizer:
 
     def readings(self, text: str) -> list[_Thread]:
         """Every way in which a text can go on or end. The language must have no lookarounds."""
-        *_, state = self._run(self._start, text, [0] * len(text))
+        *_, state = self._run(self._entry(self._start), text, repeat(0))
         closure = self._close(state, 0)
         ways: list[_Thread] = [(take, self._shared(frame), counts) for take, frame, counts in closure.waiting]
         return [*ways, (ACCEPT, self._bottom, ())] if closure.accepts else ways
@@ -112,15 +117,22 @@ class Recognizer:
         return frame.shared or self._share(frame)
 
     def _mismatch(self, text: str) -> Mismatch | None:
-        holds = self._lookarounds(text)
-        for at, state in enumerate(self._run(self._start, text, holds)):
+        holds = self._lookarounds(text) if self._scans else None  # these depend on the whole text
+        known, first = (None if holds else self._latest_mark(text)) or ("", self._entry(self._start))
+        for at, state in enumerate(self._run(first, text[len(known) :], holds or repeat(0)), len(known)):
             if not state.threads:
                 break
             reached, last = at, state
-        closure = self._close(last, holds[reached])
+        if not holds and reached >= len(known) + _WORTH_A_MARK:
+            self._marks.append((text[:reached], last))
+        closure = self._close(last, holds[reached] if holds else 0)
         if reached == len(text) and closure.accepts:
             return None
         return Mismatch(reached, union({take.chars for take, _, _ in closure.waiting}), closure.accepts)
+
+    def _latest_mark(self, text: str) -> tuple[str, _State] | None:
+        """A beginning of this text that has been read before, and the state after it."""
+        return next((mark for mark in reversed(self._marks) if text.startswith(mark[0])), None)
 
     def _lookarounds(self, text: str) -> list[int]:
         """For each position in the text, one bit for each lookaround that holds there."""
@@ -128,16 +140,18 @@ class Recognizer:
         for number, (look, scan) in enumerate(zip(self._program.looks, self._scans, strict=True)):
             way = 1 if look.behind else -1
             known = holds[::way]
-            states = self._run(scan, text[::way], known)
+            states = self._run(self._entry(scan), text[::way], known)
             holds = [
                 bits | self._close(state, bits).accepts << number for state, bits in zip(states, known, strict=True)
             ][::way]
         return holds
 
-    def _run(self, entry: Step, text: str, holds: list[int]) -> Iterator[_State]:
-        state = self._state(frozenset([(entry, self._bottom, ())]))
+    def _entry(self, step: Step) -> _State:
+        return self._state(frozenset([(step, self._bottom, ())]))
+
+    def _run(self, state: _State, text: str, holds: Iterable[int]) -> Iterator[_State]:
         yield state
-        for code, bits in zip(map(ord, text), islice(holds, len(text)), strict=True):
+        for code, bits in zip(map(ord, text), holds, strict=False):
             state = state.successors.get(bits << _CODE_BITS | code) or self._advance(state, code, bits)
             yield state
 

@@ -2,55 +2,75 @@
 
 Every job starts in the first lane. One that outstays a lane moves to the next and frees its seat. If that lane is
 full, the job is killed and waits there to start again: jobs are pure, so only time is lost, and only by jobs that have
-shown themselves slow. The seats bound the number of processes.
+shown themselves slow. The seats bound the number of processes, and are shared fairly between callers.
+
+Urgent jobs have lanes of their own, so they never wait behind the others.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar, cast
 
 from textgen_runtime.constraints.pool.wire import Outcome, Reply, frame
 from textgen_runtime.constraints.pool.worker import ForkServer, JobFailed, JobStarved, Worker
 from textgen_runtime.constraints.types import ConstraintError
+from textgen_runtime.fairness import FairQueue, QueueFull
 
 T = TypeVar("T")
 
-_FAIR_SHARE = 0.2  # of its deadline in processor time, after which a job is itself to blame
+_PATIENCE = 3  # times its limit, by the clock, for a job that is running in the last lane
 _TICK = 0.01  # of the processor time that the kernel reports
 
 
 @dataclass(frozen=True, slots=True)
 class Lane:
     seats: int
-    stay: float | None  # processor seconds; None in the last lane, where only the job's deadline counts
+    stay: float | None  # processor seconds; None in the last lane, where only the job's own limit counts
 
 
 LANES = (Lane(seats=4, stay=0.05), Lane(seats=3, stay=1), Lane(seats=2, stay=None))
+PATIENT_LANES = (Lane(seats=2, stay=0.1), Lane(seats=1, stay=1), Lane(seats=1, stay=None))
 
 
 class Pool:
-    def __init__(self, module: str, lanes: Sequence[Lane] = LANES, linger: float = 5) -> None:
+    def __init__(
+        self,
+        module: str,
+        lanes: Sequence[Lane] = LANES,
+        patient_lanes: Sequence[Lane] = PATIENT_LANES,
+        linger: float = 5,
+    ) -> None:
         """`module` is the fork server's; all idle workers but one end within `linger` seconds."""
         self._forks = ForkServer(module)
-        self._lanes = [(asyncio.Semaphore(lane.seats), lane.stay) for lane in lanes]
+        self._urgent = [(FairQueue(lane.seats), lane) for lane in lanes]
+        self._patient = [(FairQueue(lane.seats), lane) for lane in patient_lanes]
         self._linger = linger
         self._idle: list[Worker] = []
         self._trimming: asyncio.TimerHandle | None = None
         self._closed = False
 
-    async def run(self, job: Callable[[], T], seconds: float) -> T:
-        """The result of a picklable job. Raises its ConstraintError, or JobFailed. Cancelling kills it."""
-        spent: list[float] = []
+    def limit_patient_jobs(self, most_waiting: int) -> None:
+        for queue, lane in self._patient:
+            queue.resize(lane.seats, most_waiting)
+
+    async def run(self, job: Callable[[], T], seconds: float, owner: Hashable = "", *, urgent: bool = True) -> T:
+        """The result of a picklable job. Raises its ConstraintError, or JobFailed. Cancelling kills it.
+
+        Only a job that has used its `seconds` of processor time is to blame. One that runs out of them by the clock is
+        starved.
+        """
         try:
-            async with asyncio.timeout(seconds):
-                message = frame((job, seconds))
+            async with asyncio.timeout(seconds) as deadline:
+                climb = partial(self._climb, job, seconds, owner, self._urgent if urgent else self._patient, deadline)
                 # A worker may have died of something else, while idle or just now, so a job gets a second one.
-                reply = await self._climb(message, spent) or await self._climb(message, spent)
+                reply = await climb() or await climb()
         except TimeoutError:
-            if sum(spent) <= seconds * _FAIR_SHARE:
-                raise JobStarved(f"had too little processor time in {seconds:g} s, as the server is busy") from None
-            raise JobFailed(f"took longer than {seconds:g} s") from None
+            raise JobStarved(f"had too little processor time in {seconds:g} s, as the server is busy") from None
+        except QueueFull:
+            raise JobStarved("has too many others before it") from None
         if reply is None:
             raise JobFailed("crashed, most likely for lack of memory or stack")
         if reply.outcome is Outcome.REFUSED:
@@ -64,23 +84,38 @@ class Pool:
         self._trim(keep=0)
         await self._forks.close()
 
-    async def _climb(self, job: bytes, spent: list[float]) -> Reply | None:
-        """None if the worker died. If the job is stopped, the processor time that it had is added to `spent`."""
+    async def _climb(
+        self,
+        job: Callable[[], object],
+        seconds: float,
+        owner: Hashable,
+        lanes: list[tuple[FairQueue, Lane]],
+        deadline: asyncio.Timeout,
+    ) -> Reply | None:
+        """None if the worker died."""
         worker = None
         try:
-            for seats, stay in self._lanes:
-                if worker and seats.locked():
+            for queue, lane in lanes:
+                if worker and not queue.has_place(owner):
                     worker.kill()
                     worker = None
-                async with seats:
+                await queue.take(owner)
+                try:
+                    if lane.stay is None and not deadline.expired():
+                        deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE * seconds)
                     if worker is None:
                         worker = await self._hire()
-                        running = worker.submit(job)
+                        running = worker.submit(frame((job, (_PATIENCE + 1) * seconds)))
+                    stay = min(lane.stay or math.inf, seconds)
                     await asyncio.wait([running], timeout=stay)
-                    while stay and not running.done() and (left := stay - worker.spent()) > 0:
+                    while not running.done() and (left := stay - worker.spent()) > 0:
                         await asyncio.wait([running], timeout=left + _TICK)
+                finally:
+                    queue.release(owner)
                 if running.done():
                     break
+            else:
+                raise JobFailed(f"took longer than {seconds:g} s")
             reply = running.result()
             if worker and reply and not reply.bloated and not self._closed:
                 self._rest(worker)
@@ -88,7 +123,6 @@ class Pool:
             return reply
         finally:
             if worker:
-                spent.append(worker.spent())
                 worker.kill()
 
     async def _hire(self) -> Worker:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from textgen_crds.serving import Limits
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Busy
+from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError, overloaded
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
@@ -75,16 +76,27 @@ class Pipeline:
         return in_name if asked is None else asked
 
     async def prepare(self, request: Request, record: Record) -> Job:
+        self.admission.screen()
         name = self.preset_for(request.model, request.preset)
         preset = self.presets.layer(name)
         record.preset = name or ""
-        return await prepare(request, preset, self.presets.defaults, self.model, self.constraints, record)
+        job = await prepare(request, preset, self.presets.defaults, self.model, self.constraints, record)
+        if lowered := job.calls[0].lowered:  # which a short schema can make large
+            account = budget.current.get()
+            account.take(2 * len(lowered.text))
+            account.copy_size += len(lowered.text)
+        return job
 
     async def run(self, request: Request, record: Record, listener: Listener | None = None) -> Reply:
         job = await self.prepare(request, record)
         if isinstance(job.contract, ParsedCalls) and self.config.tool_parser is False:
             remedy = 'set engine.toolParser, or send tool_choice "required" or a tool\'s name'
             raise ApiError("unsupported_parameter", f'tool_choice "auto" needs a tool parser: {remedy}', "tool_choice")
+
+        if record.trace:
+            record.trace.describe(job.calls[0].settings, request.n)
+        if listener is None and "logprobs" in request.extras:
+            budget.current.get().keeps_streams = True
 
         arrived = time.monotonic()
         async with self.admission:

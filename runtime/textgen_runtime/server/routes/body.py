@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError
 
 T = TypeVar("T")
@@ -20,10 +21,14 @@ OPTIONAL = msgspec.field(default_factory=NULL.copy)
 
 # Parsed, a value costs some 60 bytes and a key twice that: 16 MiB of `[],` would be 300 MiB, and stall every stream.
 _MAX_VALUES = 1_000_000
+_VALUE_BYTES = 60
+_SMALL_BODY = 4096  # costs no more than every request is charged anyway
+_SLICE = 256 * 1024
 _MAX_FIELDS = 1000
 _MAX_DEPTH = 200  # engines copy and render a request recursively
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
 _ALL_BUT_BRACKETS_AND_QUOTES = bytes(set(range(256)) - set(b'[]{}"'))
+_ALL_BUT_MARKS_AND_QUOTES = bytes(set(range(256)) - set(b'[{,:"'))
 
 
 def read_body(data: bytes, shape: type[S]) -> tuple[S, dict[str, Raw]]:
@@ -34,8 +39,12 @@ def read_body(data: bytes, shape: type[S]) -> tuple[S, dict[str, Raw]]:
         except UnicodeDecodeError as problem:
             raise ApiError("invalid_request", f"the body is not UTF-8: see byte {problem.start}") from None
         data = data.removeprefix(b"\xef\xbb\xbf")
-    if len(data) > _MAX_VALUES // 2 and _weight(data) > _MAX_VALUES:
-        raise ApiError("request_too_large", f"the body holds more than about {_MAX_VALUES} JSON values")
+    if len(data) > _SMALL_BODY:
+        if (values := _values(data)) > _MAX_VALUES:
+            raise ApiError("request_too_large", f"the body holds more than about {_MAX_VALUES} JSON values")
+        # The account has the text once. One emoji makes Python keep four bytes for each character of its string.
+        widened = b"\xf0" in data or b"\\ud" in data or b"\\uD" in data
+        budget.current.get().take(values * _VALUE_BYTES + (3 * len(data) if widened else 0))
     return read_fields(data, shape)
 
 
@@ -76,13 +85,28 @@ def read_any(data: Raw | str, field: str) -> object:
 
 def _depth(data: bytes) -> int:
     """Of a valid array or object."""
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _ALL_BUT_BRACKETS_AND_QUOTES)
+    marks = _without_escapes(data).translate(_STEPS, _ALL_BUT_BRACKETS_AND_QUOTES)
     outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     return max(accumulate(memoryview(outside_strings).cast("b")))
 
 
-def _weight(data: bytes) -> int:
-    return data.count(b",") + data.count(b"[") + data.count(b"{") + 2 * data.count(b":")
+def _values(data: bytes) -> int:
+    """About how many values the text holds, with keys counted double. It stops counting past the limit."""
+    marks = _without_escapes(data).translate(None, _ALL_BUT_MARKS_AND_QUOTES)
+    count = in_string = 0
+    for start in range(0, len(marks), _SLICE):
+        parts = marks[start : start + _SLICE].replace(b'""', b"").split(b'"')
+        outside_strings = b"".join(parts[in_string::2])
+        in_string = (in_string + len(parts) - 1) % 2
+        count += len(outside_strings) + outside_strings.count(b":")
+        if count > _MAX_VALUES:
+            break
+    return count
+
+
+def _without_escapes(data: bytes) -> bytes:
+    """Every quote that is left opens or closes a string."""
+    return data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
 
 
 def _too_deep(field: str) -> ApiError:
