@@ -118,6 +118,8 @@ class RuntimeStatus(Model):
     rejected_digest: str | None = None
     """A newer live config that could not be used."""
     rejection: str | None = None
+    context_length: int | None = None
+    """The most tokens that the engine takes in prompt and reply together."""
     in_flight: int = 0
     queued: int = 0
     unknown_keys: int = 0
