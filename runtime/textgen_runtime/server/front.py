@@ -51,7 +51,7 @@ class Front:
         self._reloader = live.Reloader(live_config, last_good, self._pipeline)
         self._keys = Keys(api_keys) if api_keys else None
         self.lifecycle = lifecycle = Lifecycle(self._pipeline, self._reloader)
-        self._origins = Origins(lambda: self._reloader._limited_by.cors_origins if self._reloader._limited_by else [])
+        self._origins = Origins(lambda: self._reloader.cors_origins)
         self._tracer = tracer_for(config)
         self._metrics = metrics = Metrics(
             self._pipeline.admission, lambda: lifecycle.state is State.READY, lambda: self._api.budget.held
@@ -83,6 +83,7 @@ class Front:
             key_names=self._keys.names[:_MOST_KEY_NAMES] if self._keys else None,
             keys_changed_at=self._keys.changed_at if self._keys else None,
             closed=self._reloader.closed,
+            context_length=self._pipeline.context_length,
         )
 
     @contextlib.asynccontextmanager

@@ -75,6 +75,10 @@ class Reloader:
     def closed(self) -> bool:
         return self._limited_by is not None and self._limited_by.closed
 
+    @property
+    def cors_origins(self) -> list[str]:
+        return self._limited_by.cors_origins if self._limited_by else []
+
     async def start(self) -> None:
         """Reads the config, and rejects a malformed constraint now rather than after the model has loaded."""
         self.refresh()

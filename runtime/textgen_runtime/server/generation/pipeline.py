@@ -61,6 +61,11 @@ class Pipeline:
             raise ApiError("not_ready", "the engine is not running: try again shortly", headers={"retry-after": "5"})
         return self._model
 
+    @property
+    def context_length(self) -> int | None:
+        """None too while no model is open."""
+        return self._model.context_length if self._model else None
+
     @asynccontextmanager
     async def admitted(self, record: Record | None = None) -> AsyncIterator[Engine]:
         """The engine, for work that generates nothing. Give the record if the work runs the model."""
