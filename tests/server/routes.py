@@ -2,8 +2,9 @@
 
 from tests.support.front import CHAT, HELLO, deltas, events
 
-ROUTES = (CHAT, "/v1/completions", "/v1/responses", "/v1/text-generation", "/generate")
-_PROMPTS = {CHAT: {"messages": HELLO}, "/v1/responses": {"input": "Hello"}}
+MESSAGES = "/v1/messages"
+ROUTES = (CHAT, "/v1/completions", "/v1/responses", MESSAGES, "/v1/text-generation", "/generate")
+_PROMPTS = {CHAT: {"messages": HELLO}, MESSAGES: {"messages": HELLO}, "/v1/responses": {"input": "Hello"}}
 
 
 def ask(front, route, *, stream=False, **fields):
@@ -26,6 +27,8 @@ def text_of(reply):
 def ending_of(reply):
     """The object that says how the reply ended."""
     whole = reply.raise_for_status().headers["content-type"] == "application/json"
+    if reply.url.path == MESSAGES and not whole:
+        return events(reply)[-2]["delta"]
     last = reply.json() if whole else [event for event in events(reply) if event != "[DONE]"][-1]
     return last["choices"][0] if "choices" in last else last.get("meta_info") or last.get("response") or last
 
@@ -34,8 +37,10 @@ _WHOLE = {
     CHAT: lambda body: body["choices"][0]["message"]["content"],
     "/v1/completions": lambda body: body["choices"][0]["text"],
     "/v1/responses": lambda body: body["output"][-1]["content"][0]["text"],
+    MESSAGES: lambda body: body["content"][-1]["text"],
 }
 _PIECE = {
     "/v1/completions": lambda event: event["choices"][0]["text"],
     "/v1/responses": lambda event: event["delta"] if event["type"] == "response.output_text.delta" else "",
+    MESSAGES: lambda event: event.get("delta", {}).get("text", ""),
 }

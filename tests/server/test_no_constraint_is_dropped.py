@@ -88,8 +88,8 @@ def test_other_fields_pass_through_and_unused_ones_are_harmless(engine, front, r
     assert not {"lora_path", "best_of", "regex"} & engine.requests[-1].keys()
 
 
-def test_media_is_refused(engine, front):
-    parts = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": "data:,"}}]
+def test_sound_is_refused(engine, front):
+    parts = [{"type": "text", "text": "What is it?"}, {"type": "input_audio", "input_audio": {"data": ""}}]
     reply = front.chat(messages=[{"role": "user", "content": parts}])
     assert (error_of(reply), reply.json()["error"]["param"]) == (
         (400, "unsupported_parameter"),

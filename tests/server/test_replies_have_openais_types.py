@@ -108,7 +108,7 @@ def test_a_responses_output_can_be_sent_back_as_input(engine, client):
 
 
 def test_state_and_hosted_tools_are_refused(front):
-    for fields in ({"previous_response_id": "resp_1"}, {"store": True}, {"tools": [{"type": "web_search"}]}):
+    for fields in ({"previous_response_id": "resp_1"}, {"tools": [{"type": "web_search"}]}):
         assert ask(front, "/v1/responses", **fields).json()["error"]["code"] == "unsupported_parameter"
 
 

@@ -1,6 +1,7 @@
 """The API's dialects. Each file reads one into a Request, and writes a Reply in that dialect's format."""
 
 from textgen_runtime.server.routes import (
+    anthropic,
     chat,
     completions,
     embeddings,
@@ -17,6 +18,7 @@ _DESCRIBED = (
     chat.ROUTE,
     completions.ROUTE,
     responses.ROUTE,
+    *anthropic.ROUTES,
     text.ROUTE,
     *sglang.ROUTES,
     embeddings.ROUTE,

@@ -7,14 +7,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from textgen_runtime.server.reply import Choice, FinishReason, Logprobs, Reply
-from textgen_runtime.server.request import Conversation, ToolCall
-from textgen_runtime.server.routes import messages
+from textgen_runtime.server.request import ToolCall
+from textgen_runtime.server.routes import messages, tools
 from textgen_runtime.server.routes.body import read_body
 from textgen_runtime.server.routes.fields import GenerationFields, StreamOptions
-from textgen_runtime.server.routes.messages import ChatMessage, ChatTool, ToolChoice
+from textgen_runtime.server.routes.messages import ChatMessage
 from textgen_runtime.server.routes.openai import ChoicesFormat, Envelope
 from textgen_runtime.server.routes.route import Route, Visit
 from textgen_runtime.server.routes.stream import event
+from textgen_runtime.server.routes.tools import ChatTool, ToolChoice
 
 _encode = msgspec.json.encode
 
@@ -70,7 +71,7 @@ class ChatFormat(ChoicesFormat):
         return b"".join(self._delta(index, {"role": "assistant", "content": ""}) for index in range(self._choices))
 
     def piece(self, index: int, text: str, reasoning: str, logprobs: Logprobs | None) -> bytes:
-        if reasoning or logprobs:
+        if reasoning or logprobs or self.running_usage:
             delta = {"content": text or None, "reasoning_content": reasoning or None}
             return self._delta(index, {name: value for name, value in delta.items() if value}, logprobs)
         template = b'%b{"index":%d,"delta":{"content":%b},"finish_reason":null}]}\n\n'
@@ -80,10 +81,10 @@ class ChatFormat(ChoicesFormat):
         calls = [{"index": at, **msgspec.to_builtins(call)} for at, call in enumerate(choice.tool_calls)]
         held = b"".join(self._delta(index, {"tool_calls": [call]}) for call in calls)
         end = ChatDelta(index, {}, None, choice.finish_reason, choice.scores, choice.shortened)
-        return held + event(self.envelope([end]))
+        return held + self.chunk(index, end)
 
     def _delta(self, index: int, delta: object, logprobs: Logprobs | None = None) -> bytes:
-        return event(self.envelope([ChatDelta(index, delta, logprobs, None)]))
+        return self.chunk(index, ChatDelta(index, delta, logprobs, None))
 
 
 def _choice(index: int, choice: Choice) -> ChatChoice:
@@ -94,15 +95,16 @@ def _choice(index: int, choice: Choice) -> ChatChoice:
 
 async def handle(visit: Visit) -> None:
     body, unknown = read_body(visit.exchange.body, ChatRequest)
-    turns = [messages.message(each, f"messages[{index}]") for index, each in enumerate(body.messages)]
+    form = ChatFormat(body, body.model or visit.served_name)
     with_logprobs = body.logprobs or body.top_logprobs
     request = body.request(
-        [Conversation(turns)],
+        [messages.conversation(body.messages)],
         unknown,
         own={"logprobs": body.logprobs, "top_logprobs": body.top_logprobs} if with_logprobs else None,
-        tools=messages.tools(messages.chat_functions(body.tools), body.tool_choice, body.parallel_tool_calls),
+        tools=tools.in_chat(body.tools, body.tool_choice, body.parallel_tool_calls),
+        running_usage=form.running_usage,
     )
-    await visit.answer(request, ChatFormat(body, body.model or visit.served_name))
+    await visit.answer(request, form)
 
 
 ROUTE = Route(

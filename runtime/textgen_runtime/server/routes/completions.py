@@ -12,7 +12,6 @@ from textgen_runtime.server.routes.body import read_body
 from textgen_runtime.server.routes.fields import GenerationFields, StreamOptions, TokenId
 from textgen_runtime.server.routes.openai import ChoicesFormat, Envelope
 from textgen_runtime.server.routes.route import Route, Visit
-from textgen_runtime.server.routes.stream import event
 
 _DEFAULT_MAX_TOKENS = 16  # OpenAI's
 
@@ -21,6 +20,7 @@ RawPrompts = str | list[str | TokenId | list[TokenId]]
 
 class CompletionRequest(GenerationFields, kw_only=True):
     prompt: RawPrompts
+    max_tokens: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     echo: bool | None = None
     logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
     stream_options: StreamOptions | None = None
@@ -44,11 +44,11 @@ class CompletionFormat(ChoicesFormat):
         return self.envelope(choices, reply.usage)
 
     def piece(self, index: int, text: str, reasoning: str, logprobs: Logprobs | None) -> bytes:
-        return event(self.envelope([CompletionChoice(index, text, logprobs, None)]))
+        return self.chunk(index, CompletionChoice(index, text, logprobs, None))
 
     def finish(self, index: int, choice: Choice) -> bytes:
         end = CompletionChoice(index, "", None, choice.finish_reason, choice.scores, choice.shortened)
-        return event(self.envelope([end]))
+        return self.chunk(index, end)
 
 
 def raw_prompts(given: RawPrompts, field: str) -> list[Prompt]:
@@ -65,12 +65,19 @@ def raw_prompts(given: RawPrompts, field: str) -> list[Prompt]:
 
 async def handle(visit: Visit) -> None:
     body, unknown = read_body(visit.exchange.body, CompletionRequest)
-    own: dict[str, object] = {"echo": body.echo or None, "logprobs": body.logprobs}
-    request = body.request(raw_prompts(body.prompt, "prompt"), unknown, own=own, default_max_tokens=_DEFAULT_MAX_TOKENS)
+    if body.max_tokens == 0 and not body.echo:
+        cause = "max_tokens: 0 asks for nothing: raise it, or send echo: true to score the prompt"
+        raise ApiError("invalid_request", cause, "max_tokens")
     model = body.model or visit.served_name
-    await visit.answer(
-        request, CompletionFormat(f"cmpl-{secrets.token_hex(12)}", "text_completion", model, body.stream_options)
+    form = CompletionFormat(f"cmpl-{secrets.token_hex(12)}", "text_completion", model, body.stream_options)
+    request = body.request(
+        raw_prompts(body.prompt, "prompt"),
+        unknown,
+        own={"echo": body.echo or None, "logprobs": body.logprobs},
+        running_usage=form.running_usage,
+        default_max_tokens=_DEFAULT_MAX_TOKENS,
     )
+    await visit.answer(request, form)
 
 
 ROUTE = Route(

@@ -19,11 +19,13 @@ Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Seed = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Stop = Annotated[str, Meta(min_length=1, max_length=1024)]
+Stops = Annotated[list[Stop], Meta(max_length=64)]
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 class StreamOptions(Struct):
     include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
 
 
 class GenerationFields(spellings.ConstraintFields, kw_only=True):
@@ -47,8 +49,9 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
     max_new_tokens: Count | None = None
     max_output_tokens: Count | None = None
     max_length: Count | None = None
-    stop: Stop | Annotated[list[Stop], Meta(max_length=64)] | None = None
+    stop: Stop | Stops | None = None
     enable_thinking: bool | None = None
+    reasoning_effort: str | float | None = None
     truncation: Literal["auto", "disabled"] | None = None
     stop_on_loop: bool | None = None
     describe_constraint: bool | None = None
@@ -66,19 +69,24 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         own: dict[str, object] | None = None,
         tools: Tools | None = None,
         text_format: spellings.ResponseFormat | None = None,
+        format_field: str = "text.format",
+        running_usage: bool = False,
         default_max_tokens: int | None = None,
     ) -> Request:
-        """`own` are fields that the route has read itself, and wants the engine to get."""
+        """`own` are fields that the route has read itself, and wants the engine to get.
+
+        `text_format` is a response format from the route's own place for one, `format_field`.
+        """
         if len(prompts) * (self.n or 1) > _MAX_CHOICES:
             raise ApiError("invalid_request", f"a request can ask for at most {_MAX_CHOICES} choices in all", "n")
         if not isinstance(prompts[0], Conversation):
             self._refuse_chat_fields()
-        field, constraint = spellings.only([*self.spelled(), *spellings.in_format(text_format, "text.format")]) or (
-            None,
-            None,
-        )
+        spelled = [*self.spelled(), *spellings.in_format(text_format, format_field)]
+        field, constraint = spellings.only(spelled) or (None, None)
         form = text_format or self.response_format
         passed = extras.screen(unknown) if unknown else {}
+        if self.reasoning_effort is not None:
+            own = {**(own or {}), "reasoning_effort": self.reasoning_effort}
         if own:
             passed.update({name: Raw(msgspec.json.encode(value)) for name, value in own.items() if value is not None})
         settings = Settings(
@@ -95,7 +103,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             max_tokens=self._token_limit(),
             max_length=self.max_length,
             stop=[self.stop] if isinstance(self.stop, str) else self.stop,
-            enable_thinking=self.enable_thinking,
+            enable_thinking=self._thinks(),
             truncation=self.truncation,
             stop_on_loop=self.stop_on_loop,
             constraint=constraint,
@@ -111,6 +119,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             preset=self.preset,
             n=self.n or 1,
             stream=bool(self.stream),
+            running_usage=running_usage and bool(self.stream),
             tools=tools,
             default_max_tokens=default_max_tokens,
             constraint_field=field,
@@ -124,8 +133,14 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         if (self.n or 1) > 1:
             raise ApiError("unsupported_parameter", "this route returns one choice: use /v1/chat/completions", "n")
 
+    def _thinks(self) -> bool | None:
+        """An effort also switches thinking on or off, which not every engine does by itself."""
+        if self.enable_thinking is None and self.reasoning_effort is not None:
+            return self.reasoning_effort != "none"
+        return self.enable_thinking
+
     def _token_limit(self) -> int | None:
-        limits: dict[int, str] = {limit: name for name in _TOKEN_LIMITS if (limit := getattr(self, name))}
+        limits: dict[int, str] = {limit: name for name in _TOKEN_LIMITS if (limit := getattr(self, name)) is not None}
         if len(limits) > 1:
             first, second, *_ = limits.values()
             raise ApiError("invalid_request", f"{first} and {second} name one limit, and differ: send one", second)
@@ -135,6 +150,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         asked = {
             "truncation": self.truncation == "auto",
             "enable_thinking": self.enable_thinking is not None,
+            "reasoning_effort": self.reasoning_effort is not None,
             "chat_template_kwargs": self.chat_template_kwargs != NULL,
             "documents": self.documents != NULL,
         }

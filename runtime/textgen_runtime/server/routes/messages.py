@@ -1,130 +1,102 @@
-"""Messages and tools, as OpenAI's APIs spell them."""
+"""Messages and their parts, as OpenAI's APIs spell them."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import Literal
 
-import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 
-from textgen_runtime.http.errors import ApiError, quoted
-from textgen_runtime.server.request import Function, Message, ToolCall, Tools, ToolSpec
-from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
+from textgen_runtime.server.request import Conversation, Function, Message, ToolCall
+from textgen_runtime.server.routes import content
+from textgen_runtime.server.routes.body import NULL, OPTIONAL
+from textgen_runtime.server.routes.refusals import required, unsupported
 
-_MAX_TOOLS = 512
+_USE_TOOLS = "use tools, tool_calls and messages of the role tool"
 
-Role = Literal["system", "developer", "user", "assistant", "tool"]
-ToolName = Annotated[str, Meta(pattern=r"^[^\s\"\\]+$", max_length=256)]
+
+class ImageUrl(Struct):
+    url: str
 
 
 class Part(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: str | ImageUrl | None = None
+    file_id: str | None = None
+
+
+class PastCall(Struct):
+    id: str
+    type: str = "function"
+    function: Function | None = None
 
 
 class ChatMessage(Struct):
-    role: Role
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | None = None
     name: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[PastCall] | None = None
     tool_call_id: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    refusal: str | None = None
+    function_call: Raw = OPTIONAL
+    audio: Raw = OPTIONAL
 
 
-class FunctionSpec(Struct):
-    name: ToolName
-    description: str | None = None
-    parameters: Raw = OPTIONAL
-
-
-class ChatTool(Struct):
-    type: str
-    function: FunctionSpec | None = None
-
-
-class _Named(Struct):
-    name: str
-
-
-class NamedChoice(Struct):
-    type: Literal["function"]
-    function: _Named | None = None
-    name: str | None = None  # the Responses API's place for it
-
-
-ToolChoice = Literal["none", "auto", "required"] | NamedChoice | None
+def conversation(given: list[ChatMessage]) -> Conversation:
+    return Conversation([message(each, f"messages[{index}]") for index, each in enumerate(given)])
 
 
 def message(given: ChatMessage, field: str) -> Message:
-    if given.content is None and given.role != "assistant":
-        raise ApiError("invalid_request", f"{field}.content: required", f"{field}.content")
-    if given.role == "tool" and given.tool_call_id is None:
-        raise ApiError("invalid_request", f"{field}.tool_call_id: required", f"{field}.tool_call_id")
-    return Message(
+    if given.role == "function":
+        raise unsupported(f"{field}.role", _USE_TOOLS, given.role)
+    if given.function_call != NULL:
+        raise unsupported(f"{field}.function_call", _USE_TOOLS)
+    if given.audio != NULL:
+        raise unsupported(f"{field}.audio", "send its transcript as content")
+    if given.role != "assistant":
+        required(given.content, f"{field}.content")
+    if given.role == "tool":
+        required(given.tool_call_id, f"{field}.tool_call_id")
+    said = given.content or given.refusal or ""
+    turn = Message(
         role="system" if given.role == "developer" else given.role,
-        content=text_of(given.content or "", f"{field}.content"),
+        content=said if isinstance(said, str) else "",
         name=given.name,
-        tool_calls=[past_call(call, f"{field}.tool_calls") for call in given.tool_calls] if given.tool_calls else None,
+        tool_calls=_calls(given.tool_calls, f"{field}.tool_calls") if given.tool_calls else None,
         tool_call_id=given.tool_call_id,
         reasoning_content=given.reasoning_content or given.reasoning,
     )
+    return turn if isinstance(said, str) else content.filled(turn, pieces(said, f"{field}.content"))
 
 
-def text_of(content: str | list[Part], field: str) -> str:
-    if isinstance(content, str):
-        return content
-    texts = []
-    for index, part in enumerate(content):
-        if part.type not in ("text", "input_text", "output_text", "refusal"):
-            cause = f"{field}[{index}] has the type {quoted(part.type)}, and this service takes only text"
-            raise ApiError("unsupported_parameter", cause, f"{field}[{index}]")
-        if (text := part.refusal if part.type == "refusal" else part.text) is None:
-            raise ApiError("invalid_request", f"{field}[{index}] has no text", f"{field}[{index}]")
-        texts.append(text)
-    return "\n".join(texts)
+def pieces(given: str | list[Part], field: str) -> Iterator[content.Piece]:
+    if isinstance(given, str):
+        yield given
+    else:
+        yield from (_piece(part, f"{field}[{index}]") for index, part in enumerate(given))
 
 
-def past_call(call: ToolCall, field: str) -> ToolCall:
-    """Engines decode the arguments before they render them, so an escape there could hide a control token."""
-    arguments = read_any(call.function.arguments or "{}", f"{field}.arguments")
-    if not isinstance(arguments, dict):
-        raise ApiError("invalid_request", f"{field}.arguments must hold a JSON object", f"{field}.arguments")
-    return ToolCall(call.id, Function(call.function.name, msgspec.json.encode(arguments).decode()))
+def _piece(part: Part, field: str) -> content.Piece:
+    match part.type:
+        case "text" | "input_text" | "output_text":
+            return required(part.text, f"{field}.text")
+        case "refusal":
+            return required(part.refusal, f"{field}.refusal")
+        case "image_url" | "input_image":
+            if part.file_id:
+                raise content.stored_image(field)
+            url = required(part.image_url, f"{field}.image_url")
+            return content.image(url if isinstance(url, str) else url.url, field)
+    raise content.unreadable(part.type, field)
 
 
-def chat_functions(given: list[ChatTool] | None) -> list[FunctionSpec]:
-    functions = []
-    for index, tool in enumerate(given or ()):
-        refuse_hosted(tool.type, index)
-        if tool.function is None:
-            raise ApiError("invalid_request", f"tools[{index}].function: required", f"tools[{index}].function")
-        functions.append(tool.function)
-    return functions
-
-
-def refuse_hosted(kind: str, index: int) -> None:
-    if kind != "function":
-        cause = f"tools[{index}] has the type {quoted(kind)}, and only function tools are supported"
-        raise ApiError("unsupported_parameter", cause, f"tools[{index}].type")
-
-
-def tools(functions: list[FunctionSpec], choice: ToolChoice, parallel: bool | None) -> Tools | None:
-    if len(functions) > _MAX_TOOLS:
-        raise ApiError("invalid_request", f"tools: {len(functions)} is more than the limit of {_MAX_TOOLS}", "tools")
-    offered: dict[str, ToolSpec] = {}
-    for function in functions:
-        if function.name in offered:
-            raise ApiError("invalid_request", f"two tools are named {quoted(function.name)}", "tools")
-        read_any(function.parameters, "tools")
-        parameters = None if function.parameters == NULL else bytes(function.parameters).decode()
-        offered[function.name] = ToolSpec(function.name, function.description, parameters)
-    if isinstance(choice, NamedChoice):
-        name = choice.function.name if choice.function else choice.name or ""
-        if name not in offered:
-            raise ApiError("invalid_request", f"tool_choice names {quoted(name)}, which is not in tools", "tool_choice")
-        return Tools([offered[name]], required=True, parallel=False)
-    if choice == "required" and not offered:
-        raise ApiError("invalid_request", "tool_choice is required, but there are no tools", "tool_choice")
-    if choice == "none" or not offered:
-        return None
-    return Tools(list(offered.values()), required=choice == "required", parallel=parallel is not False)
+def _calls(given: list[PastCall], field: str) -> list[ToolCall]:
+    calls = []
+    for index, call in enumerate(given):
+        if call.type != "function":
+            raise unsupported(f"{field}[{index}].type", "send it as the call of a function", call.type)
+        function = required(call.function, f"{field}[{index}].function")
+        calls.append(content.past_call(call.id, function.name, function.arguments))
+    return calls

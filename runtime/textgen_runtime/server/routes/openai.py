@@ -51,6 +51,14 @@ class ChoicesFormat(Format):
     def __init__(self, id: str, kind: str, model: str, options: StreamOptions | None) -> None:
         self._head = (id, kind, int(time.time()), model)
         self._include_usage = bool(options and options.include_usage)
+        self.running_usage = bool(options and options.continuous_usage_stats)
+        self._counts: dict[int, Usage] = {}
+
+    def count(self, index: int, usage: Usage) -> None:
+        self._counts[index] = usage
+
+    def chunk(self, index: int, choice: object) -> bytes:
+        return event(self.envelope([choice], self._counts.get(index, Usage()) if self.running_usage else None))
 
     def envelope(self, choices: list[C], usage: Usage | None = None) -> Envelope[C]:
         return Envelope(*self._head, choices, TokenUsage.of(usage) if usage else None)

@@ -30,7 +30,7 @@ def describing(routes: Sequence[Route]) -> Route:
 
 
 def _document(routes: Sequence[Route]) -> dict[str, object]:
-    types = [Error, *{each: None for route in routes for each in (route.body, route.returns) if each}]
+    types = [Error, *{each: None for route in routes for each in (route.body, route.returns, route.error_type) if each}]
     found, components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}", schema_hook=lambda _: {"description": "Any JSON value"}
     )
@@ -38,13 +38,12 @@ def _document(routes: Sequence[Route]) -> dict[str, object]:
     codes: dict[int, list[str]] = {}
     for code, (status, _) in STATUS_AND_TYPE.items():
         codes.setdefault(status, []).append(code)
-    errors = {
-        str(status): {"description": ", ".join(names), "content": content[Error]} for status, names in codes.items()
-    }
 
     paths = {}
     for route in routes:
         events: dict[str, object] = {"text/event-stream": {}} if route.streams else {}
+        error = content[route.error_type or Error]
+        errors = {str(status): {"description": ", ".join(names), "content": error} for status, names in codes.items()}
         operation: dict[str, object] = {
             "summary": route.summary,
             "security": [{"apiKey": []}, {}] if route.needs_key else [],

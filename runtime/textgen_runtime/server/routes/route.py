@@ -38,6 +38,12 @@ class Visit:
             return structs.replace(request, preset=header.decode(errors="replace").strip())
         return request
 
+    async def tokens(self, request: Request) -> list[int]:
+        """The request's prompt, as generation would send it."""
+        job = await self.pipeline.prepare(self.with_header_preset(request), self.record)
+        async with self.pipeline.admitted() as engine:
+            return await engine.tokenize(job.calls[0])
+
     async def answer(self, request: Request, form: Format) -> None:
         request = self.with_header_preset(request)
         if not request.stream:
@@ -64,3 +70,5 @@ class Route:
     """The task that a service must have for this route to work. None suits any."""
     error_body: Callable[[ApiError], object] = ApiError.body
     """An error in this route's dialect."""
+    error_type: type | None = None
+    """The type of that, where it is not OpenAI's."""

@@ -5,12 +5,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from textgen_runtime.http.errors import ApiError
-from textgen_runtime.server.request import Conversation, Prompt
-from textgen_runtime.server.routes import messages
+from textgen_runtime.server.request import Prompt
+from textgen_runtime.server.routes import messages, tools
 from textgen_runtime.server.routes.body import read_body
 from textgen_runtime.server.routes.fields import GenerationFields, TokenId
-from textgen_runtime.server.routes.messages import ChatMessage, ChatTool, ToolChoice
+from textgen_runtime.server.routes.messages import ChatMessage
 from textgen_runtime.server.routes.route import Route, Visit
+from textgen_runtime.server.routes.tools import ChatTool, ToolChoice
 
 
 class TokenizeRequest(GenerationFields, kw_only=True):
@@ -42,16 +43,12 @@ async def tokenize(visit: Visit) -> None:
     if (body.prompt is None) == (body.messages is None):
         raise ApiError("invalid_request", "send one of prompt and messages", "prompt")
     prompt: Prompt = body.prompt or ""
-    tools = None
+    offered = None
     if body.messages:
-        prompt = Conversation([messages.message(each, f"messages[{at}]") for at, each in enumerate(body.messages)])
-        tools = messages.tools(messages.chat_functions(body.tools), body.tool_choice, body.parallel_tool_calls)
-    job = await visit.pipeline.prepare(
-        visit.with_header_preset(body.request([prompt], unknown, tools=tools)), visit.record
-    )
-    async with visit.pipeline.admitted() as engine:
-        ids = await engine.tokenize(job.calls[0])
-    visit.reply(Tokens(len(ids), job.context_length, ids))
+        prompt = messages.conversation(body.messages)
+        offered = tools.in_chat(body.tools, body.tool_choice, body.parallel_tool_calls)
+    ids = await visit.tokens(body.request([prompt], unknown, tools=offered))
+    visit.reply(Tokens(len(ids), visit.pipeline.model.context_length, ids))
 
 
 async def detokenize(visit: Visit) -> None:

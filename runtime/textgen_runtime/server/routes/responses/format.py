@@ -2,15 +2,16 @@
 
 import secrets
 import time
+from collections.abc import Mapping
 from typing import Literal
 
-import msgspec
-from msgspec import UNSET, Struct, UnsetType, field, structs
+from msgspec import UNSET, Raw, Struct, UnsetType, field, structs
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
 from textgen_runtime.server.request import ToolCall
-from textgen_runtime.server.routes.stream import Format
+from textgen_runtime.server.routes.responses.toolbox import Address
+from textgen_runtime.server.routes.stream import Format, named_event
 
 Status = Literal["in_progress", "completed", "incomplete"]
 Echoed = object  # from the request; named, because `object` is also a field of Response
@@ -23,7 +24,7 @@ def _id(prefix: str) -> str:
 class OutputText(Struct, tag="output_text"):
     text: str
     annotations: list[object] = []
-    logprobs: list[object] = []
+    logprobs: list[Raw] = []
 
 
 class ReasoningText(Struct, tag="reasoning_text"):
@@ -49,6 +50,7 @@ class CallItem(Struct, tag="function_call", kw_only=True):
     status: Status = "completed"
     call_id: str
     name: str
+    namespace: str | UnsetType = UNSET
     arguments: str
 
 
@@ -78,21 +80,25 @@ class Response(Struct, kw_only=True):
     top_p: float | None
     tool_choice: Echoed
     tools: list[Echoed]
+    store: Literal[False] = False
     choice_scores: dict[str, float] | UnsetType = UNSET
     shortened: bool | UnsetType = UNSET
 
 
 class ResponsesFormat(Format):
-    def __init__(self, shell: Response) -> None:
+    def __init__(self, shell: Response, addresses: Mapping[str, Address]) -> None:
         self._response = shell
+        self._addresses = addresses
         self._sequence = -1
         self._open: MessageItem | ReasoningItem | None = None
         self._pieces: list[str] = []  # of the open item
+        self._logprobs: list[Raw] = []  # of the open message, with those of the tokens that came before its text
+        self._logprobs_sent = 0
 
     def whole(self, reply: Reply) -> Response:
         """The same steps as for a stream, so that the two cannot differ."""
         (choice,) = reply.choices
-        self.piece(0, choice.text, choice.reasoning, None)
+        self.piece(0, choice.text, choice.reasoning, choice.logprobs)
         self.finish(0, choice)
         return self._response
 
@@ -101,11 +107,14 @@ class ResponsesFormat(Format):
 
     def piece(self, index: int, text: str, reasoning: str, logprobs: Logprobs | None) -> bytes:
         events = b""
+        if logprobs:
+            self._logprobs += logprobs.get("content") or ()
         if reasoning:
             events += self._enter(ReasoningItem) + self._part_event("reasoning_text.delta", delta=reasoning)
             self._pieces.append(reasoning)
         if text:
-            events += self._enter(MessageItem) + self._part_event("output_text.delta", delta=text, logprobs=[])
+            new, self._logprobs_sent = self._logprobs[self._logprobs_sent :], len(self._logprobs)
+            events += self._enter(MessageItem) + self._part_event("output_text.delta", delta=text, logprobs=new)
             self._pieces.append(text)
         return events
 
@@ -126,8 +135,8 @@ class ResponsesFormat(Format):
     def failure(self, error: ApiError) -> bytes:
         # The flat fields are the API's; OpenAI's clients raise only for an event that has the key `error`.
         self._sequence += 1
-        flat = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
-        events = _frame("error", {**flat, "sequence_number": self._sequence, **error.body()})
+        flat = {"code": error.code, "message": error.message, "param": error.param}
+        events = named_event("error", {**flat, "sequence_number": self._sequence, **error.body()})
         self._response.status = "failed"
         self._response.error = {"code": "server_error", "message": error.message}
         return events + self._event("failed", response=self._response)
@@ -147,8 +156,9 @@ class ResponsesFormat(Format):
             return b""
         text = "".join(self._pieces)
         if isinstance(item, MessageItem):
-            item.content = [OutputText(text)]
-            events = self._part_event("output_text.done", text=text, logprobs=[])
+            item.content = [OutputText(text, logprobs=self._logprobs)]
+            events = self._part_event("output_text.done", text=text, logprobs=self._logprobs)
+            self._logprobs, self._logprobs_sent = [], 0
         else:
             item.content = [ReasoningText(text)]
             events = self._part_event("reasoning_text.done", text=text)
@@ -156,7 +166,10 @@ class ResponsesFormat(Format):
         return events + self._part_event("content_part.done", part=item.content[0]) + self._item_event("done", item)
 
     def _call(self, call: ToolCall) -> bytes:
-        item = CallItem(call_id=call.id, name=call.function.name, arguments=call.function.arguments)
+        to = self._addresses[call.function.name]
+        item = CallItem(
+            call_id=call.id, name=to.name, namespace=to.namespace or UNSET, arguments=call.function.arguments
+        )
         self._response.output.append(item)
         at = {"item_id": item.id, "output_index": len(self._response.output) - 1}
         return (
@@ -175,11 +188,7 @@ class ResponsesFormat(Format):
 
     def _event(self, kind: str, /, **fields: object) -> bytes:
         self._sequence += 1
-        return _frame(f"response.{kind}", {"type": f"response.{kind}", "sequence_number": self._sequence, **fields})
-
-
-def _frame(name: str, data: object) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), msgspec.json.encode(data))
+        return named_event(f"response.{kind}", {"sequence_number": self._sequence, **fields})
 
 
 def _usage(usage: Usage) -> ResponseUsage:

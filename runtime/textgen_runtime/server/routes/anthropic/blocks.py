@@ -1,0 +1,162 @@
+"""Anthropic's messages and their content blocks, read into a conversation."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.server.request import Message, ToolCall
+from textgen_runtime.server.routes import content
+from textgen_runtime.server.routes.body import NULL, OPTIONAL, read
+from textgen_runtime.server.routes.content import Piece
+from textgen_runtime.server.routes.refusals import required, unsupported
+
+# Claude Code opens its system prompt with this line. It differs in each request, and so would defeat the prefix cache.
+_BILLING_LINE = "x-anthropic-billing-header:"
+_ROLE_OF_BLOCK = {
+    "tool_use": "assistant",
+    "thinking": "assistant",
+    "redacted_thinking": "assistant",
+    "tool_result": "user",
+}
+# What each kind of block may hold, which bounds how deep blocks nest.
+_IN_A_DOCUMENT = frozenset({"text", "image"})
+_IN_A_MESSAGE = _IN_A_DOCUMENT | {"document", "search_result"}
+_IN_A_RESULT = _IN_A_MESSAGE | {"tool_reference"}
+
+
+class Source(Struct):
+    type: str
+    data: str | None = None
+    url: str | None = None
+    content: Raw = OPTIONAL
+
+
+class Citations(Struct):
+    enabled: bool | None = None
+
+
+class Block(Struct):
+    """The Raw fields have another type in each kind of block, so they are read once the kind is known."""
+
+    type: str
+    text: str | None = None
+    thinking: str | None = None
+    source: Source | str | None = None
+    title: str | None = None
+    context: str | None = None
+    citations: Citations | list[Raw] | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Raw = OPTIONAL
+    tool_use_id: str | None = None
+    tool_name: str | None = None
+    content: Raw = OPTIONAL
+    is_error: bool | None = None
+    status: str | None = None
+
+
+class Turn(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Block]
+
+
+def conversation(system: str | list[Block] | None, turns: list[Turn]) -> list[Message]:
+    messages = list(_messages(Turn("system", system), "system")) if system else []
+    for index, turn in enumerate(turns):
+        messages += _messages(turn, f"messages[{index}].content")
+    return messages
+
+
+def _messages(turn: Turn, field: str) -> Iterator[Message]:
+    """The results of tools are blocks of a user's turn here, and messages of their own in a conversation."""
+    blocks = [Block("text", turn.content)] if isinstance(turn.content, str) else turn.content
+    pieces: list[Piece] = []
+    thoughts: list[str] = []
+    calls: list[ToolCall] = []
+    for index, block in enumerate(blocks):
+        at = f"{field}[{index}]"
+        if (role := _ROLE_OF_BLOCK.get(block.type, turn.role)) != turn.role:
+            raise ApiError("invalid_request", f"{at}: put a {block.type} block in a message of the {role}", at)
+        match block.type:
+            case "tool_result":
+                yield _result(block, at)
+            case "tool_use":
+                calls.append(_call(block, at))
+            case "thinking" | "redacted_thinking":
+                thoughts += filter(None, [block.thinking])
+            case "text" if turn.role == "system" and _is_billing_line(block.text or ""):
+                pass
+            case _:
+                pieces += _pieces(block, at, _IN_A_MESSAGE)
+    if pieces or calls:
+        message = Message(turn.role, "", tool_calls=calls or None, reasoning_content="\n".join(thoughts) or None)
+        yield content.filled(message, pieces)
+
+
+def _is_billing_line(text: str) -> bool:
+    return text.startswith(_BILLING_LINE) and "\n" not in text.rstrip()
+
+
+def _call(block: Block, field: str) -> ToolCall:
+    arguments = "{}" if block.input == NULL else bytes(block.input).decode()
+    return content.past_call(required(block.id, f"{field}.id"), required(block.name, f"{field}.name"), arguments)
+
+
+def _result(block: Block, field: str) -> Message:
+    pieces = list(_nested(block.content, f"{field}.content", _IN_A_RESULT))
+    if block.is_error or block.status == "failed":  # chat templates have no other place to say so
+        pieces.insert(0, "The tool failed.")
+    return content.filled(Message("tool", "", tool_call_id=required(block.tool_use_id, f"{field}.tool_use_id")), pieces)
+
+
+def _nested(given: Raw, field: str, kinds: frozenset[str]) -> Iterator[Piece]:
+    if memoryview(given)[0] == ord('"'):
+        yield read(given, str, field)
+    elif given != NULL:
+        for index, block in enumerate(read(given, list[Block], field)):
+            yield from _pieces(block, f"{field}[{index}]", kinds)
+
+
+def _pieces(block: Block, field: str, kinds: frozenset[str]) -> Iterator[Piece]:
+    if block.type not in kinds:
+        raise content.unreadable(block.type, field)
+    if isinstance(block.citations, Citations) and block.citations.enabled:
+        raise unsupported(f"{field}.citations", "leave it out, and ask for quotations in the prompt")
+    match block.type:
+        case "text":
+            yield required(block.text, f"{field}.text")
+        case "image":
+            yield _image(_source(block, field), field)
+        case "document":
+            yield from filter(None, (block.title, block.context))
+            yield from _document(_source(block, field), f"{field}.source")
+        case "search_result":
+            yield from (each for each in (block.title, block.source) if isinstance(each, str))
+            yield from _nested(block.content, f"{field}.content", _IN_A_DOCUMENT)
+        case "tool_reference":  # it would load a deferred tool, and here the model has every tool from the start
+            yield required(block.tool_name, f"{field}.tool_name")
+
+
+def _source(block: Block, field: str) -> Source:
+    if not isinstance(block.source, Source):
+        raise ApiError("invalid_request", f"{field}.source: expected an object", f"{field}.source")
+    return block.source
+
+
+def _image(source: Source, field: str) -> Piece:
+    if source.type == "file":
+        raise content.stored_image(field)
+    if source.type == "url":
+        return content.image(required(source.url, f"{field}.source.url"), field)
+    return content.image(required(source.data, f"{field}.source.data"), field)
+
+
+def _document(source: Source, field: str) -> Iterator[Piece]:
+    if source.type == "text":
+        yield required(source.data, f"{field}.data")
+    elif source.type == "content":
+        yield from _nested(source.content, f"{field}.content", _IN_A_DOCUMENT)
+    else:
+        raise unsupported(f"{field}.type", "send the document's text, or its pages as images", source.type)

@@ -1,0 +1,133 @@
+"""Which of a request's tools the model may call, and how OpenAI's APIs spell that."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from textgen_runtime.http.errors import ApiError, quoted
+from textgen_runtime.server.request import Tools, ToolSpec
+from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
+from textgen_runtime.server.routes.refusals import required, unsupported
+
+_MAX_TOOLS = 512
+HOSTS_NO_TOOLS = "this service runs no tools, so leave it out or declare a function that you run yourself"
+
+ToolName = Annotated[str, Meta(pattern=r"^[^\s\"\\]+$", max_length=256)]
+Mode = Literal["none", "auto", "required"]
+
+
+class FunctionSpec(Struct):
+    name: ToolName
+    description: str | None = None
+    parameters: Raw = OPTIONAL
+    strict: bool | None = None
+
+
+class ChatTool(Struct):
+    type: str
+    function: FunctionSpec | None = None
+
+
+class Named(Struct):
+    name: str
+
+
+class ToolReference(Struct):
+    type: str
+    function: Named | None = None  # chat's place for the name
+    name: str | None = None  # the Responses API's
+    namespace: str | None = None
+
+    @property
+    def named(self) -> str:
+        return self.function.name if self.function else self.name or ""
+
+
+class AllowedTools(Struct):
+    mode: Literal["auto", "required"]
+    tools: list[ToolReference]
+
+
+class ChosenTools(ToolReference):
+    """One tool, or with the type `allowed_tools` several."""
+
+    allowed_tools: AllowedTools | None = None  # chat's place for the next two
+    mode: Literal["auto", "required"] | None = None
+    tools: list[ToolReference] | None = None
+
+    def allowed(self) -> AllowedTools:
+        return self.allowed_tools or AllowedTools(
+            required(self.mode, "tool_choice.mode"), required(self.tools, "tool_choice.tools")
+        )
+
+
+ToolChoice = Mode | ChosenTools | None
+
+
+def spec(name: str, description: str | None, schema: Raw, strict: bool | None) -> ToolSpec:
+    read_any(schema, "tools")
+    return ToolSpec(name, description, None if schema == NULL else bytes(schema).decode(), bool(strict))
+
+
+def by_name(declared: Iterable[ToolSpec]) -> dict[str, ToolSpec]:
+    found: dict[str, ToolSpec] = {}
+    for tool in declared:
+        if found.setdefault(tool.name, tool) is not tool:
+            raise ApiError("invalid_request", f"two tools are named {quoted(tool.name)}", "tools")
+    return found
+
+
+def offer(declared: list[ToolSpec], mode: Mode, *, parallel: bool, only: Iterable[str] | None = None) -> Tools | None:
+    """The tools that the model may call, of those that `only` names. None if there is none."""
+    if len(declared) > _MAX_TOOLS:
+        raise ApiError("invalid_request", f"tools: {len(declared)} is more than the limit of {_MAX_TOOLS}", "tools")
+    known = by_name(declared).keys()
+    allowed = set(known if only is None else only)
+    if missing := allowed - known:
+        cause = f"tool_choice names {quoted(min(missing))}, which is not in tools"
+        raise ApiError("invalid_request", cause, "tool_choice")
+    if mode == "required" and not allowed:
+        raise ApiError("invalid_request", "tool_choice requires a call, but there are no tools", "tool_choice")
+    if mode == "none" or not allowed:
+        return None
+    return Tools([tool for tool in declared if tool.name in allowed], mode == "required", parallel)
+
+
+def chosen(
+    declared: list[ToolSpec], choice: ToolChoice, parallel: bool | None, names: Callable[[ToolReference], list[str]]
+) -> Tools | None:
+    """`names` gives the declared tools that a reference stands for."""
+    if not isinstance(choice, ChosenTools):
+        return offer(declared, choice or "auto", parallel=parallel is not False)
+    if choice.type != "allowed_tools":
+        if len(meant := names(choice)) > 1:
+            cause = f"tool_choice stands for {len(meant)} tools: name one function, with its namespace"
+            raise ApiError("invalid_request", cause, "tool_choice")
+        return offer(declared, "required", parallel=False, only=meant)
+    allowed = choice.allowed()
+    if len(allowed.tools) > _MAX_TOOLS:
+        raise ApiError("invalid_request", f"tool_choice allows more than {_MAX_TOOLS} tools", "tool_choice")
+    only = (name for each in allowed.tools for name in names(each))
+    return offer(declared, allowed.mode, parallel=parallel is not False, only=only)
+
+
+def in_chat(given: list[ChatTool] | None, choice: ToolChoice, parallel: bool | None) -> Tools | None:
+    declared = []
+    for index, tool in enumerate(given or ()):
+        require_function(tool.type, f"tools[{index}]")
+        function = required(tool.function, f"tools[{index}].function")
+        declared.append(spec(function.name, function.description, function.parameters, function.strict))
+    return chosen(declared, choice, parallel, lambda reference: [function_name(reference)])
+
+
+def function_name(reference: ToolReference) -> str:
+    if reference.type != "function":
+        raise unsupported("tool_choice", "name a function, or send auto, required or none", reference.type)
+    return reference.named
+
+
+def require_function(kind: str, field: str) -> None:
+    if kind != "function":
+        remedy = "declare a function with one string parameter" if kind == "custom" else HOSTS_NO_TOOLS
+        raise unsupported(f"{field}.type", remedy, kind)

@@ -1,0 +1,147 @@
+"""Requests as agents, SDKs and evaluation harnesses send them."""
+
+import json
+
+import pytest
+from openai.types.responses import Response
+
+from tests.server.routes import ask
+from tests.support.front import CHAT, HELLO, error_of, events
+from tests.support.script import Say, Use
+
+RESPONSES = "/v1/responses"
+TASK = {"type": "object", "properties": {"task": {"type": "string"}}}
+START = {"type": "function", "name": "start_helper", "parameters": TASK}
+TEAM = {"type": "namespace", "name": "team", "description": "Helpers.", "tools": [START]}
+CALL = {"type": "function_call", "call_id": "c1", "name": "f", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "c1", "output": "ok"}
+
+streamed_and_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+def tool(name, parameters=TASK, **fields):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **fields}}
+
+
+def response_of(reply):
+    whole = reply.raise_for_status().headers["content-type"] == "application/json"
+    return Response.model_validate(reply.json() if whole else events(reply)[-1]["response"])
+
+
+def offered(engine):
+    return {each["function"]["name"]: each["function"] for each in engine.requests[-1]["tools"]}
+
+
+@streamed_and_not
+def test_a_call_comes_back_with_its_namespace_and_can_be_sent_back(engine, front, stream):
+    tools = [START, TEAM, TEAM | {"name": "crew"}]
+    engine.script(Say(Use("team__start_helper", "{}"), Use("start_helper", "{}")))
+    calls = response_of(ask(front, RESPONSES, tools=tools, stream=stream)).output
+    assert [(call.namespace, call.name) for call in calls] == [("team", "start_helper"), (None, "start_helper")]
+    assert list(offered(engine)) == ["start_helper", "team__start_helper", "crew__start_helper"]
+    assert "Helpers." in offered(engine)["team__start_helper"]["description"]
+
+    outputs = [OUTPUT | {"call_id": call.call_id} for call in calls]
+    assert ask(front, RESPONSES, tools=tools, input=[*HELLO, *(call.to_dict() for call in calls), *outputs]).is_success
+    past = engine.requests[-1]["messages"][1]["tool_calls"]
+    assert [call["function"]["name"] for call in past] == ["team__start_helper", "start_helper"]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"type": "function", "name": "start_helper"},
+        {"type": "function", "name": "start_helper", "namespace": "team"},
+        {"type": "allowed_tools", "mode": "required", "tools": [{"type": "namespace", "name": "team"}]},
+    ],
+)
+def test_a_tool_in_a_namespace_can_be_forced(front, choice):
+    (call,) = response_of(ask(front, RESPONSES, tools=[START | {"name": "f"}, TEAM], tool_choice=choice)).output
+    assert (call.namespace, call.name) == ("team", "start_helper")
+
+
+def test_a_forced_name_that_two_namespaces_have_is_refused(front):
+    choice = {"type": "function", "name": "start_helper"}
+    reply = ask(front, RESPONSES, tools=[TEAM, TEAM | {"name": "crew"}], tool_choice=choice)
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "tool_choice")
+    assert "namespace" in reply.text
+
+
+def test_allowed_tools_are_the_only_ones(engine, front):
+    def chat(mode, *names):
+        allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": name}} for name in names]}
+        return front.chat(tools=[tool("f"), tool("g")], tool_choice={"type": "allowed_tools", "allowed_tools": allowed})
+
+    (call,) = chat("required", "g").json()["choices"][0]["message"]["tool_calls"]
+    assert call["function"]["name"] == "g"
+    engine.script(Say(Use("f", "{}")), Say(Use("g", "{}")))
+    (call,) = chat("auto", "g").json()["choices"][0]["message"]["tool_calls"]
+    assert (call["function"]["name"], list(offered(engine))) == ("g", ["g"])
+    assert [error_of(each) for each in (chat("auto", "h"), chat("required"))] == [(400, "invalid_request")] * 2
+
+
+def test_the_search_that_codex_offers_unasked_is_left_out_with_a_notice(engine, front):
+    reply = ask(front, RESPONSES, tools=[START, {"type": "web_search", "external_web_access": False}])
+    assert list(offered(engine)) == ["start_helper"]
+    assert "web_search" in reply.headers["x-textgen-notice"]
+    live = ask(front, RESPONSES, tools=[START, {"type": "web_search", "external_web_access": True}])
+    assert (error_of(live), live.json()["error"]["param"]) == ((400, "unsupported_parameter"), "tools[1].type")
+
+
+@pytest.mark.parametrize(
+    "thinking",
+    [
+        {"summary": [], "content": [{"type": "reasoning_text", "text": "my plan"}]},
+        {"summary": [{"type": "summary_text", "text": "my plan"}]},
+    ],
+    ids=["text", "summary"],
+)
+def test_reasoning_inside_a_tool_loop_reaches_the_engine_as_on_the_chat_route(engine, front, thinking):
+    said = {"role": "assistant", "content": "Wait."}
+    assert ask(
+        front, RESPONSES, input=[*HELLO, {"type": "reasoning", "id": "rs_1", **thinking}, said, CALL, OUTPUT]
+    ).is_success
+    call = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    result = {"role": "tool", "tool_call_id": "c1", "content": "ok"}
+    assert front.chat(
+        messages=[*HELLO, said | {"reasoning_content": "my plan", "tool_calls": [call]}, result]
+    ).is_success
+    responded, chatted = (request["messages"] for request in engine.requests)
+    assert responded == chatted
+    assert "my plan" in json.dumps(responded)
+
+
+@pytest.mark.parametrize("kind", [{"type": "item_reference"}, {}], ids=["typed", "bare"])
+def test_a_reference_names_the_remedy_unless_it_is_to_reasoning(engine, front, kind):
+    refused = ask(front, RESPONSES, input=[*HELLO, kind | {"id": "msg_1"}, *HELLO])
+    assert error_of(refused) == (400, "unsupported_parameter")
+    assert "store: false" in refused.json()["error"]["message"]
+    assert ask(front, RESPONSES, input=[kind | {"id": "rs_1"}, *HELLO]).is_success
+    assert engine.requests[-1]["messages"] == HELLO
+
+
+def test_a_response_says_that_it_was_not_stored(front):
+    reply = ask(front, RESPONSES, store=True)
+    assert (reply.json()["store"], "stores nothing" in reply.headers["x-textgen-notice"]) == (False, True)
+
+
+@pytest.mark.parametrize("route", [CHAT, "/v1/completions", RESPONSES, "/v1/messages"])
+def test_harmless_fields_never_reach_the_engine(engine, front, route):
+    harmless = {"store": True, "verbosity": "low", "prompt_cache_retention": "24h", "client_metadata": {"a": "b"}}
+    assert ask(front, route, **harmless).is_success
+    assert not harmless.keys() & engine.requests[-1].keys()
+
+
+@pytest.mark.parametrize(("effort", "thinks"), [("none", False), ("high", True)])
+def test_an_effort_switches_thinking_over_the_services_default(engine, serve, effort, thinks):
+    front = serve(live={"generation": {"defaults": {"enableThinking": not thinks}}})
+    for reply in (front.chat(reasoning_effort=effort), ask(front, RESPONSES, reasoning={"effort": effort})):
+        assert reply.is_success
+    assert {
+        (each["reasoning_effort"], each["chat_template_kwargs"]["enable_thinking"]) for each in engine.requests
+    } == {(effort, thinks)}
+
+
+def test_no_tokens_without_an_echo_is_refused(front):
+    reply = ask(front, "/v1/completions", max_tokens=0)
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, "max_tokens")
