@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from textgen_cli import machine
+from textgen_cli import machine, model_env
 from textgen_cli.console import UserError, say
 from textgen_crds.core import EnvVar
 from textgen_crds.manifest import ManifestError, load, parse
@@ -119,7 +119,7 @@ def _service(
 
 def _uri_of(model: str) -> str:
     if _is_folder(model):
-        return f"file://{Path(model).resolve()}"
+        return f"file://{Path(model).resolve()}".replace("%", "%25")
     if _REPOSITORY.match(model) and model.count("/") == 1:
         return f"hf://{model}"
     if ":" not in model and (model.startswith(("/", ".", "~")) or "/" not in model):
@@ -186,14 +186,14 @@ def _reaching(service: TextGenService) -> Iterator[ModelRequest]:
     note_references("model.env", model.env)
     if model.credentials_secret_ref:
         say("model.credentialsSecretRef names a Secret, so here credentials come from the environment, as in HF_TOKEN.")
-    # Before the import: hub clients read their settings as they load.
-    os.environ.update({variable.name: variable.value or "" for variable in model.env if not variable.value_from})
+    endpoint = model_env.apply(model)  # before the import: hub clients read their settings as they load
     if model.ca_bundle_ref and not os.getenv("TEXTGEN_CA_BUNDLE"):
         say("model.caBundleRef names a ConfigMap. Here, set TEXTGEN_CA_BUNDLE to a file with its certificates.")
     from textgen_runtime.weights import WeightsError
 
     try:
-        yield weights_request(service)
+        request = weights_request(service)
+        yield request.model_copy(update={"endpoint": endpoint}) if endpoint and not request.endpoint else request
     except WeightsError as error:
         raise UserError(str(error)) from None
 

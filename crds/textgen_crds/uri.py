@@ -8,7 +8,7 @@ _PATH = "(/[.]?[^./][^/]*)*/?"  # No step is empty or begins with two dots.
 _SUBFOLDER = f"(/{_NAME})*"
 OCI_TAG = "[A-Za-z0-9_][-A-Za-z0-9_.]*"
 OCI_DIGEST = "sha256:[0-9a-f]{64}"
-_OCI_NAME = "[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+"
+_OCI_NAME = r"([A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+"
 
 IN_CLUSTER = {
     "hf://org/name": f"hf://{_NAME}(/{_NAME}{_SUBFOLDER})?",

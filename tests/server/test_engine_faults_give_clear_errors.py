@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from tests.support.background import until
 from tests.support.front import HELLO, FrontProcess, LocalFront, deltas, error_of, events, request_bytes
@@ -179,6 +180,30 @@ def test_a_full_engine_that_is_slow_is_not_called_hung(engine, serve):
     front.begin_chat()
     until(lambda: len(engine.requests) == 3 or front.status()["state"] != "Ready")  # the first probe has been judged
     assert front.status().items() >= {"state": "Ready", "inFlight": 1}.items()
+
+
+class _Reading(ScriptedEngine):
+    """As vLLM in a long prompt: nothing is sent or counted, and other requests wait, while the cache fills."""
+
+    fills, used = True, 0
+
+    async def _metrics(self, request):
+        self.used += self.fills / 1000
+        return web.Response(text=f'vllm:prompt_tokens_total 7\nvllm:kv_cache_usage_perc{{engine="0"}} {self.used}\n')
+
+
+def test_a_long_prompt_is_waited_for_while_the_cache_fills_and_no_longer(tmp_path):
+    settings = {"hang_seconds": HANG_SECONDS, "warmup": {"builtin": False}}
+    with _Reading() as engine, LocalFront(engine.url, tmp_path, **settings) as front:
+        front.until_status(state="Ready")
+        engine.freeze()
+        engine.requests.clear()
+        client = front.begin_chat()
+        until(lambda: len(engine.requests) == 4 or front.status()["state"] != "Ready")  # two probes have been judged
+        assert front.status().items() >= {"state": "Ready", "inFlight": 1}.items()
+        engine.fills = False
+        assert error_of(client.reply()) == (502, "engine_error")
+        assert "engine.hangSeconds" in front.until_status(state="Failed")["problem"]["message"]
 
 
 def test_a_failing_health_route_does_not_cut_replies_that_still_flow(engine, serve, monkeypatch):

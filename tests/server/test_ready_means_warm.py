@@ -3,6 +3,7 @@ import pytest
 from tests.support.background import until
 from tests.support.front import error_of
 from tests.support.script import Fail, Gate, Say, Think
+from textgen_runtime.server import claim_files
 
 CAPITAL = {"name": "capital", "prompt": "Capital of France?", "expectRegex": "Paris"}
 
@@ -79,6 +80,25 @@ def test_one_that_reasons_first_does(engine, serve, reply):
 def test_an_engine_error_in_warmup_is_reported(engine, serve):
     engine.default = lambda body: Say(Fail(500, "no kernel image is available"))
     assert "no kernel image is available" in serve(state="Failed").status()["problem"]["message"]
+
+
+def test_an_engine_that_restarts_on_a_claims_changed_files_never_turns_ready(engine, serve, tmp_path, monkeypatch):
+    def restart():
+        engine.kill()
+        front.until_status(state="Starting")
+        engine.start()
+
+    monkeypatch.setattr(claim_files, "CLAIM_MOUNT", tmp_path)
+    (folder := tmp_path / "model").mkdir()
+    for name in ("model.safetensors", "README.md"):
+        (folder / name).write_text("old")
+    front = serve(weights_dir=str(folder))
+    (folder / "README.md").write_text("longer")
+    restart()
+    front.until_status(state="Ready")
+    (folder / "model.safetensors").write_text("longer")
+    restart()
+    assert front.until_status(state="Failed")["problem"]["reason"] == "SourceChanged"
 
 
 def test_another_engine_than_the_named_one_is_reported(serve):

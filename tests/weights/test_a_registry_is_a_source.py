@@ -17,6 +17,7 @@ import trustme
 
 from testbed.registry import PASSWORD, USER, Registry
 from tests.support.oci import Repository, basic, tar
+from textgen_crds.uri import is_model_uri
 from textgen_runtime.protocol.weights import ModelRequest, Report, fetch_command, pinned_request, store_folder
 from textgen_runtime.weights import WeightsError, fetch, inspect, transfer
 from textgen_runtime.weights.progress import Meter
@@ -312,6 +313,11 @@ def test_a_page_is_no_registry(via):
 
 def test_docker_hubs_names_are_completed():
     assert Reference.of(ModelRequest(uri="oci://docker.io/tiny")) == ("registry-1.docker.io", "library/tiny", "latest")
+
+
+def test_a_registry_may_have_an_ipv6_address():
+    assert is_model_uri(uri := "oci://[fd00::1]:5000/org/name:v1")
+    assert Reference.of(ModelRequest(uri=uri)) == ("[fd00::1]:5000", "org/name", "v1")
 
 
 def test_a_missing_wrong_or_malformed_login_is_named(repository, model, log_in, clock):

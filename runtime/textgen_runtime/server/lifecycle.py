@@ -6,6 +6,7 @@ import contextlib
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, ENGINE_HUNG, Problem, State
 from textgen_runtime.server import log
+from textgen_runtime.server.claim_files import ClaimFiles
 from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.engine.model import WrongEngine, discover
 from textgen_runtime.server.engine.watchdog import Health, Watchdog
@@ -22,6 +23,7 @@ class Lifecycle:
         self._pipeline = pipeline
         self._reloader = reloader
         self._watchdog = Watchdog(pipeline.engine, pipeline.config.hang_seconds, pipeline.config.task)
+        self._claim_files = ClaimFiles(pipeline.config.weights_dir)
         self._state = State.STARTING
         self._draining = False
         self._drained = False
@@ -86,6 +88,9 @@ class Lifecycle:
     async def _serve(self) -> Health:
         """Warms the engine and is ready, until the engine stalls or turns out to be a new one."""
         delay = _FIRST_RETRY_SECONDS
+        if changed := await asyncio.to_thread(self._claim_files.problem):
+            self._enter(State.FAILED, changed)
+            await asyncio.Future()  # until this engine ends: putting the files back does not unload them
         self._enter(State.WARMING)
         while problem := await self._warm():
             self._enter(State.FAILED, problem)

@@ -22,7 +22,7 @@ from textgen_runtime.weights.conversion.running import convert
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.inspection import Contents, examine
-from textgen_runtime.weights.manifest import MANIFEST, Manifest, Stamp
+from textgen_runtime.weights.manifest import MANIFEST, Manifest, Stamp, mirror_of
 from textgen_runtime.weights.permissions import make_readable
 from textgen_runtime.weights.progress import Listener, Meter
 from textgen_runtime.weights.sources import PackedSource, Source
@@ -50,9 +50,11 @@ def fill(
     if isinstance(source, PackedSource):
         source.work_in(partial / _ARCHIVES, listener)
     with store.explained(), _locked(store.lock_file(folder)), using(store, folder):
-        manifest = Manifest.current(folder)
+        manifest = Manifest.current(folder, request)
         contents = Contents(manifest.inspection, manifest.files) if manifest else examine(source, request, revision)
         accept(contents.inspection)
+        if not manifest:
+            _remove_unlisted(folder, contents.files)
         wanted = _damaged(folder, manifest.changed(folder) if manifest else contents.files, listener)
         paths = {file.path for file in wanted}
         if manifest and manifest.inspection.converted_bytes and not paths.isdisjoint(OUTPUTS):
@@ -85,8 +87,17 @@ def fill(
         shutil.rmtree(partial / _ARCHIVES, ignore_errors=True)
         with _published(partial, folder, wanted) as destination:
             stamps = {file.path: Stamp.of(destination / file.path) for file in files}
-            Manifest(uri=request.uri, inspection=inspection, files=files, stamps=stamps).save(destination / MANIFEST)
+            mirror = manifest.mirror if manifest else mirror_of(request)
+            record = Manifest(uri=request.uri, inspection=inspection, files=files, stamps=stamps, mirror=mirror)
+            record.save(destination / MANIFEST)
         return inspection
+
+
+def _remove_unlisted(folder: Path, listed: Sequence[ModelFile]) -> None:
+    """Removes the files that only another mirror had. Those that both have are then hashed, as after any change."""
+    if (earlier := Manifest.load(folder / MANIFEST)) and earlier.mirror:
+        for path in {file.path for file in earlier.files} - {file.path for file in listed}:
+            (folder / path).unlink(missing_ok=True)
 
 
 def _download(

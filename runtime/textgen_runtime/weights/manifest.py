@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from textgen_runtime.protocol.weights import Inspection
+from textgen_runtime.protocol.weights import Inspection, ModelRequest
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.permissions import make_readable
 
@@ -58,12 +58,16 @@ class Manifest(Record):
     inspection: Inspection
     files: list[ModelFile]
     stamps: dict[str, Stamp | None]
+    mirror: str | None = None
+    """The `model.endpoint` that gave the hashes. Any server can claim a commit, so they count only for its users."""
 
     @classmethod
-    def current(cls, folder: Path) -> Self | None:
-        """A folder's manifest. `None` also where release 0.1.0 left out files without which the model cannot serve."""
+    def current(cls, folder: Path, request: ModelRequest) -> Self | None:
+        """A folder's manifest. `None` also for another mirror's, and where release 0.1.0 left out needed files."""
         manifest = cls.load(folder / MANIFEST)
-        if manifest is None or manifest.inspection.profile:
+        if manifest is None or manifest.mirror not in (None, mirror_of(request)):
+            return None
+        if manifest.inspection.profile:
             return manifest
         names = {file.path for file in manifest.files}
         lacks_files = "modules.json" in names or ("tekken.json" in names and "tokenizer.json" not in names)
@@ -73,6 +77,10 @@ class Manifest(Record):
         """The files that may be damaged. Reads none of them."""
         stamps = ((file, Stamp.of(folder / file.path)) for file in self.files)
         return [file for file, stamp in stamps if stamp is None or stamp != self.stamps.get(file.path)]
+
+
+def mirror_of(request: ModelRequest) -> str | None:
+    return request.endpoint and request.endpoint.rpartition("@")[2].rstrip("/")  # without any password
 
 
 class Ref(Record):

@@ -41,7 +41,7 @@ class Store:
         """The model's inspection, if it is stored and untouched. Takes no lock and writes nothing."""
         folder = self.folder(request, revision)
         with self.explained():
-            manifest = Manifest.current(folder)
+            manifest = Manifest.current(folder, request)
             return manifest.inspection if manifest and not manifest.changed(folder) else None
 
     def remember(self, request: ModelRequest, server: str, revision: str) -> None:

@@ -29,6 +29,7 @@ def hold(folder: Path) -> Iterator[None]:
 
     A folder that lies in no store, such as that of a `file://` model, is left as it is.
     """
+    folder = folder.resolve()
     store = Store(folder.parent)
     if not store.lock_file(folder).parent.is_dir():
         yield

@@ -45,6 +45,8 @@ class ModelScope(ListedSource):
         self._headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         if self._token:  # Older routes read only the cookie.
             self._client.cookies.set("m_session_id", self._token, domain=httpx2.URL(self.endpoint).host)
+            for cookie in self._client.cookies.jar:
+                cookie.secure = httpx2.URL(self.endpoint).scheme == "https"
         self._has_listed = False
         self._last_change: dict[str, tuple[int, str]] = {}
         """The time and the commit of each file's last change on the branch."""

@@ -3,9 +3,10 @@
 Each read is conditional on the ETag that was listed, so a download never joins parts of two objects.
 """
 
+import re
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 
 from textgen_runtime.protocol.weights import ModelRequest, Reason
 from textgen_runtime.weights.errors import WeightsError
@@ -19,6 +20,8 @@ from textgen_runtime.weights.sources.s3_versions import earlier_states
 
 _MOST_OBJECTS = 10_000
 _THREADS = 8
+_NESTED_WEIGHTS = re.compile(r"/.*\.(safetensors|bin|ckpt|index\.json)$")
+_MOST_NESTED_STATES = 100
 
 
 class S3(ListedSource):
@@ -61,7 +64,10 @@ class S3(ListedSource):
             folders = (self._bucket.writes(prefix, deep=False) for prefix in self._own_folders())
             writes = [write for folder in folders for write in islice(folder, _MOST_OBJECTS)]
         needed = [write for write in writes if may_be_needed(write.key.removeprefix(self._prefix))]
-        return map(self._snapshot, earlier_states(needed))
+        # A training run writes checkpoints in subfolders without end, and few models have their shards in one.
+        own = [write for write in needed if not _NESTED_WEIGHTS.search(write.key.removeprefix(self._prefix))]
+        nested = islice(earlier_states(needed), _MOST_NESTED_STATES if len(own) < len(needed) else 0)
+        return map(self._snapshot, chain(earlier_states(own), nested))
 
     def _without_subfolders(self) -> list[S3Object]:
         """A training run may write any number of objects below a model, and they are not its own."""

@@ -77,6 +77,11 @@ class Archive:
                 if member := self._member(header):
                     found += 1
                     yield member
+            # tarfile takes a damaged header for the end, and a lower layer's file would then stand in for this one's.
+            if not self._layer.is_compressed:
+                self._stream.seek(tar.offset)
+                if any(self._stream.read(tarfile.BLOCKSIZE)):
+                    raise self._layer.blob.arrived_damaged()
 
     def content(self, member: Member) -> Iterator[bytes]:
         with self._explained():

@@ -49,6 +49,7 @@ class Registry:
             headers = {**authorization, "Accept": ", ".join(_MANIFESTS)}
             with self._client.stream("GET", self._url(f"manifests/{version}"), headers=headers) as response:
                 body = _bounded(response)
+            self._require_own_challenge(response)
             if response.status_code == 404:
                 raise self._absent(version, body)
             self._check(response)
@@ -66,6 +67,7 @@ class Registry:
         """Yields a range of the blob that has this file's SHA-256."""
 
         def check(response: httpx2.Response) -> None:
+            self._require_own_challenge(response)
             if response.status_code == 404:
                 raise network.listed_but_absent(self._endpoint, blob.path)
             self._check(response)
@@ -129,7 +131,7 @@ class Registry:
             return basic
         fields = {name.lower(): a or b for name, a, b in re.findall(r'(\w+)=(?:"([^"]*)"|([^,\s]*))', challenge)}
         realm = httpx2.URL(fields["realm"])
-        if realm.scheme != "https" and self._endpoint.startswith("https"):
+        if realm.scheme != "https" and httpx2.URL(self._endpoint).scheme == "https":
             message = f"{self._endpoint} wants the login sent to {realm.host} without TLS: mend its token realm"
             raise WeightsError(Reason.INVALID_SOURCE, message)
         asked = {"service": fields.get("service", ""), "scope": f"repository:{self._repository}:pull"}
@@ -146,6 +148,14 @@ class Registry:
         granted = response.json()
         token = granted.get("token") or granted["access_token"]
         return f"Bearer {network.checked_secret('the token of the registry', token)}"
+
+    def _require_own_challenge(self, response: httpx2.Response) -> None:
+        """A challenge says where the login is to go, which is not for the target of a redirect to choose."""
+        own, answered = httpx2.URL(self._endpoint), response.url
+        if response.status_code in (401, 403) and (answered.scheme, answered.netloc) != (own.scheme, own.netloc):
+            host = answered.netloc.decode()
+            message = f"{own.host} redirects to {host}, which refuses: if that is the registry, name it in model.uri"
+            raise WeightsError(Reason.STORAGE_REFUSED, message)
 
     def _check(self, response: httpx2.Response) -> None:
         if response.status_code in (401, 403):

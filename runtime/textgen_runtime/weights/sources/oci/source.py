@@ -7,6 +7,7 @@ through, so inspection streams it and keeps its few small documents, and a fetch
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
@@ -85,8 +86,10 @@ class Oci:
     def unpacking_bytes(self, revision: str, files: Sequence[ModelFile]) -> int:
         places = self._places(revision)
         served = {places[file.path] for file in files}
-        needed = {layer for layer, _ in served if layer.packing is not Packing.RAW}
-        unpacked = needed | {layer for layer in self._layers(revision) if layer.is_compressed}
+        unpacked = {
+            *self._archives_for(revision, files),
+            *(each for each in self._layers(revision) if each.is_compressed),
+        }
         staged = (_Place(layer, each) for layer in unpacked for each in self._members[layer] if each.may_be_served)
         surplus = sum(each.member.size for each in staged if each not in served or each.member.size <= LARGEST_DOCUMENT)
         return surplus + max((layer.size for layer in unpacked), default=0)
@@ -96,6 +99,9 @@ class Oci:
         assert staging
         delivered = [file for file in files if places[file.path].layer.packing is Packing.RAW]
         transfer(self._registry.read, delivered, folder, staging.meter)
+        for layer in self._archives_for(revision, files):
+            if _as_listed(staging.members(layer)) != _as_listed(self._members[layer]):
+                raise layer.blob.arrived_damaged()
         for file in files:
             layer, member = places[file.path]
             if layer.packing is not Packing.RAW:
@@ -103,6 +109,17 @@ class Oci:
                 delivered.append(ModelFile(path=file.path, size=file.size, digest=digest))
         staging.meter.finish()
         return delivered
+
+    def _archives_for(self, revision: str, files: Sequence[ModelFile]) -> list[Layer]:
+        """The archives that hold these files, and an image's later ones that only seem to hold nothing of a model."""
+        places, layers = self._places(revision), self._layers(revision)
+        holding = {places[file.path].layer for file in files}
+        return [
+            layer
+            for layer in dropwhile(lambda each: each not in holding, layers)
+            if layer.packing is not Packing.RAW
+            and (layer in holding or not (layer.path or any(each.may_be_served for each in self._members[layer])))
+        ]
 
     def _layers(self, revision: str) -> list[Layer]:
         def manifest_of(digest: str) -> bytes:
@@ -166,6 +183,11 @@ class Oci:
             meter = Meter(listener, Stage.DOWNLOADING, sum(layer.size for layer in self._layers(revision)))
             self._staging = Staging(folder, self._registry.read, meter)
         return self._staging
+
+
+def _as_listed(members: list[Member]) -> list[Member]:
+    """The members without the hashes that only unpacking gives."""
+    return [member.model_copy(update={"sha256": None}) for member in members]
 
 
 def _is_within(path: str, folder: str) -> bool:
