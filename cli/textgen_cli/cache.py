@@ -11,6 +11,7 @@ from rich.table import Table
 from textgen_cli.console import UserError, say
 from textgen_cli.download import store_root
 from textgen_crds.quantity import format_bytes
+from textgen_runtime.protocol.weights import ModelRequest, store_folder
 from textgen_runtime.weights import WeightsError
 from textgen_runtime.weights.inventory import ModelInUseError, StoredModel, remove_model, stored_models
 
@@ -58,6 +59,8 @@ def _matching(name: str, models: list[StoredModel], root: Path) -> list[StoredMo
     """The copies that a URI, an `org/name`, an ID or a folder stands for."""
     wanted = name.rstrip("/")
     spellings = {wanted, f"hf://{wanted}"}
+    unfinished = {store_folder(ModelRequest(uri=uri), "").name.rpartition("-")[0] for uri in spellings if "://" in uri}
+    spellings |= unfinished
     found = [model for model in models if spellings & {_label(model).rstrip("/"), _id(model), str(model.folder)}]
     if not found:
         raise UserError(f"there is no model {name!r} in {root}: give a MODEL or an ID that textgen cache list shows")

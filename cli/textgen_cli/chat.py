@@ -5,6 +5,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Callable
 
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint, Reply, require_preset
@@ -28,6 +29,7 @@ class Chat:
         self._preset = preset
         self._system = _decoded(system, "--system")
         self._history: list[dict[str, str]] = []
+        self.any_cut = False
 
     def ask_once(self, prompt: str) -> Reply:
         """Prints the reply to the prompt and, after it, to whatever is piped in."""
@@ -36,7 +38,7 @@ class Chat:
         if not (text := "\n\n".join(part for part in parts if part.strip())):
             raise UserError("the prompt is empty: write one, or leave it out to chat")
         try:
-            return self._send(text)
+            return self._send(text, _printable if sys.stdout.isatty() else str)
         except UserError as error:
             raise UserError(_printable(str(error))) from None
 
@@ -57,7 +59,7 @@ class Chat:
                 if line.startswith("/") and not line.startswith("//"):
                     self._command(line)
                 elif line.strip():
-                    self._send(line.removeprefix("/"))
+                    self.any_cut |= self._send(line.removeprefix("/"), _printable).cut and not interactive
             except EOFError:
                 return all_answered or interactive
             except UserError as error:
@@ -83,7 +85,7 @@ class Chat:
         else:
             raise UserError(f"there is no command {command}: see /help")
 
-    def _send(self, text: str) -> Reply:
+    def _send(self, text: str, shown: Callable[[str], str]) -> Reply:
         """A turn enters the history only once it has its reply, so one that failed can be typed again."""
         asked = {"role": "user", "content": text}
         system = [{"role": "system", "content": self._system}] if self._system else []
@@ -93,7 +95,7 @@ class Chat:
             for _ in self._endpoint.chat({"messages": messages, "preset": self._preset, "truncation": "auto"}, reply):
                 if reply.reasoning[thought:] and sys.stderr.isatty():
                     print(f"\x1b[2m{_printable(reply.reasoning[thought:])}\x1b[0m", end="", file=sys.stderr, flush=True)
-                print(_printable(reply.text[written:]), end="", flush=True)
+                print(shown(reply.text[written:]), end="", flush=True)
                 thought, written = len(reply.reasoning), len(reply.text)
         finally:
             if reply.text:
@@ -102,15 +104,19 @@ class Chat:
             say(f"{score:7.1%}  {_printable(choice)}")
         for remark in reply.remarks():
             say(f"({_printable(remark)})")
-        self._history += [asked, {"role": "assistant", "content": reply.text}]
+        if reply.text.strip():
+            self._history += [asked, {"role": "assistant", "content": reply.text}]
+        else:
+            say("(not in the history)")
         return reply
 
 
 def _read(prompt: str) -> str:
     lines = [input(prompt)]
-    while lines[-1].endswith("\\"):
-        lines[-1] = lines[-1][:-1]
-        lines.append(input("… " if prompt else ""))
+    with contextlib.suppress(*() if prompt else (EOFError,)):  # A file's last line may end in a backslash.
+        while lines[-1].endswith("\\"):
+            following = input("… " if prompt else "")
+            lines[-1:] = lines[-1][:-1], following
     return _decoded("\n".join(lines), "that line")
 
 

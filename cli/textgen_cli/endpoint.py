@@ -1,5 +1,6 @@
 """A running service, as the commands that call one see it."""
 
+import ipaddress
 import json
 import os
 import socket
@@ -7,12 +8,16 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 import msgspec
 
 from textgen_cli.console import UserError
+
+_Client = TypeVar("_Client", httpx2.Client, httpx2.AsyncClient)
 
 KEY_VARIABLE = "TEXTGEN_API_KEY"
 _SILENCE = httpx2.Timeout(600, connect=30)
@@ -95,13 +100,20 @@ class Endpoint:
         if not (key.isascii() and key.isprintable()):
             raise UserError(f"{KEY_VARIABLE} holds a character that a header cannot carry")
         self.headers = {"authorization": f"Bearer {key}"} if key else {}
+        parts = urlsplit(self.url)
+        named = getproxies().keys() & {parts.scheme, "all"}
+        self.proxied = bool(named) and not _is_loopback(parts.hostname or "") and not proxy_bypass(parts.netloc)
+        """A proxy would take loopback for its own, and should not see the key and the prompts of a local service."""
 
     def presets(self) -> list[str]:
         """The names of the service's presets. Asking also proves that the URL and the key work."""
         try:
-            response = httpx2.get(f"{self.url}/v1/models", headers=self.headers, timeout=30)
+            with self._client(httpx2.Client) as client:
+                response = client.get(f"{self.url}/v1/models", timeout=30)
         except httpx2.HTTPError as error:
             remedy = "start a service with textgen serve, or give the --url of one"
+            if self.proxied:
+                remedy = "it is asked through the proxy that the environment names: check that, or set NO_PROXY"
             raise UserError(f"{unreachable(self.url, error)}; {remedy}") from None
         _require_success(response)
         try:
@@ -114,7 +126,8 @@ class Endpoint:
         url, body = f"{self.url}/v1/chat/completions", {**body, "stream": True}
         with (
             self._until_finished(reply),
-            httpx2.stream("POST", url, json=body, headers=self.headers, timeout=_SILENCE) as response,
+            self._client(httpx2.Client) as client,
+            client.stream("POST", url, json=body) as response,
         ):
             if response.status_code != 200:
                 response.read()
@@ -127,13 +140,21 @@ class Endpoint:
         url, body = f"{self.url}/v1/chat/completions", {**body, "stream": True}
         with self._until_finished(reply):
             async with (
-                httpx2.AsyncClient(headers=self.headers, timeout=_SILENCE) as client,
+                self._client(httpx2.AsyncClient) as client,
                 client.stream("POST", url, json=body) as response,
             ):
                 if response.status_code != 200:
                     await response.aread()
                 async for event in _events(response, reply):
                     _add(event, reply)
+
+    def _client(self, kind: type[_Client]) -> _Client:
+        try:
+            return kind(
+                headers=self.headers, timeout=_SILENCE, verify=httpx2.create_ssl_context(), trust_env=self.proxied
+            )
+        except (ValueError, ImportError, httpx2.InvalidURL):
+            raise UserError("the environment names a proxy that is no HTTP proxy: unset it, or set NO_PROXY") from None
 
     @contextmanager
     def _until_finished(self, reply: Reply) -> Iterator[None]:
@@ -145,6 +166,13 @@ class Endpoint:
                 raise UserError(unreachable(self.url, error)) from None
         if not reply.finish_reason:
             raise UserError(f"the reply broke off: the connection to {self.url} was lost")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _events(response: httpx2.Response, reply: Reply) -> httpx2.EventSource:

@@ -178,6 +178,7 @@ def chat(
         raise typer.Exit(3 if conversation.ask_once(prompt).cut else 0)
     if not conversation.run():
         raise typer.Exit(1)
+    raise typer.Exit(3 if conversation.any_cut else 0)
 
 
 @app.command(epilog="Example: textgen ui --port 8081")

@@ -1,10 +1,13 @@
 """The service for `--engine-url` with no manifest: the engine is asked what it is, and what it serves."""
 
+import re
+from pathlib import PurePosixPath
+
 import httpx2
 import msgspec
 
 from textgen_cli import manifest
-from textgen_cli.console import UserError
+from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import checked_url, unreachable
 from textgen_crds.service import TextGenService
 from textgen_runtime.engines.accelerators import BUILDS
@@ -13,6 +16,8 @@ from textgen_runtime.engines.accelerators import BUILDS
 class _Card(msgspec.Struct):
     id: str
     owned_by: str = ""
+    root: str | None = None
+    """What vLLM loaded, whatever it serves it as."""
 
 
 class _Cards(msgspec.Struct):
@@ -30,8 +35,19 @@ def service_at(url: str, model: str | None, engine: str | None, accelerator: str
     if engine is None and card.owned_by not in known:
         raise UserError(f"the engine at {url} calls itself {card.owned_by!r}, and textgen fronts {', '.join(known)}")
     if model is not None:
+        _require_same_model(model, card)
         return manifest.for_model(model, card.owned_by, accelerator)
     return manifest.for_served_name(card.id, card.owned_by if engine is None else engine, accelerator)
+
+
+def _require_same_model(model: str, card: _Card) -> None:
+    """An engine may know its model by a folder or a nickname. Only a hub's name can show that it has another."""
+    loaded = card.root or card.id
+    if PurePosixPath(model).name.lower() in f"{loaded} {card.id}".lower():
+        return
+    if re.fullmatch(r"\w[^/]*/[^/]+", loaded):
+        raise UserError(f"the engine serves {loaded}, not {model}: leave out {model}, or give another --engine-url")
+    say(f"The engine calls its model {loaded}. It is taken to be {model}.")
 
 
 def _first_card(url: str) -> _Card:

@@ -11,9 +11,10 @@ from testbed.hub import Hub
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.serve import TEXTGEN, Serve
 from tests.support.stand_in_service import StandInService
-from textgen_cli import machine, manifest, running_engine
+from textgen_cli import cache, machine, manifest, running_engine
 from textgen_cli.console import UserError
 from textgen_crds.manifest import parse
+from textgen_runtime.protocol.weights import ModelRequest, store_folder
 
 
 @pytest.fixture
@@ -49,6 +50,35 @@ def test_a_model_is_served_by_its_name_and_cannot_be_removed_meanwhile(env, scri
     mistyped = textgen("cache", "remove", row.split()[0], "org/nam", env=env)
     assert ("there is no model 'org/nam'" in mistyped.stderr, folder.exists()) == (True, True)
     assert (textgen("cache", "remove", row.split()[0], env=env).returncode, folder.exists()) == (0, False)
+
+
+def test_a_model_that_is_served_through_a_link_is_in_use(env, tmp_path):
+    (link := tmp_path / "a%20link").symlink_to(textgen("fetch", "org/name", env=env).stdout.strip())
+    service = manifest.for_model(f"file://{link}".replace("%", "%25"), "vllm", "cpu")
+    with manifest.in_use(service, tmp_path / "other"):
+        assert "is in use" in textgen("cache", "remove", "org/name", env=env).stderr
+
+
+def test_an_unfinished_download_is_removed_by_its_models_name(tmp_path):
+    (partial := tmp_path / ".partial" / store_folder(ModelRequest(uri="hf://org/name"), "0" * 40)).mkdir(parents=True)
+    cache.remove(["org/name"], tmp_path)
+    assert not partial.exists()
+
+
+def test_a_folder_may_have_a_percent_sign_in_its_name(weights):
+    assert manifest.inspect(manifest.for_model(str(weights.rename(weights.with_name("a%20b"))), "vllm")).weight_bytes
+
+
+def test_an_engine_that_serves_another_model_is_refused(monkeypatch, capsys):
+    def engine_with(**card):
+        monkeypatch.setattr(running_engine, "_first_card", lambda url: running_engine._Card(owned_by="vllm", **card))
+        return running_engine.service_at("http://127.0.0.1:1", "org/large", None, None)
+
+    with pytest.raises(UserError, match="the engine serves org/small, not org/large"):
+        engine_with(id="chat", root="org/small")
+    assert (engine_with(id="/models/Large").spec.model.served_name, capsys.readouterr().err) == ("org/large", "")
+    engine_with(id="chat")
+    assert "calls its model chat" in capsys.readouterr().err
 
 
 def test_plan_takes_a_model_and_its_devices(env):

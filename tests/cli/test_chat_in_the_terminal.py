@@ -1,9 +1,10 @@
+import os
 import subprocess
 
 import pytest
 import typer
 
-from tests.support.script import Fail, Say
+from tests.support.script import Fail, Say, Think
 from tests.support.serve import TEXTGEN
 from tests.support.stand_in_service import StandInService, finish, piece
 from textgen_cli.console import UserError
@@ -37,6 +38,28 @@ def test_a_failed_turn_is_reported_and_left_out_of_the_history(service):
     done = chat(service, "one\ntwo\n")
     assert (done.returncode, "error: engine_error" in done.stderr) == (1, True)
     assert sent(service)[-1] == ["two"]
+
+
+def test_a_cut_reply_is_in_the_status_and_an_empty_one_not_in_the_history(service):
+    service.engine.script(Say(Think("Hm"), finish="length"))
+    done = chat(service, "one\nC:\\")
+    assert (done.returncode, sent(service), "not in the history" in done.stderr) == (3, [["one"], ["C:\\"]], True)
+
+
+def test_one_answer_goes_into_a_pipe_as_it_was_written(service):
+    service.engine.script("a\r\nb\fc")
+    argv = [TEXTGEN, "chat", "--url", service.url, "Hi"]
+    assert subprocess.run(argv, input=b"", capture_output=True).stdout == b"a\r\nb\fc\n"
+
+
+@pytest.mark.parametrize("proxy", ["http://127.0.0.1:1", "socks5://127.0.0.1:1"])
+def test_a_proxy_is_not_asked_for_a_local_service_and_is_named_for_another(service, monkeypatch, proxy):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("all_proxy", proxy)
+    assert "cold" in Endpoint(service.url).presets()
+    with pytest.raises(UserError, match="NO_PROXY"):
+        Endpoint("http://service.invalid").presets()
 
 
 def test_an_unknown_preset_is_named(service):

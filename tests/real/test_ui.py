@@ -188,8 +188,12 @@ def test_reasoning_is_shown_apart_and_stays_out_of_the_history(scripted, visit):
         page.ask("Why?")
         assert page.nameless() == []
         page.picture("reasoning")
+        engine.script(Say(Think("Well"), finish="length"))
+        page.ask("How?")
+        page.ask("So?")
+        assert page.questions()["How?"] == LEFT_OUT
     assert "rivers" not in json.dumps(engine.requests[-1])
-    assert contents(engine.requests[-1]) == ["Is the sea salty?", "Yes.", "Why?"]
+    assert contents(engine.requests[-1]) == ["Is the sea salty?", "Yes.", "Why?", "Why?", "So?"]
 
 
 @pytest.mark.matrix
@@ -286,6 +290,7 @@ def test_the_settings_keep_what_is_pasted_until_they_are_reset(stand_in, visit):
     with visit(server.url) as page:
         page.edit_settings("Choice list", {"constraint": "yes\nno", "top_k": "7", "choice_scores": True})
         page.click_at(5, 5)
+        page.key("Escape")
         assert "was not inserted" in page.paste("constraint", "a", 2**23 + 1)[0]
         assert (page.value("constraint"), page.nameless()) == ("yes\nno", [])
         page.picture("settings")
@@ -353,7 +358,10 @@ def test_the_picker_follows_the_presets_of_the_service(stand_in, visit, monkeypa
     with visit(server.url) as page:
         page.preset("cold")
         monkeypatch.setattr(service, "presets", ["warm"])
+        service.refuse(400, "unknown_preset", "there is no preset cold")
         page.ask("one")
+        page.preset("warm")
+        page.preset("cold")
         assert page.ask("two")["caption"] == "Preset cold"
         page.preset("warm")
         page.ask("three")

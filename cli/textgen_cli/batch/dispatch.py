@@ -5,7 +5,6 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from urllib.request import getproxies
 
 import aiohttp
 
@@ -41,7 +40,8 @@ class Pass:
         timeout = aiohttp.ClientTimeout(total=_REPLY_SECONDS, sock_connect=30)
         connector = aiohttp.TCPConnector(limit=0)
         form = self.output.format
-        async with aiohttp.ClientSession(connector=connector, timeout=timeout, trust_env=_uses_proxy()) as session:
+        proxied = self.endpoint.proxied  # With `trust_env`, aiohttp reads the settings in a thread for every request.
+        async with aiohttp.ClientSession(connector=connector, timeout=timeout, trust_env=proxied) as session:
             sender = Sender(session, self.endpoint, self.progress.waiting)
             answerer = Answerer(sender, settings, several_choices=isinstance(form, OpenAi))
 
@@ -79,8 +79,3 @@ class Pass:
             if not self.lives():
                 raise UserError("the service has stopped. Run the same command to go on")
             await asyncio.sleep(_COMMIT_SECONDS)
-
-
-def _uses_proxy() -> bool:
-    """aiohttp reads proxy settings in a thread for every request, so it is asked to only if there are some."""
-    return bool(getproxies().keys() & {"http", "https"})

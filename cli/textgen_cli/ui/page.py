@@ -29,8 +29,8 @@ def register(endpoint: Endpoint) -> None:
         preset = (message.modes or {}).get("preset", _NO_PRESET)
         async with _errors_shown():
             await _turn(endpoint, message, None if preset == _NO_PRESET else preset)
-            with suppress(UserError):  # The turn went well, and the next one will tell of any outage.
-                await _offer_presets(endpoint, preset)
+        with suppress(UserError):  # It is for a turn to tell of an outage.
+            await _offer_presets(endpoint, preset)
 
     async def check(values: tab.Form) -> None:
         async with _errors_shown():
@@ -79,10 +79,13 @@ async def _turn(endpoint: Endpoint, message: cl.Message, preset: str | None) -> 
     try:
         reply = await streaming.show_reply(endpoint, body | chosen.fields, chosen.caption(preset), chosen.constraint)
     except Refused as error:
+        if str(error).startswith("request_too_large") and conversation.history:
+            raise UserError(f"{error}\nEach message carries the earlier ones and their images: try New chat.") from None
         if message.elements:
             raise UserError(f"The service refused the message with the image.\n{error}") from None
         raise
-    await tab.keep(message, [asked, {"role": "assistant", "content": reply.text}], reply.dropped)
+    if reply.text.strip():
+        await tab.keep(message, [asked, {"role": "assistant", "content": reply.text}], reply.dropped)
 
 
 def _content(message: cl.Message) -> object:

@@ -105,6 +105,9 @@ class Visitor:
     def click(self, selector):
         self.page.click(selector)
 
+    def key(self, name):
+        self.page.keyboard.press(name)
+
     def click_at(self, x, y):
         self.page.mouse.click(x, y)
 

@@ -43,6 +43,12 @@ function keepFormOpen(event) {
   if (form && !form.contains(event.target)) event.stopPropagation();
 }
 
+// So would Escape. It still closes a form in which nothing was typed.
+function keepEditedFormOpen(event) {
+  if (event.key !== "Escape" || !document.querySelector('#chat-settings[data-state="open"][data-edited]')) return;
+  event.stopPropagation();
+}
+
 // A code block's button would copy the line break that Markdown adds, which a regex does not allow for.
 if (navigator.clipboard) {
   const write = navigator.clipboard.writeText.bind(navigator.clipboard);
@@ -50,6 +56,8 @@ if (navigator.clipboard) {
 }
 
 addEventListener("click", emptyForm, true);
+addEventListener("input", (event) => event.target.closest?.("#chat-settings")?.setAttribute("data-edited", ""), true);
+addEventListener("keydown", keepEditedFormOpen, true);
 addEventListener("pointerdown", keepFormOpen, true);
 new MutationObserver(nameControls).observe(document, { childList: true, subtree: true });
 nameControls();
