@@ -33,12 +33,16 @@ def _files_of(repo: str) -> list[str]:
     from huggingface_hub import list_repo_files
 
     try:
-        names = [name for name in list_repo_files(repo) if "/" not in name and name.endswith(_SUFFIXES)]
+        names = [name for name in list_repo_files(repo) if _is_needed(name)]
     except (OSError, ValueError) as error:
         raise SetupError(f"cannot list the files of the model {repo!r}: {error}") from None
     if not any(name.endswith(".safetensors") for name in names):
         raise SetupError(f"the model {repo!r} has no safetensors weights: name one that has")
     return names
+
+
+def _is_needed(name: str) -> bool:
+    return name == "1_Pooling/config.json" or ("/" not in name and name.endswith(_SUFFIXES))
 
 
 def _download(repo: str, names: Sequence[str], target: Path) -> None:
