@@ -51,4 +51,5 @@ def _download(repo: str, names: Sequence[str], target: Path) -> None:
     (target / "files").mkdir()
     for name in names:
         path = hf_hub_download(repo, name, local_dir=target / "download")
+        (target / "files" / name).parent.mkdir(exist_ok=True)
         Path(path).rename(target / "files" / name)
