@@ -35,6 +35,7 @@ class Description:
     text: str
     terms: tuple[str, ...]
     """A prompt that holds all of these has no need of the description."""
+    is_json: bool = False
 
 
 @dataclass(frozen=True, slots=True)

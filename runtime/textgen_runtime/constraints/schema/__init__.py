@@ -70,11 +70,10 @@ class Schema(JsonConstraint):
             self._document, self._check = compile_schema(strict_json.load(text))
         except NotJson as error:
             raise ConstraintError(f"the schema is not usable JSON: {error}") from None
-        self._text = text
         self._types = types
 
     def describe(self) -> Description | None:
-        return description.describe(self._text)
+        return description.describe(self._document)
 
     def express(self, rules: Rules) -> Expr:
         return lowering.lower(rules, self._document, self._check.validator, self._types)

@@ -18,9 +18,9 @@ from textgen_runtime.server.request import Conversation, Settings
 
 WORDING = {
     Kind.CHOICE: "Answer with exactly one of: {}",
-    Kind.SCHEMA: "Answer in JSON that follows this schema: {}",
+    Kind.SCHEMA: "Answer in JSON, of this form:\n{}",
 }
-ANSWER_BESIDE_TOOLS = 'An "answer" follows this schema: {}'
+ANSWER_BESIDE_TOOLS = 'An "answer" has this form:\n{}'
 
 _SEARCHED = 16_000  # characters at each end of a conversation, which is where instructions stand
 _OCCURRENCES = 50  # of one term, that are looked at
@@ -32,7 +32,7 @@ def is_known(description: Description, prompt: Conversation) -> bool:
     """Whether the conversation already has each of the description's terms, in any case, and not as part of a word."""
     text = "\n".join(message.content for message in prompt.messages)
     searched = (text if len(text) < 2 * _SEARCHED else f"{text[:_SEARCHED]}\n{text[-_SEARCHED:]}").casefold()
-    if description.text.startswith("{") and "json" not in searched and "{" not in searched:
+    if description.is_json and "json" not in searched and "{" not in searched:
         return False  # a text may well mention a name and an age without asking for them
     return all(_has(searched, term) or _has(searched, json.dumps(term)[1:-1]) for term in description.terms)
 
