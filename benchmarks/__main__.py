@@ -18,7 +18,19 @@ from benchmarks.figures import BenchmarkError, Figure
 from testbed.cache import CHECKOUT
 from testbed.errors import SetupError
 
-_NAMES = ("hop", "memory", "throughput", "replies", "accuracy", "first_token", "startup", "fetch", "worker", "scale")
+_NAMES = (
+    "hop",
+    "memory",
+    "bystander",
+    "throughput",
+    "replies",
+    "accuracy",
+    "first_token",
+    "startup",
+    "fetch",
+    "worker",
+    "scale",
+)
 _ON_THE_CLUSTER = ("startup", "scale")
 # These benchmarks run only on the caller's files, which the option of this name gives.
 _NEEDS = {"replies": "schemas", "accuracy": "examples"}

@@ -47,7 +47,11 @@ class Server:
 
     def megabytes(self) -> float:
         """All that it has resident, as if it were alone on the machine, and its helpers' share of what they have."""
-        total: int = self.process.memory_info().rss
+        own: int = self.process.memory_info().rss
+        return own / 1e6 + self.helpers_megabytes()
+
+    def helpers_megabytes(self) -> float:
+        total = 0
         for each in self.process.children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 total += each.memory_full_info().pss
@@ -65,7 +69,12 @@ def peak_megabytes(pid: int) -> float:
 
 @contextlib.contextmanager
 def running(
-    command: Sequence[str | Path], env: Mapping[str, str] | None = None, *, port: int = 0, health: str = "/health"
+    command: Sequence[str | Path],
+    env: Mapping[str, str] | None = None,
+    *,
+    port: int = 0,
+    health: str = "/health",
+    stdout: int | None = None,
 ) -> Iterator[Server]:
     """Gives the command `--port`, and yields as soon as `health` answers there."""
     port = port or free_port()
@@ -74,7 +83,7 @@ def running(
             [*command, f"--port={port}"],
             env={**os.environ, **(env or {})},
             cwd=cache.CHECKOUT,
-            stdout=log,
+            stdout=stdout or log,
             stderr=log,
             start_new_session=True,
         )

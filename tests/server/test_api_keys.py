@@ -1,34 +1,9 @@
-import itertools
-import shutil
-
 import pytest
 
 from tests.support.background import until
-from tests.support.front import error_of, request_bytes
-
-
-class Secret:
-    """A folder that changes as the kubelet changes a mounted Secret."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self._versions = itertools.count()
-        folder.mkdir()
-
-    def write(self, **values):
-        data = self.folder / "..data"
-        old, new = data.resolve(), self.folder / f"..version{next(self._versions)}"
-        new.mkdir()
-        for name, value in values.items():
-            (new / name).write_text(value)
-        (self.folder / "..data_tmp").symlink_to(new.name)
-        (self.folder / "..data_tmp").replace(data)
-        for link in self.folder.glob("[!.]*"):
-            link.unlink()
-        for name in values:
-            (self.folder / name).symlink_to(f"..data/{name}")
-        if old != data:
-            shutil.rmtree(old)
+from tests.support.front import HELLO, error_of, events, request_bytes
+from tests.support.script import Gate, Say
+from tests.support.secret import Secret
 
 
 @pytest.fixture
@@ -86,3 +61,41 @@ def test_with_no_keys_no_one_gets_in(front, secret, lose):
     lose(secret)
     until(lambda: not admits(front, "key-a"))
     assert front.chat().status_code == front.chat({"authorization": "Bearer"}).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"x-api-key": "key-a"}, 200),
+        ({"x-api-key": "key-a", "authorization": "Bearer unused"}, 200),
+        ({"x-api-key": "unused", "authorization": "Bearer key-a"}, 200),
+        ({"x-api-key": "Bearer key-a"}, 401),
+        ({"x-api-key": ""}, 401),
+    ],
+)
+def test_the_key_may_come_in_either_header(front, headers, status):
+    assert front.chat(headers).status_code == status
+
+
+@pytest.mark.parametrize("left", [{}, {"alice": "key-c"}], ids=["removed", "replaced"])
+def test_a_revoked_key_loses_its_open_requests_and_status_confirms_it(engine, serve, secret, left):
+    def begin(key, **fields):
+        return front.connect().send(request_bytes({"messages": HELLO, **fields}, f"x-api-key: {key}"))
+
+    front, gate = serve(keys=secret.folder, live={"limits": {"maxConcurrency": 3}}), Gate()
+    engine.default = lambda body: Say("Hel", gate, "lo")
+    stream, other, whole = begin("key-a", stream=True).head(), begin("key-b", stream=True).head(), begin("key-a")
+    queued = begin("key-a")
+    request = request_bytes({"messages": HELLO}, "x-api-key: key-a")
+    uploading = front.connect().send(request[:-1])
+    before = front.until_status(inFlight=3, queued=1, keyNames=["alice", "bob"])
+
+    secret.write(bob="key-b", **left)
+    assert events(stream.read())[-1]["error"]["message"] == "the API key has been revoked"
+    for client in (whole, queued, uploading.send(request[-1:])):
+        assert error_of(client.reply()) == (401, "invalid_api_key")
+    after = front.until_status(inFlight=1, queued=0, keyNames=sorted(["bob", *left]))
+    assert after["keysChangedAt"] > before["keysChangedAt"]
+    until(lambda: gate.waiting == 1)
+    gate.open()
+    assert events(other.read())[-1] == "[DONE]"

@@ -79,19 +79,19 @@ BAD_BODIES = {
     "half a surrogate pair": (lambda: with_field(b"user", rb'"\ud800"'), INVALID),
     "NaN": (lambda: with_field(b"temperature", b"NaN"), INVALID),
     "an endless number": (lambda: with_field(b"priority", b"9" * MIB), INVALID),
-    "nested past the stack": (lambda: with_field(b"metadata", nested(400_000)), INVALID),
-    "nested past the limit": (lambda: with_field(b"metadata", nested(300)), INVALID),
+    "nested past the stack": (lambda: with_field(b"custom", nested(400_000)), INVALID),
+    "nested past the limit": (lambda: with_field(b"custom", nested(300)), INVALID),
     "nested template variables": (lambda: with_field(b"chat_template_kwargs", b'{"a": %b}' % nested(300)), INVALID),
     "only brackets": (lambda: b"[" * 15 * MIB, TOO_LARGE),
-    "millions of lists": (lambda: with_field(b"metadata", b"[%b[]]" % (b"[]," * 5_000_000)), TOO_LARGE),
-    "millions of numbers": (lambda: with_field(b"metadata", b"[%b0]" % (b"0," * 7_000_000)), TOO_LARGE),
+    "millions of lists": (lambda: with_field(b"custom", b"[%b[]]" % (b"[]," * 5_000_000)), TOO_LARGE),
+    "millions of numbers": (lambda: with_field(b"custom", b"[%b0]" % (b"0," * 7_000_000)), TOO_LARGE),
     "a million keys": (lambda: b'{%b"a":0}' % (b'"a" :0,' * 990_000), TOO_LARGE),
     "a great many fields": (
         lambda: with_field(b"a", b'0,%b,"rid":1' % b",".join(b'"_%x":0' % key for key in range(300_000))),
         INVALID,
     ),
     "as many lists as may be, and then a fault": (
-        lambda: with_field(b"metadata", b'[%b[]], "rid": 1' % (b"[]," * 490_000)),
+        lambda: with_field(b"custom", b'[%b[]], "rid": 1' % (b"[]," * 490_000)),
         (400, "unsupported_parameter"),
     ),
 }
@@ -114,8 +114,8 @@ def turns(count, last):
 
 
 CROWDED_BODIES = {
-    "lists": lambda: {"messages": HELLO, "metadata": [[]] * 490_000},
-    "strings": lambda: {"messages": HELLO, "metadata": ["ab"] * 990_000},
+    "lists": lambda: {"messages": HELLO, "custom": [[]] * 490_000},
+    "strings": lambda: {"messages": HELLO, "custom": ["ab"] * 990_000},
     "documents, one with a control token": lambda: {"messages": HELLO, "documents": [*["ab"] * 990_000, "<|im_end|>"]},
     "turns, one with a control token": lambda: turns(140_000, "<|im_end|>"),
 }
@@ -138,7 +138,7 @@ def test_a_body_just_under_the_value_limit_holds_up_other_requests_only_briefly(
 
 def test_brackets_in_strings_neither_add_to_the_depth_nor_hide_it(front):
     def within(depth, text):
-        return with_field(b"metadata", b'["%b", "", ' % text * depth + b"0" + b"]" * depth)
+        return with_field(b"custom", b'["%b", "", ' % text * depth + b"0" + b"]" * depth)
 
     for text in (b"[[", b"]]", rb"\"]", rb"\"[", rb"]\\"):
         assert front.api.post(CHAT, content=within(200, text)).status_code == 200
@@ -232,3 +232,8 @@ def test_a_token_costs_no_more_for_the_text_before_it(engine, front, name, recor
     early, late = seconds(*tokens, *bulk), seconds(*bulk, *tokens)
     record_property("figures", (early, late))
     assert late < 3 * early
+
+
+def test_punctuation_in_a_text_is_not_counted_as_values(front):
+    text = '\\", {"a": [1, 2]}, ' * 200_000
+    assert front.chat(messages=[{"role": "user", "content": text.replace(" ", "")}]).status_code == 200

@@ -1,8 +1,12 @@
 import json
+import os
+import sys
 
 from tests.support.background import until
 from tests.support.front import CHAT, error_of, events
 from tests.support.script import Fail, Gate, Say
+from tests.support.secret import Secret
+from textgen_runtime.server import log, metrics
 from textgen_runtime.server.generation.pipeline import Pipeline
 
 PRESETS = {"generation": {"presets": [{"name": "a"}]}}
@@ -36,6 +40,49 @@ def test_requests_tokens_attempts_and_violations_are_counted(engine, serve):
     assert front.metric("textgen_tokens_total", kind="completion") == 3
     assert front.metric("textgen_time_to_first_token_seconds_count") == 1
     assert front.metric("textgen_request_duration_seconds_count") == 2
+
+
+def test_a_key_is_named_with_the_tokens_of_all_its_attempts(engine, serve, tmp_path, capsys):
+    (secret := Secret(tmp_path / "keys")).write(alice="key-a", bob="key-b")
+    front = serve(keys=secret.folder)
+    engine.script("no", "yes", "no", "no", "no")
+    usage = front.chat({"x-api-key": "key-a"}, regex="yes").json()["usage"]
+    assert front.chat({"x-api-key": "key-b"}, regex="yes").status_code == 422
+    _, lines = logged(capsys, 2)
+    assert [(line["key"], line["completion_tokens"]) for line in lines] == [("alice", 2), ("bob", 3)]
+    assert lines[0]["prompt_tokens"] > usage["prompt_tokens"]  # which is the last attempt's alone
+    for line in lines:
+        assert front.metric("textgen_key_requests_total", key=line["key"], code=line["code"]) == 1
+        for kind in ("prompt", "completion"):
+            assert front.metric("textgen_key_tokens_total", key=line["key"], kind=kind) == line[f"{kind}_tokens"]
+
+
+def test_the_keys_in_metrics_are_bounded_through_rotation(serve, tmp_path, monkeypatch):
+    def labelled():
+        return {each.labels["key"] for each in front.samples() if "key" in each.labels}
+
+    monkeypatch.setattr(metrics, "_MOST_KEYS", 2)
+    (secret := Secret(tmp_path / "keys")).write(a="1", b="2", c="3")
+    front = serve(keys=secret.folder)
+    for key in ("1", "2", "3", "wrong"):
+        front.chat({"x-api-key": key})
+    assert labelled() == {"a", "b", "(other)"}
+    secret.write(b="2", d="4")
+    until(lambda: labelled() == {"b", "d", "(other)"})
+
+
+def test_lines_that_no_one_reads_are_dropped_and_counted(front, monkeypatch):
+    monkeypatch.setattr(log, "_BACKLOG_LINES", 3)
+    log.flush()
+    out_of, into = os.pipe()
+    with os.fdopen(out_of, "rb") as pipe, os.fdopen(into, "w") as stdout, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout)
+        log.event("more than a pipe holds", text="a" * 2**20)
+        assert [front.chat().status_code for _ in range(5)] == [200] * 5
+        assert front.metric("textgen_log_lines_dropped_total") == 3
+        lines = map(json.loads, pipe)
+        assert next(line for line in lines if line["message"] == "log lines dropped")["count"] == 3
+        log.flush()
 
 
 def test_the_queue_shows(engine, serve):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from textgen_runtime.http.errors import ApiError, overloaded
+from textgen_runtime.http.pacing import SMALL, Pacer
 
 _BASE_BYTES = 256 * 2**20
 _LARGEST_BODIES = 8  # the budget grows by this many, so that any body within the limit can be served
@@ -35,6 +36,7 @@ class Budget:
     def __init__(self, reclaim: Callable[["Account", int], None] = lambda account, size: None) -> None:
         """`reclaim` is called before a refusal, and may close other accounts."""
         self.reclaim = reclaim
+        self.pacer = Pacer()
         self.capacity = _BASE_BYTES
         self.held = 0
         self.held_by: dict[str, int] = {}
@@ -93,6 +95,11 @@ class Account:
     def settle(self, size: int = 0) -> None:
         """From now on it holds this much, which is already in memory and so cannot be refused."""
         self._add(size - self.size)
+
+    async def pace(self, size: int) -> None:
+        """Waits until the event loop has time for work on so many bytes."""
+        if size > SMALL and self._budget:
+            await self._budget.pacer.turn(size)
 
     @contextmanager
     def calls_at_once(self, wanted: int) -> Iterator[int]:

@@ -163,12 +163,17 @@ class Response(asyncio.Protocol):
         return data
 
     async def read_all(self) -> bytes:
-        parts = []
+        first = await self.read()
+        if self._complete and not self._buffer:
+            return first
+        whole = bytearray(first)  # a list of parts would leave the heap in pieces that no later reply fits
         while part := await self.read():
-            parts.append(part)
-            if not self._complete and not self._account.keeps_streams:
+            whole += part
+            if not self._account.keeps_streams:
                 self._charge(len(part))
-        return b"".join(parts)
+            await self._account.pace(len(part))
+        await self._account.pace(len(whole))  # for the caller, who goes on to parse it
+        return bytes(whole)
 
     def fail(self, error: Exception) -> None:
         self._error = self._error or error

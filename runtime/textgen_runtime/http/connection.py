@@ -17,6 +17,7 @@ _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 256
 _MAX_PIPELINED = 16
 _WRITE_BUFFER = 64 * 1024
+_LARGE_READ = 32 * 1024
 
 # What a request costs in memory.
 _REQUEST_BYTES = 16 * 1024
@@ -89,6 +90,9 @@ class Connection(asyncio.Protocol):
             self._give_up(ApiError("invalid_request", "the request ended before its head and body were complete"))
 
     def data_received(self, data: bytes) -> None:
+        if len(data) >= _LARGE_READ and not self._server.budget.pacer.allows(len(data)):
+            self.outlet.transport.pause_reading()
+            self._server.budget.pacer.later(len(data), self._read_on)
         if self._discarding:
             return
         self._framing_bytes += len(data)
@@ -197,6 +201,10 @@ class Connection(asyncio.Protocol):
                 self._drop_unread()
         elif waited > _SLOW_UPLOAD or account.size > 2 * (rival.size + size):
             self._give_up(overloaded("other requests needed the memory before this one had arrived: try again shortly"))
+
+    def _read_on(self) -> None:
+        if not self.outlet.transport.is_closing():
+            self.outlet.transport.resume_reading()
 
     def _wait_for_the_rest(self) -> None:
         # httptools reports a header or a trailer only when it is complete, so an endless one shows only here.

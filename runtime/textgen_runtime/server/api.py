@@ -78,6 +78,7 @@ class Api:
             async with deadline:
                 if key := self._identify(exchange, route):  # again, for a request that was pipelined or slow to arrive
                     self._open[deadline] = key
+                await exchange.account.pace(len(exchange.body))
                 await self._admit(exchange, route).handle(visit)
         except ApiError as error:
             _fail(visit, error)

@@ -30,12 +30,14 @@ async def gather(work: Callable[[A], Awaitable[T]], arguments: Sequence[A]) -> l
         return [await work(arguments[0])]
     results: dict[int, T] = {}
     remaining = enumerate(arguments)
+    account = budget.current.get()
 
     async def in_turn() -> None:
         for index, argument in remaining:
+            await account.pace(account.copy_size)
             results[index] = await work(argument)
 
-    with budget.current.get().calls_at_once(min(len(arguments), _AT_ONCE)) as width:
+    with account.calls_at_once(min(len(arguments), _AT_ONCE)) as width:
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(width):

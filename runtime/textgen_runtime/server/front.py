@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-import resource
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.engines import dialect_for
-from textgen_runtime.http.budget import MOST_DESCRIPTORS
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.server import Server
 from textgen_runtime.protocol.pod import RuntimeStatus, ServerConfig, State
-from textgen_runtime.server import live, log
+from textgen_runtime.server import live, log, process
 from textgen_runtime.server.admin import Admin
 from textgen_runtime.server.api import Api
 from textgen_runtime.server.engine.client import Engine
@@ -89,7 +87,8 @@ class Front:
     @contextlib.asynccontextmanager
     async def running(self, address: Address) -> AsyncIterator[Address]:
         """Yields the address with the ports that were bound. Leaving cuts every request short: `drain` first."""
-        _allow_many_connections()
+        process.allow_many_connections()
+        process.return_large_blocks()
         self._origins.on_loopback = is_loopback(address.host)
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(asyncio.to_thread, log.flush)
@@ -142,12 +141,3 @@ async def _within(seconds: float, server: Server) -> bool:
     except TimeoutError:
         return False
     return True
-
-
-def _allow_many_connections() -> None:
-    """Each request holds two sockets, and the usual soft limit is 1024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (min(hard, MOST_DESCRIPTORS) if hard > 0 else MOST_DESCRIPTORS, hard)
-        )

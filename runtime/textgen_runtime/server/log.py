@@ -41,9 +41,9 @@ class Lines:
         if len(self._lines) >= _BACKLOG_LINES:
             self.dropped += 1
             return
+        self._stream = getattr(sys, self._name)  # as it is now, since a program may redirect it
         self._lines.append(line)
         if not self._waiting.is_set():
-            self._stream = getattr(sys, self._name)  # as it is now, since a program may redirect it
             self._waiting.set()
             if self._thread is None:
                 self._thread = threading.Thread(target=self._keep_writing, name=self._name, daemon=True)

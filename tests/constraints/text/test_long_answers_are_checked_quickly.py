@@ -1,5 +1,6 @@
 """Answers of about 10 KB, in the shapes that make a backtracker or a plain Earley parser slow."""
 
+import itertools
 import json
 import time
 
@@ -36,3 +37,18 @@ def test_a_long_answer_is_judged_quickly_either_way(parse, source, answer):
     assert language.check(answer) is None
     assert language.check(answer[:-1] + "!") is not None
     assert time.process_time() - started < 3
+
+
+def test_a_growing_answer_is_not_read_from_its_start_at_each_stop_string():
+    lists = grammar.parse('root ::= "[" (root | [0-9,\\n])* "]"')
+    lines = ["[", *["[1234567,[890]],\n"] * 2000]
+
+    def seconds(texts):
+        began = time.process_time()
+        assert all("it ends" in lists.check(text) for text in texts)
+        return time.process_time() - began
+
+    whole = seconds(["[" + "".join(lines)])
+    assert seconds(itertools.accumulate(lines)) < 200 * whole  # from the start, it would be 1,000
+    assert lists.check("".join(lines) + "]") is None
+    assert "at character 34002" in lists.check("".join(lines) + "x]")

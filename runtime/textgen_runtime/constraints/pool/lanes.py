@@ -32,7 +32,7 @@ class Lane:
 
 
 LANES = (Lane(seats=4, stay=0.05), Lane(seats=3, stay=1), Lane(seats=2, stay=None))
-PATIENT_LANES = (Lane(seats=2, stay=0.1), Lane(seats=1, stay=1), Lane(seats=1, stay=None))
+PATIENT_LANES = (Lane(seats=2, stay=0.5), Lane(seats=1, stay=2), Lane(seats=1, stay=None))
 
 
 class Pool:

@@ -1,0 +1,146 @@
+import asyncio
+import errno
+import itertools
+import json
+import socket
+from unittest import mock
+
+import httpx
+import pytest
+
+from tests.support import background
+from tests.support.background import until
+from tests.support.front import CHAT, HELLO, error_of, request_bytes
+from tests.support.script import Gate, Say
+from textgen_runtime.http import budget, connection, server
+from textgen_runtime.http.client import Client
+from textgen_runtime.http.errors import ApiError
+from textgen_runtime.server import front as front_module
+
+BODY = json.dumps({"messages": HELLO}).encode()
+
+
+def held(front):
+    return front.metric("textgen_memory_held_bytes")
+
+
+def test_kept_alive_clients_spread_over_new_replicas_with_no_failed_request(serve, monkeypatch):
+    monkeypatch.setattr(front_module, "_REUSE_SECONDS", 0.2)
+    fronts = [serve() for _ in range(3)]
+    ports = itertools.repeat(fronts[0].port)
+    connect = socket.create_connection
+
+    def through_a_service(address, *arguments, **options):
+        return connect(("127.0.0.1", next(ports)), *arguments, **options)
+
+    def one_round():
+        for number, client in enumerate(clients):
+            reply = client.post(f"{fronts[0].url}{CHAT}", json={"messages": HELLO, "stream": number % 2 == 0})
+            assert reply.status_code == 200
+        return all(each.metric("textgen_requests_total") for each in fronts)
+
+    clients = [httpx.Client(trust_env=False, verify=False) for _ in range(8)]
+    with mock.patch.object(socket, "create_connection", through_a_service):
+        assert not one_round()
+        ports = itertools.cycle(each.port for each in fronts)
+        until(one_round)
+    for client in clients:
+        client.close()
+
+
+def test_an_old_connection_is_not_closed_over_pipelined_requests(serve, monkeypatch):
+    monkeypatch.setattr(front_module, "_REUSE_SECONDS", 0)
+    client = serve().connect()
+    second = request_bytes(BODY)
+    client.send(request_bytes(BODY) * 2 + second[:10])
+    assert [client.reply().status_code for _ in range(2)] == [200, 200]
+    assert client.send(second[10:]).reply().headers["connection"] == "close"
+
+
+def test_at_the_limit_idle_connections_go_first_and_working_ones_stay(engine, front, monkeypatch):
+    monkeypatch.setattr(server, "descriptors", lambda share: 3)
+    gate = Gate()
+    engine.default = lambda body: Say(gate, "Hi")
+    idle = [front.connect() for _ in range(3)]
+    working = []
+    for each in idle:
+        working.append(front.begin_chat())
+        assert each.is_closed()
+        until(lambda: gate.waiting == len(working))
+    assert error_of(front.connect().reply()) == (429, "overloaded")
+    gate.open()
+    assert [client.reply().status_code for client in working] == [200] * 3
+
+
+async def test_a_lack_of_descriptors_is_not_blamed_on_the_engine(monkeypatch):
+    lack = OSError(errno.EMFILE, "Too many open files")
+    monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", mock.AsyncMock(side_effect=lack))
+    with pytest.raises(ApiError) as raised:
+        await Client("http://127.0.0.1:1").send(b"/")
+    assert raised.value.code == "overloaded"
+
+
+@pytest.fixture
+def tight(serve, monkeypatch):
+    monkeypatch.setattr(budget, "_BASE_BYTES", 30_000_000)
+    monkeypatch.setattr(budget, "_MOST_HEADROOM", 1_000_000)
+    return serve(live={"limits": {"maxBodyBytes": 1_000_000}})
+
+
+def test_a_stalled_upload_gives_its_memory_to_one_that_moves(tight, monkeypatch):
+    monkeypatch.setattr(connection, "_SLOW_UPLOAD", 0)
+    large = request_bytes(BODY.ljust(1_000_000))
+    stalled = [tight.connect().send(large[:-1]) for _ in range(12)]
+    until(lambda: held(tight) > 36_000_000)
+    assert tight.connect().send(large).reply().status_code == 200
+    assert error_of(stalled[0].reply()) == (429, "overloaded")
+    assert stalled[-1].send(large[-1:]).reply().status_code == 200
+
+
+def test_an_unread_reply_counts_until_it_is_read_or_its_memory_is_needed(engine, tight, monkeypatch):
+    engine.default = lambda body: Say("a" * 10_000_000)
+    unread = []
+    for count in (1, 2):
+        unread.append(tight.begin_chat().head())
+        until(lambda count=count: round(held(tight) / 10_000_000) == count)
+    assert error_of(tight.chat()) == (429, "overloaded")
+    monkeypatch.setattr(connection, "_SLOW_DOWNLOAD", 0)
+    assert tight.chat().status_code == 200
+    assert len(unread[1].read()) > 10_000_000
+    until(lambda: held(tight) == 0)
+
+
+def test_every_way_out_of_a_request_frees_its_memory(engine, front):
+    engine.script(Say(gate := Gate()))
+    clients = [
+        front.connect().send(request_bytes(BODY) * 3),
+        front.connect().send(request_bytes(BODY)[:-1]),
+        front.connect().send(request_bytes(BODY)[:40]),
+    ]
+    until(lambda: gate.waiting)
+    for fields in ({"n": 3}, {"stream": True}, {"regex": "("}, {"regex": "a", "logprobs": True}):
+        front.chat(**fields)
+    assert front.connect().send(request_bytes(BODY, "content-encoding: gzip")).reply().status_code == 400
+    assert held(front) > 0
+    for client in clients:
+        client.close()
+    until(lambda: held(front) == 0)
+
+
+@pytest.mark.parametrize("host", [None, "::"])
+def test_every_interface_means_both_families_on_one_port(host):
+    listening = server.Server(mock.Mock())
+    port = background.run(listening.listen(host, 0))
+    try:
+        for address in ("127.0.0.1", *["::1"] * has_ipv6_loopback()):
+            socket.create_connection((address, port)).close()
+    finally:
+        background.loop().call_soon_threadsafe(listening.close)
+
+
+def has_ipv6_loopback():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,129 @@
+import asyncio
+import random
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.background import until
+from tests.support.front import HELLO, error_of, request_bytes
+from tests.support.script import Gate, Say
+from tests.support.secret import Secret
+from textgen_runtime.fairness import FairQueue, QueueFull
+from textgen_runtime.http import budget
+from textgen_runtime.server import admission
+
+ALICE, BOB = {"x-api-key": "a"}, {"x-api-key": "b"}
+
+
+@pytest.fixture
+def limited(serve, tmp_path):
+    (secret := Secret(tmp_path / "keys")).write(alice="a", bob="b")
+    return lambda **limits: serve(keys=secret.folder, live={"limits": limits})
+
+
+def begin(front, key, **fields):
+    return front.connect().send(request_bytes({"messages": HELLO, **fields}, f"x-api-key: {key}"))
+
+
+@pytest.mark.parametrize(("places", "queue"), [(1, 1), (1, 8), (4, 8)])
+def test_with_one_key_flooding_another_waits_for_one_place(engine, limited, places, queue):
+    front, first = limited(maxConcurrency=places, maxQueue=queue), Gate()
+    engine.script(Say(first, "Hi"))
+    engine.default = lambda body: Say("Hi") if body.get("seed") == 7 else Say(Gate())
+    for _ in range(places + queue):
+        begin(front, "a")
+    front.until_status(inFlight=places, queued=queue)
+    assert error_of(front.chat(ALICE)) == (429, "overloaded")
+
+    other = begin(front, "b", seed=7)
+    until(lambda: front.metric("textgen_key_requests_total", key="alice", code="overloaded") == 2)
+    assert error_of(front.chat(ALICE)) == (429, "overloaded")  # and does not displace the other in turn
+    first.open()
+    assert other.reply().status_code == 200
+    assert engine.requests[places]["seed"] == 7
+
+
+def test_a_key_at_its_concurrency_waits_and_leaves_the_other_places_free(engine, limited):
+    front, gate = limited(maxQueue=2, perKey={"maxConcurrency": 2}), Gate()
+    engine.script(Say(gate, "Hi"), Say(gate, "Hi"))
+    clients = [begin(front, "a") for _ in range(4)]
+    front.until_status(inFlight=2, queued=2)
+    until(lambda: gate.waiting == 2)
+    refused = front.chat(ALICE)
+    assert error_of(refused) == (429, "overloaded")
+    assert "limits.perKey.maxConcurrency" in refused.text
+    assert front.chat(BOB).status_code == 200
+
+    front.reconfigure({"limits": {"perKey": {"maxConcurrency": 3}}})
+    until(lambda: len(engine.requests) == 5)
+    gate.open()
+    assert [client.reply().status_code for client in clients] == [200] * 4
+
+
+def test_a_key_past_its_tokens_is_told_how_long_to_wait(engine, limited, monkeypatch):
+    now = time.monotonic()
+    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: now))
+    front = limited(perKey={"tokensPerMinute": 60})
+    engine.script(Say(*[" word"] * 82))
+    assert front.chat(ALICE).json()["usage"]["total_tokens"] == 90
+    refused = front.chat(ALICE, stream=True)
+    assert (error_of(refused), refused.headers["retry-after"]) == ((429, "rate_limit_exceeded"), "31")
+    assert "limits.perKey.tokensPerMinute" in refused.text
+    assert front.chat(BOB).status_code == 200
+    now += 29
+    assert front.chat(ALICE).status_code == 429
+    now += 2
+    assert front.chat(ALICE).status_code == 200
+
+
+def test_waiting_in_the_queue_is_no_way_around_the_tokens(engine, limited):
+    front, gate = limited(maxConcurrency=1, perKey={"tokensPerMinute": 10}), Gate()
+    engine.script(Say(gate, *[" word"] * 100))
+    clients = [begin(front, "a") for _ in range(3)]
+    front.until_status(inFlight=1, queued=2)
+    gate.open()
+    assert sorted(client.reply().status_code for client in clients) == [200, 429, 429]
+    assert front.chat(BOB).status_code == 200
+
+
+def test_one_key_cannot_take_all_the_memory(engine, limited, monkeypatch):
+    monkeypatch.setattr(budget, "_BASE_BYTES", 4_000_000)
+    front, gate = limited(maxBodyBytes=100_000), Gate()
+    engine.default = lambda body: Say(gate, "Hi")
+    prompt = [{"role": "user", "content": "a" * 50_000}]
+    for _ in range(30):
+        begin(front, "a", messages=prompt)
+    until(lambda: gate.waiting + front.metric("textgen_key_requests_total", code="overloaded") == 30)
+    assert 5 < gate.waiting < 25
+    engine.script("Hi")
+    assert front.chat(BOB, messages=prompt).status_code == 200
+
+
+async def test_the_queue_keeps_its_bounds_and_loses_no_place_whoever_leaves():
+    queue, chance, working = FairQueue(3), random.Random(1), []
+    queue.resize(3, max_waiting=5, places_each=2)
+
+    async def work(owner):
+        await queue.take(owner)
+        working.append(owner)
+        try:
+            assert len(working) <= 3
+            assert working.count(owner) <= 2
+            for _ in range(chance.randrange(6)):
+                await asyncio.sleep(0)
+        finally:
+            working.remove(owner)
+            queue.release(owner)
+
+    tasks = []
+    for _ in range(2000):
+        tasks.append(asyncio.create_task(work(chance.choice("aaabc"))))
+        if chance.random() < 0.3:
+            chance.choice(tasks[-8:]).cancel()
+        if chance.random() < 0.7:
+            await asyncio.sleep(0)
+        assert queue.waiting <= 5
+    ends = await asyncio.gather(*tasks, return_exceptions=True)
+    assert set(map(type, ends)) == {type(None), QueueFull, asyncio.CancelledError}
+    assert (queue.taken, queue.waiting) == (0, 0)
