@@ -108,6 +108,11 @@ def test_a_raw_prompt_stays_as_written(front, engine):
     assert (engine.requests[-1]["prompt"], "raw prompt" in reply.headers["x-textgen-notice"]) == ("Hello", True)
 
 
+def test_an_outline_takes_only_a_share_of_a_small_context(front, engine):
+    reply = front.chat(json_schema={"type": "null", "description": "x" * engine.context})
+    assert (asked(engine), "no room" in reply.headers["x-textgen-notice"]) == (["Hello"], True)
+
+
 def test_a_description_is_bounded(front, engine):
     wordy = {f"field{n}": {"type": "null", "description": "x" * 900} for n in range(100)}
     front.chat(json_schema={"properties": wordy})

@@ -38,13 +38,16 @@ def is_known(description: Description, prompt: Conversation) -> bool:
 
 
 async def added(note: str, call: EngineCall, asked: Settings, engine: Engine, model: Model) -> EngineCall | None:
-    """The fitted call with the note, or None if that would take room that the reply needs."""
+    """The fitted call with the note, or None if the context has too little room for it."""
     assert isinstance(call.prompt, Conversation)
     prompt = _with(model.control_tokens.defuse(note, str), call.prompt)
     call = structs.replace(call, prompt=prompt)
     window = context.window(asked, model.context_length)
     if window is None:
         return call
+    # Over about a quarter of the context, an outline costs more than the answer, and tempts a model to fill it all in.
+    if len(note) > window and call.lowered and call.lowered.description and call.lowered.description.is_json:
+        return None
 
     limit = call.settings.max_tokens
     kept = limit if limit and limit == asked.max_tokens else min(window // context.REPLY_SHARE, _ROOM_FOR_A_REPLY)
