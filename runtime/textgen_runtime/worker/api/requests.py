@@ -75,7 +75,8 @@ class ToolCall(Struct):
 
 class Message(Struct, omit_defaults=True):
     role: str
-    content: str | None = None
+    content: str | list[object] | None = None
+    """The front sends parts only where there are images."""
     name: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None

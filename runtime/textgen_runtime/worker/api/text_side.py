@@ -98,6 +98,10 @@ class TextSide:
 
 def _for_template(message: Message) -> dict[str, object]:
     """Templates expect a call's arguments as an object, where the API has them as JSON text."""
+    if isinstance(message.content, list):
+        raise ApiError(
+            "unsupported_parameter", "it takes only text: images need engine.name vllm or sglang", "messages"
+        )
     shown = {"content": "", **msgspec.to_builtins(message)}
     for call in shown.get("tool_calls", ()):
         call["type"] = "function"
