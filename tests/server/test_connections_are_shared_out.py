@@ -1,5 +1,6 @@
 import asyncio
 import errno
+import gc
 import itertools
 import json
 import socket
@@ -16,6 +17,8 @@ from textgen_runtime.http import budget, connection, server
 from textgen_runtime.http.client import Client
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server import front as front_module
+from textgen_runtime.server import process
+from textgen_runtime.server.request import Request
 
 BODY = json.dumps({"messages": HELLO}).encode()
 
@@ -125,6 +128,26 @@ def test_every_way_out_of_a_request_frees_its_memory(engine, front):
     for client in clients:
         client.close()
     until(lambda: held(front) == 0)
+
+
+@pytest.mark.parametrize("n", [1, 3])
+def test_large_requests_that_were_given_up_do_not_pile_up_as_garbage(engine, front, monkeypatch, n):
+    def kept():
+        return sum(type(each) is Request and each.settings.seed == 7 for each in gc.get_objects())
+
+    monkeypatch.setattr(process, "_MOST_GARBAGE", 1_000_000)
+    gate = Gate()
+    engine.default = lambda body: Say(gate)
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(10):
+            with front.begin_chat(messages=[{"role": "user", "content": "a" * 100_000}], n=n, seed=7):
+                until(lambda: gate.waiting == n)
+            until(lambda: gate.waiting == 0)
+        assert kept() < 5
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("host", [None, "::"])

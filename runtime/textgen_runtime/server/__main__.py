@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import signal
 import sys
 from functools import partial
@@ -39,6 +40,7 @@ async def main() -> None:
         partial(last_good.read_text, encoding="utf-8"),
     )
     async with front.running(Address(arguments.host, arguments.port, arguments.admin_port)) as bound:
+        gc.freeze()  # so that a collection need not look at every module again
         log.event("listening", port=bound.port, admin_port=bound.admin_port)
         await stop.wait()
         await front.drain(arguments.linger)

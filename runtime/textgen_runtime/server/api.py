@@ -13,7 +13,7 @@ from textgen_runtime.fairness import caller
 from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.http.exchange import Exchange
-from textgen_runtime.server import log, origins
+from textgen_runtime.server import log, origins, process
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.keys import Key, Keys, unauthorized
 from textgen_runtime.server.metrics import Metrics
@@ -46,6 +46,7 @@ class Api:
         self._pages = pages
         self._metrics = metrics
         self._tracer = tracer
+        self._garbage = process.Garbage()
         self._open: dict[asyncio.Timeout, Key] = {}  # the deadline of each request that came with a key
         self._refusal = refusal
         self._closed = closed
@@ -94,6 +95,8 @@ class Api:
             _fail(visit, ApiError("internal_error", f"a fault in textgen; its log has request {visit.record.id}"))
         finally:
             self._open.pop(deadline, None)
+            if visit.record.code != "ok":
+                self._garbage.add(exchange.account.size)
             self._account(visit)
 
     def end_revoked(self) -> None:

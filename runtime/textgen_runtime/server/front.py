@@ -88,6 +88,7 @@ class Front:
     async def running(self, address: Address) -> AsyncIterator[Address]:
         """Yields the address with the ports that were bound. Leaving cuts every request short: `drain` first."""
         process.allow_many_connections()
+        process.collect_less_often()
         process.return_large_blocks()
         self._origins.on_loopback = is_loopback(address.host)
         async with contextlib.AsyncExitStack() as stack:

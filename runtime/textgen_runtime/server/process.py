@@ -1,12 +1,30 @@
 """Settings of the whole process that the front's budgets count on."""
 
+import asyncio
 import contextlib
 import ctypes
+import gc
 import resource
 
 from textgen_runtime.http.budget import MOST_DESCRIPTORS
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_SMALL_REQUEST = 64 * 1024
+_MOST_GARBAGE = 32 * 2**20
+
+
+class Garbage:
+    """A failed request's memory is often in a cycle with its exception, and the collector counts objects, not bytes."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, size: int) -> None:
+        if size > _SMALL_REQUEST:
+            self._bytes += size
+            if self._bytes > _MOST_GARBAGE:
+                self._bytes = 0
+                asyncio.get_running_loop().call_later(0.001, gc.collect)  # once the request's task has ended
 
 
 def allow_many_connections() -> None:
@@ -15,6 +33,11 @@ def allow_many_connections() -> None:
     with contextlib.suppress(ValueError, OSError):
         soft = min(hard, MOST_DESCRIPTORS) if hard > 0 else MOST_DESCRIPTORS
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def collect_less_often() -> None:
+    """At the usual rate, collections take most of the time of reading a conversation with very many turns."""
+    gc.set_threshold(20_000)
 
 
 def return_large_blocks() -> None:
