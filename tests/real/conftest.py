@@ -21,6 +21,9 @@ _ORDER = ("sglang", "transformers", "vllm", "mindformers")
 # the engines' real parsers run on it.
 _RENAMED = {"<jupyter_start>": "<think>", "<jupyter_text>": "</think>"}
 _THINKING = "{% if add_generation_prompt and (enable_thinking is not defined or enable_thinking) %}<think>\n{% endif %}"
+_TOOLS = "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+_CONTENT = "message['content']"
+_WITH_CALLS = f"({_CONTENT} or '') + (message['tool_calls'] | tojson if message['tool_calls'] else '')"
 _OPENING = "{{ opening }}"  # Words that a test puts in the model's mouth.
 
 
@@ -34,6 +37,8 @@ def example(engine):
     }
     if engine not in engines.WORKERS:  # Those are compared with `generate` in float32.
         manifest["spec"]["engine"]["dtype"] = machine.quickest_dtype()
+    if engine == "vllm":  # so that a prompt can be long enough to be computed in chunks
+        manifest["spec"]["engine"]["extraArgs"].append("--max-num-batched-tokens=512")
     return manifest
 
 
@@ -56,6 +61,7 @@ def _with_parsers(engine, folder):
             text = re.sub(f'("content": "{new}",[^}}]*"special": )true', r"\1false", text)  # as in Qwen3
         path.write_text(text)
     template = json.loads((weights / "tokenizer_config.json").read_text())["chat_template"]
+    template = _TOOLS + template.replace(_CONTENT, _WITH_CALLS)
     manifest = example(engine)
     manifest["spec"]["model"] = {"uri": f"file://{weights}", "chatTemplate": template + _THINKING + _OPENING}
     manifest["spec"]["engine"] |= {"toolParser": "hermes", "reasoningParser": "qwen3"}

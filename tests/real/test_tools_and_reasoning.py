@@ -90,9 +90,23 @@ class TestCallsThatNeedNoParser:
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @on(matrix=USUAL)  # Only the matrix starts engines without a parser.
-def test_auto_says_that_it_needs_a_parser(served, stream):
-    with pytest.raises(openai.BadRequestError, match=r"engine\.toolParser"):
-        ask(served, stream, tools=TOOLS)
+class TestAutoWithNoParser:
+    def test_a_call_is_decoded_under_its_schema(self, served, stream):
+        shown = {"tool_calls": [{"name": "weather", "arguments": {"unit": "furlong"}}]}
+        assert checked_calls(ask(served, stream, imitating(json.dumps(shown)), tools=TOOLS)) == ["weather"]
+
+    def test_text_is_free(self, served, stream):
+        choice = ask(served, stream, imitating('It is {"sunny": true}.'), tools=TOOLS)
+        assert (choice.finish_reason, choice.message.content) == ("stop", 'It is {"sunny": true}.')
+
+    def test_a_result_reaches_the_model(self, served, stream):
+        call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"unit": "celsius"}'}}
+        result = {"role": "tool", "tool_call_id": "1", "content": "It is 37 degrees in Paris."}
+        messages = [*ASK, {"role": "assistant", "tool_calls": [call]}, result]
+        tokens = served.http.post("/tokenize", json={"messages": messages, "tools": TOOLS}).json()["tokens"]
+        prompt = served.http.post("/detokenize", json={"tokens": tokens}).json()["prompt"]
+        assert all(part in prompt for part in ("distance", '{"unit": "celsius"}', "37 degrees"))
+        assert ask(served, stream, messages, tools=TOOLS, max_tokens=8).finish_reason in ("stop", "length")
 
 
 @each_engine

@@ -18,6 +18,7 @@ from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation.shortening import Shortener
+from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Usage
 from textgen_runtime.server.request import UNSET, Settings
 
@@ -108,7 +109,8 @@ async def test_wherever_it_is_cut_the_answer_is_valid_and_the_models_own_or_it_i
     for limit in range(1, min(len(whole), 160) + 1):
         engine.meant = [whole]
         draft = Choice(whole[:limit], "length", Usage(0, limit))
-        shortener = Shortener(engine, model, InProcess(), constraint, EngineCall("", Settings(max_tokens=limit)))
+        call = EngineCall("", Settings(max_tokens=limit))
+        shortener = Shortener(engine, model, InProcess(), constraint, call, Record("", "", 0))
         ended = await shortener.finish(draft, 0)
         if ended.finish_reason == "length":
             assert ended == draft

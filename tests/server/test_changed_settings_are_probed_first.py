@@ -190,7 +190,6 @@ def test_settings_that_take_the_engine_down_twice_are_rejected(engine, front, re
         (defaults(maxLength=5), "generation.defaults.maxLength"),
         (defaults(systemPrompt="private " * 4096), "generation.defaults.systemPrompt"),
         (preset(systemPrompt="private " * 4096, truncation="auto"), "generation.presets[a].systemPrompt"),
-        (preset(systemPrompt="private " * 3000, maxTokens=2000), "generation.presets[a].maxTokens"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

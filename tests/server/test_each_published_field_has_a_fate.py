@@ -17,9 +17,11 @@ from openai.types.responses import response_create_params as responses
 
 from tests.server.spec_walk import Walk
 from tests.support.front import CHAT, HELLO
+from tests.support.images import data_url, square
 from textgen_runtime.worker.api.requests import read_either
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
+RED = data_url(square("red"))
 FUNCTIONS = [{"name": name, "parameters": SCHEMA} for name in "fg"]
 WALK = Walk(
     values={
@@ -30,6 +32,8 @@ WALK = Walk(
         "max_tokens": [7],
         "logit_bias": [{"5": 1}],
         "arguments": ["{}"],
+        **{name: [RED] for name in ("url", "image_url")},
+        "data": [RED.partition(",")[2]],
         "input_examples": [[{"a": 1}]],
         "tools": [[{"type": "function", "name": "f"}]],  # of allowed_tools, where the type says only dict
         **{name: [SCHEMA] for name in ("parameters", "schema", "input_schema")},

@@ -123,16 +123,13 @@ def test_a_streamed_call_is_held_until_it_is_checked_and_the_text_before_it_is_n
     assert len(deltas(stream.read(), "tool_calls")) == 1
 
 
-def test_a_forced_call_needs_no_parser_and_auto_says_that_it_does(engine, serve):
+def test_a_forced_call_needs_no_parser(engine, serve):
     front = serve(tool_parser=False)
     for choice in (NAMED, "required"):
         assert outcome(front.chat(tools=TOOLS, tool_choice=choice))[0] == "tool_calls"
         assert engine.grammar_in(engine.requests[-1])
         assert not {"tools", "tool_choice"} & engine.requests[-1].keys()
         assert "spell" in engine.requests[-1]["messages"][0]["content"]
-    refused = front.chat(tools=TOOLS)
-    assert error_of(refused) == (400, "unsupported_parameter")
-    assert "engine.toolParser" in refused.text
 
 
 def test_unusable_tools_are_refused_before_the_engine_sees_them(engine, front):
@@ -141,7 +138,6 @@ def test_unusable_tools_are_refused_before_the_engine_sees_them(engine, front):
         {"tools": TOOLS * 2},
         {"tool_choice": "required"},
         {"tools": [{"type": "web_search"}]},
-        {"tools": [tool("odd", {"type": "intger"})]},
         {"tools": TOOLS, "regex": "a"},
     ]
     assert [front.chat(**fields).status_code for fields in unusable] == [400] * len(unusable)

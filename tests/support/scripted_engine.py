@@ -21,6 +21,8 @@ from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say, Think, Us
 from tests.support.shortest_sentence import shortest_sentence
 
 _TOKEN = re.compile(r"<\|\w+\|>|\A\n|\s*[^\s<]+|<|\s+")
+IMAGE_TOKENS = 100
+_IMAGE = " image" * IMAGE_TOKENS
 
 
 class ScriptedEngine:
@@ -32,6 +34,10 @@ class ScriptedEngine:
         """The bodies of generation requests."""
         self.chances = {}
         """The probability of each word, wherever it stands, for requests that score given tokens."""
+        self.template = rendered
+        """Gives the prompt for a request's body, or raises ValueError as a template that refuses it does."""
+        self.settings = {}
+        """What SGLang says of itself."""
         self.health = 200
         self.drops_reused_connections = False
         """As if it closed each idle connection at the moment when it is used again."""
@@ -78,7 +84,7 @@ class ScriptedEngine:
             background.run(self._kill())
 
     async def _start(self):
-        app = web.Application(client_max_size=2**30, middlewares=[self._drop_if_reused])
+        app = web.Application(client_max_size=2**30, middlewares=[self._drop_if_reused, _refusing])
         app.add_routes(
             [
                 web.post("/v1/chat/completions", self._generate),
@@ -87,6 +93,7 @@ class ScriptedEngine:
                 web.post("/tokenize", self._tokenize),
                 web.post("/detokenize", self._detokenize),
                 web.get("/v1/models", self._models),
+                web.get("/server_info", self._settings),
                 web.get("/metrics", self._metrics),
                 web.get("/health", self._health),
                 web.get("/model_info" if self.dialect == "sglang" else "/ping", self._health),
@@ -122,12 +129,16 @@ class ScriptedEngine:
     async def _models(self, request):
         return web.json_response({"data": [{"id": "inner", "owned_by": self.dialect, "max_model_len": self.context}]})
 
+    async def _settings(self, request):
+        return web.json_response(self.settings)
+
     async def _metrics(self, request):
         name = f"{self.dialect}:generation_tokens_total"
         return web.Response(text=f"# TYPE {name} counter\n{name} {self.tokens}\n")
 
     async def _tokenize(self, request):
-        words = _TOKEN.findall(rendered(await request.json()))
+        prompt = self.template(await request.json())
+        words = _TOKEN.findall(prompt.replace(_IMAGE, " image") if self.dialect == "sglang" else prompt)
         return web.json_response({"tokens": [self._vocabulary.setdefault(w, len(self._vocabulary)) for w in words]})
 
     async def _detokenize(self, request):
@@ -151,7 +162,7 @@ class ScriptedEngine:
         prompt = body.get("prompt")
         if self.chances and (scored := body.get("allowed_token_ids") or (body.get("echo") and prompt)):
             return web.json_response({"choices": [{"logprobs": {"token_logprobs": self._logprobs(scored)}}]})
-        used = len(prompt if isinstance(prompt, list) else _TOKEN.findall(rendered(body)))
+        used = len(prompt if isinstance(prompt, list) else _TOKEN.findall(self.template(body)))
         if used + (body.get("max_tokens") or 0) > self.context:
             say = Say(Fail(400, f"This model's maximum context length is {self.context} tokens."))
         else:
@@ -185,6 +196,14 @@ class ScriptedEngine:
         return await reply.end(say.finish)
 
 
+@web.middleware
+async def _refusing(request, handler):
+    try:
+        return await handler(request)
+    except ValueError as error:
+        return web.json_response({"error": {"message": str(error), "code": 400}}, status=400)
+
+
 def rendered(body):
     """The prompt under a ChatML template that, like real ones, writes in everything it is given."""
     if "messages" not in body:
@@ -194,7 +213,10 @@ def rendered(body):
     for message in body["messages"]:
         rest = {name: value for name, value in message.items() if name not in ("role", "content")}
         beside = json.dumps(rest, ensure_ascii=False) if rest else ""
-        text += f"<|im_start|>{message['role']}\n{message['content']}{beside}<|im_end|>\n"
+        content = message["content"]
+        if isinstance(content, list):
+            content = "".join(part.get("text", _IMAGE) for part in content)
+        text += f"<|im_start|>{message['role']}\n{content}{beside}<|im_end|>\n"
     return text + "<|im_start|>assistant\n"
 
 

@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 
+from tests.constraints.call_or_text import ALLOWED, CALL_OR_TEXT, REFUSED
 from tests.constraints.schema_cases import ENFORCED
 from tests.support.toy_model import END
 from textgen_runtime.constraints import grammar
@@ -134,3 +135,9 @@ def test_a_constraint_outranks_bans_and_an_early_end(worker):
     fields = {"no_repeat_ngram_size": 1, "logit_bias": {END: 100}}
     choice = worker.choice(structured_outputs={"grammar": 'root ::= "zzzz" "z"*'}, **fields)
     assert (choice["message"]["content"], choice["finish_reason"]) == ("zzzz", "stop")
+
+
+def test_text_is_free_until_it_begins_a_call(decodes):
+    texts, gbnf = ALLOWED + REFUSED, CALL_OR_TEXT.lower().text
+    assert [text for text in texts if CALL_OR_TEXT.check(text) is None] == ALLOWED
+    assert [text for text in texts if decodes(gbnf, text)] == ALLOWED

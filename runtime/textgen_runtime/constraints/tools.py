@@ -31,6 +31,7 @@ class Offer:
     tools: Sequence[Tool]
     parallel: bool
     answer: str | None = None  # the schema of an answer that may be given instead of calls
+    text: bool = False  # whether free text may be given instead of calls, or before them
 
 
 class _RawCall(msgspec.Struct, forbid_unknown_fields=True):
@@ -61,6 +62,11 @@ def calls_or_answer_constraint(tools: Sequence[Tool], answer: Constraint, *, par
             'send a JSON Schema, or set tool_choice to "none"'
         )
     return _constraint(Offer(tools, parallel, answer.text))
+
+
+def calls_or_text_constraint(tools: Sequence[Tool], *, parallel: bool) -> Constraint:
+    """Any text. If it comes to `{"tool_calls"`, calls must follow, and end it."""
+    return _constraint(Offer(tools, parallel, text=True))
 
 
 def split_calls(text: str) -> list[GeneratedCall]:

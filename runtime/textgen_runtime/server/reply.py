@@ -44,6 +44,9 @@ class Listener(Protocol):
 
     def piece(self, index: int, text: str, reasoning: str, logprobs: Logprobs | None) -> None: ...
 
+    def count(self, index: int, usage: Usage) -> None:
+        """The choice's usage so far, before the piece that it belongs to. Only if the request has `running_usage`."""
+
     def finish(self, index: int, choice: Choice) -> None:
         """The choice has passed its check, and all its text has been given to `piece`."""
 

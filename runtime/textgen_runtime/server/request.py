@@ -85,12 +85,6 @@ class Conversation(Struct, frozen=True):
     note: str | None = None
     """Opens whichever message comes first: not every template takes a system message, and some have a default one."""
 
-    def noted(self) -> list[Message]:
-        if self.note is None:
-            return self.messages
-        first, *rest = self.messages
-        return [structs.replace(first, content=f"{self.note}\n\n{first.content}"), *rest]
-
 
 Prompt = Conversation | str | list[int]
 

@@ -1,12 +1,14 @@
 """The constraints that tools.py builds. Each tool's schema is parsed, lowered and checked as a document of its own."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
 
-from textgen_runtime.constraints.language.expression import Expr, Text, alt, repeat, seq
+from textgen_runtime.constraints.language.charset import one_of
+from textgen_runtime.constraints.language.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
 from textgen_runtime.constraints.schema import JsonConstraint, Schema
 from textgen_runtime.constraints.schema.keywords import OBJECT
 from textgen_runtime.constraints.schema.rules import Rules
@@ -14,6 +16,9 @@ from textgen_runtime.constraints.schema.strict_json import Json
 from textgen_runtime.constraints.schema.values import COLON, COMMA
 from textgen_runtime.constraints.tools import Offer, arguments_constraint
 from textgen_runtime.constraints.types import ConstraintError
+
+_CALLS_KEY = '"tool_calls"'
+_SPACE = " \t\r\n"
 
 
 class Calls(JsonConstraint):
@@ -66,12 +71,38 @@ class CallsOrAnswer(JsonConstraint):
         return self._options[key].judge(member)
 
 
+class CallsOrText(JsonConstraint):
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+
+    def express(self, rules: Rules) -> Expr:
+        plain, space = rules.share(repeat(~one_of("{"))), repeat(one_of(_SPACE))
+        # After a brace, text leaves the key at some character or ends within it.
+        not_the_key: Expr = NOTHING
+        for at, character in reversed(list(enumerate(_CALLS_KEY))):
+            other = ~one_of("{" + character + ("" if at else _SPACE))
+            not_the_key = alt(EMPTY, seq(other, plain), seq(Text(character), not_the_key))
+        calls = seq(Text("{"), space, _member("tool_calls", self._calls.express(rules)), Text("}"))
+        return seq(plain, repeat(seq(Text("{"), space, not_the_key)), repeat(calls, 0, 1))
+
+    def check(self, answer: str) -> str | None:
+        opening = re.search(f"\\{{[{_SPACE}]*{_CALLS_KEY}", answer)
+        return super().check(answer[opening.start() :]) if opening else None
+
+    def judge(self, value: Json) -> str | None:
+        if not isinstance(value, dict) or value.keys() != {"tool_calls"}:
+            return 'expected an object with just "tool_calls"'
+        return self._calls.judge(value["tool_calls"])
+
+
 def parse_arguments(text: str) -> Schema:
     return Schema(text, OBJECT)
 
 
 def parse_calls(text: str) -> JsonConstraint:
     offer = msgspec.json.decode(text, type=Offer)
+    if offer.text:
+        return CallsOrText(Calls(offer))
     return Calls(offer) if offer.answer is None else CallsOrAnswer(Calls(offer), Schema(offer.answer))
 
 

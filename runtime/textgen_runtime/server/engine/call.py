@@ -5,6 +5,7 @@ from msgspec import Raw, Struct
 
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect
+from textgen_runtime.server.engine.messages import AS_GIVEN, Layout, encodable, laid_out
 from textgen_runtime.server.request import UNSET, Conversation, Prompt, Settings
 
 _SENT_AS_NAMED = (
@@ -27,6 +28,11 @@ class EngineCall(Struct, frozen=True):
     template_fields: dict[str, object] = {}
     """Fields that shape the rendered prompt, such as `tools`, and so also count when it is measured."""
     extras: dict[str, Raw] = {}
+    layout: Layout = AS_GIVEN
+
+    @property
+    def has_images(self) -> bool:
+        return isinstance(self.prompt, Conversation) and any(message.images for message in self.prompt.messages)
 
     @property
     def path(self) -> bytes:
@@ -34,7 +40,7 @@ class EngineCall(Struct, frozen=True):
 
     def prompt_fields(self) -> dict[str, object]:
         if isinstance(self.prompt, Conversation):
-            return {"messages": self.prompt.noted(), **self.template_fields}
+            return {"messages": list(map(encodable, laid_out(self.prompt, self.layout))), **self.template_fields}
         return {"prompt": self.prompt}
 
     def encode(self, dialect: Dialect, model: str, stream_options: dict[str, bool] | None = None) -> bytes:

@@ -5,13 +5,14 @@ from types import TracebackType
 from typing import Self, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.http.client import Client, Response
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import EngineCall
+from textgen_runtime.server.request import Settings
 
 T = TypeVar("T")
 
@@ -22,6 +23,13 @@ class Card(Struct):
     id: str
     owned_by: str = ""
     max_model_len: int | None = None
+
+
+class EngineSettings(Struct):
+    """Unset where the engine does not say."""
+
+    tool_call_parser: str | UnsetType | None = UNSET
+    max_req_input_len: int | None = None
 
 
 class _Cards(Struct):
@@ -69,6 +77,13 @@ class Engine:
             return call.prompt
         return (await self._ask(b"/tokenize", {**call.extras, **call.prompt_fields()}, _Tokens)).tokens
 
+    async def count(self, call: EngineCall) -> int:
+        """The tokens of a prompt, with those that its images become. May raise if the context cannot hold them."""
+        if self.dialect.tokenizes_images or not call.has_images:
+            return len(await self.tokenize(call))
+        chunk = await self.generate(structs.replace(call, settings=Settings(max_tokens=1), lowered=None))
+        return chunk.usage.prompt_tokens if chunk.usage else 0
+
     async def tokenize_text(self, text: str) -> list[int]:
         """With no token that marks the beginning of a prompt."""
         return (await self._ask(b"/tokenize", {"prompt": text, "add_special_tokens": False}, _Tokens)).tokens
@@ -79,6 +94,12 @@ class Engine:
 
     async def cards(self) -> list[Card]:
         return (await self._ask(b"/v1/models", None, _Cards)).data
+
+    async def settings(self) -> EngineSettings:
+        if not (path := self.dialect.settings_path):
+            return EngineSettings()
+        status, body = await self.fetch(path.encode())
+        return _read(path.encode(), body, EngineSettings) if status == 200 else EngineSettings()
 
     async def fetch(self, path: bytes, body: bytes | None = None) -> tuple[int, bytes]:
         try:

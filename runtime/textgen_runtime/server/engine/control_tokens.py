@@ -36,6 +36,10 @@ class ControlTokens:
         defused, found = self._pattern.subn("\\g<0>\u200b", msgspec.json.encode(value).decode())
         return msgspec.json.decode(defused, type=shape) if found else value
 
+    def insertions(self, text: str) -> list[int]:
+        """The positions in a text at which `defuse` puts a character."""
+        return [found.end() for found in self._pattern.finditer(text)]
+
     def remove(self, text: str) -> tuple[str, str]:
         """The text without the listed tokens, split before an ending that more text could make into one."""
         text = self._whole.sub("", text)

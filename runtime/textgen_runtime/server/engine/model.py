@@ -14,9 +14,11 @@ from msgspec import Struct
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.pod import ServerConfig
+from textgen_runtime.server.engine import template
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.control_tokens import ControlTokens
+from textgen_runtime.server.engine.template import NOTHING, Takes
 from textgen_runtime.server.engine.wire import Chunk
 from textgen_runtime.server.request import UNSET, Conversation, Message, Settings
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 
 _NO_TEMPLATE = re.compile(r"must provide a chat template|chat_template is not set")
 _MARKUP = re.compile(r"<\S+>|\[\S+\]")
+_KEPT_BY_SGLANG = 16  # tokens at most, by which its longest prompt falls short of its context in any case
 THINKING_OPENS, THINKING_ENDS = "<think>", "</think>"
 _THINKING = {THINKING_OPENS, THINKING_ENDS}  # templates look for these in earlier replies, and they open no turn
 
@@ -53,6 +56,14 @@ class Model:
     end_of_turn: int | None = None
     line_break: list[int] = field(default_factory=list)
     """The tokens of a text that is one line break."""
+    template: Takes = NOTHING
+    """What its chat template takes, and shows to the model."""
+    parses_calls: bool = False
+    """Whether its engine finds calls in a reply."""
+    takes_images: bool | None = None
+    """None leaves it to the engine to refuse them."""
+    most_stops: int = 0
+    """How many stop strings its engine takes."""
 
 
 class _AddedToken(Struct):
@@ -92,12 +103,15 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
         return Model(card.max_model_len, False, ControlTokens((), complete=True), UNSET, vocabulary_size=vocabulary)
 
     greeting = await _greeting(engine)
+    takes = await template.examine(engine) if greeting else NOTHING
     listed = {token.content for token in added if token.special}
     markers = await _turn_markers(engine) if greeting else {}
     thinks = any(token.content in _THINKING for token in added)
     said = greeting.choices[0].message if greeting and greeting.choices else None
+    settings = await engine.settings()
+    has_parser = config.tool_parser is not False and settings.tool_call_parser is not None
     return Model(
-        context_length=card.max_model_len,
+        context_length=_context_length(card.max_model_len, settings.max_req_input_len),
         has_chat_template=greeting is not None,
         control_tokens=ControlTokens(listed.union(markers.values()) - _THINKING, complete=bool(listed)),
         sampling=sampling,
@@ -109,7 +123,16 @@ async def discover(engine: Engine, config: ServerConfig) -> Model:
         opens_with_space=bool(said and said.content and said.content.startswith(" ")),
         end_of_turn=await _end_of_turn(engine, markers) if markers else None,
         line_break=await engine.tokenize_text("\n"),
+        template=takes,
+        parses_calls=has_parser and Takes.TOOLS in takes and await template.accepts_auto(engine),
+        takes_images=config.images,
+        most_stops=engine.dialect.most_stops_if_ours if config.engine_is_ours else engine.dialect.most_stops,
     )
+
+
+def _context_length(stated: int | None, longest_prompt: int | None) -> int | None:
+    """SGLang states the model's context even where its cache is shorter."""
+    return longest_prompt if stated and longest_prompt and longest_prompt + _KEPT_BY_SGLANG < stated else stated
 
 
 async def _greeting(engine: Engine) -> Chunk | None:

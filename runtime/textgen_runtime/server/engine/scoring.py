@@ -8,19 +8,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, structs
 
 from textgen_runtime.engines.dialect import Scoring
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.concurrency import gather
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.request import Settings
+from textgen_runtime.server.engine.messages import laid_out
+from textgen_runtime.server.request import Conversation, Settings
 
 Tokens = tuple[int, ...]
 _Method = Callable[[Engine, list[int], dict[str, Raw], Tokens], Awaitable[float]]
 
 _ONE_TOKEN = Settings(max_tokens=1, temperature=0)
+_NO_LOGPROBS = "the engine did not return the logprobs that choice_scores needs"
 
 
 class _SpanInfo(Struct):
@@ -29,6 +31,10 @@ class _SpanInfo(Struct):
 
 class _Span(Struct):
     meta_info: _SpanInfo
+
+
+class _Logprob(Struct, gc=False):
+    logprob: float
 
 
 async def logprobs(
@@ -46,6 +52,24 @@ async def logprobs(
     return {whole: sum(found[part] for part in each) for whole, each in parts.items()}
 
 
+def image_fields(call: EngineCall, length: int) -> dict[str, Raw]:
+    """Returns what a `PROMPT_SPAN` call needs beside the tokens of a prompt that its images bring to this length."""
+    assert isinstance(call.prompt, Conversation)
+    sources = [image.source for message in laid_out(call.prompt, call.layout) for image in message.images]
+    return {"image_data": Raw(msgspec.json.encode(sources)), "logprob_start_len": Raw(b"%d" % (length - 1))}
+
+
+async def of_conversation(engine: Engine, call: EngineCall) -> list[tuple[int, float]]:
+    """Returns each token of a conversation with its logprob. vLLM takes images only in a conversation."""
+    extras = {**call.extras, "prompt_logprobs": Raw(b"0")}
+    chunk = await engine.generate(structs.replace(call, settings=_ONE_TOKEN, extras=extras))
+    try:
+        listed = msgspec.json.decode(chunk.prompt_logprobs, type=list[dict[int, _Logprob] | None])
+    except msgspec.DecodeError:
+        raise ApiError("engine_error", _NO_LOGPROBS) from None
+    return [(token, entry.logprob) for each in listed if each for token, entry in each.items()]
+
+
 async def _forced_token(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
     """Of the last token alone. vLLM takes logprobs before it applies `allowed_token_ids`."""
     fields = {**extras, "allowed_token_ids": Raw(b"[%d]" % tokens[-1]), "logprobs": Raw(b"0")}
@@ -59,13 +83,13 @@ async def _echo(engine: Engine, prompt: list[int], extras: dict[str, Raw], token
 
 async def _prompt_span(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
     fields: dict[str, object] = {
+        "logprob_start_len": len(prompt) - 1,
         **extras,
         "input_ids": [*prompt, *tokens],
         "sampling_params": {"max_new_tokens": 1, "temperature": 0},
         "return_logprob": True,
-        "logprob_start_len": len(prompt) - 1,
     }
-    span = (await engine.compute(b"/generate", fields, _Span)).meta_info.input_token_logprobs[1:]
+    span = (await engine.compute(b"/generate", fields, _Span)).meta_info.input_token_logprobs[-len(tokens) :]
     return sum(_counted([logprob for logprob, _, _ in span], len(tokens)))
 
 
@@ -78,7 +102,7 @@ async def _token_logprobs(engine: Engine, call: EngineCall, start: int, count: i
 def _counted(values: list[float | None], count: int) -> list[float]:
     known = [value for value in values if value is not None]
     if len(known) != count:
-        raise ApiError("engine_error", "the engine did not return the logprobs that choice_scores needs")
+        raise ApiError("engine_error", _NO_LOGPROBS)
     return known
 
 

@@ -3,7 +3,7 @@
 import re
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import FinishReason, Logprobs, Usage
@@ -46,6 +46,13 @@ class EngineChoice(Struct, gc=False):
     message: Said | None = None
     logprobs: Logprobs | None = None
     finish_reason: str | None = None
+    stop_reason: str | int | None = None  # vLLM: the stop string, or the token's id
+    matched_stop: str | int | list[int] | None = None  # SGLang
+
+    @property
+    def stop(self) -> str | None:
+        matched = self.stop_reason or self.matched_stop
+        return matched if isinstance(matched, str) else None
 
 
 class _Details(Struct, gc=False):
@@ -58,6 +65,7 @@ class EngineUsage(Struct, gc=False):
     completion_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
+    reasoning_tokens: int | None = None  # SGLang
 
     def usage(self) -> Usage:
         prompt, completion = self.prompt_tokens_details, self.completion_tokens_details
@@ -65,7 +73,7 @@ class EngineUsage(Struct, gc=False):
             self.prompt_tokens,
             self.completion_tokens or 0,
             (prompt and prompt.cached_tokens) or 0,
-            (completion and completion.reasoning_tokens) or 0,
+            (completion and completion.reasoning_tokens) or self.reasoning_tokens or 0,
         )
 
 
@@ -81,6 +89,7 @@ class Chunk(EngineError, gc=False):
     choices: list[EngineChoice] | None = None
     usage: EngineUsage | None = None
     error: EngineError | str | None = None
+    prompt_logprobs: Raw = Raw()
 
 
 _decode = msgspec.json.Decoder(Chunk).decode

@@ -1,13 +1,21 @@
 """Fits a call into the model's context, or into the caller's `max_length`. The engine counts the tokens."""
 
+import sys
+
+import msgspec
 from msgspec import structs
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.request import Conversation, Settings
 
 REPLY_SHARE = 4  # with no token limit that could fit, truncation leaves a quarter of the window for the reply
+
+_TOKENS_TO_A_TURN = 32
+_TOKENS_ABOUT_TOOLS = 512  # a template's own words on how to call them
+_TOO_MANY = sys.maxsize
 
 
 def window(settings: Settings, context_length: int | None) -> int | None:
@@ -15,28 +23,52 @@ def window(settings: Settings, context_length: int | None) -> int | None:
     return min(filter(None, (settings.max_length, context_length and context_length - 1)), default=None)
 
 
-async def fit(call: EngineCall, engine: Engine, context_length: int | None) -> tuple[EngineCall, int]:
+def most_tokens(call: EngineCall, model: Model) -> int:
+    """Returns a bound on the prompt's length, so that most prompts need not be counted: no token is under a byte."""
+    if isinstance(call.prompt, list):
+        return len(call.prompt)
+    if call.has_images:
+        return _TOO_MANY
+    turns = len(call.prompt.messages) if isinstance(call.prompt, Conversation) else 0
+    markup = model.template_tokens + _TOKENS_TO_A_TURN * turns + _TOKENS_ABOUT_TOOLS * bool(call.template_fields)
+    return len(msgspec.json.encode(call.prompt_fields())) + markup
+
+
+async def length(call: EngineCall, engine: Engine) -> int:
+    """Returns the prompt's tokens, or more than any context has if the engine would not count so many."""
+    try:
+        return await engine.count(call)
+    except ApiError as error:
+        if error.code != "context_length_exceeded":
+            raise
+        return _TOO_MANY
+
+
+async def fit(call: EngineCall, engine: Engine, model: Model, *, clamps_limit: bool) -> tuple[EngineCall, int]:
     """The call as it fits, and how many messages were dropped. Most calls are not measured: the engine refuses them."""
     settings, prompt = call.settings, call.prompt
     truncating = settings.truncation == "auto" and isinstance(prompt, Conversation)
     open_ended = settings.max_tokens is None and not isinstance(prompt, Conversation)  # engines would stop at 16
-    if not (truncating or open_ended or settings.max_length):
+    if not (truncating or open_ended or settings.max_length or clamps_limit):
         return call, 0
-    most = window(settings, context_length)
+    most = window(settings, model.context_length)
     if most is None:
         raise ApiError(
             "unsupported_parameter", "the engine does not say its context length: set max_length", "max_length"
         )
 
-    used, dropped = len(await engine.tokenize(call)), 0
     limit = settings.max_tokens or most
+    if most_tokens(call, model) + limit <= most:
+        return call, 0
+    used, dropped = await length(call, engine), 0
     budget = most - (limit if limit < most else most // REPLY_SHARE)
     if truncating and isinstance(prompt, Conversation) and used > budget:
         call, used, dropped = await _truncate(call, prompt, used, budget, engine)
     if used >= most:
         bound = "max_length" if most == settings.max_length else "the model's context"
         what = "the system message and the last turn have" if truncating else "the prompt has"
-        message = f"{what} {used} tokens, which leaves no room for a reply in {bound} of {most}"
+        size = "too many" if used == _TOO_MANY else used
+        message = f"{what} {size} tokens, which leaves no room for a reply in {bound} of {most}"
         raise ApiError("context_length_exceeded", message, "max_length" if bound == "max_length" else "messages")
     room = min(most - used, limit)
     return structs.replace(call, settings=structs.replace(settings, max_tokens=room)), dropped
@@ -57,8 +89,8 @@ async def _truncate(
             message for index, message in enumerate(messages) if index >= starts[middle] or message.role == "system"
         ]
         shorter = structs.replace(call, prompt=structs.replace(prompt, messages=kept))
-        length = len(await engine.tokenize(shorter))
-        if length <= budget or middle == len(starts) - 1:
-            best = shorter, length, len(messages) - len(kept)
-        low, high = (low, middle) if length <= budget else (middle + 1, high)
+        size = await length(shorter, engine)
+        if size <= budget or middle == len(starts) - 1:
+            best = shorter, size, len(messages) - len(kept)
+        low, high = (low, middle) if size <= budget else (middle + 1, high)
     return best

@@ -40,10 +40,6 @@ class Contract:
     instruction: ClassVar[str | None] = None
     """How the model is told to write calls, where the chat template is not what tells it."""
 
-    def to_parse(self) -> list[Constraint]:
-        """All that must be well formed before the engine sees the request."""
-        return [self.constraint] if self.constraint else []
-
     def text_filter(self) -> TextFilter | None:
         """A new one, for one unfinished text. None if all of the text is the answer's."""
         return None
@@ -137,9 +133,6 @@ class ParsedCalls(Contract):
     arguments: dict[str, Constraint]
     parallel: bool
 
-    def to_parse(self) -> list[Constraint]:
-        return list(self.arguments.values())
-
     async def settle(self, draft: Choice, checker: Constraints) -> Choice:
         if draft.finish_reason == "length":
             return structs.replace(draft, tool_calls=[])
@@ -153,10 +146,23 @@ class ParsedCalls(Contract):
         return structs.replace(draft, tool_calls=made, finish_reason="tool_calls" if made else "stop")
 
 
-def contract_for(answer: Constraint | None, tools: Tools | None) -> Contract:
+@dataclass(frozen=True, slots=True)
+class DescribedCalls(ParsedCalls):
+    """The same where the parser or the template cannot do it: the front describes the tools and finds the calls."""
+
+    guide: Constraint
+    """A call, or text."""
+    calls_alone: Constraint
+    """For another attempt, once the model has shown that it means to call."""
+
+    instruction = (
+        'You may call tools from this list. To call them, reply with only JSON: {"tool_calls": [{"name": ..., '
+        '"arguments": {...}}]}. If you need none, or have their results, answer in plain text.'
+    )
+
+
+def contract_for(answer: Constraint | None, tools: Tools, *, engine_parses: bool) -> Contract:
     """Raises ConstraintError."""
-    if tools is None:
-        return Contract(answer)
     offered = [calls.Tool(tool.name, tool.parameters) for tool in tools.offered]
     if tools.required and len(offered) == 1 and not tools.parallel:
         return NamedCall(calls.arguments_constraint(offered[0]), offered[0].name)
@@ -164,7 +170,13 @@ def contract_for(answer: Constraint | None, tools: Tools | None) -> Contract:
         return RequiredCalls(calls.calls_constraint(offered, parallel=tools.parallel))
     if answer:
         return CallsOrAnswer(calls.calls_or_answer_constraint(offered, answer, parallel=tools.parallel))
-    return ParsedCalls(None, {tool.name: calls.arguments_constraint(tool) for tool in offered}, tools.parallel)
+    arguments = {tool.name: calls.arguments_constraint(tool) for tool in offered}
+    if engine_parses:
+        return ParsedCalls(None, arguments, tools.parallel)
+    guide = calls.calls_or_text_constraint(offered, parallel=tools.parallel)
+    return DescribedCalls(
+        None, arguments, tools.parallel, guide, calls.calls_constraint(offered, parallel=tools.parallel)
+    )
 
 
 def call_id() -> str:

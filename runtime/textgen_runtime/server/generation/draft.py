@@ -9,16 +9,18 @@ from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.generation import loops
-from textgen_runtime.server.generation.contract import NamedCall, RequiredCalls, TextFilter, call_id
+from textgen_runtime.server.generation import echo, loops
+from textgen_runtime.server.generation.call_reader import CallReader
+from textgen_runtime.server.generation.contract import DescribedCalls, NamedCall, RequiredCalls, TextFilter, call_id
 from textgen_runtime.server.generation.job import Job
 from textgen_runtime.server.generation.shortening import Holdback
 from textgen_runtime.server.generation.space import DoubtfulSpace
 from textgen_runtime.server.generation.stops import StopScanner
 from textgen_runtime.server.reply import Choice, Listener, Logprobs, Usage
-from textgen_runtime.server.request import Function, ToolCall
+from textgen_runtime.server.request import Conversation, Function, ToolCall
 
 _MAX_CHARACTERS = 16 * 2**20  # far past any context: only an engine that has gone wrong gets here
+_CHARACTERS_TO_A_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -41,7 +43,10 @@ class Draft:
         self._reasoning = StringIO()
         self._characters = 0
         self._calls: dict[int, _CallSoFar] = {}
+        self._reader = CallReader(job.contract.arguments) if isinstance(job.contract, DescribedCalls) else None
         self._logprobs: Logprobs | None = None
+        self._stop: str | None = None
+        self._pieces = 0
         self._finish: str | None = None
         self._usage: wire.EngineUsage | None = None
         self._direct = True  # the listener gets the text as it comes, and not through a filter
@@ -65,8 +70,24 @@ class Draft:
         """The text that the listener has been given."""
         return self._text.getvalue() if self._direct else "".join(self._filtered)
 
+    def spent(self) -> Usage:
+        """What the engine has worked on: an estimate, if the attempt ended before the engine counted it."""
+        if self._usage:
+            return self._usage.usage()
+        prompt = self._call.prompt
+        if isinstance(prompt, list):
+            return Usage(len(prompt), self._pieces)
+        size = sum(len(each.content) for each in prompt.messages) if isinstance(prompt, Conversation) else len(prompt)
+        return Usage(size // _CHARACTERS_TO_A_TOKEN, self._pieces)
+
+    @property
+    def begun(self) -> bool:
+        """Whether the engine has sent any of the reply."""
+        return self._pieces > 0
+
     async def write(self, engine: Engine, listener: Listener | None) -> Choice:
-        scanner = StopScanner(self._job.stops, self._may_end) if self._job.stops else None
+        stops = self._job.stops
+        scanner = stops and StopScanner(stops, self._may_end, len(await echo.text(engine, self._call)))
         if listener or scanner or self._call.settings.stop_on_loop:
             await self._follow(engine, listener, scanner)
         else:
@@ -74,7 +95,9 @@ class Draft:
         return self._choice()
 
     async def _may_end(self, text: str) -> bool:
-        constraint = self._job.contract.constraint
+        constraint, stops = self._job.contract.constraint, self._job.stops
+        if stops and self.spent().completion_tokens < stops.after_tokens:
+            return False
         return constraint is None or await self._checker.check(constraint, text) is None
 
     async def _certain(self, piece: str) -> str:
@@ -96,12 +119,13 @@ class Draft:
         self._direct = not (text_filter or holdback or self._space_may_be_needed())
         # The usual stream holds nothing back and runs to its end, so it can be passed on without waking this task.
         relay = partial(self._relay, listener) if listener and self._direct and not stop_on_loop else None
-        async with engine.stream(self._call, running_usage=bool(stop_on_loop or scanner or holdback)) as stream:
+        running_usage = bool(self._job.running_usage or stop_on_loop or scanner or holdback)
+        async with engine.stream(self._call, running_usage=running_usage) as stream:
             while (chunks := await stream.read(relay)) is not None:
                 for chunk in chunks:
                     piece = await self._certain(self._take(chunk, listener))
-                    if scanner and (answer := await scanner.answer(piece, self._text.getvalue)) is not None:
-                        self._text, self._finish = StringIO(answer), "stop"
+                    if scanner and (stopped := await scanner.answer(piece, self._text.getvalue)):
+                        self._text, self._finish, self._stop = StringIO(stopped.answer), "stop", stopped.stop
                         return
                     if stop_on_loop and not self._finish and loops.is_looping(self._ending()):
                         self._finish, self.looped = "length", True
@@ -140,8 +164,11 @@ class Draft:
         """Returns what the chunk adds to the text."""
         if chunk.usage:
             self._usage = chunk.usage
+            if listener and self._job.running_usage:
+                listener.count(self._index, chunk.usage.usage())
         if not chunk.choices:
             return ""
+        self._pieces += 1
         choice = chunk.choices[0]
         if said := choice.delta or choice.message:
             text, reasoning = said.content or "", said.reasoning or said.reasoning_content or ""
@@ -154,15 +181,18 @@ class Draft:
             if choice.finish_reason:
                 text, self._held = text + self._held, ""
             reasoning = "".join(tokens.remove(reasoning))
+        self._characters += len(text)
+        if self._reader:
+            text = self._reader.text(text, last=bool(choice.finish_reason))
         if self._may_drop_space and text:
             text = self._without_space(text)
-        self._characters += self._text.write(text)
+        self._text.write(text)
         if reasoning:
             self._characters += self._reasoning.write(reasoning)
         if self._characters > _MAX_CHARACTERS:
             raise ApiError("engine_error", "the engine's reply has no end")
         if choice.finish_reason:
-            self._finish = choice.finish_reason
+            self._finish, self._stop = choice.finish_reason, choice.stop
         if listener is None:
             if choice.logprobs:
                 self._take_logprobs(choice.logprobs)
@@ -206,7 +236,10 @@ class Draft:
         if finish == "tool_calls" and self._at_limit(usage):
             finish = "length"  # engines report any reply with a call as complete, even one that they cut
         calls = [call.finished() for call in self._calls.values()]
-        return Choice(self._text.getvalue(), finish, usage, self._reasoning.getvalue(), calls, self._logprobs)
+        if self._reader:
+            calls = [ToolCall(call_id(), function) for function in self._reader.calls()]
+        text, reasoning = self._text.getvalue(), self._reasoning.getvalue()
+        return Choice(text, finish, usage, reasoning, calls, self._logprobs, stop=self._stop)
 
     def _at_limit(self, usage: Usage) -> bool:
         limit, context = self._call.settings.max_tokens, self._job.context_length

@@ -1,7 +1,7 @@
 """The one way from a Request to a Reply. Every route and the warmup come through here."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from textgen_crds.serving import Limits
@@ -11,18 +11,12 @@ from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError, overloaded
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
-from textgen_runtime.server.concurrency import gather
-from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.generation import description, retry, scores
-from textgen_runtime.server.generation.context import fit
-from textgen_runtime.server.generation.contract import ParsedCalls, Violation
-from textgen_runtime.server.generation.draft import Draft
 from textgen_runtime.server.generation.job import Job, prepare
 from textgen_runtime.server.generation.presets import Presets, preset_in
-from textgen_runtime.server.generation.shortening import Shortener
-from textgen_runtime.server.record import Attempt, Record
+from textgen_runtime.server.generation.writer import Writer
+from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Listener, Reply, Usage
 from textgen_runtime.server.request import Request
 
@@ -94,10 +88,6 @@ class Pipeline:
 
     async def run(self, request: Request, record: Record, listener: Listener | None = None) -> Reply:
         job = await self.prepare(request, record)
-        if isinstance(job.contract, ParsedCalls) and self.config.tool_parser is False:
-            remedy = 'set engine.toolParser, or send tool_choice "required" or a tool\'s name'
-            raise ApiError("unsupported_parameter", f'tool_choice "auto" needs a tool parser: {remedy}', "tool_choice")
-
         if record.trace:
             record.trace.describe(job.calls[0].settings, request.n)
         if listener is None and "logprobs" in request.extras:
@@ -106,95 +96,13 @@ class Pipeline:
         arrived = time.monotonic()
         async with self.admission:
             record.queue_seconds = time.monotonic() - arrived
-            calls = [await self._fitted(*each, record) for each in zip(job.calls, job.descriptions, strict=True)]
-            if listener:
-                listener.admitted()
+            writer = Writer(job, self.engine, self.model, self.constraints, self._guided, record, listener)
             try:
-                choices = await self._choices(job, calls, request.n, record, listener)
+                choices = await writer.choices(request.n)
             except Busy as error:  # no fault of the answer, and another attempt would only add to the load
                 raise overloaded(str(error)) from None
         record.usage = _total(choices, request.n)
         return Reply(choices, record.usage)
-
-    async def _fitted(self, call: EngineCall, note: str | None, record: Record) -> EngineCall:
-        """The call within the context, with the description of its constraint if that fits too."""
-        fitted, dropped = await fit(call, self.engine, self.model.context_length)
-        if dropped:
-            record.truncated = dropped
-        if note is None:
-            return fitted
-        if described := await description.added(note, fitted, call.settings, self.engine, self.model):
-            return described
-        record.notify("the context has no room to describe the constraint to the model")
-        return fitted
-
-    async def _choices(
-        self, job: Job, calls: list[EngineCall], n: int, record: Record, listener: Listener | None
-    ) -> list[Choice]:
-        """Each choice is a request of its own to the engine, so that each can be checked and retried alone."""
-        if job.scored:
-            return await self._scored(job, job.scored, calls, n, record, listener)
-
-        def choice(index: int) -> Awaitable[Choice]:
-            return self._choice(job, retry.reseeded(calls[index // n], index % n), index, record, listener)
-
-        return await gather(choice, range(len(calls) * n))
-
-    async def _scored(
-        self, job: Job, among: list[str], calls: list[EngineCall], n: int, record: Record, listener: Listener | None
-    ) -> list[Choice]:
-        choices: list[Choice] = []
-        for call in calls:
-            with Attempt(record, len(choices), 1) as attempt:
-                best = await scores.likeliest(self.engine, self.model, call, among, spaced=job.spaced)
-                attempt.usage = best.usage
-                attempt.keep(best)
-            choices += [best] * n
-        if listener:
-            for index, choice in enumerate(choices):
-                _finish(listener, index, choice, "")
-        return choices
-
-    async def _choice(
-        self, job: Job, first: EngineCall, index: int, record: Record, listener: Listener | None
-    ) -> Choice:
-        guided = self._guided
-        call, number = first, 1
-        while True:
-            with Attempt(record, index, number) as attempt:
-                draft = Draft(job, call, index, self.constraints)
-                unchecked = await draft.write(self.engine, listener)
-                attempt.usage = unchecked.usage
-                at_limit = unchecked.finish_reason == "length" and not draft.looped
-                if at_limit and job.finishes_at_limit and job.contract.constraint:
-                    shortener = Shortener(self.engine, self.model, self.constraints, job.contract.constraint, call)
-                    unchecked = await shortener.finish(unchecked, draft.passed)
-                try:
-                    choice = await job.contract.settle(unchecked, self.constraints)
-                    attempt.keep(choice)
-                    if listener:
-                        _finish(listener, index, choice, draft.sent)
-                    record.shortened += choice.shortened
-                    return choice
-                except Violation as violation:
-                    record.violations += 1
-                    if number == guided.max_attempts or draft.spoke:  # what was streamed cannot be taken back
-                        tries = "the reply" if number == 1 else f"the last of {number} attempts"
-                        raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
-                    number += 1
-                    call = retry.resampled(first, number, guided.retry_temperature)
-                    call = retry.with_feedback(
-                        call, unchecked, str(violation), job.context_length, self.model.control_tokens
-                    )
-
-
-def _finish(listener: Listener, index: int, choice: Choice, sent: str) -> None:
-    if not choice.text.startswith(sent):
-        raise Violation("the text that was streamed is not the answer that was checked")
-    if rest := choice.text[len(sent) :]:
-        listener.piece(index, rest, "", None)
-    listener.finish(index, choice)
-    listener.flush()
 
 
 def _total(choices: list[Choice], n: int) -> Usage:

@@ -1,23 +1,42 @@
 """The prompt as the engine gets it: with its system prompt and tools, and typed control tokens made harmless."""
 
+from bisect import bisect_right
+
 import msgspec
+from msgspec import structs
 
 from textgen_runtime.http.errors import ApiError
+from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
+from textgen_runtime.server.engine.template import Takes
+from textgen_runtime.server.generation import history, images
+from textgen_runtime.server.record import Record
 from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec
 
 
-def conversation(prompt: Conversation, settings: Settings, note: str | None, model: Model) -> Prompt:
-    messages = prompt.messages
+async def conversation(prompt: Conversation, settings: Settings, note: str | None, model: Model) -> Prompt:
+    messages = history.tidied(await images.checked(prompt.messages, model.takes_images), model.template)
     if settings.system_prompt and not any(message.role == "system" for message in messages):
         messages = [Message("system", settings.system_prompt), *messages]
     if model.has_chat_template:
-        return model.control_tokens.defuse(Conversation(messages, note=note), Conversation)
+        tokens = model.control_tokens
+        return Conversation(_defused(messages, tokens), note=note and tokens.defuse(note, str))
     if prompt.template_optional:
         return "\n\n".join(message.content for message in messages)
     raise ApiError(
         "invalid_request", "this model has no chat template: use /v1/completions, or set model.chatTemplate", "messages"
     )
+
+
+def _defused(messages: list[Message], tokens: ControlTokens) -> list[Message]:
+    if not any(message.images for message in messages):
+        return tokens.defuse(messages, list[Message])
+    defused = []
+    for message in messages:
+        inserted = tokens.insertions(message.content)
+        moved = [structs.replace(image, at=image.at + bisect_right(inserted, image.at)) for image in message.images]
+        defused.append(structs.replace(tokens.defuse(structs.replace(message, images=[]), Message), images=moved))
+    return defused
 
 
 def raw(prompt: str | list[int], preset: Settings, model: Model) -> Prompt:
@@ -47,17 +66,24 @@ def tools_note(instruction: str, offered: list[ToolSpec]) -> str:
     return "\n".join([instruction, *(msgspec.json.encode(_described(tool)).decode() for tool in offered)])
 
 
-def template_fields(request: Request, settings: Settings, model: Model, *, with_tools: bool) -> dict[str, object]:
-    fields = dict(request.template_fields)
+def template_fields(
+    request: Request, settings: Settings, model: Model, tools: list[ToolSpec], record: Record
+) -> dict[str, object]:
+    fields, variables = dict(request.template_fields), request.template_kwargs
     if settings.enable_thinking is not None:
-        # Qwen's and GLM's templates read the first name, DeepSeek's and Granite's the second.
-        thinking = {"enable_thinking": settings.enable_thinking, "thinking": settings.enable_thinking}
-        fields["chat_template_kwargs"] = {**thinking, **request.template_kwargs}
-    elif request.template_kwargs:
-        fields["chat_template_kwargs"] = request.template_kwargs
-    if with_tools and request.tools:
-        fields["tools"] = [{"type": "function", "function": _described(tool)} for tool in request.tools.offered]
+        variables = thinking(settings.enable_thinking) | variables
+    if variables and Takes.VARIABLES in model.template:
+        fields["chat_template_kwargs"] = variables
+    elif model.has_chat_template and (request.template_kwargs or request.settings.enable_thinking is not None):
+        record.notify("this model's tokenizer takes no template variables, such as enable_thinking")
+    if tools:
+        fields["tools"] = [{"type": "function", "function": _described(tool)} for tool in tools]
     return fields and model.control_tokens.defuse(fields, dict[str, object])
+
+
+def thinking(enabled: bool) -> dict[str, object]:
+    """Qwen's and GLM's templates read the first variable, DeepSeek's and Granite's the second."""
+    return {"enable_thinking": enabled, "thinking": enabled}
 
 
 def _described(tool: ToolSpec) -> dict[str, object]:

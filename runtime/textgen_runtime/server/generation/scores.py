@@ -5,7 +5,9 @@ Token by token, a mask lets a likely first token decide, however unlikely the re
 
 import math
 from functools import partial
+from itertools import takewhile
 
+from textgen_runtime.engines.dialect import Scoring
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.concurrency import gather
 from textgen_runtime.server.engine import scoring
@@ -22,14 +24,20 @@ _MORE_THAN_CERTAIN = math.log(1.5)  # with room for rounding
 
 async def likeliest(engine: Engine, model: Model, call: EngineCall, choices: list[str], *, spaced: bool) -> Choice:
     """With `spaced`, a choice may follow a space."""
-    prompt = await turn.before_answer(engine, model, call)
+    if call.has_images and engine.dialect.scoring is not Scoring.PROMPT_SPAN:
+        return await _by_whole_turns(engine, model, call, choices)
+    prompt, extras = await turn.before_answer(engine, model, call), turn.passed_on(call)
+    length = len(prompt)
+    if call.has_images:
+        length += await engine.count(call) - len(await engine.tokenize(call))
+        extras |= scoring.image_fields(call, length)
     in_turn = isinstance(call.prompt, Conversation)
     end = (model.end_of_turn,) if in_turn and model.end_of_turn is not None else ()
     spellings = _spellings(choices, model, in_turn=in_turn) if spaced else {choice: choice for choice in choices}
     spelled = await gather(partial(turn.of_text, engine, model), list(spellings))
     meanings = {(*tokens, *end): choice for tokens, choice in zip(spelled, spellings.values(), strict=True)}
     asked = [tokens for tokens in meanings if tokens]
-    logprobs = await scoring.logprobs(engine, prompt, asked, turn.passed_on(call)) if asked else {}
+    logprobs = await scoring.logprobs(engine, prompt, asked, extras) if asked else {}
 
     chances = _exclusive({tokens: logprobs.get(tokens, 0.0) for tokens in meanings})
     total = sum(chances.values())
@@ -43,7 +51,30 @@ async def likeliest(engine: Engine, model: Model, call: EngineCall, choices: lis
         scores[choice] += chances[tokens] / total
     best = max(scores, key=scores.__getitem__)
     written = min(len(tokens) for tokens, choice in meanings.items() if choice == best)
-    return Choice(best, "stop", Usage(len(prompt), written), scores=scores)
+    return Choice(best, "stop", Usage(length, written), scores=scores)
+
+
+async def _by_whole_turns(engine: Engine, model: Model, call: EngineCall, choices: list[str]) -> Choice:
+    """Scores each choice as the conversation's last message, from where these conversations part."""
+    calls = [turn.answered(call, model, choice, turn.passed_on(call)) for choice in choices]
+    turns = await gather(partial(scoring.of_conversation, engine), calls)
+    shared = sum(1 for _ in takewhile(_one_token, zip(*turns, strict=False)))
+    answers = [_through(model.end_of_turn, each[shared:]) for each in turns]
+    logprobs = [sum(logprob for _, logprob in answer) for answer in answers]
+    chances = [math.exp(logprob - max(logprobs)) for logprob in logprobs]
+    scores = {choice: chance / sum(chances) for choice, chance in zip(choices, chances, strict=True)}
+    best = max(scores, key=scores.__getitem__)
+    usage = Usage(await engine.count(call), max(len(answers[choices.index(best)]), 1))
+    return Choice(best, "stop", usage, scores=scores)
+
+
+def _one_token(scored: tuple[tuple[int, float], ...]) -> bool:
+    return len({token for token, _ in scored}) == 1
+
+
+def _through(end: int | None, tokens: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """What the template writes after the end of the turn is not the model's to choose."""
+    return next((tokens[: at + 1] for at, (token, _) in enumerate(tokens) if token == end), tokens)
 
 
 def _spellings(choices: list[str], model: Model, *, in_turn: bool) -> dict[str, str]:

@@ -16,6 +16,7 @@ from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation import context, turn
+from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Usage
 
 _TOKENS_TO_A_VALUE = (8, 3, 1)  # what is set aside for each value that is still to come: the most that can be had
@@ -57,15 +58,18 @@ class Shortener:
     checker: Constraints
     constraint: Constraint
     call: EngineCall
+    record: Record
 
     async def finish(self, draft: Choice, sent: int) -> Choice:
         """The draft with an ending that has passed the check, or else as it is. Its first `sent` characters stay."""
         reasoning = draft.reasoning if draft.reasoning or self.model.awaits_thinking else None
-        prompt = await turn.before_answer(self.engine, self.model, self.call, reasoning)
+        prompt = None  # tokens cannot stand for an image
+        if not self.call.has_images:
+            prompt = await turn.before_answer(self.engine, self.model, self.call, reasoning)
         thought = max(draft.usage.completion_tokens - await self._size(draft.text), 0) if draft.reasoning else 0
         budget = _limit(self.call, draft.usage, self.model.context_length) - thought
         if window := context.window(self.call.settings, self.model.context_length):
-            budget = min(budget, window - len(prompt))
+            budget = min(budget, window - (len(prompt) if prompt else draft.usage.prompt_tokens + thought))
         text, spare = draft.text, 0
         for _ in range(_TRIES):
             ended = await self._ended(prompt, text, sent, budget, spare)
@@ -80,7 +84,7 @@ class Shortener:
                 )
         return draft
 
-    async def _ended(self, prompt: list[int], text: str, since: int, budget: int, spare: int) -> str | None:
+    async def _ended(self, prompt: list[int] | None, text: str, since: int, budget: int, spare: int) -> str | None:
         """The first cut leaves `spare` tokens more than its ending seems to need."""
         while cut := await self._last_cut(text, since, budget - spare):
             room = budget - await self._size(text[: cut.at] + cut.outline)
@@ -94,10 +98,23 @@ class Shortener:
             if grammar is None or limit < 1:
                 return None
             settings = structs.replace(self.call.settings, max_tokens=limit)
-            call = EngineCall(prompt + tokens, settings, grammar, extras=turn.passed_on(self.call, "logit_bias"))
-            more = "".join(choice.text or "" for choice in (await self.engine.generate(call)).choices or ())
+            if prompt is None:
+                call = turn.continuing(self.call, self.model, text)
+            else:
+                call = EngineCall(prompt + tokens, extras=turn.passed_on(self.call, "logit_bias"))
+            more = await self._generated(structs.replace(call, settings=settings, lowered=grammar))
             text, since, spare = text + more, len(text) + 1, 0
         return None
+
+    async def _generated(self, call: EngineCall) -> str:
+        chunk = await self.engine.generate(call)
+        if chunk.usage:
+            self.record.spend(chunk.usage.usage())
+        if not chunk.choices:
+            return ""
+        if said := chunk.choices[0].message:  # a reasoning parser may file it under reasoning
+            return said.content or said.reasoning or said.reasoning_content or ""
+        return chunk.choices[0].text or ""
 
     async def _last_cut(self, text: str, since: int, budget: int) -> Cut | None:
         """Of the cuts whose ending fits, the last of the least harmful kind."""

@@ -5,7 +5,7 @@ from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.pod import LiveConfig
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.request import Settings
-from textgen_runtime.server.warmup import pooling
+from textgen_runtime.server.warmup import pooling, proofs
 from textgen_runtime.server.warmup.asking import FEW_TOKENS, Discarding, generate
 from textgen_runtime.server.warmup.errors import WarmupError
 
@@ -42,3 +42,4 @@ async def warm_engine(pipeline: Pipeline) -> None:
                 raise WarmupError("WarmupFailed", f"the engine ignored the constraint of {step}: check engine.name")
     except ApiError as error:
         raise WarmupError("WarmupFailed", f"{step} failed", f": {error.message}") from None
+    await proofs.require_tools_in_prompt(bare)

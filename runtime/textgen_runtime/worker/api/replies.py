@@ -47,6 +47,8 @@ class Reply:
         request, first = self._request, self._generated == 0
         self._generated += len(piece.tokens)
         choice: Json = {"index": 0, "finish_reason": piece.finish, "logprobs": None}
+        if piece.stop:
+            choice["stop_reason"] = piece.stop
         if request.return_token_ids:
             choice["token_ids"] = [each.token for each in piece.tokens]
         if isinstance(request, ChatRequest):

@@ -50,6 +50,7 @@ class Piece:
     tokens: Sequence[Scored] = ()
     prompt: Sequence[Scored] = ()
     finish: FinishReason | None = None
+    stop: str | None = None
 
 
 class Generation:
@@ -159,4 +160,7 @@ class Generation:
         self, reasoning: str, text: str, calls: Sequence[ToolCall] = (), finish: FinishReason | None = None
     ) -> None:
         tokens, prompt, self._unsent, self._prompt_scores = self._unsent, self._prompt_scores, [], []
-        self._deliver(Piece(reasoning=reasoning, text=text, calls=calls, tokens=tokens, prompt=prompt, finish=finish))
+        stop = self._reader.stopped
+        self._deliver(
+            Piece(reasoning=reasoning, text=text, calls=calls, tokens=tokens, prompt=prompt, finish=finish, stop=stop)
+        )

@@ -51,8 +51,8 @@ class Reader:
         self._reasoning = ""
         self._text = ""
         self.thinking = reading.prompt_opened_thinking
-        self.stopped = False
-        """A stop string has ended the text."""
+        self.stopped: str | None = None
+        """The stop string that has ended the text."""
 
     @property
     def opener(self) -> int | None:
@@ -100,7 +100,7 @@ class Reader:
         ]
         if ends:
             end, start = min(ends)
-            self._text, self.stopped = self._text[: end if self._reading.keep_stop else start], True
+            self._text, self.stopped = self._text[: end if self._reading.keep_stop else start], self._text[start:end]
 
     def _held_from(self) -> int:
         text = self._text
