@@ -291,7 +291,8 @@ spec:
                     maxLength: 32
                     pattern: ^v?[0-9]+\.[0-9]+(\.[0-9]+)?$
                     type: string
-                    description: The engine's version, to check that it is supported; read from the image's tag if unset.
+                    description: The engine's version, which decides the parsers that it is given; read from the image's tag
+                      if unset.
                   dtype:
                     enum:
                     - auto
@@ -309,7 +310,8 @@ spec:
                     maximum: 2147483647
                     minimum: 1
                     type: integer
-                    description: The most tokens in prompt and reply together; the model's context length if unset.
+                    description: The most tokens in prompt and reply together; the longest that the model and its cache allow
+                      if unset.
                   memoryFraction:
                     exclusiveMinimum: true
                     maximum: 1
@@ -342,12 +344,12 @@ spec:
                     maxLength: 63
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                     type: string
-                    description: The engine's parser of tool calls, or none; chosen by the model's family if unset.
+                    description: The engine's parser of tool calls, or none; chosen by the model's chat template if unset.
                   reasoningParser:
                     maxLength: 63
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                     type: string
-                    description: The engine's parser of reasoning, or none; chosen by the model's family if unset.
+                    description: The engine's parser of reasoning, or none; chosen by the model's chat template if unset.
                   hangSeconds:
                     maximum: 86400
                     minimum: 10
@@ -1161,6 +1163,9 @@ spec:
                   runtimeImage:
                     description: The image of the runtime container.
                     type: string
+                  contextLength:
+                    type: integer
+                    description: The most tokens in prompt and reply together, as the ready pods' engines report it.
                 required:
                 - revision
                 - weightBytes
@@ -1169,6 +1174,23 @@ spec:
                 - runtimeImage
                 type: object
                 description: What the serving revision is made of; until one has served, the first candidate.
+              apiKeys:
+                properties:
+                  names:
+                    description: The Secret's entries that some pod accepts. One that is gone from here has no open request
+                      either.
+                    items:
+                      type: string
+                    type: array
+                  loadedAt:
+                    description: Every pod has read its keys at this time or later.
+                    format: date-time
+                    type: string
+                required:
+                - names
+                - loadedAt
+                type: object
+                description: The keys in force, unless a pod that has keys does not report them.
               history:
                 description: The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings.
                 items:

@@ -2,24 +2,26 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from rich import progress as bars
 from rich.console import Console
 
-from textgen_runtime.protocol.weights import ModelRequest, Progress, Stage
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, Progress, Stage
 from textgen_runtime.weights import Fetched, fetch
 
 
-def download(request: ModelRequest, cache_dir: Path | None = None) -> Fetched:
+def download(
+    request: ModelRequest, cache_dir: Path | None = None, accept: Callable[[Inspection], object] = lambda _: None
+) -> Fetched:
     """The model's inspection and folder. Raises `WeightsError`, whose text is for the user."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     display = _Display(console)
     try:
         with _notices_on(console):
-            return fetch(request, store_root(cache_dir), listener=display.show)
+            return fetch(request, store_root(cache_dir), listener=display.show, accept=accept)
     finally:
         display.close()
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -13,8 +14,9 @@ from textgen_cli.console import UserError, say
 from textgen_crds.core import EnvVar
 from textgen_crds.manifest import ManifestError, load, parse
 from textgen_crds.service import API_VERSION, KIND, NAME_LENGTH, TextGenService
+from textgen_crds.uri import is_model_uri
 from textgen_runtime.config.defaults import NO_DEFAULTS
-from textgen_runtime.config.resolve import SpecError, resolve_for_pods, weights_request
+from textgen_runtime.config.resolve import SpecError, resolve, resolve_for_pods, weights_request
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, claim_of
 
 _REPOSITORY = re.compile(r"\w[-\w.]*/\w[-\w.]*", re.ASCII)
@@ -120,11 +122,17 @@ def _service(
 def _uri_of(model: str) -> str:
     if _is_folder(model):
         return f"file://{Path(model).resolve()}".replace("%", "%25")
-    if _REPOSITORY.match(model) and model.count("/") == 1:
+    if _REPOSITORY.match(model) and (model.count("/") == 1 or _is_in_a_subfolder(model)):
         return f"hf://{model}"
     if ":" not in model and (model.startswith(("/", ".", "~")) or "/" not in model):
         raise UserError(f"there is no file or folder {model!r}: a model is {_MODEL_FORMS}")
     return model
+
+
+def _is_in_a_subfolder(model: str) -> bool:
+    """org/name/subfolder, unless it is a mistyped path or a site's address."""
+    first = model.partition("/")[0]
+    return "." not in first and not _is_folder(first) and is_model_uri(f"hf://{model}")
 
 
 def _is_folder(text: str) -> bool:
@@ -151,14 +159,14 @@ def inspect(service: TextGenService) -> Inspection:
     with _reaching(service) as request:
         from textgen_runtime.weights import inspect
 
-        return inspect(request)
+        return inspect(request.with_template(service.spec.model.chat_template))
 
 
 def fetch(service: TextGenService, cache_dir: Path | None) -> tuple[Inspection, Path]:
     with _reaching(service) as request:
         from textgen_cli.download import download
 
-        return download(request, cache_dir)
+        return download(request.with_template(service.spec.model.chat_template), cache_dir, partial(resolve, service))
 
 
 @contextmanager
@@ -169,9 +177,18 @@ def in_use(service: TextGenService, cache_dir: Path | None) -> Iterator[tuple[In
 
     try:
         with hold(folder):
-            yield inspection, folder
+            yield _profiled_afresh(service, inspection, folder), folder
     except WeightsError as error:
         raise UserError(str(error)) from None
+
+
+def _profiled_afresh(service: TextGenService, stored: Inspection, folder: Path) -> Inspection:
+    """The store's profile may be of another release, or of another chat template."""
+    from textgen_runtime.weights import inspect
+
+    here = ModelRequest(uri=folder.as_uri(), format=weights_request(service).format)
+    fresh = inspect(here.with_template(service.spec.model.chat_template))
+    return stored.model_copy(update={"profile": fresh.profile, "dimensions": fresh.dimensions})
 
 
 @contextmanager

@@ -31,6 +31,8 @@ def plan(service: TextGenService, as_json: bool) -> int:
 
 def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     spec, use = resolved.service.spec, fit.budget.use
+    settings = resolved.engine.settings
+    generates = settings.task == "generate"
     method = inspection.quantization.method if inspection.quantization else None
     request = f"{format_bytes(use.request_bytes)} for one request of {use.context or 0:,} tokens"
     rows = {
@@ -38,6 +40,10 @@ def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
         "Checkpoint": ", ".join(filter(None, [inspection.architecture, inspection.dtype, method])),
         "Download": format_bytes(inspection.total_bytes),
         "Engine": f"{spec.engine.name} on {spec.accelerator.count} x {spec.accelerator.type}",
+        "Task": settings.task + (", with images" if settings.images else ""),
+        "Tool calls": _parser(settings.parsers.tool, "textgen describes and reads them") if generates else "",
+        "Reasoning": _parser(settings.parsers.reasoning, "all text is content") if generates else "",
+        "Context": _context(resolved, fit),
         "Weights": f"{format_bytes(use.weights)} on each device",
         "KV cache": f"{request}, on each device" if use.request_bytes else "",
     }
@@ -49,11 +55,43 @@ def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     return "\n".join(lines)
 
 
+def _parser(name: str | None, otherwise: str) -> str:
+    return f"the parser {name}" if name else f"no parser: {otherwise}"
+
+
+def _context(resolved: Resolved, fit: Fit) -> str:
+    wanted, given = fit.budget.use.context, _context_length(resolved, fit)
+    if not given:
+        return ""
+    return f"{given:,} tokens" if given == wanted else f"about {given:,} of the model's {wanted:,} tokens"
+
+
+def _context_length(resolved: Resolved, fit: Fit) -> int | None:
+    return resolved.engine.settings.max_model_len or fit.budget.longest_context or None
+
+
+def _arguments(resolved: Resolved) -> list[str]:
+    """Returns the engine's flags, without those that say where it runs."""
+    template = "chat-template.jinja" if resolved.chat_template else None
+    argv = resolved.engine.command(python="python3", weights="MODEL", port=0, chat_template=template).argv
+    first = next(index for index, argument in enumerate(argv) if argument.startswith("--"))
+    return [
+        each for each in argv[first:] if not each.startswith(("--host=", "--port=")) and not each.endswith("=MODEL")
+    ]
+
+
 def _for_scripts(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
-    use = fit.budget.use
+    use, settings = fit.budget.use, resolved.engine.settings
     document = {
         "version": _FORMAT_VERSION,
         "model": {"uri": resolved.request.uri, **inspection.model_dump(exclude={"version"}, exclude_none=True)},
+        "engine": {
+            "name": resolved.engine.launcher.name,
+            "task": settings.task,
+            "toolParser": settings.parsers.tool,
+            "reasoningParser": settings.parsers.reasoning,
+            "args": _arguments(resolved),
+        },
         "images": _images(resolved),
         "fit": {
             "verdict": fit.verdict,
@@ -62,6 +100,8 @@ def _for_scripts(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
             "deviceBytes": fit.memory,
             "weightBytes": use.weights,
             "cacheBytesPerToken": use.cache.token_bytes if use.cache else None,
+            "requestBytes": use.request_bytes or None,
+            "contextLength": _context_length(resolved, fit),
             "cacheTokens": fit.budget.cache_tokens,
             "remedies": [{"use": remedy.instead, "set": remedy.settings} for remedy in fit.remedies],
         },

@@ -87,13 +87,13 @@ class Engine(Model):
     image: Image | None = None
     """The engine's image; the chart's, or else the vendor's for this accelerator, if unset."""
     version: str | None = Field(None, pattern=r"^v?[0-9]+\.[0-9]+(\.[0-9]+)?$", max_length=32)
-    """The engine's version, to check that it is supported; read from the image's tag if unset."""
+    """The engine's version, which decides the parsers that it is given; read from the image's tag if unset."""
     dtype: Literal["auto", "float16", "bfloat16", "float32"] | None = None
     """The type of weights and activations; the checkpoint's if unset."""
     quantization: _Word | None = None
     """A quantization method in the engine's spelling, such as awq or fp8; the checkpoint's if unset."""
     max_model_len: int | None = Field(None, ge=1, le=2**31 - 1)
-    """The most tokens in prompt and reply together; the model's context length if unset."""
+    """The most tokens in prompt and reply together; the longest that the model and its cache allow if unset."""
     memory_fraction: float | None = Field(None, gt=0, le=1)
     """The share of each device's memory: for everything in vLLM, for weights and KV cache only in SGLang."""
     enforce_eager: bool = False
@@ -103,9 +103,9 @@ class Engine(Model):
     parallelism: Parallelism = Parallelism()
     """How the model is spread over the devices. tensor times pipeline must equal accelerator.count."""
     tool_parser: _Word | None = None
-    """The engine's parser of tool calls, or none; chosen by the model's family if unset."""
+    """The engine's parser of tool calls, or none; chosen by the model's chat template if unset."""
     reasoning_parser: _Word | None = None
-    """The engine's parser of reasoning, or none; chosen by the model's family if unset."""
+    """The engine's parser of reasoning, or none; chosen by the model's chat template if unset."""
     hang_seconds: int | None = Field(None, ge=10, le=86400)
     """How long a busy engine may show no progress before it is restarted; 90 if unset, and 300 on cpu."""
     resources: Resources = Resources()

@@ -63,6 +63,8 @@ class ResolvedStatus(Model):
     """The image of the engine container."""
     runtime_image: str
     """The image of the runtime container."""
+    context_length: int | None = None
+    """The most tokens in prompt and reply together, as the ready pods' engines report it."""
 
 
 class HistoryEntry(Model):
@@ -74,6 +76,13 @@ class HistoryEntry(Model):
     """Serving is the last good one. A Candidate is on its way to replace it."""
     message: str | None = None
     """Why it failed."""
+
+
+class ApiKeys(Model):
+    names: list[str]
+    """The Secret's entries that some pod accepts. One that is gone from here has no open request either."""
+    loaded_at: str = Field(json_schema_extra={"format": "date-time"})
+    """Every pod has read its keys at this time or later."""
 
 
 class Status(Model):
@@ -97,6 +106,8 @@ class Status(Model):
     """The progress of a download, while one runs."""
     resolved: ResolvedStatus | None = None
     """What the serving revision is made of; until one has served, the first candidate."""
+    api_keys: ApiKeys | None = None
+    """The keys in force, unless a pod that has keys does not report them."""
     history: list[HistoryEntry] = Field([])
     """The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings."""
     conditions: list[Condition] = Field(

@@ -11,7 +11,7 @@ from tests.support.serve import TEXTGEN
 
 _STAND_IN = """#!{python}
 import os, sys
-if sys.argv[1] == "-c":
+if "-m" not in sys.argv:
     sys.exit(print("0.32.0"))
 if "--unheard-of" in sys.argv:
     sys.exit("main.py: error: unrecognized arguments: --unheard-of")

@@ -37,7 +37,8 @@ def test_qwen_7b_is_refused_on_12gi_and_accepted_on_24gi(name):
     [
         pytest.param(spec(None), QWEN, 12 * GIB, "WeightsTooLarge", id="a node's label"),
         pytest.param(spec("16Gi"), QWEN, None, "NoRoomForCache", id="working memory"),
-        pytest.param(spec("19Gi"), QWEN, None, "CacheTooSmall", id="the context"),
+        pytest.param(spec("19Gi", maxModelLen=32768), QWEN, None, "CacheTooSmall", id="a chosen context"),
+        pytest.param(spec("17.7Gi"), QWEN, None, "CacheTooSmall", id="hardly any context"),
         pytest.param(spec(memoryFraction=0.5), QWEN, None, "NoRoomForCache", id="the fraction"),
         pytest.param(spec("12Gi"), inspected(torch_dtype=None), None, "WeightsTooLarge", id="an unknown dtype"),
         pytest.param(spec("12Gi", quantization="new"), QWEN, None, "WeightsTooLarge", id="an unknown method"),
@@ -155,7 +156,7 @@ def test_every_remedy_fits_when_it_is_followed(name, kind):
 
 
 def test_the_context_that_is_offered_is_the_longest():
-    longest = fit(spec("19Gi")).remedies[0].settings["engine.maxModelLen"]
+    longest = fit(spec("19Gi", maxModelLen=32768)).remedies[0].settings["engine.maxModelLen"]
 
     verdicts = [fit(spec("19Gi", maxModelLen=length)).verdict for length in (longest, longest + 1024)]
     assert verdicts == [Verdict.FITS, Verdict.WARNING]
@@ -165,7 +166,7 @@ def test_on_cpu_the_cache_has_a_fixed_size_and_the_limit_counts():
     small = manifest(engine={"env": [{"name": "VLLM_CPU_KVCACHE_SPACE", "value": "1"}]})
 
     assert fit(manifest()).verdict is Verdict.FITS
-    assert fit(small).message.endswith("set engine.maxModelLen: 18432")
+    assert fit(small).message.endswith("the context is cut from 32,768 to about 18,432 tokens")
     assert fit(manifest(engine={"resources": {"limits": {"memory": "16Gi"}}})).reason == "MemoryLimitTooLow"
 
 

@@ -25,7 +25,7 @@ def inspection(gib=1, **facts):
 
 
 def test_the_resource_wins_over_the_administrator_who_wins_over_the_table():
-    assert resolve(resource()).engine_image == "vllm/vllm-openai-cpu:v0.29.0"
+    assert resolve(resource()).engine_image == "vllm/vllm-openai-cpu:v0.32.0"
     assert resolve(resource(), None, ADMIN).engine_image == "admin/vllm:v0.30.0"
 
     engine = {"image": "own/vllm:v0.31.0", "env": [{"name": "A", "value": "own"}], "extraArgs": ["-b"]}
@@ -55,25 +55,6 @@ def test_parsers_are_unknown_for_an_engine_that_someone_else_started():
     resolved = resolve(resource())
     assert resolved.server_config("http://e", None).tool_parser is None
     assert resolved.server_config("http://e", "/w").tool_parser is False
-
-
-@pytest.mark.parametrize(
-    ("name", "model_type", "engine", "parsers"),
-    [
-        ("Qwen/Qwen2.5-7B-Instruct", "qwen2", {}, ("hermes", None)),
-        ("Qwen/Qwen2.5-7B-Instruct", "qwen2", {"name": "sglang"}, ("qwen", None)),
-        ("Qwen/Qwen3-8B", "qwen3", {}, ("hermes", "qwen3")),
-        ("Qwen/Qwen3-8B", "qwen3", {"toolParser": "xlam", "reasoningParser": "none"}, ("xlam", None)),
-        ("Qwen/Qwen3-4B-Instruct-2507", "qwen3", {}, ("hermes", None)),
-        ("Qwen/Qwen3-Coder-30B-A3B-Instruct", "qwen3_moe", {}, ("qwen3_coder", None)),
-        ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", "qwen2", {}, (None, "deepseek_r1")),
-        ("meta-llama/Llama-3.1-8B-Instruct", "llama", {}, ("llama3_json", None)),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", "llama", {}, (None, None)),
-    ],
-)
-def test_parsers_follow_the_models_family(name, model_type, engine, parsers):
-    service = resource(model={"uri": f"hf://{name}"}, engine=engine)
-    assert resolve(service, inspection(model_type=model_type)).engine.settings.parsers == parsers
 
 
 @pytest.mark.parametrize(

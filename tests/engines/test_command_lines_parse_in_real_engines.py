@@ -82,7 +82,7 @@ def parsed(request):
         python=python, weights="/weights", port=8001, chat_template="/t.jinja"
     )
     result = subprocess.run(
-        [python, "-c", PARSERS[name] + REPORT, *command.argv[3:]],
+        [python, "-c", PARSERS[name] + REPORT, *command.argv[command.argv.index("-m") + 2 :]],
         env={**os.environ, **engines.ENVIRONMENT[name]},
         capture_output=True,
         text=True,
@@ -100,11 +100,11 @@ def test_every_setting_arrives(parsed):
     assert {key: report["settings"][key] for key in expected} == expected
 
 
-def test_the_engine_knows_each_familys_parsers(parsed):
+def test_the_engine_knows_each_formats_parsers(parsed):
     name, report, _ = parsed
-    tools, reasoning = zip(*launcher_for(name).parsers.values(), strict=True)
-    assert set(tools) - {None} <= set(report["tools"])
-    assert set(reasoning) - {None} <= set(report["reasoning"])
+    launcher = launcher_for(name)
+    for kind, table in (("tools", launcher.tool_parsers), ("reasoning", launcher.reasoning_parsers)):
+        assert {getattr(parser, "name", parser) for parser in table.values()} <= set(report[kind])
 
 
 def test_a_bad_flag_is_recognized_in_the_engines_own_words(parsed):

@@ -1,6 +1,7 @@
 """Real models' numbers, as inspection reads them from their config.json."""
 
 from textgen_runtime.models.config import ModelConfig
+from textgen_runtime.models.profile import Profile
 from textgen_runtime.protocol.weights import Inspection
 
 QWEN_7B_BYTES = 15_231_271_888
@@ -17,9 +18,11 @@ QWEN_7B = {
 }
 
 
-def inspected(weight_bytes=QWEN_7B_BYTES, **changes):
+def inspected(weight_bytes=QWEN_7B_BYTES, profile=None, **changes):
     """Qwen2.5-7B-Instruct, with these changes to its config.json."""
     config = ModelConfig(QWEN_7B | changes)
     facts = ("architecture", "model_type", "dtype", "context_length", "dimensions", "quantization")
     sizes = {"total_bytes": weight_bytes, "weight_bytes": weight_bytes}
-    return Inspection(revision="0" * 40, **sizes, **{fact: getattr(config, fact) for fact in facts})
+    return Inspection(
+        revision="0" * 40, profile=profile or Profile(), **sizes, **{fact: getattr(config, fact) for fact in facts}
+    )

@@ -6,7 +6,7 @@ from textgen_crds.manifest import ManifestError
 from textgen_crds.service import TextGenService
 from textgen_crds.status import Phase, RevisionState
 from textgen_operator.children.blueprint import Blueprint, blueprint
-from textgen_operator.children.job import fetch_step, inspect_step
+from textgen_operator.children.job import Step, fetch_step, inspect_step
 from textgen_operator.children.pod import pod_template
 from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube import names
@@ -17,10 +17,11 @@ from textgen_operator.plan.claims import has_lost_claim, missing_claim, usable_n
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
 from textgen_operator.plan.recovery import resolved_status
-from textgen_operator.plan.spec_keys import has_pods_of, model_key, template_key
+from textgen_operator.plan.spec_keys import has_pods_of, model_key, profile_key, template_key
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
 from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.protocol.weights import claim_of
 
 _CLAIM_POLL_SECONDS = 10  # A user's claim has no label of ours, so we hear nothing when it comes.
 _DOWNLOADING = Finding(Phase.FETCHING, "Downloading", "downloading the model")
@@ -59,12 +60,13 @@ def _propose(
         return _blocked(history, Work(finding=missing, again_in=_CLAIM_POLL_SECONDS))
 
     standing, inspecting = _standing(observed, history, service), Work()
-    if not (model := standing.content.model if standing else _known_model(observed, history, service)):
+    model = standing.content.model if standing else _known_model(observed, history, service)
+    if not model or (not standing and model is not observed.inspected and model.profile_key != profile_key(service)):
         working = Finding(Phase.PENDING, "Inspecting", f"inspecting {service.spec.model.uri}")
-        inspecting = jobs.run(observed, diagnosis, inspect_step(design), working)
+        inspecting = jobs.run(observed, diagnosis, _inspect_step(design, model), working)
         if not inspecting.inspection:
             return _blocked(history, inspecting)
-        model = PinnedModel(key=model_key(service), inspection=inspecting.inspection)
+        model = PinnedModel(key=model_key(service), inspection=inspecting.inspection, profile_key=profile_key(service))
 
     design = blueprint(service, model.inspection, defaults, shared)
     if managed := design.store.managed:
@@ -80,6 +82,16 @@ def _propose(
     content = Content(model=model, pods=pods, settings=Settings.of(service.spec))
     history = history.proposing(content, service.metadata.annotations.get(names.RESTART))
     return replace(_fetching(observed, diagnosis, history, design), fit=fit)
+
+
+def _inspect_step(design: Blueprint, known: PinnedModel | None) -> Step:
+    """A model that is known is inspected again only for its profile, and keeps its commit."""
+    request = design.resolved.request.with_template(design.resolved.chat_template)
+    if known and claim_of(request.uri):
+        request = request.model_copy(update={"expected_revision": known.inspection.revision})
+    elif known:
+        request = request.pinned(known.inspection.revision)
+    return inspect_step(replace(design, resolved=replace(design.resolved, request=request)))
 
 
 def _blocked(history: History, work: Work) -> Proposal:
@@ -121,8 +133,11 @@ def _known_model(observed: Observed, history: History, service: TextGenService) 
     models = [each.content.model for each in newest_first if has_pods_of(each, service)]
     models += [each.content.model for each in newest_first]
     models += filter(None, [observed.inspected, observed.deployment.earlier_model if observed.deployment else None])
-    key = model_key(service)
-    return next((model for model in models if model.key == key), None)
+    key, profile = model_key(service), profile_key(service)
+    models = [model for model in models if model.key == key]
+    at_that_commit = [model for model in models if model.inspection.revision == models[0].inspection.revision]
+    profiled = [model for model in at_that_commit if model.profile_key == profile]
+    return next(iter(profiled or at_that_commit), None)
 
 
 def _pods(design: Blueprint, model: PinnedModel) -> Pods:

@@ -27,6 +27,10 @@ def model_key(service: TextGenService) -> str:
     return short_hash(key)
 
 
+def profile_key(service: TextGenService) -> str:
+    return short_hash([service.spec.model.chat_template])
+
+
 def template_key(service: TextGenService, commit: str, restart: str | None, secret: str | None = None) -> str:
     """`secret` is for the keys of 0.1.0, whose templates held `auth`."""
     written = service.spec.model_dump(mode="json", exclude_unset=True, exclude=_OUTSIDE_TEMPLATE)

@@ -19,6 +19,16 @@ class Report(NamedTuple):
 
 def report(observed: Observed, plan: Plan) -> Report:
     assessment = assess(observed, plan)
-    status = status_of(observed, plan, assessment)
+    status = _with_context(status_of(observed, plan, assessment), observed, plan)
     changed = status.model_dump() != observed.resource.status.model_dump()
     return Report(status, changed, events_of(observed, plan, assessment, status))
+
+
+def _with_context(status: Status, observed: Observed, plan: Plan) -> Status:
+    """Pods on different devices may fit different contexts, and a caller can count only on the shortest."""
+    serving = plan.history.serving
+    pods = [pod for pod in observed.ready if not serving or pod.template == serving.label]
+    length = min((pod.runtime.context_length for pod in pods if pod.runtime and pod.runtime.context_length), default=0)
+    if not status.resolved or not length:
+        return status
+    return status.model_copy(update={"resolved": status.resolved.model_copy(update={"context_length": length})})

@@ -1,32 +1,51 @@
 """An engine's settings: what the spec says, and where it is silent, what the model's profile calls for."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.service import TextGenService
+from textgen_crds.spec import Spec
 from textgen_runtime.config.errors import SpecError
+from textgen_runtime.config.fit.footprint import cache_room, footprint
 from textgen_runtime.config.task import task_of
-from textgen_runtime.engines.families import family_of
+from textgen_runtime.engines.accelerators import Device
 from textgen_runtime.engines.launch import Launcher, Parsers, Settings, Version
 from textgen_runtime.models.profile import Profile
 from textgen_runtime.protocol.weights import Inspection
 
+# vLLM does not start unless its cache has a page of recurrent state for each request that may run.
+_SEQUENCES_ON_ANY_DEVICE, _FEWEST_SEQUENCES, _MOST_SEQUENCES = 64, 4, 256
 
-def engine_settings(service: TextGenService, launcher: Launcher, image: str, inspection: Inspection | None) -> Settings:
-    spec, engine = service.spec, service.spec.engine
-    version = Version.parse(engine.version) if engine.version else Version.of_image(image)
+
+def version_of(spec: Spec, launcher: Launcher, image: str) -> Version | None:
+    version = Version.parse(spec.engine.version) if spec.engine.version else Version.of_image(image)
     if version and version < launcher.oldest:
         raise SpecError(
             f"spec.engine: {launcher.name} {version} is older than {launcher.oldest}, the oldest supported: "
             f"use a newer image than {image}, or set engine.version to the version that it really holds"
         )
+    return version
+
+
+def engine_settings(
+    service: TextGenService,
+    inspection: Inspection | None,
+    launcher: Launcher,
+    version: Version | None,
+    device: Device,
+    extra_args: Sequence[str],
+) -> Settings:
+    spec, engine = service.spec, service.spec.engine
     task, profile = task_of(spec, launcher, inspection), inspection.profile if inspection else None
-    family = family_of(inspection.model_type if inspection else None, "/".join(spec.model.uri.split("/")[-2:]))
-    usual = launcher.parsers.get(family, Parsers()) if family and task == "generate" else Parsers()
-    return Settings(
+    usual = launcher.parsers_for(profile, version) if profile and task == "generate" else Parsers()
+    settings = Settings(
         served_name=spec.model.served_name or service.metadata.name,
         task=task,
         profile=profile or Profile(),
         images=profile.images and launcher.takes_images if profile else None,
-        dtype=engine.dtype,
+        on_cpu=device.resource is None,
+        dtype=_dtype(spec, device),
         quantization=engine.quantization,
         max_model_len=engine.max_model_len,
         memory_fraction=engine.memory_fraction,
@@ -37,7 +56,32 @@ def engine_settings(service: TextGenService, launcher: Launcher, image: str, ins
         parsers=Parsers(_parser(engine.tool_parser, usual.tool), _parser(engine.reasoning_parser, usual.reasoning)),
         trust_remote_code=spec.model.trust_remote_code,
     )
+    return _within_the_cache(settings, spec, extra_args, inspection) if inspection else settings
 
 
 def _parser(chosen: str | None, usual: str | None) -> str | None:
     return None if chosen == "none" else chosen or usual
+
+
+def _dtype(spec: Spec, device: Device) -> str | None:
+    if device.bfloat16:
+        return spec.engine.dtype
+    if spec.engine.dtype == "bfloat16":
+        raise SpecError(f"spec.engine.dtype: {spec.accelerator.arch} has no bfloat16: leave it out, to get float16")
+    return "float32" if spec.engine.dtype == "float32" else "float16"
+
+
+def _within_the_cache(settings: Settings, spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> Settings:
+    """Only a stated memory counts. A node's label may change, or be another node's."""
+    use = footprint(spec, extra_args, inspection)
+    if use.cache is None or settings.on_cpu:
+        return settings
+    page = use.cache.state_page
+    if not spec.accelerator.memory:
+        return replace(settings, max_sequences=_SEQUENCES_ON_ANY_DEVICE if page else None)
+    room = cache_room(spec, use, int(parse_quantity(spec.accelerator.memory)))
+    if page:  # A running request takes several pages, so half as many as there are costs no throughput.
+        settings = replace(settings, max_sequences=min(max(room // page // 2, _FEWEST_SEQUENCES), _MOST_SEQUENCES))
+    if use.context and use.request_bytes > room:
+        settings = replace(settings, longest_fitting=use.cache.longest_context(room, use.context) or None)
+    return settings

@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from textgen_crds.core import Resources
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
+from textgen_crds.uri import hub_location
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
-from textgen_runtime.config.engine_settings import engine_settings
+from textgen_runtime.config.engine_settings import engine_settings, version_of
 from textgen_runtime.config.errors import SpecError
+from textgen_runtime.config.refusals import check_model, check_quantization
 from textgen_runtime.config.resources import engine_resources, runtime_resources
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
@@ -89,12 +91,17 @@ def resolve(
             raise SpecError(f"{field}: {refusal}")
 
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
+    version, extra = version_of(spec, launcher, image), (*build.args, *admin.extra_args, *spec.engine.extra_args)
     launch = Launch(
         launcher=launcher,
-        settings=engine_settings(service, launcher, image, inspection),
+        settings=engine_settings(service, inspection, launcher, version, device, extra),
         env={**build.env, **admin.env, **own_env},
-        extra_args=(*build.args, *admin.extra_args, *spec.engine.extra_args),
+        extra_args=extra,
     )
+    if inspection:
+        check_model(spec, launch, inspection)
+    if version and _image_name(image) == _image_name(build.image):
+        check_quantization(launch, inspection, version)
     request = weights_request(service, defaults)
     if inspection and inspection.converted_bytes and claim_of(request.uri):
         request = request.model_copy(update={"converted": True})
@@ -152,6 +159,13 @@ def _table_row(spec: Spec) -> tuple[Device, Build]:
     return device, build
 
 
+def _image_name(image: str) -> str:
+    """Without its registry and tag, so that a mirror's copy has the same."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+
+
 def _model_id(spec: Spec) -> str:
     """org/name; of a path, its last two parts."""
+    if spec.model.uri.startswith(("hf://", "modelscope://")):
+        return hub_location(spec.model.uri)[0]
     return "/".join(spec.model.uri.partition("://")[2].strip("/").split("/")[-2:])

@@ -9,6 +9,8 @@ from textgen_runtime.protocol.weights import Inspection
 
 def task_of(spec: Spec, launcher: Launcher, inspection: Inspection | None) -> Task:
     profile = inspection.profile if inspection else None
+    if profile and profile.unservable:  # which is the better thing to say
+        return spec.task or profile.tasks[0]
     task = spec.task or (profile.tasks[0] if profile else "generate")
     # With its config overridden, a model is no longer what its files say.
     overridden = any("override" in argument.partition("=")[0] for argument in spec.engine.extra_args)

@@ -1,7 +1,7 @@
 """The engine x accelerator table: what a pod needs to use each kind of device, and which image runs there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,6 +14,7 @@ class Device:
     """The node label in which the vendor's labeller gives one device's memory."""
     fp8: bool = False
     """Engines can quantize to fp8 while they load a model onto it."""
+    bfloat16: bool = True
     groups: tuple[int, ...] = ()
     """Groups that own the device files."""
     unconfined: bool = False
@@ -66,7 +67,7 @@ DEVICES: Mapping[tuple[str, str | None], Device] = {
     ("amd", "gfx950"): _AMD,
     ("ascend", "910b"): _ascend("huawei.com/Ascend910", *range(1, 9)),
     ("ascend", "a3"): _ascend("huawei.com/Ascend910", 1, *range(2, 17, 2)),
-    ("ascend", "310p"): _ascend("huawei.com/Ascend310P", *range(1, 17)),
+    ("ascend", "310p"): replace(_ascend("huawei.com/Ascend310P", *range(1, 17)), bfloat16=False),
     ("cpu", None): Device(resource=None, hang_seconds=300),  # One long prompt is minutes of silence.
 }
 
@@ -77,16 +78,16 @@ _SGLANG_CPU = ("--device=cpu", "--max-total-tokens=32768")
 _SGLANG_NPU = ("--device=npu", "--attention-backend=ascend")
 
 BUILDS: Mapping[tuple[str, str, str | None], Build] = {
-    ("vllm", "nvidia", None): Build("vllm/vllm-openai:v0.29.0"),
-    ("vllm", "amd", "gfx942"): Build("vllm/vllm-openai-rocm:v0.29.0"),
-    ("vllm", "amd", "gfx950"): Build("vllm/vllm-openai-rocm:v0.29.0"),
-    ("vllm", "ascend", "910b"): Build("quay.io/ascend/vllm-ascend:v0.23.0"),
-    ("vllm", "ascend", "a3"): Build("quay.io/ascend/vllm-ascend:v0.23.0-a3"),
-    ("vllm", "ascend", "310p"): Build("quay.io/ascend/vllm-ascend:v0.23.0-310p"),
-    ("vllm", "cpu", None): Build("vllm/vllm-openai-cpu:v0.29.0", env=_VLLM_CPU),
-    ("sglang", "nvidia", None): Build("lmsysorg/sglang:v0.5.19-cu129"),
-    ("sglang", "amd", "gfx942"): Build("lmsysorg/sglang:v0.5.19-rocm720-mi30x"),
-    ("sglang", "amd", "gfx950"): Build("lmsysorg/sglang:v0.5.19-rocm720-mi35x"),
+    ("vllm", "nvidia", None): Build("vllm/vllm-openai:v0.32.0"),
+    ("vllm", "amd", "gfx942"): Build("vllm/vllm-openai-rocm:v0.32.0"),
+    ("vllm", "amd", "gfx950"): Build("vllm/vllm-openai-rocm:v0.32.0"),
+    ("vllm", "ascend", "910b"): Build("quay.io/ascend/vllm-ascend:v0.30.0"),
+    ("vllm", "ascend", "a3"): Build("quay.io/ascend/vllm-ascend:v0.30.0-a3"),
+    ("vllm", "ascend", "310p"): Build("quay.io/ascend/vllm-ascend:v0.30.0-310p"),
+    ("vllm", "cpu", None): Build("vllm/vllm-openai-cpu:v0.32.0", env=_VLLM_CPU),
+    ("sglang", "nvidia", None): Build("lmsysorg/sglang:v1.0.1"),
+    ("sglang", "amd", "gfx942"): Build("lmsysorg/sglang:v0.5.23-rocm720-mi30x"),
+    ("sglang", "amd", "gfx950"): Build("lmsysorg/sglang:v0.5.23-rocm720-mi35x"),
     ("sglang", "ascend", "910b"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-910b", args=_SGLANG_NPU),
     ("sglang", "ascend", "a3"): Build("quay.io/ascend/sglang:v0.5.14-cann9.0.0-a3", args=_SGLANG_NPU),
     ("sglang", "cpu", None): Build("", args=_SGLANG_CPU),  # The makers' CPU image runs only on recent Xeons.

@@ -34,8 +34,14 @@ _SIGNATURES = (
         "lower engine.maxModelLen",
     ),
     (
+        "TooManySequences",
+        r"exceeds available Mamba cache blocks",
+        "set accelerator.memory to the device's size, or give a lower --max-num-seqs in engine.extraArgs",
+    ),
+    (
         "DeviceOutOfMemory",
-        r"(CUDA|HIP|NPU) out of memory|OutOfMemoryError|No available memory for the cache blocks|Not enough memory\.",
+        r"(CUDA|HIP|NPU) out of memory|OutOfMemoryError|No available memory for the cache blocks|Not enough memory\."
+        r"|Cannot auto-fit max_model_len",
         "use a quantized model, lower engine.maxModelLen, or raise accelerator.count",
     ),
     (
@@ -52,7 +58,7 @@ _SIGNATURES = (
     (
         "DriverTooOld",
         r"driver on your system is too old|driver version is insufficient",
-        "upgrade the node's driver, or set an older engine.image",
+        "upgrade the node's driver (NVIDIA's stock images need R580), or set an older engine.image",
     ),
     (
         "NoDevice",
@@ -66,7 +72,8 @@ _SIGNATURES = (
     ),
     (
         "UnsupportedModel",
-        r"architectures .* are not supported|does not recognize this architecture|has no SGL[a-z]+ implementation",
+        r"Unknown quantization method|architectures .* are not supported"
+        r"|does not recognize this architecture|has no SGL[a-z]+ implementation",
         "set a newer engine.image, or another engine.name",
     ),
     (

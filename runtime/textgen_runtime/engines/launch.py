@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from textgen_runtime.engines.families import Family
+from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 from textgen_runtime.models.profile import Profile, Task
 
 LOOPBACK = "127.0.0.1"
@@ -54,6 +54,13 @@ class Parsers(NamedTuple):
     reasoning: str | None = None
 
 
+class Since(NamedTuple):
+    """A parser that the oldest supported version lacks, with the first version that is known to have it."""
+
+    version: Version
+    name: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     """The spec's engine settings, resolved. `None` leaves a choice to the engine."""
@@ -63,9 +70,14 @@ class Settings:
     profile: Profile = field(default_factory=Profile)
     images: bool | None = None
     """Whether requests may hold images; unknown until the model has been inspected."""
+    on_cpu: bool = False
     dtype: str | None = None
     quantization: str | None = None
     max_model_len: int | None = None
+    longest_fitting: int | None = None
+    """By our estimate, where the cache cannot hold the model's own context."""
+    max_sequences: int | None = None
+    """How many requests may run at once, where each needs a recurrent state."""
     memory_fraction: float | None = None
     enforce_eager: bool = False
     cpu_offload_gib: float | None = None
@@ -93,11 +105,29 @@ class Launcher:
     """What follows the Python interpreter."""
     env: Mapping[str, str]
     reserved_flags: Mapping[str, str]
-    parsers: Mapping[Family, Parsers]
+    tool_parsers: Mapping[ToolFormat, str | Since]
+    reasoning_parsers: Mapping[ReasoningFormat, str | Since]
+    dropped_quantizations: Mapping[str, Version] = field(default_factory=dict)
+    """Methods that the vendor's image lacks from this version on."""
+    pooling: Callable[[str | None], str] | None = None
+    """How it pools a model of this type, if it ignores what the model's files say."""
+    reads_mistral_files: bool = True
     tasks: tuple[Task, ...] = ("generate", "embed", "rerank")
     takes_images: bool = True
     modules: tuple[str, ...] = ()
     """What its Python must have beside the distribution of its name, which does not bring these along."""
+
+    def parsers_for(self, profile: Profile, version: Version | None) -> Parsers:
+        """An engine of unknown version gets only what every supported one has."""
+
+        def first(formats: Sequence[str], table: Mapping[Any, str | Since]) -> str | None:
+            entries = (table[name] for name in formats if name in table)
+            dated = (Since(self.oldest, entry) if isinstance(entry, str) else entry for entry in entries)
+            return next((entry.name for entry in dated if entry.version <= (version or self.oldest)), None)
+
+        return Parsers(
+            first(profile.tool_formats, self.tool_parsers), first(profile.reasoning_formats, self.reasoning_parsers)
+        )
 
     def refusal(self, extra_args: Sequence[str]) -> str | None:
         """Why these arguments may not be added, if so. Both engines take abbreviations; vLLM also `_` and `.key`."""

@@ -21,6 +21,8 @@ class MemoryRules:
     """What dtype auto means on CPU, where that does not depend on the checkpoint."""
     pages_windows: bool = False
     """A layer with a sliding window keeps only that window."""
+    pads_layers: bool = False
+    """It gives out the cache in pages of one size, to groups of equally many layers of one kind."""
     quantizes: Mapping[str, int] = field(default_factory=dict)
     """Methods that it applies while loading, with their bits for each weight."""
     cpu_cache_variable: str | None = None
@@ -39,7 +41,8 @@ _RULES = {
         fraction=0.92,
         halves_float32=True,
         pages_windows=True,
-        quantizes={"fp8": 8, "fp8_per_tensor": 8, "fp8_per_block": 8, "fp8_per_channel": 8, "bitsandbytes": 4},
+        pads_layers=True,
+        quantizes={"fp8": 8, "fp8_per_tensor": 8, "fp8_per_block": 8, "fp8_per_channel": 8},
         cpu_cache_variable="VLLM_CPU_KVCACHE_SPACE",
         short_cache="the engine will probably refuse to start",
     ),

@@ -1,20 +1,21 @@
 """SGLang: how to talk to it, and how to start it."""
 
 import math
+from collections.abc import Mapping
 
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect, Scoring
-from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import (
     LOOPBACK,
     RESERVED_FLAGS,
     Launcher,
     Location,
-    Parsers,
     Settings,
+    Since,
     Version,
     flags,
 )
+from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
@@ -27,6 +28,10 @@ DIALECT = Dialect(
     health_path="/model_info",  # /health generates a token, which takes a second, and 0.5 has no /ready
     progress_metrics=("sglang:realtime_tokens_total", "sglang:generation_tokens_total", "sglang:prompt_tokens_total"),
     scoring=Scoring.PROMPT_SPAN,
+    most_stops=32,
+    most_stops_if_ours=32,
+    tokenizes_images=False,
+    settings_path="/server_info",
 )
 
 
@@ -45,7 +50,7 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
         "--quantization": settings.quantization,
-        "--context-length": settings.max_model_len,
+        "--context-length": settings.max_model_len or settings.longest_fitting,
         "--mem-fraction-static": settings.memory_fraction,
         "--disable-decode-cuda-graph": settings.enforce_eager,
         "--disable-prefill-cuda-graph": settings.enforce_eager,
@@ -57,6 +62,75 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
     }
     return ["-m", "sglang.launch_server", *flags(options)]
 
+
+_TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
+    ToolFormat.APERTUS: "apertus2509",
+    ToolFormat.COHERE4: "cohere_command4",
+    ToolFormat.DEEPSEEK_V3: "deepseekv3",
+    ToolFormat.DEEPSEEK_V31: "deepseekv31",
+    ToolFormat.DEEPSEEK_V32: "deepseekv32",
+    ToolFormat.DEEPSEEK_V4: "deepseekv4",
+    ToolFormat.DEEPSEEK_V41: Since(Version(0, 5, 23), "deepseekv41"),
+    ToolFormat.GEMMA4: "gemma4",
+    ToolFormat.GIGACHAT3: "gigachat3",
+    ToolFormat.GIGACHAT35: Since(Version(0, 5, 23), "gigachat35"),
+    ToolFormat.GLM45: "glm",
+    ToolFormat.GLM47: "glm47",
+    ToolFormat.HARMONY: "gpt-oss",
+    ToolFormat.HERMES: "hermes",
+    ToolFormat.HUNYUAN: "hunyuan",
+    ToolFormat.INKLING: Since(Version(0, 5, 19), "inkling"),
+    ToolFormat.INTERNLM: "interns1",
+    ToolFormat.K2_HORIZON: Since(Version(0, 5, 23), "k2_horizon"),
+    ToolFormat.KIMI_K2: "kimi_k2",
+    ToolFormat.KIMI_K3: Since(Version(0, 5, 19), "kimi_k3"),
+    ToolFormat.LFM2: "lfm2",
+    ToolFormat.LING3: Since(Version(0, 5, 19), "ling3"),
+    ToolFormat.LLAMA3: "llama3",
+    ToolFormat.LLAMA4: "llama3",
+    ToolFormat.MINICPM5: "minicpm5",
+    ToolFormat.MINIMAX_M2: "minimax-m2",
+    ToolFormat.MINIMAX_M3: Since(Version(0, 5, 19), "minimax-m3"),
+    ToolFormat.MISTRAL: "mistral",
+    ToolFormat.MISTRAL_GRAMMAR: "mistral",
+    ToolFormat.MUSE: Since(Version(0, 5, 19), "muse"),
+    ToolFormat.POOLSIDE: "poolside_v1",
+    ToolFormat.PYTHONIC: "pythonic",
+    ToolFormat.QWEN: "qwen",
+    ToolFormat.QWEN_XML: "qwen3_coder",
+    ToolFormat.SPARK: Since(Version(0, 5, 19), "spark25"),
+    ToolFormat.STEP3: "step3",
+    ToolFormat.STEP35: "step3p5",
+}
+_REASONING_PARSERS: Mapping[ReasoningFormat, str | Since] = {
+    ReasoningFormat.THINKS_ALWAYS: "deepseek-r1",
+    ReasoningFormat.THINKS_BY_DEFAULT: "qwen3",
+    ReasoningFormat.THINKS_ON_REQUEST: "deepseek-v3",
+    ReasoningFormat.APERTUS: "apertus2509",
+    ReasoningFormat.COHERE4: "cohere_command4",
+    ReasoningFormat.DEEPSEEK_V4: "deepseek-v4",
+    ReasoningFormat.DEEPSEEK_V41: Since(Version(0, 5, 23), "deepseek-v41"),
+    ReasoningFormat.GEMMA4: "gemma4",
+    ReasoningFormat.GLM45: "glm45",
+    ReasoningFormat.HARMONY: "gpt-oss",
+    ReasoningFormat.HUNYUAN: "hunyuan",
+    ReasoningFormat.INKLING: Since(Version(0, 5, 19), "inkling"),
+    ReasoningFormat.K2_HORIZON: Since(Version(0, 5, 23), "k2_horizon"),
+    ReasoningFormat.KIMI_K2: "kimi_k2",
+    ReasoningFormat.KIMI_K3: Since(Version(0, 5, 19), "kimi_k3"),
+    ReasoningFormat.LING3: Since(Version(0, 5, 19), "ling3"),
+    ReasoningFormat.MINIMAX_M2: "minimax",
+    ReasoningFormat.MINIMAX_M3: Since(Version(0, 5, 19), "minimax-m3"),
+    ReasoningFormat.MISTRAL: "mistral",
+    ReasoningFormat.MISTRAL_GRAMMAR: "mistral",
+    ReasoningFormat.MUSE: Since(Version(0, 5, 19), "muse"),
+    ReasoningFormat.NEMOTRON3: "nemotron_3",
+    ReasoningFormat.POOLSIDE: "poolside_v1",
+    ReasoningFormat.QWEN3_THINKING: "qwen3-thinking",
+    ReasoningFormat.STEP35: "step3p5",
+}
+
+_POOLING = {"bert": "cls", "roberta": "cls", "xlm-roberta": "cls", "gemma3_text": "mean"}
 
 LAUNCHER = Launcher(
     name="sglang",
@@ -71,15 +145,7 @@ LAUNCHER = Launcher(
         "--model-path": RESERVED_FLAGS["--model"],
         "--grammar-backend": "constraints are lowered for xgrammar",
     },
-    parsers={
-        Family.QWEN: Parsers("qwen"),
-        Family.QWEN3_HYBRID: Parsers("qwen", "qwen3"),
-        Family.QWEN3_THINKING: Parsers("qwen", "qwen3-thinking"),
-        Family.QWEN3_CODER: Parsers("qwen3_coder"),
-        Family.R1_DISTILL: Parsers(reasoning="deepseek-r1"),
-        Family.LLAMA3: Parsers("llama3"),
-        Family.MISTRAL: Parsers("mistral"),
-        Family.GLM45: Parsers("glm", "glm45"),
-        Family.GPT_OSS: Parsers("gpt-oss", "gpt-oss"),
-    },
+    tool_parsers=_TOOL_PARSERS,
+    reasoning_parsers=_REASONING_PARSERS,
+    pooling=lambda model_type: _POOLING.get(model_type or "", "lasttoken"),
 )

@@ -1,18 +1,24 @@
 """vLLM: how to talk to it, and how to start it."""
 
+from collections.abc import Mapping
+
 from textgen_runtime.constraints.types import Lowered
+from textgen_runtime.engines import vllm_on_cpu
 from textgen_runtime.engines.dialect import Dialect, Scoring
-from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import (
     LOOPBACK,
     RESERVED_FLAGS,
     Launcher,
     Location,
-    Parsers,
     Settings,
+    Since,
     Version,
     flags,
 )
+from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
+from textgen_runtime.models.profile import Profile
+
+_MAIN = "vllm.entrypoints.cli.main"
 
 
 def _constraint_fields(lowered: Lowered) -> dict[str, object]:
@@ -45,7 +51,11 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
         "--quantization": settings.quantization,
-        "--max-model-len": settings.max_model_len,
+        "--max-model-len": settings.max_model_len or "auto",  # the longest that its cache holds
+        "--max-num-seqs": settings.max_sequences,
+        # It would set memory aside for the longest video, and requests hold only images.
+        "--limit-mm-per-prompt": '{"video":0,"audio":0}' if settings.images else None,
+        **_file_formats(settings.profile),
         "--gpu-memory-utilization": settings.memory_fraction,
         "--enforce-eager": settings.enforce_eager,
         "--cpu-offload-gb": settings.cpu_offload_gib,
@@ -55,7 +65,17 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--tool-call-parser": settings.parsers.tool,
         "--reasoning-parser": settings.parsers.reasoning,
     }
-    return ["-m", "vllm.entrypoints.cli.main", "serve", location.weights, *flags(options)]
+    if settings.on_cpu:
+        return [*vllm_on_cpu.running(_MAIN), "serve", location.weights, *flags(options | vllm_on_cpu.FLAGS)]
+    return ["-m", _MAIN, "serve", location.weights, *flags(options)]
+
+
+def _file_formats(profile: Profile) -> dict[str, str]:
+    """Left alone, vLLM takes all three from Mistral's files wherever it sees their weights."""
+    if profile.layout == "transformers":
+        return {}
+    tokenizer = {"--tokenizer-mode": "mistral" if profile.tokenizer == "mistral" else "hf"}
+    return tokenizer | ({"--config-format": "hf", "--load-format": "hf"} if profile.layout == "both" else {})
 
 
 def _runner(settings: Settings) -> str | None:
@@ -63,6 +83,77 @@ def _runner(settings: Settings) -> str | None:
         return "pooling"
     return "generate" if settings.profile.tasks[0] != "generate" else None
 
+
+_TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
+    ToolFormat.APERTUS: "apertus",
+    ToolFormat.COHERE3: "cohere_command3",
+    ToolFormat.COHERE4: "cohere_command4",
+    ToolFormat.DEEPSEEK_V3: "deepseek_v3",
+    ToolFormat.DEEPSEEK_V31: "deepseek_v31",
+    ToolFormat.DEEPSEEK_V32: "deepseek_v32",
+    ToolFormat.DEEPSEEK_V4: "deepseek_v4",
+    ToolFormat.DEEPSEEK_V41: Since(Version(0, 32), "deepseek_v41"),
+    ToolFormat.FUNCTION_GEMMA: "functiongemma",
+    ToolFormat.GEMMA4: "gemma4",
+    ToolFormat.GIGACHAT3: "gigachat3",
+    ToolFormat.GLM45: "glm45",
+    ToolFormat.GLM47: "glm47",
+    ToolFormat.GRANITE3: "granite",
+    ToolFormat.HARMONY: "openai",
+    ToolFormat.HERMES: "hermes",
+    ToolFormat.HUNYUAN: "hy_v3",
+    ToolFormat.INKLING: Since(Version(0, 26), "inkling"),
+    ToolFormat.INTERNLM: "internlm",
+    ToolFormat.K2_HORIZON: Since(Version(0, 32), "k2_horizon"),
+    ToolFormat.KIMI_K2: "kimi_k2",
+    ToolFormat.KIMI_K3: Since(Version(0, 29), "kimi_k3"),
+    ToolFormat.LFM2: "lfm2",
+    ToolFormat.LING3: Since(Version(0, 29), "ling3"),
+    ToolFormat.LLAMA3: "llama3_json",
+    ToolFormat.LONGCAT: "longcat",
+    ToolFormat.MINICPM5: "minicpm5",
+    ToolFormat.MINIMAX_M2: "minimax_m2",
+    ToolFormat.MINIMAX_M3: Since(Version(0, 26), "minimax_m3"),
+    ToolFormat.MISTRAL: "mistral",
+    ToolFormat.MISTRAL_GRAMMAR: Since(Version(0, 32), "mistral"),
+    ToolFormat.MUSE: Since(Version(0, 29), "muse_glimmer"),
+    ToolFormat.OLMO3: "olmo3",
+    ToolFormat.PHI4_MINI: "phi4_mini_json",
+    ToolFormat.POOLSIDE: "poolside_v1",
+    ToolFormat.PYTHONIC: "llama4_pythonic",
+    ToolFormat.QWEN_XML: "qwen3_coder",
+    ToolFormat.SEED: "seed_oss",
+    ToolFormat.STEP3: "step3",
+    ToolFormat.STEP35: "step3p5",
+}
+_REASONING_PARSERS: Mapping[ReasoningFormat, str | Since] = {
+    ReasoningFormat.THINKS_ALWAYS: "deepseek_r1",
+    ReasoningFormat.THINKS_BY_DEFAULT: "qwen3",
+    ReasoningFormat.THINKS_ON_REQUEST: "deepseek_v3",
+    ReasoningFormat.COHERE3: "cohere_command3",
+    ReasoningFormat.COHERE4: "cohere_command4",
+    ReasoningFormat.DEEPSEEK_V4: "deepseek_v4",
+    ReasoningFormat.DEEPSEEK_V41: Since(Version(0, 32), "deepseek_v41"),
+    ReasoningFormat.GEMMA4: "gemma4",
+    ReasoningFormat.GLM45: "glm45",
+    ReasoningFormat.HARMONY: "openai_gptoss",
+    ReasoningFormat.HUNYUAN: "hy_v3",
+    ReasoningFormat.INKLING: Since(Version(0, 26), "inkling"),
+    ReasoningFormat.K2_HORIZON: Since(Version(0, 32), "k2_horizon"),
+    ReasoningFormat.KIMI_K2: "kimi_k2",
+    ReasoningFormat.KIMI_K3: Since(Version(0, 29), "kimi_k3"),
+    ReasoningFormat.LING3: Since(Version(0, 29), "ling3"),
+    ReasoningFormat.MINIMAX_M2: "minimax_m2",
+    ReasoningFormat.MINIMAX_M3: Since(Version(0, 26), "minimax_m3"),
+    ReasoningFormat.MISTRAL: Since(Version(0, 29), "mistral"),
+    ReasoningFormat.MISTRAL_GRAMMAR: Since(Version(0, 32), "mistral"),
+    ReasoningFormat.MUSE: Since(Version(0, 29), "muse_glimmer"),
+    ReasoningFormat.NEMOTRON3: "nemotron_v3",
+    ReasoningFormat.OLMO3: "olmo3",
+    ReasoningFormat.POOLSIDE: "poolside_v1",
+    ReasoningFormat.SEED: "seed_oss",
+    ReasoningFormat.STEP35: "step3p5",
+}
 
 LAUNCHER = Launcher(
     name="vllm",
@@ -79,15 +170,7 @@ LAUNCHER = Launcher(
         "--structured-outputs-config": "constraints are lowered for xgrammar",
         "--disable-log-stats": "the runtime tells a busy engine from a hung one by its metrics",
     },
-    parsers={
-        Family.QWEN: Parsers("hermes"),
-        Family.QWEN3_HYBRID: Parsers("hermes", "qwen3"),
-        Family.QWEN3_THINKING: Parsers("hermes", "deepseek_r1"),
-        Family.QWEN3_CODER: Parsers("qwen3_coder"),
-        Family.R1_DISTILL: Parsers(reasoning="deepseek_r1"),
-        Family.LLAMA3: Parsers("llama3_json"),
-        Family.MISTRAL: Parsers("mistral"),
-        Family.GLM45: Parsers("glm45", "glm45"),
-        Family.GPT_OSS: Parsers("openai", "openai_gptoss"),
-    },
+    tool_parsers=_TOOL_PARSERS,
+    reasoning_parsers=_REASONING_PARSERS,
+    dropped_quantizations={"bitsandbytes": Version(0, 29)},
 )

@@ -22,12 +22,13 @@ FLAGS = {"--worker-extension-cls": f"{_MODULE}.Extension"}
 
 
 def running(main: str) -> list[str]:
-    """Returns the arguments that stand for `-m main`. Spawned workers inherit `sys.path`."""
+    """Returns the arguments that run `-m main` with the module at hand. Spawned workers inherit `sys.path`."""
     script = f"""\
 import pathlib, runpy, sys, tempfile
 with tempfile.TemporaryDirectory() as folder:
     pathlib.Path(folder, "{_MODULE}.py").write_text({_SOURCE!r})
     sys.path.append(folder)
-    runpy.run_module("{main}", run_name="__main__", alter_sys=True)
+    _, main = sys.argv.pop(1), sys.argv.pop(1)
+    runpy.run_module(main, run_name="__main__", alter_sys=True)
 """
-    return ["-c", script]
+    return ["-c", script, "-m", main]

@@ -6,17 +6,16 @@ from functools import partial
 
 from textgen_runtime.engines import vllm
 from textgen_runtime.engines.dialect import Dialect, Scoring
-from textgen_runtime.engines.families import Family
 from textgen_runtime.engines.launch import (
     LOOPBACK,
     RESERVED_FLAGS,
     Launcher,
     Location,
-    Parsers,
     Settings,
     Version,
     flags,
 )
+from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 
 CANNOT_START = "textgen worker cannot start: "
 """Opens the worker's last line when it knows the cause and the remedy."""
@@ -29,7 +28,7 @@ _MODULES = ("textgen_runtime", "jinja2", "llguidance", "numpy", "sentencepiece",
 
 
 def dialect(name: str) -> Dialect:
-    return replace(vllm.DIALECT, name=name, scoring=Scoring.ECHO, no_repeat_ngram_size=True)
+    return replace(vllm.DIALECT, name=name, scoring=Scoring.ECHO, no_repeat_ngram_size=True, most_stops=64)
 
 
 def launcher(name: str, *, modules: tuple[str, ...], env: Mapping[str, str]) -> Launcher:
@@ -39,12 +38,13 @@ def launcher(name: str, *, modules: tuple[str, ...], env: Mapping[str, str]) -> 
         arguments=partial(_arguments, name),
         env=env,
         reserved_flags={**RESERVED_FLAGS, "--backend": "set engine.name", "--device": "set accelerator.type"},
-        parsers={
-            Family.QWEN: Parsers("hermes"),
-            Family.QWEN3_HYBRID: Parsers("hermes", "qwen3"),
-            Family.QWEN3_THINKING: Parsers("hermes", "deepseek_r1"),
-            Family.R1_DISTILL: Parsers(reasoning="deepseek_r1"),
+        tool_parsers={ToolFormat.HERMES: "hermes"},
+        reasoning_parsers={
+            ReasoningFormat.THINKS_ALWAYS: "deepseek_r1",
+            ReasoningFormat.THINKS_BY_DEFAULT: "qwen3",
+            ReasoningFormat.THINKS_ON_REQUEST: "qwen3",
         },
+        reads_mistral_files=False,
         tasks=("generate",),
         takes_images=False,
         modules=(*modules, *_MODULES),

@@ -1,109 +1,92 @@
 """The facts in a model's config.json, under the names that the model families give them.
 
-The file is anybody's JSON. A value of the wrong kind counts as unknown, since the engine is the judge of the file and
-these facts only feed estimates and defaults.
+The engine is the judge of the file. These facts only feed estimates and defaults, so what makes no sense is unknown.
 """
 
 from collections.abc import Mapping
+from typing import Self
 
+from textgen_runtime.models.dimensions import dimensions_of
 from textgen_runtime.models.profile import Dimensions, Quantization
+from textgen_runtime.models.settings_file import SettingsFile, as_word
 
-_NAMES = {
-    "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
-    "hidden_size": ("hidden_size", "n_embd", "d_model"),
-    "attention_heads": ("num_attention_heads", "n_head", "n_heads"),
-    "kv_heads": ("num_key_value_heads", "multi_query_group_num", "num_kv_heads", "n_head_kv"),
-    "head_size": ("head_dim", "kv_channels"),
-    "kv_lora_rank": ("kv_lora_rank",),
-    "rope_head_size": ("qk_rope_head_dim",),
-    "sliding_window": ("sliding_window",),
-    "vocab_size": ("vocab_size", "padded_vocab_size"),
-}
+_LANGUAGE_MODEL = (("thinker_config", "text_config"), ("language_config",), ("llm_config",), ("text_config",))
 _CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
-_FULL_LAYER_EVERY = {"gemma2": 2, "gemma3": 6, "gemma3_text": 6, "cohere2": 4}  # where config.json leaves it unsaid
-_RECURRENT = ("linear_attention", "mamba", "conv")
 _VISION = ("vision_config", "vision_encoder", "visual", "vit_config", "img_processor", "mm_vision_tower")
-_BITS = ("bits", "w_bit", "nbits")
 _BITS_BY_METHOD = {"fp8": 8, "fbgemm_fp8": 8, "mxfp4": 4}
 _BITS_BY_FLAG = {"load_in_4bit": 4, "load_in_8bit": 8}
+_BITS_BY_ALGORITHM = {"FP4": 4, "INT4": 4, "W4": 4, "FP8": 8, "INT8": 8}
 
 
 class ModelConfig:
-    def __init__(self, document: Mapping[str, object]) -> None:
-        self._top = document
-        # A multimodal model keeps its language model's numbers one level down.
-        self._text = {**document, **_section(document, "llm_config"), **_section(document, "text_config")}
+    def __init__(self, document: Mapping[str, object], modelopt: Mapping[str, object] | None = None) -> None:
+        """`modelopt` is hf_quant_config.json."""
+        self._top, self._modelopt = SettingsFile(document), SettingsFile(modelopt)
+        # A multimodal model keeps its language model's numbers further down.
+        sections = (self._top.section(*path).values for path in ((), *_LANGUAGE_MODEL))
+        self._text = SettingsFile({name: value for section in sections for name, value in section.items()})
+
+    @classmethod
+    def of_mistral(cls, params: Mapping[str, object]) -> Self:
+        """From the params.json of Mistral's own layout, which names no architecture and no dtype."""
+        given = SettingsFile(params)
+        family = "Mixtral" if params.get("moe") else "Mistral"
+        quantized = given.section("quantization").values and {"quantization_config": {"quant_method": "fp8"}}
+        windows = [window for window in given.items("sliding_window") if isinstance(window, int | None)]
+        pattern = {
+            "sliding_window": max(filter(None, windows), default=None),
+            "layer_types": ["sliding_attention" if window else "full_attention" for window in windows]
+            * (min(given.number("n_layers") or 0, 1024) // max(1, len(windows))),
+        }
+        usual = {"architectures": [f"{family}ForCausalLM"], "model_type": family.lower(), "dtype": "bfloat16"}
+        context = {"max_position_embeddings": given.number(*_CONTEXT) or 128_000}  # as vLLM takes it
+        return cls({**usual, **(quantized or {}), **params, **context, **(pattern if windows else {})})
 
     @property
     def architecture(self) -> str | None:
-        names = self._top.get("architectures")
-        return _word(names[0]) if isinstance(names, list) and names else None
+        return next(map(as_word, self._top.items("architectures")), None)
 
     @property
     def model_type(self) -> str | None:
-        return _word(self._top.get("model_type"))
+        return self._top.word("model_type")
+
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return self._top.values.get("is_encoder_decoder") is True
 
     @property
     def labels(self) -> int:
         """How many scores a classifier gives. Transformers leaves out its default of two."""
-        return len(_section(self._top, "id2label")) or _number(self._top, ("num_labels",)) or 2
+        return len(self._top.section("id2label").values) or self._top.number("num_labels") or 2
 
     @property
     def takes_images(self) -> bool:
-        sections = (self._top, _section(self._top, "thinker_config"))
-        return any(section.get(name) for section in sections for name in _VISION)
+        sections = (self._top, self._top.section("thinker_config"))
+        return any(section.values.get(name) for section in sections for name in _VISION)
 
     @property
     def dtype(self) -> str | None:
-        return _word(self._text.get("dtype")) or _word(self._text.get("torch_dtype"))
+        return self._text.word("dtype", "torch_dtype") or self._top.word("dtype", "torch_dtype")
 
     @property
     def context_length(self) -> int | None:
-        return _number(self._text, _CONTEXT)
+        return self._text.number(*_CONTEXT)
 
     @property
     def dimensions(self) -> Dimensions:
-        found = {field: _number(self._text, names) for field, names in _NAMES.items()}
-        hidden, heads = found["hidden_size"], found["attention_heads"]
-        if self._text.get("multi_query") is True and not self._text.get("new_decoder_architecture"):
-            found["kv_heads"] = 1
-        found["kv_heads"] = found["kv_heads"] or heads
-        if hidden and heads:
-            found["head_size"] = found["head_size"] or hidden // heads
-        if self._text.get("use_sliding_window") is False:  # Qwen2 states a window that it does not use.
-            found["sliding_window"] = None
-        kinds = self._text.get("layer_types")
-        kinds = kinds if isinstance(kinds, list) else []
-        if found["sliding_window"] and (layers := found["layers"]):
-            period = _number(self._text, ("sliding_window_pattern",)) or _FULL_LAYER_EVERY.get(self.model_type or "")
-            unlisted = layers - layers // period if period else layers
-            found["window_layers"] = kinds.count("sliding_attention") if kinds else unlisted
-        found["recurrent_layers"] = sum(kind in _RECURRENT for kind in kinds) or None
-        return Dimensions(**found)
+        return dimensions_of(self._text)
 
     @property
     def quantization(self) -> Quantization | None:
-        section = _section(self._text, "quantization_config")
-        if not (method := _word(section.get("quant_method"))):
+        section = self._text.section("quantization_config")
+        algorithm = section.word("quant_algo") or self._modelopt.section("quantization").word("quant_algo") or ""
+        if not (method := section.word("quant_method") or (algorithm and "modelopt")):
             return None
-        group = _section(_section(_section(section, "config_groups"), "group_0"), "weights")
-        flagged = next((bits for flag, bits in _BITS_BY_FLAG.items() if section.get(flag) is True), None)
-        bits = _number(section, _BITS) or _number(group, ("num_bits",)) or flagged or _BITS_BY_METHOD.get(method)
-        return Quantization(method=method, bits=bits)
-
-
-def _section(document: Mapping[str, object], name: str) -> Mapping[str, object]:
-    value = document.get(name)
-    return value if isinstance(value, dict) else {}
-
-
-def _word(value: object) -> str | None:
-    # Short ASCII, so that an inspection always fits in a termination message.
-    return (
-        value if isinstance(value, str) and 0 < len(value) <= 128 and value.isascii() and value.isprintable() else None
-    )
-
-
-def _number(document: Mapping[str, object], names: tuple[str, ...]) -> int | None:
-    values = (document.get(name) for name in names)
-    return next((value for value in values if type(value) is int and 0 < value < 2**31), None)
+        bits = (
+            section.number("bits", "w_bit", "nbits"),
+            *(bits for name, bits in _BITS_BY_ALGORITHM.items() if name in algorithm),
+            section.section("config_groups", "group_0", "weights").number("num_bits"),
+            *(bits for flag, bits in _BITS_BY_FLAG.items() if section.values.get(flag) is True),
+            _BITS_BY_METHOD.get(method),
+        )
+        return Quantization(method=method, bits=next(filter(None, bits), None))

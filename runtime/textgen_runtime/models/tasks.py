@@ -1,4 +1,4 @@
-"""What a model's weights can do: generate, embed or rerank."""
+"""What a model's weights can do: generate, embed or rerank, or nothing that has a route here."""
 
 import re
 
@@ -7,13 +7,33 @@ from textgen_runtime.models.profile import Task
 
 _GENERATES = re.compile(".*(ForCausalLM|ForConditionalGeneration|LMHeadModel|Chat_?Model)|ChatGLMModel")
 _ENCODES = re.compile(".*(Model|ForMaskedLM|ForTextEncoding)")
+_RANKS = re.compile(".*(ForSequenceClassification|ForRanking)")
+_OTHER_WORK = {
+    "Whisper.*|Moonshine.*|Parakeet.*|Wav2Vec2.*|.*(ASR|ForCTC|SpeechSeq2Seq|SpeechToText).*": "transcribes speech",
+    "Vits.*|Bark.*|Musicgen.*|Csm.*|.*(TTS|ToSpeech|ToWaveform).*": "makes sound",
+    ".*For(Audio|Image|Video|Token)Classification.*": "is a classifier",
+    ".*(ForObjectDetection|Segmentation|ForDepthEstimation)": "analyses images without text",
+    ".*ForQuestionAnswering|.*(RewardModel|ForRewardModeling)": "gives scores, not text",
+}
 
 
 def tasks_of(config: ModelConfig, *, pools: bool) -> tuple[Task, ...]:
-    """Returns the tasks, the one that it was made for first. `pools` is whether Sentence Transformers saved it."""
+    """Returns the tasks, the one that it was made for first. `pools` is whether it comes with a pooling step."""
     architecture = config.architecture or ""
-    if architecture.endswith("ForSequenceClassification"):
+    if _RANKS.fullmatch(architecture):
         return ("rerank",)
     if _ENCODES.fullmatch(architecture) and not _GENERATES.fullmatch(architecture):
         return ("embed",)
     return ("embed", "generate") if pools else ("generate", "embed")
+
+
+def other_work(config: ModelConfig) -> str | None:
+    """Says what the model does instead, if it has none of our tasks."""
+    name = config.architecture or (config.model_type or "it").title()
+    if work := next((work for pattern, work in _OTHER_WORK.items() if re.fullmatch(pattern, name)), None):
+        return f"{name} {work}"
+    if config.is_encoder_decoder:
+        return f"{name} is an encoder-decoder model, which no engine here runs"
+    if name.endswith("ForSequenceClassification") and config.labels > 1:
+        return f"{name} is a classifier with {config.labels} labels, where a reranker has one"
+    return None

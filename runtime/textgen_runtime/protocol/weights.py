@@ -5,8 +5,10 @@ the container's termination message. The two sides may be of different releases,
 each message has a version and readers skip fields that they do not know.
 """
 
+import base64
 import hashlib
 import re
+import zlib
 from collections.abc import Collection
 from enum import StrEnum
 from pathlib import PurePosixPath
@@ -53,6 +55,22 @@ class ModelRequest(Value):
     """Inspection found that this claim's files need converting, so the engine will look for them in the store."""
     expected_revision: str | None = None
     """What a claim's files were resolved to. Inspection then fails if they are others."""
+    packed_template: str | None = None
+    """The chat template that replaces the model's own, for inspection. Packed, since an argument's size is limited."""
+
+    @property
+    def chat_template(self) -> str | None:
+        return zlib.decompress(base64.b64decode(self.packed_template)).decode() if self.packed_template else None
+
+    def with_template(self, template: str | None) -> Self:
+        packed = base64.b64encode(zlib.compress(template.encode(errors="replace"))).decode() if template else None
+        return self.model_copy(update={"packed_template": packed})
+
+    def pinned(self, revision: str) -> Self:
+        """Returns the request for exactly the files that an inspection resolved to this revision."""
+        if revision.startswith("files-") and (branch := re.sub("@?files-[0-9a-f]{24}$", "", self.revision or "")):
+            revision = f"{branch}@{revision}"  # A digest of a listing does not say where to look.
+        return self.model_copy(update={"revision": revision})
 
 
 class Inspection(Value):
@@ -213,10 +231,7 @@ def sweep_command(store: str, days: int, in_use: Collection[str]) -> list[str]:
 def pinned_request(fetch: list[str]) -> ModelRequest:
     """Returns the request of a `fetch_command`, pinned to the revision that it fetches."""
     options = dict(argument.split("=", 1) for argument in fetch if argument.startswith("--"))
-    request, revision = ModelRequest.model_validate_json(options["--request"]), options["--revision"]
-    if revision.startswith("files-") and (branch := re.sub("@?files-[0-9a-f]{24}$", "", request.revision or "")):
-        revision = f"{branch}@{revision}"  # A digest of a listing does not say where to look.
-    return request.model_copy(update={"revision": revision})
+    return ModelRequest.model_validate_json(options["--request"]).pinned(options["--revision"])
 
 
 def _argument(request: ModelRequest) -> str:

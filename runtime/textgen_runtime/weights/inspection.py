@@ -1,24 +1,21 @@
 """Learns what a model is and which files it needs, from a listing and a few small files."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 from textgen_runtime.models.config import ModelConfig
-from textgen_runtime.models.profile import Profile
-from textgen_runtime.models.tasks import tasks_of
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason
 from textgen_runtime.weights.conversion.planning import Conversion, plan
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.profiling import ModelFiles, profile_of
 from textgen_runtime.weights.reading import LFS_POINTER, Reader
 from textgen_runtime.weights.retry import with_backoff
-from textgen_runtime.weights.selection import MODULES
+from textgen_runtime.weights.selection import MISTRAL_CONFIG
 from textgen_runtime.weights.sources import PackedSource, Source
 
 _LARGEST_POINTER = 1024
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model")
-_TEMPLATES = ("chat_template.jinja", "chat_template.json")
 
 
 @dataclass(frozen=True)
@@ -33,8 +30,12 @@ def examine(source: Source, request: ModelRequest, revision: str) -> Contents:
     listing = {file.path: file for file in with_backoff(lambda: source.files(revision))}
     chosen = reader.served(listing, request)
     files = chosen.weights + chosen.others
-    document = reader.document(listing["config.json"])
-    config = ModelConfig(document)
+    small = ModelFiles(listing, reader)
+    document, templates = small.document("config.json"), small.templates()
+    if chosen.is_mistrals and MISTRAL_CONFIG in listing:
+        config = ModelConfig.of_mistral(small.document(MISTRAL_CONFIG))
+    else:
+        config = ModelConfig(document, small.document("hf_quant_config.json"))
     for file in chosen.weights:
         if file.size == 0 or (file.size < _LARGEST_POINTER and reader.whole(file).startswith(LFS_POINTER)):
             message = f"{file.path} is empty or only a Git LFS pointer: run `git lfs pull` in the model's folder"
@@ -54,14 +55,7 @@ def examine(source: Source, request: ModelRequest, revision: str) -> Contents:
         context_length=config.context_length,
         dimensions=config.dimensions,
         quantization=config.quantization,
-        has_chat_template=_has_chat_template(listing, reader),
-        profile=Profile(tasks=tasks_of(config, pools=MODULES in listing), images=config.takes_images),
+        has_chat_template=bool(templates),
+        profile=profile_of(small, chosen, config, {"default": own} if (own := request.chat_template) else templates),
     )
     return Contents(inspection, files, conversion)
-
-
-def _has_chat_template(listing: Mapping[str, ModelFile], reader: Reader) -> bool:
-    if any(name in listing for name in _TEMPLATES):
-        return True
-    tokenizer = listing.get("tokenizer_config.json")
-    return bool(tokenizer and reader.document(tokenizer).get("chat_template"))

@@ -1,8 +1,11 @@
 """Reads the few small files that tell what a model is, and which of a listing's files an engine needs."""
 
 import json
+import re
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
+
+import msgspec
 
 from textgen_crds.quantity import format_bytes
 from textgen_runtime.protocol.weights import ModelRequest, Reason
@@ -13,10 +16,18 @@ from textgen_runtime.weights.retry import with_backoff
 from textgen_runtime.weights.selection import Selection, select
 
 LFS_POINTER = b"version https://git-lfs"
-LARGEST_DOCUMENT = 32 * 2**20  # The index of a large mixture of experts passes 10 MB.
+LARGEST_DOCUMENT = 32 * 2**20
+_LARGEST_INDEX = 160 * 2**20  # That of a large mixture of experts passes 50 MB.
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_TENSOR = re.compile(rb"%s(?:\s*+:\s*+(%s))?" % (_STRING, _STRING))
 
 Read = Callable[[ModelFile, int, int | None], Generator[bytes, None, None]]
 """Gives a file's bytes from an offset to an end, as `Source.read` does for one revision."""
+
+
+class _Index(msgspec.Struct):
+    weight_map: msgspec.Raw = msgspec.Raw()
+    """Left as text: as objects, a million tensors would not fit in the step's memory."""
 
 
 class Reader:
@@ -27,15 +38,15 @@ class Reader:
         checkpoints = [file for file in listing.values() if request.format.takes_ckpt and self._is_checkpoint(file)]
         return select(listing, self._shards, with_code=request.trust_remote_code, checkpoints=checkpoints)
 
-    def whole(self, file: ModelFile) -> bytes:
+    def whole(self, file: ModelFile, largest: int = LARGEST_DOCUMENT) -> bytes:
         def attempt() -> bytes:
             data, checksum = bytearray(), Checksum(file)
             with closing(self._read(file, 0, None)) as chunks:
                 for chunk in chunks:
                     data += chunk
                     checksum.update(chunk)
-                    if len(data) > LARGEST_DOCUMENT:
-                        message = f"{file.path} is over {format_bytes(LARGEST_DOCUMENT)}: use a sound copy"
+                    if len(data) > largest:
+                        message = f"{file.path} is over {format_bytes(largest)}: use a sound copy"
                         raise WeightsError(Reason.UNUSABLE_MODEL, message)
             if not checksum.matches():
                 raise file.arrived_damaged()
@@ -64,8 +75,14 @@ class Reader:
         return self._tried(attempt).startswith((ckpt.FIRST_BYTE, LFS_POINTER))
 
     def _shards(self, index: ModelFile) -> set[str]:
-        tensors = self.document(index).get("weight_map")
-        return {str(name) for name in tensors.values()} if isinstance(tensors, dict) else set()
+        try:
+            tensors = msgspec.json.decode(self.whole(index, _LARGEST_INDEX), type=_Index).weight_map
+            names = {tensor[1] for tensor in _TENSOR.finditer(memoryview(tensors))}
+            return {json.loads(name) for name in names if name}
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise WeightsError(
+                Reason.UNUSABLE_MODEL, f"{index.path} is not a JSON index ({error}): repair it"
+            ) from None
 
     def _tried(self, attempt: Callable[[], bytes]) -> bytes:
         return with_backoff(attempt) if self._retries else attempt()

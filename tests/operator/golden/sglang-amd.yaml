@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  80b1fe3564.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  7380c7329a.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -116,9 +116,9 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 80b1fe3564
+        textgen.dev/template: 7380c7329a
       annotations:
-        textgen.dev/server.json: '{"version":1,"engine":"sglang","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
+        textgen.dev/server.json: '{"version":1,"engine":"sglang","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
     spec:
       automountServiceAccountToken: false
@@ -203,7 +203,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/80b1fe3564.json
+        - --live-config=/etc/textgen/live/7380c7329a.json
         resources:
           requests:
             cpu: 100m
@@ -258,7 +258,7 @@ spec:
         - name: runtime-tmp
           mountPath: /tmp
       - name: engine
-        image: lmsysorg/sglang:v0.5.19-rocm720-mi30x
+        image: lmsysorg/sglang:v0.5.23-rocm720-mi30x
         command:
         - python3
         - -m
@@ -273,7 +273,6 @@ spec:
         - --enable-cache-report
         - --tp-size=2
         - --pp-size=1
-        - --tool-call-parser=qwen
         env:
         - name: USER
           value: textgen

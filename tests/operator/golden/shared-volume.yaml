@@ -61,7 +61,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  64659bca33.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  1bd88d86d7.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -194,9 +194,9 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 64659bca33
+        textgen.dev/template: 1bd88d86d7
       annotations:
-        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
+        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
         kubectl.kubernetes.io/default-container: engine
     spec:
       automountServiceAccountToken: false
@@ -277,7 +277,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/64659bca33.json
+        - --live-config=/etc/textgen/live/1bd88d86d7.json
         resources:
           requests:
             cpu: 100m
@@ -332,9 +332,15 @@ spec:
         - name: runtime-tmp
           mountPath: /tmp
       - name: engine
-        image: vllm/vllm-openai-cpu:v0.29.0
+        image: vllm/vllm-openai-cpu:v0.32.0
         command:
         - python3
+        - -c
+        - "import pathlib, runpy, sys, tempfile\nwith tempfile.TemporaryDirectory() as folder:\n    pathlib.Path(folder, \"\
+          textgen_seeds.py\").write_text('import torch\\nclass Generator(torch.Generator):\\n    def get_offset(self): return\
+          \ 0\\n    def set_offset(self, offset): return self.manual_seed(self.initial_seed())\\ntorch.Generator = Generator\\\
+          nclass Extension: pass\\n')\n    sys.path.append(folder)\n    _, main = sys.argv.pop(1), sys.argv.pop(1)\n    runpy.run_module(main,\
+          \ run_name=\"__main__\", alter_sys=True)\n"
         - -m
         - vllm.entrypoints.cli.main
         - serve
@@ -346,10 +352,10 @@ spec:
         - --shutdown-timeout=5
         - --disable-uvicorn-access-log
         - --enable-prompt-tokens-details
+        - --max-model-len=auto
         - --tensor-parallel-size=1
         - --pipeline-parallel-size=1
-        - --enable-auto-tool-choice
-        - --tool-call-parser=hermes
+        - --worker-extension-cls=textgen_seeds.Extension
         env:
         - name: USER
           value: textgen

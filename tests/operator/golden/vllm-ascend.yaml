@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  5eab6ea3b6.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  7297923a47.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -116,9 +116,9 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 5eab6ea3b6
+        textgen.dev/template: 7297923a47
       annotations:
-        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":true,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
+        textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
     spec:
       automountServiceAccountToken: false
@@ -201,7 +201,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/5eab6ea3b6.json
+        - --live-config=/etc/textgen/live/7297923a47.json
         resources:
           requests:
             cpu: 100m
@@ -256,7 +256,7 @@ spec:
         - name: runtime-tmp
           mountPath: /tmp
       - name: engine
-        image: quay.io/ascend/vllm-ascend:v0.23.0-a3
+        image: quay.io/ascend/vllm-ascend:v0.30.0-a3
         args:
         - python3
         - -m
@@ -270,10 +270,9 @@ spec:
         - --shutdown-timeout=5
         - --disable-uvicorn-access-log
         - --enable-prompt-tokens-details
+        - --max-model-len=auto
         - --tensor-parallel-size=1
         - --pipeline-parallel-size=1
-        - --enable-auto-tool-choice
-        - --tool-call-parser=hermes
         env:
         - name: USER
           value: textgen

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from textgen_runtime.config.fit.footprint import Footprint, footprint
+from textgen_runtime.config.fit.footprint import Footprint, cache_room, footprint
 from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.engines.memory import memory_rules
 from textgen_runtime.protocol.weights import Inspection
@@ -25,9 +25,18 @@ class Budget:
 
     @property
     def cache_tokens(self) -> int | None:
-        if self.cache_room is None or self.use.cache is None:
+        """In requests of the longest context, as vLLM counts them."""
+        cache, length = self.use.cache, self.longest_context or 1
+        if self.cache_room is None or cache is None:
             return None
-        return max(0, self.cache_room) // self.use.cache.token_bytes
+        return max(0, self.cache_room) * length // cache.request_bytes(length)
+
+    @property
+    def longest_context(self) -> int | None:
+        if self.holds_one_request:
+            return self.use.context
+        cache = self.use.cache
+        return cache.longest_context(self.cache_room or 0, self.use.context or 0) if cache else 0
 
 
 def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Budget:
@@ -35,13 +44,12 @@ def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Bu
     use = footprint(spec, resolved.engine.extra_args, inspection)
     rules = memory_rules(spec.engine.name)
     fraction = spec.engine.memory_fraction or rules.fraction
-    taken = use.weights + rules.working_inside
-    wanted = taken + max(1, use.request_bytes)
+    wanted = use.weights + use.working + max(1, use.request_bytes)
     needed = math.ceil(max(wanted / fraction, wanted + rules.working_outside) / _GIB) * _GIB
     if resolved.device.resource is None:
         room = rules.cpu_cache_bytes(resolved.engine.env)
     else:
-        room = int(min(memory * fraction, memory - rules.working_outside)) - taken if memory else None
+        room = cache_room(spec, use, memory) if memory else None
     return Budget(use=use, cache_room=room, memory_needed=needed)
 
 

@@ -12,7 +12,7 @@ from enum import StrEnum
 from textgen_crds.quantity import format_bytes, parse_quantity
 from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
 from textgen_runtime.config.fit.footprint import lacks_quantized_checkpoint
-from textgen_runtime.config.fit.remedies import Remedy, remedies
+from textgen_runtime.config.fit.remedies import USEFUL_CONTEXT, Remedy, remedies
 from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.engines.accelerators import DEFAULT_ARCH, DEVICES
 from textgen_runtime.engines.memory import memory_rules
@@ -76,6 +76,11 @@ def _misfit(resolved: Resolved, inspection: Inspection, now: Budget, memory: int
         return None
     if now.cache_room <= 0 and memory:
         return "NoRoomForCache", f"{weights} of {format_bytes(memory)}, which leaves the engine no room for a KV cache"
+    if resolved.service.spec.engine.max_model_len is None:
+        if (longest := now.longest_context or 0) >= USEFUL_CONTEXT:
+            return None
+        left = format_bytes(now.cache_room)
+        return "CacheTooSmall", f"about {left} is left for the KV cache, which is a context of {longest:,} tokens"
     return "CacheTooSmall", (
         f"one request of {now.use.context:,} tokens needs {format_bytes(now.use.request_bytes)} of KV cache and "
         f"about {format_bytes(now.cache_room)} is left for it, so "
@@ -89,6 +94,8 @@ def _outlook(resolved: Resolved, inspection: Inspection, now: Budget, memory: in
         finding = f"engine.quantization: {engine.quantization} needs a checkpoint that is quantized so already"
         return Verdict.WARNING, "NotQuantized", f"{finding}, and config.json names none: use such a copy, or unset it"
     cache = "" if now.cache_tokens is None else f", and the KV cache holds about {now.cache_tokens:,} tokens"
+    if not now.holds_one_request:
+        cache = f", and the context is cut from {now.use.context:,} to about {now.longest_context:,} tokens"
     if resolved.device.resource is None:
         limit, needed = resolved.engine_resources.limits.get("memory"), now.use.weights + (now.cache_room or 0)
         if limit and parse_quantity(limit) < needed:

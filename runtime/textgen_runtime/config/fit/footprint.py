@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.spec import Spec
+from textgen_runtime.config.fit.cache import Cache, Layout, cache_of
 from textgen_runtime.engines.memory import MemoryRules, memory_rules
 from textgen_runtime.protocol.weights import Inspection
 
@@ -18,32 +19,16 @@ _WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
 _NEEDS_CHECKPOINT = re.compile("awq|gptq|compressed.tensors|modelopt|quark")
 _MAY_SHRINK_WEIGHTS = re.compile(r"-q$|--?(dtype|.*(quant|offload|torchao|load.format|parallel|p.size|override|only))")
 _BYTE_CACHE = re.compile(r"--kv.cache.dtype[= ]fp8")
-_PREFILL_TOKENS = 8192  # A window's layer also holds the piece of a prompt that is being read.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Cache:
-    """One device's share of the KV cache."""
-
-    layer_bytes: int
-    """For one token in one layer."""
-    full_layers: int
-    window_layers: int = 0
-    window: int = 0
-
-    @property
-    def token_bytes(self) -> int:
-        return self.layer_bytes * (self.full_layers + self.window_layers)
-
-    def request_bytes(self, tokens: int) -> int:
-        windowed = min(tokens, self.window + _PREFILL_TOKENS)
-        return self.layer_bytes * (self.full_layers * tokens + self.window_layers * windowed)
+_PREFILL_TOKENS, _CPU_PREFILL_TOKENS = 8192, 2048
+_IMAGE_ENCODER = 2**30  # Its activations for the largest image. An allowance, like the engine's own.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Footprint:
     weights: int
     least_weights: int
+    working: int
+    """What the engine needs beside the weights, within its fraction of the device."""
     cache: Cache | None
     """Unknown where config.json does not give the dimensions."""
     context: int | None
@@ -63,13 +48,28 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
     if any(_MAY_SHRINK_WEIGHTS.match(argument) for argument in extra_args):
         least = 0
     offload = int(parse_quantity(spec.engine.cpu_offload or "0"))
-    cache_width = 1 if _BYTE_CACHE.search(" ".join(extra_args)) else width
+    layout = Layout(
+        width=width,
+        cache_width=1 if _BYTE_CACHE.search(" ".join(extra_args)) else width,
+        tensor=spec.tensor_parallelism,
+        stages=spec.engine.parallelism.pipeline,
+        prefill_tokens=_CPU_PREFILL_TOKENS if spec.accelerator.type == "cpu" else _PREFILL_TOKENS,
+        rules=rules,
+    )
     return Footprint(
         weights=max(0, likely // spec.accelerator.count - offload),
         least_weights=max(0, least // spec.accelerator.count - math.ceil(offload / 2**30) * 2**30),
-        cache=_cache(inspection, cache_width, spec.tensor_parallelism, spec.engine.parallelism.pipeline, rules),
+        working=rules.working_inside + (_IMAGE_ENCODER if inspection.profile and inspection.profile.images else 0),
+        cache=cache_of(inspection.dimensions, layout),
         context=spec.engine.max_model_len or inspection.context_length,
     )
+
+
+def cache_room(spec: Spec, use: Footprint, memory: int) -> int:
+    """What a device of this size has left for the cache; negative where the weights do not fit themselves."""
+    rules = memory_rules(spec.engine.name)
+    share = memory * (spec.engine.memory_fraction or rules.fraction)
+    return int(min(share, memory - rules.working_outside)) - use.weights - use.working
 
 
 def quantized_bytes(inspection: Inspection, bits: float) -> int:
@@ -100,23 +100,3 @@ def _loaded_bytes(
     if method and method in rules.quantizes:
         return quantized_bytes(inspection, rules.quantizes[method]), fewest_parameters * rules.quantizes[method] // 8
     return size // (stored or 2) * width, 0 if method else fewest_parameters * width
-
-
-def _cache(inspection: Inspection, width: int, tensor: int, stages: int, rules: MemoryRules) -> Cache | None:
-    shape = inspection.dimensions
-    if shape.kv_lora_rank:  # Latent attention keeps one vector for all heads, so every device has the whole of it.
-        values = shape.kv_lora_rank + (shape.rope_head_size or 0)
-    elif shape.kv_heads and shape.head_size:  # With more devices than KV heads, each still holds a whole head.
-        values = 2 * math.ceil(shape.kv_heads / tensor) * shape.head_size
-    else:
-        return None
-    layers = (shape.layers or 0) - (shape.recurrent_layers or 0)
-    if layers <= 0:
-        return None
-    windowed = min(layers, shape.window_layers or 0) if rules.pages_windows else 0
-    return Cache(
-        layer_bytes=values * width,
-        full_layers=math.ceil((layers - windowed) / stages),
-        window_layers=math.ceil(windowed / stages),
-        window=shape.sliding_window or 0,
-    )

@@ -4,7 +4,6 @@ None is worked out by a formula of its own. Each candidate is applied to the spe
 measured like any other, so a remedy is never one that this engine or device refuses, or that would still not fit.
 """
 
-import bisect
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from dataclasses import dataclass, replace
 from textgen_crds.quantity import format_bytes
 from textgen_crds.spec import Spec
 from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
+from textgen_runtime.config.fit.cache import CONTEXT_STEP
 from textgen_runtime.config.fit.footprint import quantized_bytes
 from textgen_runtime.config.resolve import Resolved, resolve
 from textgen_runtime.engines.memory import memory_rules
@@ -21,8 +21,7 @@ from textgen_runtime.protocol.weights import Inspection
 Changes = Mapping[str, int | float | str]
 
 _GIB = 2**30
-_CONTEXT_STEP = 1024
-_USEFUL_CONTEXT = 4096
+USEFUL_CONTEXT = 4096
 _FOUR_BITS = 4.25  # with a scale and a zero point for every 128 weights
 
 
@@ -48,7 +47,7 @@ def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> 
     if uneven_split(resolved, inspection):
         counts = sorted(resolved.device.counts, key=lambda count: abs(count - spec.accelerator.count))
         return tuple(search.first(_splits(spec, counts)) or search.larger_devices(_splits(spec, counts)))
-    found = search.first([{}], shortest=_CONTEXT_STEP)
+    found = search.first([{}], shortest=CONTEXT_STEP)
     if resolved.device.resource is None or memory is None:
         return tuple(found)
     if (spec.engine.memory_fraction or 1) < rules.fraction:
@@ -100,12 +99,12 @@ class _Search:
     inspection: Inspection
     memory: int | None
 
-    def first(self, candidates: Iterable[Changes], shortest: int = _USEFUL_CONTEXT) -> list[Remedy]:
+    def first(self, candidates: Iterable[Changes], shortest: int = USEFUL_CONTEXT) -> list[Remedy]:
         """The first candidate that fits, with a shorter context if it needs one."""
         for changes, after in self._measured(candidates):
             if after.holds_one_request:
                 return [Remedy(changes)]
-            if (longest := _longest_context(after)) >= shortest:
+            if (longest := after.longest_context or 0) >= shortest:
                 return [Remedy({**changes, "engine.maxModelLen": longest})]
         return []
 
@@ -134,11 +133,3 @@ class _Search:
             return None
         # The administrator's variables and arguments stay as they were resolved.
         return replace(changed, engine=self.resolved.engine)
-
-
-def _longest_context(after: Budget) -> int:
-    cache, room = after.use.cache, after.cache_room
-    if cache is None or room is None:
-        return 0
-    lengths = range(_CONTEXT_STEP, after.use.context or 0, _CONTEXT_STEP)
-    return bisect.bisect_right(lengths, room, key=cache.request_bytes) * _CONTEXT_STEP
