@@ -82,6 +82,19 @@ def test_an_engine_that_cannot_start_is_explained(textgen, weights, scripted_pyt
     assert re.search(r"textgen: the engine exited.*--unheard-of.*engine\.extraArgs", said)
 
 
+def test_another_sites_page_is_refused_until_the_manifest_lists_it(tmp_path, engine):
+    def post():
+        headers = {"origin": "https://app.example", "content-type": "text/plain"}
+        return serve.http.post("/v1/text-generation", content='{"prompt": "Hi"}', headers=headers)
+
+    with Serve(tmp_path, manifest(warmup=BRIEF), "--engine-url", engine.url) as serve:
+        serve.ready()
+        assert post().status_code == 403
+        serve.write(manifest(warmup=BRIEF, service={"corsOrigins": ["https://app.example"]}))
+        until(lambda: post().is_success)
+        assert "need a restart" not in serve.said
+
+
 def test_an_edited_preset_and_keys_from_the_environment(tmp_path, engine):
     with Serve(tmp_path, manifest(warmup=BRIEF), "--engine-url", engine.url, env={"TEXTGEN_API_KEYS": "a, b"}) as serve:
         url = f"{serve.ready().url}/v1/models"

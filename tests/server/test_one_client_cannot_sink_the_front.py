@@ -12,7 +12,7 @@ from tests.support.background import PATIENCE_SECONDS
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
 
 # These take long, and each has a quicker test of its own.
-SLOW = (floods.kept_alive_connections, floods.many_log_lines)
+SLOW = (floods.kept_alive_connections, floods.many_log_lines, floods.stop_string_on_every_line, floods.unread_replies)
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import io
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -166,14 +167,15 @@ class Response(asyncio.Protocol):
         first = await self.read()
         if self._complete and not self._buffer:
             return first
-        whole = bytearray(first)  # a list of parts would leave the heap in pieces that no later reply fits
+        whole = io.BytesIO()  # a list of parts would leave the heap in pieces that no later reply fits
+        whole.write(first)
         while part := await self.read():
-            whole += part
+            whole.write(part)
             if not self._account.keeps_streams:
                 self._charge(len(part))
             await self._account.pace(len(part))
-        await self._account.pace(len(whole))  # for the caller, who goes on to parse it
-        return bytes(whole)
+        await self._account.pace(whole.tell())  # for the caller, who goes on to parse it
+        return whole.getvalue()
 
     def fail(self, error: Exception) -> None:
         self._error = self._error or error

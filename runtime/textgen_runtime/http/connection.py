@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 256
 _MAX_PIPELINED = 16
-_WRITE_BUFFER = 64 * 1024
 _LARGE_READ = 32 * 1024
 
 # What a request costs in memory.
@@ -63,7 +62,6 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.outlet = Outlet(cast(asyncio.Transport, transport))
-        self.outlet.transport.set_write_buffer_limits(_WRITE_BUFFER)
         self.outlet.last_reply = self._server.winding_down
         if not self._server.accept(self):
             self._give_up(overloaded("this replica has too many open connections: try again shortly"))
@@ -114,7 +112,7 @@ class Connection(asyncio.Protocol):
             self._decline_upgrade(unread)  # outside the `except`, which would replace an error's __context__
 
     def on_message_begin(self) -> None:
-        self._reading = True
+        self._reading, self.outlet.retiring = True, False
         self.deadline = self._loop.time() + _READING
 
     def on_url(self, url: bytes) -> None:
@@ -250,8 +248,8 @@ class Connection(asyncio.Protocol):
         exchange, error = self._waiting.popleft()
         if error is None:
             self._server.mark_busy(self)
-            if self._loop.time() > self._reuse_until and not self._waiting and not self._reading:
-                exchange.keep_alive = False  # a Service leads only a new connection to a new replica
+            # A Service leads only a new connection to a new replica.
+            self.outlet.retiring = self._loop.time() >= self._reuse_until and not (self._waiting or self._reading)
             self._task = self._loop.create_task(self._server.app.serve(exchange))
             self._task.add_done_callback(lambda _: self._finished(exchange))
             return

@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from textgen_runtime.http.budget import UNLIMITED
 
-_WORTH_NO_COPY = 64 * 1024
+WRITE_BUFFER = 64 * 1024
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
 
 
@@ -15,18 +15,26 @@ class Outlet:
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self.transport = transport
+        transport.set_write_buffer_limits(WRITE_BUFFER)
         self.last_reply = False
         """The connection closes after the reply that is begun next."""
+        self.retiring = False
+        """The same, but only for its age, and so taken back if the client sends another request first."""
         self.congested = False
         self.backlog = 0
         """Bytes of the writes that are held while it is congested. Each is held whole until the last of it has gone."""
         self._cleared = asyncio.Event()
 
     def write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
+        if self.transport.is_closing():
+            return
+        if len(data) < 2 * WRITE_BUFFER:
             self.transport.write(data)
-            if self.congested:
-                self.backlog += len(data)
+        else:  # with its end apart, so that the whole is never held for a rest too small to count as congestion
+            self.transport.write(memoryview(data)[:-WRITE_BUFFER])
+            self.transport.write(data[-WRITE_BUFFER:])
+        if self.congested:
+            self.backlog += len(data)
 
     def set_congested(self, congested: bool) -> None:
         self.congested = congested
@@ -66,7 +74,7 @@ class Exchange:
         head = self._head(status, f"content-type: {content_type}\r\ncontent-length: {len(body)}\r\n")
         if self.method == "HEAD":
             self.outlet.write(head)
-        elif len(body) < _WORTH_NO_COPY:
+        elif len(body) < WRITE_BUFFER:
             self.outlet.write(head + body)
         else:
             self.outlet.write(head)
@@ -86,7 +94,7 @@ class Exchange:
 
     def _head(self, status: int, fields: str) -> bytes:
         self.status = status
-        self.keep_alive &= not self.outlet.last_reply
+        self.keep_alive &= not (self.outlet.last_reply or self.outlet.retiring)
         for name, value in (self.reply_headers | self.late_headers()).items():
             fields += f"{name}: {value}\r\n"
         if not self.keep_alive:

@@ -1,6 +1,7 @@
 """The listening side: takes connections within the limit on descriptors, and ends those that hold too much."""
 
 import asyncio
+import contextlib
 import math
 import random
 import socket
@@ -12,6 +13,7 @@ __all__ = ["App", "Server"]
 
 _IDLE_SECONDS = 120  # longer than load balancers keep theirs, so that they close first
 _BACKLOG = 4096
+_UNSENT_BYTES = 128 * 1024
 
 
 class Server:
@@ -51,6 +53,10 @@ class Server:
             self._listener = await loop.create_server(connection, sock=both, backlog=_BACKLOG)
         else:
             self._listener = await loop.create_server(connection, host, port, backlog=_BACKLOG)
+        for each in self._listener.sockets:
+            # Or the kernel would take megabytes for each client that does not read, which count against a container.
+            with contextlib.suppress(AttributeError, OSError):
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         self._sweeper = asyncio.create_task(self._sweep())
         return int(self._listener.sockets[0].getsockname()[1])
 
