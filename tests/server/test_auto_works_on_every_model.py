@@ -87,7 +87,7 @@ class TestWithNoParser:
         assert (outcome(reply)[0], reply.headers["x-textgen-attempts"]) == ("tool_calls", "2")
 
 
-@pytest.mark.parametrize("dialect", ["vllm"])
+@pytest.mark.parametrize("dialect", ["vllm", "sglang"])
 def test_an_engine_that_we_did_not_start_is_asked_whether_it_has_a_parser(engine, serve, dialect):
     if dialect == "sglang":
         engine.settings = {"tool_call_parser": None}

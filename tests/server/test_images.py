@@ -90,7 +90,7 @@ def test_a_model_that_takes_no_images_says_so(engine, serve):
     assert not engine.requests
 
 
-@pytest.mark.parametrize("dialect", ["vllm"])
+@pytest.mark.parametrize("dialect", ["vllm", "sglang"])
 def test_images_count_as_their_tokens_when_a_conversation_is_fitted(engine, serve):
     engine.context = 3 * IMAGE_TOKENS
     front = serve(live={"generation": {"defaults": {"maxTokens": 2 * IMAGE_TOKENS}}})

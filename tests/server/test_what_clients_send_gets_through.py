@@ -127,3 +127,9 @@ def test_each_chunk_of_a_stream_counts_the_tokens_so_far(engine, front):
     reply = front.chat(stream=True, stream_options={"include_usage": True, "continuous_usage_stats": True})
     pieces = [each for each in events(reply)[:-2] if each["choices"][0]["delta"].get("content")]
     assert [each["usage"]["completion_tokens"] for each in pieces] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("dialect", ["sglang"])
+def test_the_context_is_sglangs_cache_where_that_is_shorter(serve, engine):
+    engine.settings = {"max_req_input_len": 1000}
+    assert serve().api.post("/tokenize", json={"prompt": "a"}).json()["max_model_len"] == 1000

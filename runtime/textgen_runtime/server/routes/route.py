@@ -44,6 +44,12 @@ class Visit:
         async with self.pipeline.admitted() as engine:
             return await engine.tokenize(job.calls[0])
 
+    async def token_count(self, request: Request) -> int:
+        """The length of that prompt, with all the tokens that its images become."""
+        job = await self.pipeline.prepare(self.with_header_preset(request), self.record)
+        async with self.pipeline.admitted() as engine:
+            return await engine.count(job.calls[0])
+
     async def answer(self, request: Request, form: Format) -> None:
         request = self.with_header_preset(request)
         if not request.stream:

@@ -105,7 +105,7 @@ async def create(visit: Visit) -> None:
 
 async def count_tokens(visit: Visit) -> None:
     _, request = _read(visit)
-    visit.reply(TokenCount(len(await visit.tokens(request))))
+    visit.reply(TokenCount(await visit.token_count(request)))
 
 
 def _read(visit: Visit) -> tuple[MessagesRequest, Request]:

@@ -1,0 +1,9 @@
+apiVersion: textgen.dev/v1alpha1
+kind: TextGenService
+metadata:
+  name: smolvlm
+spec:
+  model:
+    uri: hf://HuggingFaceTB/SmolVLM-256M-Instruct
+  accelerator:
+    type: cpu
