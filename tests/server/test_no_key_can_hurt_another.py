@@ -87,6 +87,19 @@ def test_waiting_in_the_queue_is_no_way_around_the_tokens(engine, limited):
     assert front.chat(BOB).status_code == 200
 
 
+def test_hanging_up_is_no_way_around_the_tokens(engine, limited):
+    front = limited(perKey={"tokensPerMinute": 10})
+    engine.script(Say(*[" word"] * 100, " last", Gate()))
+    client = begin(front, "a", stream=True)
+    stream = client.head()
+    while b"last" not in stream.readline():
+        pass
+    client.close()
+    front.until_status(inFlight=0)
+    assert front.metric("textgen_key_tokens_total", key="alice", kind="completion") >= 100
+    assert error_of(front.chat(ALICE)) == (429, "rate_limit_exceeded")
+
+
 def test_one_key_cannot_take_all_the_memory(engine, limited, monkeypatch):
     monkeypatch.setattr(budget, "_BASE_BYTES", 4_000_000)
     front, gate = limited(maxBodyBytes=100_000), Gate()

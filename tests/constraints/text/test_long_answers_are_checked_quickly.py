@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import random
 import time
 
 import pytest
 
 from tests.constraints.text.examples import JSON_GBNF, JSON_LARK, TEN_THOUSAND
 from textgen_runtime.constraints import grammar, regex
+from textgen_runtime.constraints.language import recognizer
 
 SIZE = 10_000
 RECORDS = json.dumps([{"id": number, "tags": ["x", f"name {number}"]} for number in range(SIZE // 35)])
@@ -39,16 +41,31 @@ def test_a_long_answer_is_judged_quickly_either_way(parse, source, answer):
     assert time.process_time() - started < 3
 
 
-def test_a_growing_answer_is_not_read_from_its_start_at_each_stop_string():
-    lists = grammar.parse('root ::= "[" (root | [0-9,\\n])* "]"')
-    lines = ["[", *["[1234567,[890]],\n"] * 2000]
+@pytest.mark.parametrize(
+    ("parse", "source"),
+    [(grammar.parse, 'root ::= "[" (root | [0-9,\\n])* "]"'), (regex.parse, r"^\[(\[\b\d+,\[\d+\]\],\n)*\]$")],
+)
+def test_a_growing_answer_is_not_read_from_its_start_at_each_stop_string(parse, source):
+    lists, lines = parse(source), ["[", *["[1234567,[890]],\n"] * 2000]
 
     def seconds(texts):
         began = time.process_time()
         assert all("it ends" in lists.check(text) for text in texts)
         return time.process_time() - began
 
-    whole = seconds(["[" + "".join(lines)])
+    whole = seconds(["".join(lines)])
     assert seconds(itertools.accumulate(lines)) < 200 * whole  # from the start, it would be 1,000
     assert lists.check("".join(lines) + "]") is None
     assert "at character 34002" in lists.check("".join(lines) + "x]")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"^[ab\n]*$", r"(a(?=b)|b(?<!bbb)|\n|a(?!b|\na))*", r"(\b[ab]+\b\n+)*", r"(a(?=.*b)|b|\n)*", r"[ab\n]*a$\n?"],
+)
+def test_going_on_from_an_earlier_check_changes_no_verdict(pattern, monkeypatch):
+    monkeypatch.setattr(recognizer, "_WORTH_A_MARK", 1)
+    chance, remembering, text = random.Random(3), regex.parse(pattern), ""
+    for _ in range(120):
+        text = text[: chance.choice([0, *[-1, -2] * 3, *[99] * 20])] + chance.choice(["a", "b", "\n", "ab"])
+        assert remembering.check(text) == regex.parse(pattern).check(text), text

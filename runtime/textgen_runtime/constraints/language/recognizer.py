@@ -8,14 +8,27 @@ adds none, so the set of threads keeps recurring; each such set remembers its su
 dictionary look-up. A lookaround is worked out beforehand for every position at once, by a pass of its own.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from textgen_runtime.constraints.language.charset import Chars, union
-from textgen_runtime.constraints.language.expression import ANYTHING, Expr, Look, Rules, seq, walk
+from textgen_runtime.constraints.language.expression import (
+    ANYTHING,
+    Alt,
+    Expr,
+    Look,
+    Ref,
+    Repeat,
+    Rules,
+    Seq,
+    Text,
+    seq,
+    walk,
+)
 from textgen_runtime.constraints.language.program import (
     ACCEPT,
     RETURN,
@@ -71,6 +84,33 @@ class _State:
     successors: dict[int, "_State"] = field(default_factory=dict)
 
 
+class _Mark(NamedTuple):
+    """Any text that begins with `read` is in this state at this position."""
+
+    read: str
+    at: int
+    state: _State
+
+
+def _reach(expr: Expr) -> float:
+    """How many characters, at most, decide whether it matches at some position."""
+    match expr:
+        case Text(text):
+            return len(text)
+        case Seq(items):
+            return sum(map(_reach, items))
+        case Alt(options):
+            return max(map(_reach, options))
+        case Look(body):
+            return _reach(body)
+        case Repeat(body, _, most):
+            return math.inf if most is None else most * _reach(body)
+        case Ref():
+            return math.inf
+        case _:
+            return 1
+
+
 def stands_in_for(one: _Thread, other: _Thread) -> bool:
     """Whether the first reading surely allows every ending that the second does."""
     rounds_due = [[must for must, _ in counts] for _, _, counts in (one, other)]
@@ -92,13 +132,14 @@ class Recognizer:
             else program.compile(seq(look.body, ANYTHING), backwards=True)
             for look in program.looks
         ]
+        self._reach = max(map(_reach, program.looks), default=0)
         self._start = program.compile(start)
         self._bottom = _Frame()
         self._bottom.shared = self._bottom
         self._states: dict[frozenset[_Thread], _State] = {}
         self._frames: dict[frozenset[_Thread], _Frame] = {}
         self._memo = 0
-        self._marks: deque[tuple[str, _State]] = deque(maxlen=_MARKS)
+        self._marks: deque[_Mark] = deque(maxlen=_MARKS)
 
     def mismatch(self, text: str) -> Mismatch | None:
         try:
@@ -117,22 +158,21 @@ class Recognizer:
         return frame.shared or self._share(frame)
 
     def _mismatch(self, text: str) -> Mismatch | None:
-        holds = self._lookarounds(text) if self._scans else None  # these depend on the whole text
-        known, first = (None if holds else self._latest_mark(text)) or ("", self._entry(self._start))
-        for at, state in enumerate(self._run(first, text[len(known) :], holds or repeat(0)), len(known)):
+        marks = (mark for mark in reversed(self._marks) if text.startswith(mark.read))
+        _, start, first = next(marks, None) or _Mark("", 0, self._entry(self._start))
+        seen_from = int(max(0, start - self._reach))
+        holds = self._lookarounds(text[seen_from:])[start - seen_from :]
+        settled = len(text) - self._reach  # up to here, more text would change nothing
+        for at, state in enumerate(self._run(first, text[start:], holds), start):
             if not state.threads:
                 break
             reached, last = at, state
-        if not holds and reached >= len(known) + _WORTH_A_MARK:
-            self._marks.append((text[:reached], last))
-        closure = self._close(last, holds[reached] if holds else 0)
+            if at == settled and at >= start + _WORTH_A_MARK:
+                self._marks.append(_Mark(text, at, state))
+        closure = self._close(last, holds[reached - start])
         if reached == len(text) and closure.accepts:
             return None
         return Mismatch(reached, union({take.chars for take, _, _ in closure.waiting}), closure.accepts)
-
-    def _latest_mark(self, text: str) -> tuple[str, _State] | None:
-        """A beginning of this text that has been read before, and the state after it."""
-        return next((mark for mark in reversed(self._marks) if text.startswith(mark[0])), None)
 
     def _lookarounds(self, text: str) -> list[int]:
         """For each position in the text, one bit for each lookaround that holds there."""
