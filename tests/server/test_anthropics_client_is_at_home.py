@@ -6,10 +6,10 @@ import anthropic
 import pytest
 from pydantic import BaseModel
 
+from tests.server.routes import MESSAGES
 from tests.support.front import HELLO, events
 from tests.support.script import Fail, Gate, Say, Think, Use
 
-MESSAGES = "/v1/messages"
 ASKED = {"model": "smol", "max_tokens": 50, "messages": HELLO}
 ZONE = {"type": "object", "properties": {"zone": {"type": "string"}}, "required": ["zone"]}
 TOOLS = [{"name": "clock", "description": "The time.", "input_schema": ZONE}, {"name": "f", "input_schema": {}}]
@@ -135,6 +135,28 @@ def test_structured_output_is_checked_and_retried(engine, client):
             )
 
 
+def test_tokens_are_counted_with_the_schema_that_the_model_is_told(client):
+    fields = {"output_config": {"format": {"type": "json_schema", "schema": ZONE}}}
+    plain, told = (client.messages.count_tokens(model="smol", messages=HELLO, **each) for each in ({}, fields))
+    assert plain.input_tokens < told.input_tokens == create(client, False, **fields).usage.input_tokens
+
+
+@streamed_and_not
+def test_a_reply_ends_at_a_stop_sequence_or_where_the_context_does(engine, client, stream):
+    engine.script(Say("One E", "ND two"))
+    stopped = create(client, stream, stop_sequences=[*"vwxyz".upper(), "END"])
+    assert (stopped.content[0].text, stopped.stop_reason, stopped.stop_sequence) == ("One ", "stop_sequence", "END")
+
+    engine.default = lambda body: Say(*[" a"] * body["max_tokens"], finish="length")
+    long = [{"role": "user", "content": "word " * (engine.context - 30)}]
+    assert create(client, stream, messages=long, max_tokens=20_000).stop_reason == "model_context_window_exceeded"
+
+
+def test_a_stream_begins_with_the_count_of_its_input(front):
+    first, *_, last, _ = events(post(front, stream=True))
+    assert first["message"]["usage"]["input_tokens"] == last["usage"]["input_tokens"] > 0
+
+
 def test_a_schema_beside_its_place_is_refused(engine, front):
     form = {"type": "json_schema", "schema": ZONE}
     misplaced = [{"output_config": form}, {"format": form}, {"output_config": {"format": {"type": "json_schema"}}}]
@@ -155,6 +177,8 @@ def test_thinking_is_switched_and_can_be_left_out(engine, client, stream):
         thought, said = create(client, stream, thinking={"type": "adaptive", "display": display}).content
         assert (thought.thinking, bool(thought.signature), said.text) == (shown, True, "So.")
         assert engine.requests[-1]["chat_template_kwargs"]["enable_thinking"] is True
+        create(client, stream, messages=[*HELLO, {"role": "assistant", "content": [thought, said]}, *HELLO])
+        assert engine.requests[-1]["messages"][1]["reasoning_content"] == "Hm."
 
 
 def test_the_assistants_last_message_is_continued(engine, front):
@@ -220,6 +244,17 @@ def test_errors_have_anthropics_shape(engine, front, client):
     gate.open()
     with pytest.raises(anthropic.APIStatusError, match="out of memory"):
         list(stream)
+
+
+def test_the_key_goes_in_anthropics_header(serve, tmp_path):
+    (keys := tmp_path / "keys").mkdir()
+    (keys / "team").write_text("right")
+    front = serve(keys=keys)
+    with client_of(front, "right") as right, client_of(front, "wrong") as wrong:
+        assert right.messages.create(**ASKED).stop_reason == "end_turn"
+        with pytest.raises(anthropic.AuthenticationError) as refused:
+            wrong.messages.create(**ASKED)
+    assert refused.value.body["error"]["type"] == "authentication_error"
 
 
 def test_the_beta_client_and_the_requests_id(client):

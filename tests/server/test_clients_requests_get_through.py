@@ -5,11 +5,13 @@ import json
 import pytest
 from openai.types.responses import Response
 
-from tests.server.routes import ask
+from tests.server.routes import MESSAGES, ask
 from tests.support.front import CHAT, HELLO, error_of, events
+from tests.support.images import data_url, image_part, square
 from tests.support.script import Say, Use
 
 RESPONSES = "/v1/responses"
+RED = data_url(square("red"))
 TASK = {"type": "object", "properties": {"task": {"type": "string"}}}
 START = {"type": "function", "name": "start_helper", "parameters": TASK}
 TEAM = {"type": "namespace", "name": "team", "description": "Helpers.", "tools": [START]}
@@ -58,6 +60,25 @@ def test_a_call_comes_back_with_its_namespace_and_can_be_sent_back(engine, front
 def test_a_tool_in_a_namespace_can_be_forced(front, choice):
     (call,) = response_of(ask(front, RESPONSES, tools=[START | {"name": "f"}, TEAM], tool_choice=choice)).output
     assert (call.namespace, call.name) == ("team", "start_helper")
+
+
+@streamed_and_not
+def test_a_custom_tool_takes_free_text(engine, front, stream):
+    shell = {"type": "custom", "name": "shell"}
+    engine.script('{"input": 7}', json.dumps({"input": 'echo "a"\n'}))
+    reply = ask(front, RESPONSES, tools=[START, shell], tool_choice=shell, stream=stream)
+    (call,) = response_of(reply).output
+    assert (call.type, call.name, call.input) == ("custom_tool_call", "shell", 'echo "a"\n')
+    if stream:
+        assert [each["delta"] for each in events(reply) if each["type"].endswith("input.delta")] == [call.input]
+
+    output = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "a"}
+    assert ask(front, RESPONSES, tools=[shell], input=[*HELLO, call.to_dict(), output]).is_success
+    _, said, result = engine.requests[-1]["messages"]
+    assert (json.loads(said["tool_calls"][0]["function"]["arguments"]), result["content"]) == (
+        {"input": call.input},
+        "a",
+    )
 
 
 def test_a_forced_name_that_two_namespaces_have_is_refused(front):
@@ -125,7 +146,7 @@ def test_a_response_says_that_it_was_not_stored(front):
     assert (reply.json()["store"], "stores nothing" in reply.headers["x-textgen-notice"]) == (False, True)
 
 
-@pytest.mark.parametrize("route", [CHAT, "/v1/completions", RESPONSES, "/v1/messages"])
+@pytest.mark.parametrize("route", [CHAT, "/v1/completions", RESPONSES, MESSAGES])
 def test_harmless_fields_never_reach_the_engine(engine, front, route):
     harmless = {"store": True, "verbosity": "low", "prompt_cache_retention": "24h", "client_metadata": {"a": "b"}}
     assert ask(front, route, **harmless).is_success
@@ -140,6 +161,70 @@ def test_an_effort_switches_thinking_over_the_services_default(engine, serve, ef
     assert {
         (each["reasoning_effort"], each["chat_template_kwargs"]["enable_thinking"]) for each in engine.requests
     } == {(effort, thinks)}
+
+
+def test_developer_messages_join_the_instructions(engine, front):
+    developer = {"role": "developer", "content": [{"type": "input_text", "text": "Never delete files."}]}
+    assert ask(front, RESPONSES, instructions="You fix code.", input=[developer, *HELLO]).is_success
+    system = {"role": "system", "content": "You fix code.\n\nNever delete files."}
+    assert engine.requests[-1]["messages"] == [system, *HELLO]
+
+
+def test_cut_arguments_in_a_responses_history_do_no_harm(engine, front):
+    assert ask(front, RESPONSES, input=[*HELLO, CALL | {"arguments": '{"zone": "Li'}, OUTPUT]).is_success
+    assert "zone" in engine.requests[-1]["messages"][1]["tool_calls"][0]["function"]["arguments"]
+
+
+@pytest.mark.parametrize(("route", "field"), [(RESPONSES, "parameters"), (MESSAGES, "input_schema")])
+def test_an_unreadable_tool_is_refused_only_if_it_is_strict(front, route, field):
+    crawl = {"name": "crawl", field: {"type": "object", "properties": {"mode": {"$ref": "#/$defs/Mode"}}}}
+    crawl |= {"type": "function"} if route == RESPONSES else {}
+    assert "crawl" in ask(front, route, tools=[crawl]).raise_for_status().headers["x-textgen-notice"]
+    strict = ask(front, route, tools=[crawl | {"strict": True}])
+    assert (strict.status_code, "crawl" in strict.text) == (400, True)
+
+
+@pytest.mark.parametrize("route", [CHAT, "/v1/completions"])
+def test_running_usage_is_in_every_chunk_and_is_each_choices_own(engine, front, route):
+    engine.default = lambda body: Say("a", "b", "c")
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    *chunks, total, _ = events(ask(front, route, n=2, stream=True, stream_options=options))
+    for index in (0, 1):
+        counts = [each["usage"]["completion_tokens"] for each in chunks if each["choices"][0]["index"] == index]
+        assert (counts[-4:], total["usage"]["completion_tokens"]) == ([1, 2, 3, 3], 6)
+
+
+def picture(route, url):
+    """A part that shows an image, and one that holds a text."""
+    if route == MESSAGES:
+        inline = {"type": "base64", "media_type": "image/png", "data": url.partition(",")[2]}
+        return {"type": "image", "source": inline if url.startswith("data:") else {"type": "url", "url": url}}, "text"
+    return (
+        ({"type": "input_image", "image_url": url}, "input_text") if route == RESPONSES else (image_part(url), "text")
+    )
+
+
+@pytest.mark.parametrize(("route", "field"), [(CHAT, "messages"), (RESPONSES, "input"), (MESSAGES, "messages")])
+def test_an_image_keeps_its_place_and_is_never_fetched(engine, front, route, field):
+    def show(url):
+        image, kind = picture(route, url)
+        one, two, three = ({"type": kind, "text": text} for text in ("One", "two", "three"))
+        return ask(front, route, **{field: [{"role": "user", "content": [one, two, image, three]}]})
+
+    refused = show(f"{engine.url}/red.png")
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, f"{field}[0].content[2]")
+    assert ("bytes" in refused.text, list(engine.requests)) == (True, [])
+    assert show(RED).is_success
+    parts = [{"type": "text", "text": "One\ntwo"}, image_part(RED), {"type": "text", "text": "three"}]
+    assert engine.requests[-1]["messages"] == [{"role": "user", "content": parts}]
+
+
+def test_an_image_in_a_tools_result_reaches_the_model(engine, front):
+    assert ask(front, RESPONSES, input=[*HELLO, CALL, OUTPUT | {"output": [picture(RESPONSES, RED)[0]]}]).is_success
+    use = {"role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "f", "input": {}}]}
+    result = {"type": "tool_result", "tool_use_id": "c1", "content": [picture(MESSAGES, RED)[0]]}
+    assert ask(front, MESSAGES, messages=[*HELLO, use, {"role": "user", "content": [result]}]).is_success
+    assert [request["messages"][-1]["content"] for request in engine.requests] == [[image_part(RED)]] * 2
 
 
 def test_no_tokens_without_an_echo_is_refused(front):

@@ -90,6 +90,7 @@ TAKEN = {
     "/v1/responses": names("""
         message reasoning function_call function_call_output additional_tools input_text output_text refusal
         input_image reasoning_text summary_text function namespace allowed_tools json_schema json_object
+        custom custom_tool_call custom_tool_call_output
     """),
     "/v1/messages": names("""
         system user assistant text image document search_result thinking redacted_thinking tool_use tool_result
@@ -134,7 +135,8 @@ def test_each_field_is_honoured_harmless_or_refused(engine, front, route):
             continue
         taken.add(sample.path)
         for body in sent:
-            read_either(json.dumps(body).encode())  # the worker refuses a field that another engine might ignore
+            # The worker refuses a field that another engine might ignore. It takes no images.
+            read_either(json.dumps(body | {"messages": HELLO} if "image_url" in json.dumps(body) else body).encode())
         if sample.without is not None:
             has_effect[sample.path] |= ask(sample.without)[1] != sent
 

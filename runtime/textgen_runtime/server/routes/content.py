@@ -1,14 +1,11 @@
 """A message's parts, in any dialect, joined into its text and its images."""
 
-import contextlib
 from collections.abc import Iterable
 
-import msgspec
 from msgspec import structs
 
 from textgen_runtime.http.errors import ApiError, quoted
-from textgen_runtime.server.request import Function, Image, Message, ToolCall
-from textgen_runtime.server.routes.body import read_any
+from textgen_runtime.server.request import Image, Message
 
 Piece = str | Image
 
@@ -31,13 +28,6 @@ def filled(message: Message, pieces: Iterable[Piece]) -> Message:
             length += len(texts[-1])
         after_text = isinstance(piece, str)
     return structs.replace(message, content="".join(texts), images=images)
-
-
-def past_call(id: str, name: str, arguments: str) -> ToolCall:
-    """Engines decode the arguments before they render them, so an escape there could hide a control token."""
-    with contextlib.suppress(ApiError):
-        arguments = msgspec.json.encode(read_any(arguments or "{}", "arguments")).decode()
-    return ToolCall(id, Function(name, arguments))
 
 
 def unreadable(kind: str, field: str) -> ApiError:

@@ -97,6 +97,5 @@ def _calls(given: list[PastCall], field: str) -> list[ToolCall]:
     for index, call in enumerate(given):
         if call.type != "function":
             raise unsupported(f"{field}[{index}].type", "send it as the call of a function", call.type)
-        function = required(call.function, f"{field}[{index}].function")
-        calls.append(content.past_call(call.id, function.name, function.arguments))
+        calls.append(ToolCall(call.id, required(call.function, f"{field}[{index}].function")))
     return calls

@@ -1,6 +1,7 @@
 """What a route is, and what its handler is given."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -9,6 +10,9 @@ from msgspec import structs
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.exchange import Exchange
+from textgen_runtime.server.engine.call import EngineCall
+from textgen_runtime.server.engine.client import Engine
+from textgen_runtime.server.generation import description
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.request import Request
@@ -38,17 +42,15 @@ class Visit:
             return structs.replace(request, preset=header.decode(errors="replace").strip())
         return request
 
-    async def tokens(self, request: Request) -> list[int]:
-        """The request's prompt, as generation would send it."""
+    @asynccontextmanager
+    async def measuring(self, request: Request) -> AsyncIterator[tuple[Engine, EngineCall]]:
+        """The engine, and the request's prompt as generation would send it but for truncation."""
         job = await self.pipeline.prepare(self.with_header_preset(request), self.record)
+        call, note = job.calls[0], job.descriptions[0]
         async with self.pipeline.admitted() as engine:
-            return await engine.tokenize(job.calls[0])
-
-    async def token_count(self, request: Request) -> int:
-        """The length of that prompt, with all the tokens that its images become."""
-        job = await self.pipeline.prepare(self.with_header_preset(request), self.record)
-        async with self.pipeline.admitted() as engine:
-            return await engine.count(job.calls[0])
+            unlimited = structs.replace(call.settings, max_tokens=None)
+            described = note and await description.added(note, call, unlimited, engine, self.pipeline.model)
+            yield engine, described or call
 
     async def answer(self, request: Request, form: Format) -> None:
         request = self.with_header_preset(request)

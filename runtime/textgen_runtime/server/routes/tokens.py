@@ -38,7 +38,7 @@ class Detokenized(Struct):
 
 
 async def tokenize(visit: Visit) -> None:
-    """Counts the prompt that generation would send: with the preset's system prompt, and the tools."""
+    """Counts the prompt that generation would send: with the preset's system prompt, the tools and the schema."""
     body, unknown = read_body(visit.exchange.body, TokenizeRequest)
     if (body.prompt is None) == (body.messages is None):
         raise ApiError("invalid_request", "send one of prompt and messages", "prompt")
@@ -47,7 +47,8 @@ async def tokenize(visit: Visit) -> None:
     if body.messages:
         prompt = messages.conversation(body.messages)
         offered = tools.in_chat(body.tools, body.tool_choice, body.parallel_tool_calls)
-    ids = await visit.tokens(body.request([prompt], unknown, tools=offered))
+    async with visit.measuring(body.request([prompt], unknown, tools=offered)) as (engine, call):
+        ids = await engine.tokenize(call)
     visit.reply(Tokens(len(ids), visit.pipeline.model.context_length, ids))
 
 

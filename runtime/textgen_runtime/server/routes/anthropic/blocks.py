@@ -6,8 +6,9 @@ from typing import Literal
 from msgspec import Raw, Struct
 
 from textgen_runtime.http.errors import ApiError
-from textgen_runtime.server.request import Message, ToolCall
+from textgen_runtime.server.request import Function, Message, ToolCall
 from textgen_runtime.server.routes import content
+from textgen_runtime.server.routes.anthropic.signature import omitted_in
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read
 from textgen_runtime.server.routes.content import Piece
 from textgen_runtime.server.routes.refusals import required, unsupported
@@ -43,6 +44,7 @@ class Block(Struct):
     type: str
     text: str | None = None
     thinking: str | None = None
+    signature: str | None = None
     source: Source | str | None = None
     title: str | None = None
     context: str | None = None
@@ -85,7 +87,7 @@ def _messages(turn: Turn, field: str) -> Iterator[Message]:
             case "tool_use":
                 calls.append(_call(block, at))
             case "thinking" | "redacted_thinking":
-                thoughts += filter(None, [block.thinking])
+                thoughts += filter(None, [block.thinking or omitted_in(block.signature)])
             case "text" if turn.role == "system" and _is_billing_line(block.text or ""):
                 pass
             case _:
@@ -101,7 +103,7 @@ def _is_billing_line(text: str) -> bool:
 
 def _call(block: Block, field: str) -> ToolCall:
     arguments = "{}" if block.input == NULL else bytes(block.input).decode()
-    return content.past_call(required(block.id, f"{field}.id"), required(block.name, f"{field}.name"), arguments)
+    return ToolCall(required(block.id, f"{field}.id"), Function(required(block.name, f"{field}.name"), arguments))
 
 
 def _result(block: Block, field: str) -> Message:

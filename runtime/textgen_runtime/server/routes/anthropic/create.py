@@ -105,11 +105,11 @@ async def create(visit: Visit) -> None:
 
 async def count_tokens(visit: Visit) -> None:
     _, request = _read(visit)
-    visit.reply(TokenCount(await visit.token_count(request)))
+    async with visit.measuring(request) as (engine, call):
+        visit.reply(TokenCount(await engine.count(call)))
 
 
 def _read(visit: Visit) -> tuple[MessagesRequest, Request]:
-    visit.exchange.reply_headers["request-id"] = visit.record.id
     body, unknown = read_body(visit.exchange.body, MessagesRequest)
     body.refuse_several()
     config = body.output_config or OutputConfig()

@@ -8,12 +8,11 @@ from msgspec import UNSET, Raw, Struct, UnsetType, field, structs
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
 from textgen_runtime.server.request import ToolCall
+from textgen_runtime.server.routes.anthropic.signature import signature
 from textgen_runtime.server.routes.stream import Format, named_event
 
 StopReason = Literal["end_turn", "stop_sequence", "tool_use", "max_tokens", "model_context_window_exceeded"]
 
-# Clients send thinking back only if it has a signature. Nothing reads it here.
-_SIGNATURE = "unsigned"
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -94,6 +93,7 @@ class MessagesFormat(Format):
         self._context_length = context_length
         self._shows_thinking = shows_thinking
         self._usage = Usage()
+        self._omitted: list[str] = []  # of the open block
         self._index = -1
         self._open: Literal["text", "thinking", "tool_use"] | None = None
 
@@ -101,7 +101,8 @@ class MessagesFormat(Format):
         (choice,) = reply.choices
         blocks: list[TextBlock | ThinkingBlock | ToolUseBlock] = []
         if choice.reasoning:
-            blocks.append(ThinkingBlock(choice.reasoning if self._shows_thinking else "", _SIGNATURE))
+            shown, omitted = (choice.reasoning, "") if self._shows_thinking else ("", choice.reasoning)
+            blocks.append(ThinkingBlock(shown, signature(omitted)))
         if choice.text or _is_blank(choice):
             blocks.append(TextBlock(choice.text))
         blocks += [
@@ -121,7 +122,10 @@ class MessagesFormat(Format):
         events = b""
         if reasoning:
             events += b"" if self._open == "thinking" else self._start("thinking", ThinkingBlock("", ""))
-            events += self._delta("thinking_delta", thinking=reasoning) if self._shows_thinking else b""
+            if self._shows_thinking:
+                events += self._delta("thinking_delta", thinking=reasoning)
+            else:
+                self._omitted.append(reasoning)
         if text:
             events += b"" if self._open == "text" else self._start("text", TextBlock(""))
             events += self._delta("text_delta", text=text)
@@ -172,8 +176,12 @@ class MessagesFormat(Format):
     def _stop(self) -> bytes:
         if self._open is None:
             return b""
-        events = self._delta("signature_delta", signature=_SIGNATURE) if self._open == "thinking" else b""
-        self._open = None
+        events = (
+            self._delta("signature_delta", signature=signature("".join(self._omitted)))
+            if self._open == "thinking"
+            else b""
+        )
+        self._open, self._omitted = None, []
         return events + named_event("content_block_stop", {"index": self._index})
 
 

@@ -120,7 +120,7 @@ def _echoed(choice: ToolChoice) -> object:
     if not isinstance(choice, ChosenTools):
         return choice or "auto"
     if choice.type != "allowed_tools":
-        return {"type": "function", "name": choice.named}
+        return {"type": choice.type, "name": choice.named}
     allowed = choice.allowed()
     named = [{"type": each.type, "name": each.named} for each in allowed.tools]
     return {"type": choice.type, "mode": allowed.mode, "tools": named}

@@ -5,12 +5,13 @@ import time
 from collections.abc import Mapping
 from typing import Literal
 
+import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType, field, structs
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
 from textgen_runtime.server.request import ToolCall
-from textgen_runtime.server.routes.responses.toolbox import Address
+from textgen_runtime.server.routes.responses.toolbox import Address, CustomArguments
 from textgen_runtime.server.routes.stream import Format, named_event
 
 Status = Literal["in_progress", "completed", "incomplete"]
@@ -54,6 +55,15 @@ class CallItem(Struct, tag="function_call", kw_only=True):
     arguments: str
 
 
+class CustomCallItem(Struct, tag="custom_tool_call", kw_only=True):
+    id: str = field(default_factory=lambda: _id("ctc"))
+    status: Status = "completed"
+    call_id: str
+    name: str
+    namespace: str | UnsetType = UNSET
+    input: str
+
+
 class ResponseUsage(Struct):
     input_tokens: int
     output_tokens: int
@@ -68,7 +78,7 @@ class Response(Struct, kw_only=True):
     created_at: int = field(default_factory=lambda: int(time.time()))
     status: Status | Literal["failed"] = "in_progress"
     model: str
-    output: list[MessageItem | ReasoningItem | CallItem] = []
+    output: list[MessageItem | ReasoningItem | CallItem | CustomCallItem] = []
     usage: ResponseUsage | None = None
     error: dict[str, str] | None = None
     incomplete_details: dict[str, str] | None = None
@@ -166,16 +176,21 @@ class ResponsesFormat(Format):
         return events + self._part_event("content_part.done", part=item.content[0]) + self._item_event("done", item)
 
     def _call(self, call: ToolCall) -> bytes:
-        to = self._addresses[call.function.name]
-        item = CallItem(
-            call_id=call.id, name=to.name, namespace=to.namespace or UNSET, arguments=call.function.arguments
-        )
+        to, given = self._addresses[call.function.name], call.function.arguments
+        item: CallItem | CustomCallItem
+        if to.is_custom:
+            kind, name = "custom_tool_call_input", "input"
+            given = msgspec.json.decode(given, type=CustomArguments).input
+            item = CustomCallItem(call_id=call.id, name=to.name, namespace=to.namespace or UNSET, input=given)
+        else:
+            kind, name = "function_call_arguments", "arguments"
+            item = CallItem(call_id=call.id, name=to.name, namespace=to.namespace or UNSET, arguments=given)
         self._response.output.append(item)
         at = {"item_id": item.id, "output_index": len(self._response.output) - 1}
         return (
-            self._item_event("added", structs.replace(item, arguments="", status="in_progress"))
-            + self._event("function_call_arguments.delta", **at, delta=item.arguments)
-            + self._event("function_call_arguments.done", **at, name=item.name, arguments=item.arguments)
+            self._item_event("added", structs.replace(item, status="in_progress", **{name: ""}))
+            + self._event(f"{kind}.delta", **at, delta=given)
+            + self._event(f"{kind}.done", **at, name=item.name, **{name: given})
             + self._item_event("done", item)
         )
 

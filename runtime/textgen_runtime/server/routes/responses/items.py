@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import msgspec
 from msgspec import Raw, Struct, structs
 
 from textgen_runtime.http.errors import ApiError, quoted
-from textgen_runtime.server.request import Message, ToolCall
+from textgen_runtime.server.request import Function, Message, ToolCall
 from textgen_runtime.server.routes import content, messages
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read
 from textgen_runtime.server.routes.messages import ChatMessage, Part
 from textgen_runtime.server.routes.refusals import required, unsupported
-from textgen_runtime.server.routes.responses.toolbox import Address, ResponsesTool, Toolbox
+from textgen_runtime.server.routes.responses.toolbox import Address, CustomArguments, ResponsesTool, Toolbox
 
 
 class InputItem(Struct):
@@ -26,6 +27,7 @@ class InputItem(Struct):
     name: str | None = None
     namespace: str | None = None
     arguments: Raw = OPTIONAL
+    input: Raw = OPTIONAL
     output: Raw = OPTIONAL
     tools: Raw = OPTIONAL
 
@@ -57,7 +59,7 @@ def conversation(items: list[InputItem], toolbox: Toolbox) -> list[Message]:
     for index, item in enumerate(items):
         at = f"input[{index}]"
         match item.kind:
-            case "message" | "function_call_output":
+            case "message" | "function_call_output" | "custom_tool_call_output":
                 message = _message(item, at)
                 if message.role != "assistant" or assistant.said:
                     turns += assistant.messages()
@@ -66,7 +68,7 @@ def conversation(items: list[InputItem], toolbox: Toolbox) -> list[Message]:
                     assistant.said = message
                 else:
                     turns.append(message)
-            case "function_call":
+            case "function_call" | "custom_tool_call":
                 assistant.calls.append(_call(item, at))
             case "reasoning":
                 assistant.thoughts += _thoughts(item)
@@ -75,7 +77,9 @@ def conversation(items: list[InputItem], toolbox: Toolbox) -> list[Message]:
             case "item_reference":
                 _pass_over_reference(required(item.id, f"{at}.id"), at)
             case other:
-                raise unsupported(f"{at}.type", "send messages, reasoning, function calls and their outputs", other)
+                raise unsupported(
+                    f"{at}.type", "send messages, reasoning, and the calls and outputs of your own tools", other
+                )
     return turns + assistant.messages()
 
 
@@ -92,8 +96,11 @@ def _message(item: InputItem, at: str) -> Message:
 
 def _call(item: InputItem, at: str) -> ToolCall:
     name = Address(required(item.name, f"{at}.name"), item.namespace).flat
-    arguments = "" if item.arguments == NULL else read(item.arguments, str, f"{at}.arguments")
-    return content.past_call(required(item.call_id, f"{at}.call_id"), name, arguments)
+    if item.kind == "custom_tool_call":
+        arguments = msgspec.json.encode(CustomArguments(read(item.input, str, f"{at}.input"))).decode()
+    else:
+        arguments = "" if item.arguments == NULL else read(item.arguments, str, f"{at}.arguments")
+    return ToolCall(required(item.call_id, f"{at}.call_id"), Function(name, arguments))
 
 
 def _thoughts(item: InputItem) -> list[str]:

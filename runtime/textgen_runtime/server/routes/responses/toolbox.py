@@ -1,4 +1,7 @@
-"""The tools of a response. Chat templates know no namespaces, so the model sees `namespace__name`."""
+"""The tools of a response, as plain functions, which are all that chat templates know.
+
+The model sees a tool in a namespace as `namespace__name`, and a custom tool as a function of one string.
+"""
 
 from collections.abc import Iterator
 
@@ -7,8 +10,20 @@ from msgspec import Raw, Struct
 from textgen_runtime.server.request import ToolSpec
 from textgen_runtime.server.routes import tools
 from textgen_runtime.server.routes.body import OPTIONAL
-from textgen_runtime.server.routes.refusals import required
+from textgen_runtime.server.routes.refusals import required, unsupported
 from textgen_runtime.server.routes.tools import ToolName, ToolReference
+
+_CUSTOM_PARAMETERS = Raw(
+    b'{"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false}'
+)
+
+
+class CustomArguments(Struct):
+    input: str
+
+
+class CustomFormat(Struct):
+    type: str
 
 
 class Member(Struct, omit_defaults=True):
@@ -17,6 +32,7 @@ class Member(Struct, omit_defaults=True):
     description: str | None = None
     parameters: Raw = OPTIONAL
     strict: bool | None = None
+    format: CustomFormat | None = None
 
 
 class ResponsesTool(Member, omit_defaults=True):
@@ -25,10 +41,11 @@ class ResponsesTool(Member, omit_defaults=True):
 
 
 class Address(Struct, frozen=True):
-    """A function as the caller knows it."""
+    """A tool as the caller knows it."""
 
     name: str
     namespace: str | None = None
+    is_custom: bool = False
 
     @property
     def flat(self) -> str:
@@ -55,7 +72,9 @@ class Toolbox:
         if reference.type == "namespace":
             found = [flat for flat, each in self.addresses.items() if each.namespace == reference.named]
             return found or [reference.named]
-        address = Address(tools.function_name(reference), reference.namespace)
+        address = Address(
+            reference.named if reference.type == "custom" else tools.function_name(reference), reference.namespace
+        )
         if address.namespace or address.flat in self.addresses:
             return [address.flat]
         return [flat for flat, each in self.addresses.items() if each.name == address.name] or [address.flat]
@@ -77,8 +96,12 @@ class Toolbox:
             yield self._function(member, f"{field}.tools[{index}]", name, preface)
 
     def _function(self, tool: Member, field: str, namespace: str | None = None, preface: str | None = None) -> ToolSpec:
-        tools.require_function(tool.type, field)
-        address = Address(required(tool.name, f"{field}.name"), namespace)
+        is_custom = tool.type == "custom"
+        if not is_custom:
+            tools.require_function(tool.type, field)
+        elif tool.format and tool.format.type != "text":
+            raise unsupported(f"{field}.format", "leave it out, and describe the input in words", tool.format.type)
+        address = Address(required(tool.name, f"{field}.name"), namespace, is_custom)
         description = "\n\n".join(filter(None, (preface, tool.description)))
         self.addresses[address.flat] = address
-        return tools.spec(address.flat, description, tool.parameters, tool.strict)
+        return tools.spec(address.flat, description, _CUSTOM_PARAMETERS if is_custom else tool.parameters, tool.strict)
