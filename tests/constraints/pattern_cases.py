@@ -27,6 +27,13 @@ WHOLE = r"""
     ^(?:(.)\1)+$ ^(?:(?=a))*a aéa|\B
     (?<!a|bb)1 ^(?=a)*b ^(?=a)+. ^(?!a){2}. ^(|a)+$ ^(?:a|)*$ ^a{2}{$ ^[a]b]$ ^[]a]$ ^[^]a]$ ^(\w)\1\-?$ ^[\w-.]+\b
 """.split()
+_FORMS = r"(?:G)Q\1 (?:G|b)Q\1 (?:G\1)Q (?:\1G)Q (?:G\1|b)Q (?:G|b\1)Q (?:G?b\1)Q GQ\1 .Q(?<=G\1) .Q(?<=\1G)".split()
+BACKREFERENCES = [
+    f"^{form.replace('G', group).replace('Q', quantifier)}$"
+    for form in _FORMS
+    for group in ("(.)", "(a|b)", "(a*)", "(a|)", "((?:a|))", "(?=(a))", "(?<n>a)")
+    for quantifier in ("+", "*", "?", "{2}", "{1,}?")
+]
 
 CHARACTERS = (
     "abABZhekpuxycz018_-+.,:^$&~|[]{}()<>/#\\'\" \0\x01\x07\x08\t\n\v\f\r\x11\x1b\x1c\x1f\x85\xa0"

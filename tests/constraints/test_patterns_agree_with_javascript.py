@@ -1,5 +1,6 @@
 """Marked as packaging, since Node is downloaded on first use."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -7,12 +8,13 @@ import subprocess
 import pytest
 
 from testbed import programs
-from tests.constraints.pattern_cases import TEXTS, patterns
+from tests.constraints.pattern_cases import BACKREFERENCES, TEXTS, patterns
 from tests.constraints.schema_texts import parsed
 from textgen_runtime.constraints.language.recognizer import Recognizer
 from textgen_runtime.constraints.schema import parse
 from textgen_runtime.constraints.schema.calls import parse_arguments
 from textgen_runtime.constraints.schema.document import DRAFT_OF, Draft
+from textgen_runtime.constraints.types import ConstraintError
 
 pytestmark = pytest.mark.packaging
 
@@ -47,8 +49,11 @@ PLACES = {
 
 @pytest.fixture(scope="module")
 def verdicts():
+    return in_javascript(patterns(seed=0, count=100))
+
+
+def in_javascript(every):
     """For each pattern that JavaScript accepts, whether it finds it in each text."""
-    every = patterns(seed=0, count=100)
     reply = subprocess.run(
         [programs.node(), "-e", SCRIPT], input=json.dumps([every, TEXTS]), capture_output=True, text=True, check=True
     )
@@ -76,6 +81,17 @@ def test_the_check(verdicts, draft, place):
         read = parse_arguments if isinstance(value(""), dict) else parse
         judge = read(json.dumps({"$schema": DRAFTS[draft], **schema})).judge
         assert {text: judge(value(text)) is None for text in expected} == expected, pattern
+
+
+def test_a_backreference_is_read_as_javascript_does_or_refused():
+    accepted = []
+    for pattern, expected in in_javascript(BACKREFERENCES).items():
+        with contextlib.suppress(ConstraintError):
+            judge = parse(json.dumps({"pattern": pattern})).judge
+            assert {text: judge(text) is None for text in expected} == expected, pattern
+            accepted.append(pattern)
+    assert {r"^(?:(a|b)\1)+$", r"^(?:(.)\1|b)+$", r"^(?:(.))+\1$"} < set(accepted)
+    assert r"^(?:(.)|b)+\1$" not in accepted
 
 
 def decodable(schema, texts, value=lambda text: text):

@@ -11,6 +11,8 @@ from itertools import pairwise
 
 from textgen_runtime.constraints.language.charset import Range, one_of, ranges
 from textgen_runtime.constraints.regex.classes import Mode, shorthand
+from textgen_runtime.constraints.schema.backreferences import reads_otherwise
+from textgen_runtime.constraints.types import ConstraintError
 
 _ESCAPE = (
     r"\\(?:u[dD][89abAB]{0}{{2}}\\u[dD][c-fC-F]{0}{{2}}|x{0}{{2}}|u{0}{{4}}|U{0}{{8}}|[xu]\{{{0}+\}}"
@@ -52,6 +54,11 @@ def strict(pattern: str, edge: str = r"\b", no_edge: str = r"\B") -> str:
     pieces = [piece[0] for piece in _PIECE.finditer(pattern)]
     if pieces[-1:] == ["\\"]:  # it escapes nothing
         return pattern
+    if reads_otherwise(pieces):
+        raise ConstraintError(
+            f"the pattern {pattern[:200]!r} has a backreference that cannot be checked as JavaScript reads it: "
+            "refer only to a group that is sure to have matched in the same round, and not within one lookbehind"
+        )
     groups = sum(piece in ("(", *_NAMED) for piece in pieces)
     respelled = _RESPELLED | {r"\b": edge, r"\B": no_edge}
     if any(piece in _NAMED for piece in pieces):
