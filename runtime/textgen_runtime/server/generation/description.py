@@ -6,7 +6,6 @@ prefix cache whatever the constraint.
 
 import json
 
-import msgspec
 from msgspec import structs
 
 from textgen_runtime.constraints.types import UNSPACED_SCRIPTS, Description, Kind
@@ -24,7 +23,6 @@ ANSWER_BESIDE_TOOLS = 'An "answer" has this form:\n{}'
 
 _SEARCHED = 16_000  # characters at each end of a conversation, which is where instructions stand
 _OCCURRENCES = 50  # of one term, that are looked at
-_TOKENS_TO_A_TURN = 32
 _ROOM_FOR_A_REPLY = 4096
 
 
@@ -51,12 +49,9 @@ async def added(note: str, call: EngineCall, asked: Settings, engine: Engine, mo
 
     limit = call.settings.max_tokens
     kept = limit if limit and limit == asked.max_tokens else min(window // context.REPLY_SHARE, _ROOM_FOR_A_REPLY)
-    # No token is shorter than a byte, so most prompts need not be counted.
-    markup = model.template_tokens + _TOKENS_TO_A_TURN * len(prompt.messages)
-    at_most = len(msgspec.json.encode(call.prompt_fields())) + markup
-    if at_most + max(kept, limit or 0) <= window:
+    if context.most_tokens(call, model) + max(kept, limit or 0) <= window:
         return call
-    room = window - len(await engine.tokenize(call))
+    room = window - await context.length(call, engine)
     if room < kept:
         return None
     return structs.replace(call, settings=structs.replace(call.settings, max_tokens=limit and min(limit, room)))
