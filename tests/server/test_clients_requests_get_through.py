@@ -227,6 +227,20 @@ def test_an_image_in_a_tools_result_reaches_the_model(engine, front):
     assert [request["messages"][-1]["content"] for request in engine.requests] == [[image_part(RED)]] * 2
 
 
+def test_a_part_may_be_a_bare_string(engine, front):
+    assert front.chat(messages=[{"role": "user", "content": ["One", {"type": "text", "text": "two"}]}]).is_success
+    assert engine.requests[-1]["messages"][0]["content"] == "One\ntwo"
+
+
+def test_tools_in_namespaces_count_toward_the_limit(front):
+    def namespace(name, size):
+        return TEAM | {"name": name, "tools": [START | {"name": f"f{number}"} for number in range(size)]}
+
+    more = {"type": "additional_tools", "role": "developer", "tools": [namespace("b", 257)]}
+    reply = ask(front, RESPONSES, tools=[namespace("a", 256)], input=[more, *HELLO])
+    assert (reply.status_code, "512" in reply.text) == (400, True)
+
+
 def test_no_tokens_without_an_echo_is_refused(front):
     reply = ask(front, "/v1/completions", max_tokens=0)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, "max_tokens")

@@ -1,6 +1,6 @@
 """Messages and their parts, as OpenAI's APIs spell them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Raw, Struct
@@ -33,7 +33,7 @@ class PastCall(Struct):
 
 class ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Part] | None = None
+    content: str | list[str | Part] | None = None
     name: str | None = None
     tool_calls: list[PastCall] | None = None
     tool_call_id: str | None = None
@@ -71,14 +71,16 @@ def message(given: ChatMessage, field: str) -> Message:
     return turn if isinstance(said, str) else content.filled(turn, pieces(said, f"{field}.content"))
 
 
-def pieces(given: str | list[Part], field: str) -> Iterator[content.Piece]:
+def pieces(given: str | Sequence[str | Part], field: str) -> Iterator[content.Piece]:
     if isinstance(given, str):
         yield given
     else:
         yield from (_piece(part, f"{field}[{index}]") for index, part in enumerate(given))
 
 
-def _piece(part: Part, field: str) -> content.Piece:
+def _piece(part: str | Part, field: str) -> content.Piece:
+    if isinstance(part, str):  # not OpenAI's, but vLLM takes it
+        return part
     match part.type:
         case "text" | "input_text" | "output_text":
             return required(part.text, f"{field}.text")

@@ -75,27 +75,29 @@ def by_name(declared: Iterable[ToolSpec]) -> dict[str, ToolSpec]:
     for tool in declared:
         if found.setdefault(tool.name, tool) is not tool:
             raise ApiError("invalid_request", f"two tools are named {quoted(tool.name)}", "tools")
+        if len(found) > _MAX_TOOLS:
+            raise ApiError("invalid_request", f"tools: there are more than the limit of {_MAX_TOOLS}", "tools")
     return found
 
 
-def offer(declared: list[ToolSpec], mode: Mode, *, parallel: bool, only: Iterable[str] | None = None) -> Tools | None:
+def offer(
+    declared: Iterable[ToolSpec], mode: Mode, *, parallel: bool, only: Iterable[str] | None = None
+) -> Tools | None:
     """The tools that the model may call, of those that `only` names. None if there is none."""
-    if len(declared) > _MAX_TOOLS:
-        raise ApiError("invalid_request", f"tools: {len(declared)} is more than the limit of {_MAX_TOOLS}", "tools")
-    known = by_name(declared).keys()
+    known = by_name(declared)
     allowed = set(known if only is None else only)
-    if missing := allowed - known:
+    if missing := allowed - known.keys():
         cause = f"tool_choice names {quoted(min(missing))}, which is not in tools"
         raise ApiError("invalid_request", cause, "tool_choice")
     if mode == "required" and not allowed:
         raise ApiError("invalid_request", "tool_choice requires a call, but there are no tools", "tool_choice")
     if mode == "none" or not allowed:
         return None
-    return Tools([tool for tool in declared if tool.name in allowed], mode == "required", parallel)
+    return Tools([tool for name, tool in known.items() if name in allowed], mode == "required", parallel)
 
 
 def chosen(
-    declared: list[ToolSpec], choice: ToolChoice, parallel: bool | None, names: Callable[[ToolReference], list[str]]
+    declared: Iterable[ToolSpec], choice: ToolChoice, parallel: bool | None, names: Callable[[ToolReference], list[str]]
 ) -> Tools | None:
     """`names` gives the declared tools that a reference stands for."""
     if not isinstance(choice, ChosenTools):
@@ -113,12 +115,14 @@ def chosen(
 
 
 def in_chat(given: list[ChatTool] | None, choice: ToolChoice, parallel: bool | None) -> Tools | None:
-    declared = []
-    for index, tool in enumerate(given or ()):
-        require_function(tool.type, f"tools[{index}]")
-        function = required(tool.function, f"tools[{index}].function")
-        declared.append(spec(function.name, function.description, function.parameters, function.strict))
+    declared = (_chat_function(tool, f"tools[{index}]") for index, tool in enumerate(given or ()))
     return chosen(declared, choice, parallel, lambda reference: [function_name(reference)])
+
+
+def _chat_function(tool: ChatTool, field: str) -> ToolSpec:
+    require_function(tool.type, field)
+    function = required(tool.function, f"{field}.function")
+    return spec(function.name, function.description, function.parameters, function.strict)
 
 
 def function_name(reference: ToolReference) -> str:

@@ -73,11 +73,13 @@ def conversation(system: str | list[Block] | None, turns: list[Turn]) -> list[Me
 
 def _messages(turn: Turn, field: str) -> Iterator[Message]:
     """The results of tools are blocks of a user's turn here, and messages of their own in a conversation."""
-    blocks = [Block("text", turn.content)] if isinstance(turn.content, str) else turn.content
+    if isinstance(turn.content, str):
+        yield Message(turn.role, turn.content)
+        return
     pieces: list[Piece] = []
     thoughts: list[str] = []
     calls: list[ToolCall] = []
-    for index, block in enumerate(blocks):
+    for index, block in enumerate(turn.content):
         at = f"{field}[{index}]"
         if (role := _ROLE_OF_BLOCK.get(block.type, turn.role)) != turn.role:
             raise ApiError("invalid_request", f"{at}: put a {block.type} block in a message of the {role}", at)

@@ -151,7 +151,7 @@ def _messages(body: MessagesRequest) -> list[Message]:
 
 
 def _tools(given: list[AnthropicTool], choice: AnthropicToolChoice) -> Tools | None:
-    declared = [_tool(tool, f"tools[{index}]") for index, tool in enumerate(given)]
+    declared = (_tool(tool, f"tools[{index}]") for index, tool in enumerate(given))
     only = [required(choice.name, "tool_choice.name")] if choice.type == "tool" else None
     return tools.offer(
         declared, _MODES[choice.type], parallel=not (only or choice.disable_parallel_tool_use), only=only

@@ -21,7 +21,7 @@ class InputItem(Struct):
     type: str | None = None
     id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: str | list[Part] | None = None
+    content: str | list[str | Part] | None = None
     summary: list[Part] | None = None
     call_id: str | None = None
     name: str | None = None
@@ -104,9 +104,8 @@ def _call(item: InputItem, at: str) -> ToolCall:
 
 
 def _thoughts(item: InputItem) -> list[str]:
-    if isinstance(item.content, str):
-        return [item.content]
-    return [part.text for part in item.content or item.summary or () if part.text]
+    parts = [item.content] if isinstance(item.content, str) else item.content or item.summary or ()
+    return [text for part in parts if (text := part if isinstance(part, str) else part.text)]
 
 
 def _pass_over_reference(id: str, at: str) -> None:
