@@ -9,13 +9,14 @@ import subprocess
 from collections import deque
 from pathlib import Path
 
-from textgen_cli.console import UserError, say
+from textgen_cli.console import UserError
 from textgen_cli.local import die_with_parent
 from textgen_cli.machine import require_program
 from textgen_runtime.engines.failures import explain_exit
 from textgen_runtime.engines.launch import Command, Launch
 from textgen_runtime.protocol.pod import State
 from textgen_runtime.server.lifecycle import Lifecycle
+from textgen_runtime.server.log import say
 
 _STOP_SECONDS = 10
 _REMEMBERED_LINES = 500

@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from testbed.hub import Hub
+from tests.support import templates
 from tests.support.inspections import QWEN_7B, QWEN_7B_BYTES
 
 
@@ -43,3 +45,29 @@ def test_a_claim_cannot_be_read_from_here(textgen, command):
 
     assert (done.returncode, done.stdout) == (1, "")
     assert "only pods can read the claim models" in done.stderr
+
+
+def test_the_profile_is_shown(textgen, qwen, weights):
+    (weights / "chat_template.jinja").write_text(templates.template(templates.HERMES, templates.THINKS_UNLESS_TOLD))
+
+    engine, said = (
+        json.loads(textgen("plan", "--json", model=qwen).stdout)["engine"],
+        textgen("plan", model=qwen).stdout,
+    )
+
+    assert (engine["toolParser"], engine["reasoningParser"]) == ("hermes", "qwen3")
+    assert "--tool-call-parser=hermes" in engine["args"]
+    assert "Tool calls  the parser hermes\nReasoning   the parser qwen3\nContext     32,768 tokens" in said
+
+
+def test_what_cannot_be_served_is_not_downloaded(textgen, weights, tmp_path):
+    (weights / "config.json").write_text(json.dumps({"architectures": ["WhisperForConditionalGeneration"]}))
+    (weights / "model.safetensors").write_bytes(bytes(4096))
+    with Hub(host="127.0.0.1") as hub:
+        hub.add("org/name", weights)
+        model = {"uri": "hf://org/name", "endpoint": hub.endpoint}
+
+        done = textgen("fetch", "--cache-dir", tmp_path / "store", model=model)
+
+    assert (done.returncode, "transcribes speech" in done.stderr) == (1, True)
+    assert not [request for request in hub.requests if "safetensors" in request]

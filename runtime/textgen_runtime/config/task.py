@@ -21,17 +21,18 @@ def task_of(spec: Spec, launcher: Launcher, inspection: Inspection | None) -> Ta
         )
     if task not in launcher.tasks:
         raise SpecError(f"spec.engine.name: this model is made to {task}, which {launcher.name} cannot: use vllm")
-    if task != "generate" and (unused := _only_for_generation(spec)):
+    if task != "generate" and (unused := _unused_fields(spec, task)):
         raise SpecError(f"spec.{unused[0]}: does not apply to the task {task}: leave it out")
     return task
 
 
-def _only_for_generation(spec: Spec) -> list[str]:
+def _unused_fields(spec: Spec, task: Task) -> list[str]:
     fields = {
         "generation": spec.generation.model_dump(exclude_defaults=True).keys() - {"defaults"},
         "generation.defaults": spec.generation.defaults.model_dump(exclude_defaults=True).keys() - {"truncation"},
         "guided": spec.guided.model_dump(exclude_defaults=True),
         "warmup.probes": spec.warmup.probes,
+        "model.chatTemplate": task == "embed" and spec.model.chat_template,  # A reranker may join its pair with one.
         "engine.toolParser": spec.engine.tool_parser,
         "engine.reasoningParser": spec.engine.reasoning_parser,
     }

@@ -124,6 +124,7 @@ _REASONING_PARSERS: Mapping[ReasoningFormat, str | Since] = {
     ReasoningFormat.MISTRAL: "mistral",
     ReasoningFormat.MISTRAL_GRAMMAR: "mistral",
     ReasoningFormat.MUSE: Since(Version(0, 5, 19), "muse"),
+    ReasoningFormat.NEMOTRON2: "qwen3",
     ReasoningFormat.NEMOTRON3: "nemotron_3",
     ReasoningFormat.POOLSIDE: "poolside_v1",
     ReasoningFormat.QWEN3_THINKING: "qwen3-thinking",

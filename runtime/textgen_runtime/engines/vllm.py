@@ -84,10 +84,9 @@ def _runner(settings: Settings) -> str | None:
     return "generate" if settings.profile.tasks[0] != "generate" else None
 
 
+# Cohere's parsers are left out: they need a package that the vendor's image lacks.
 _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.APERTUS: "apertus",
-    ToolFormat.COHERE3: "cohere_command3",
-    ToolFormat.COHERE4: "cohere_command4",
     ToolFormat.DEEPSEEK_V3: "deepseek_v3",
     ToolFormat.DEEPSEEK_V31: "deepseek_v31",
     ToolFormat.DEEPSEEK_V32: "deepseek_v32",
@@ -99,7 +98,7 @@ _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.GLM45: "glm45",
     ToolFormat.GLM47: "glm47",
     ToolFormat.GRANITE3: "granite",
-    ToolFormat.HARMONY: "openai",
+    ToolFormat.GPT_OSS: "openai",
     ToolFormat.HERMES: "hermes",
     ToolFormat.HUNYUAN: "hy_v3",
     ToolFormat.INKLING: Since(Version(0, 26), "inkling"),
@@ -130,13 +129,11 @@ _REASONING_PARSERS: Mapping[ReasoningFormat, str | Since] = {
     ReasoningFormat.THINKS_ALWAYS: "deepseek_r1",
     ReasoningFormat.THINKS_BY_DEFAULT: "qwen3",
     ReasoningFormat.THINKS_ON_REQUEST: "deepseek_v3",
-    ReasoningFormat.COHERE3: "cohere_command3",
-    ReasoningFormat.COHERE4: "cohere_command4",
     ReasoningFormat.DEEPSEEK_V4: "deepseek_v4",
     ReasoningFormat.DEEPSEEK_V41: Since(Version(0, 32), "deepseek_v41"),
     ReasoningFormat.GEMMA4: "gemma4",
     ReasoningFormat.GLM45: "glm45",
-    ReasoningFormat.HARMONY: "openai_gptoss",
+    ReasoningFormat.GPT_OSS: "openai_gptoss",
     ReasoningFormat.HUNYUAN: "hy_v3",
     ReasoningFormat.INKLING: Since(Version(0, 26), "inkling"),
     ReasoningFormat.K2_HORIZON: Since(Version(0, 32), "k2_horizon"),

@@ -128,9 +128,13 @@ def _heads_by_kind(config: SettingsFile, found: _Numbers) -> _Numbers:
     """Gemma 4 gives its full layers other heads than the usual ones, and MiMo its window layers."""
     if config.items("compress_ratios"):
         return {"window_head_values": found["head_size"]}  # One vector is both key and value.
-    if size := config.number("global_head_dim"):
+    full = SettingsFile(
+        next(iter(config.section("per_layer_config").values.values()), None)
+    )  # as Transformers saves it
+    if size := config.number("global_head_dim") or full.number("head_dim"):
+        heads = config.number("num_global_key_value_heads") or full.number("num_key_value_heads")
         return {
-            "kv_heads": config.number("num_global_key_value_heads") or found["kv_heads"],
+            "kv_heads": heads or found["kv_heads"],
             "head_size": size,
             "window_kv_heads": found["kv_heads"],
             "window_head_values": 2 * (found["head_size"] or size),

@@ -13,7 +13,6 @@ from textgen_runtime.models.samples import ARGUMENT, FUNCTION, Samples
 
 class ToolFormat(StrEnum):
     APERTUS = auto()
-    COHERE3 = auto()
     COHERE4 = auto()
     DEEPSEEK_V3 = auto()
     DEEPSEEK_V31 = auto()
@@ -26,6 +25,8 @@ class ToolFormat(StrEnum):
     GIGACHAT35 = auto()
     GLM45 = auto()
     GLM47 = auto()
+    GPT_OSS = auto()
+    """Harmony, in OpenAI's own vocabulary."""
     GRANITE3 = auto()
     HARMONY = auto()
     HERMES = auto()
@@ -66,12 +67,12 @@ class ReasoningFormat(StrEnum):
     THINKS_BY_DEFAULT = auto()
     THINKS_ON_REQUEST = auto()
     APERTUS = auto()
-    COHERE3 = auto()
     COHERE4 = auto()
     DEEPSEEK_V4 = auto()
     DEEPSEEK_V41 = auto()
     GEMMA4 = auto()
     GLM45 = auto()
+    GPT_OSS = auto()
     HARMONY = auto()
     HUNYUAN = auto()
     INKLING = auto()
@@ -84,6 +85,7 @@ class ReasoningFormat(StrEnum):
     MISTRAL = auto()
     MISTRAL_GRAMMAR = auto()
     MUSE = auto()
+    NEMOTRON2 = auto()
     NEMOTRON3 = auto()
     OLMO3 = auto()
     POOLSIDE = auto()
@@ -141,7 +143,6 @@ _CALLS = (  # The first match wins.
     _Sign((_T.KIMI_K3,), r"<\|open\|>call tool="),
     _Sign((_T.INKLING,), r"<\|content_invoke_tool_json\|>"),
     _Sign((_T.COHERE4,), r"<\|START_ACTION\|>", "<|START_TEXT|>"),
-    _Sign((_T.COHERE3,), r"<\|START_ACTION\|>"),
     _Sign((_T.APERTUS,), r"<\|tools_prefix\|>"),
     _Sign((_T.GIGACHAT35,), "<｜GCML｜tool_calls>"),
     _Sign((_T.GIGACHAT3,), r"function call<\|role_sep\|>|<\|function_call\|>"),
@@ -177,10 +178,9 @@ _MARKS = {
     "<|content_thinking|>": _R.INKLING,
     "assistant to=self": _R.MUSE,
 }
-_GOES_WITH = {_T.KIMI_K3: _R.KIMI_K3, _T.HUNYUAN: _R.HUNYUAN, _T.COHERE3: _R.COHERE3, _T.COHERE4: _R.COHERE4}
+_GOES_WITH = {_T.KIMI_K3: _R.KIMI_K3, _T.HUNYUAN: _R.HUNYUAN, _T.COHERE4: _R.COHERE4}
 # A family's own way with <think>, by its tool calls and by when it thinks.
 _FAMILIES = {
-    (_T.DEEPSEEK_V4, _R.THINKS_ON_REQUEST): _R.DEEPSEEK_V4,
     (_T.DEEPSEEK_V41, _R.THINKS_BY_DEFAULT): _R.DEEPSEEK_V41,
     (_T.GLM45, _R.THINKS_BY_DEFAULT): _R.GLM45,
     (_T.GLM47, _R.THINKS_BY_DEFAULT): _R.GLM45,
@@ -193,12 +193,13 @@ _FAMILIES = {
     (_T.QWEN, _R.THINKS_ALWAYS): _R.QWEN3_THINKING,
     (_T.STEP35, _R.THINKS_ALWAYS): _R.STEP35,
 }
-# These come with no template: the engines write their prompts in code, which they pick by the model's type.
+# The engines write these models' prompts in code, which they pick by the model's type. Most come with no template.
 _IN_THE_ENGINES = {
     "deepseek_v32": Formats((_T.DEEPSEEK_V32,), (_R.THINKS_ON_REQUEST,)),
+    "deepseek_ref": Formats((_T.DEEPSEEK_V4,), (_R.DEEPSEEK_V4,)),
     "deepseek_v4": Formats((_T.DEEPSEEK_V4,), (_R.DEEPSEEK_V4,)),
     "deepseek_v41": Formats((_T.DEEPSEEK_V41,), (_R.DEEPSEEK_V41,)),
-    "gpt_oss": Formats((_T.HARMONY,), (_R.HARMONY,)),
+    "gpt_oss": Formats((_T.GPT_OSS, _T.HARMONY), (_R.GPT_OSS, _R.HARMONY)),
     "inkling": Formats((_T.INKLING,), (_R.INKLING,)),
     "kimi_k3": Formats((_T.KIMI_K3,), (_R.KIMI_K3,)),
 }
@@ -208,9 +209,11 @@ _FIRST_WITH_GRAMMAR = 11
 
 def formats_of(source: str, samples: Samples, model_type: str | None) -> Formats:
     """`source` is the template itself."""
-    if not source:
-        return _IN_THE_ENGINES.get(model_type or "", Formats())
+    if model_type in _IN_THE_ENGINES:
+        return _IN_THE_ENGINES[model_type]
     tools = _tools(source, samples)
+    if tools == (_T.HARMONY,) and "OpenAI" in source:
+        return _IN_THE_ENGINES["gpt_oss"]
     if tools == (_T.DEEPSEEK_V3,) and model_type in _DISTILLED:
         tools = ()
     return Formats(tools, _reasoning(source, samples, tools[0] if tools else None))
@@ -245,7 +248,7 @@ def _reasoning(source: str, samples: Samples, tools: ToolFormat | None) -> tuple
     if "<functions>" in source and tools in (None, _T.OLMO3):
         return (_R.OLMO3, when)
     if "<TOOLCALL>" in source:
-        return (_R.OLMO3,)
+        return (_R.NEMOTRON2,)
     if when is _R.THINKS_BY_DEFAULT and "truncate_history_thinking" in source:
         return (_R.NEMOTRON3, when)
     family = _FAMILIES.get((tools, when)) if tools else None
