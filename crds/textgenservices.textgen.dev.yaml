@@ -206,10 +206,10 @@ spec:
                 x-kubernetes-validations:
                 - message: uri must look like hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag,
                     pvc://claim/path; file:// works only with the textgen command
-                  rule: self.uri.matches('^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*)?$')
-                    || self.uri.matches('^modelscope://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*$')
-                    || self.uri.matches('^s3://[A-Za-z0-9][-A-Za-z0-9_.]+(/[.]?[^./][^/]*)*/?$') || self.uri.matches('^oci://([A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?(@sha256:[0-9a-f]{64})?$')
-                    || self.uri.matches('^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[.]?[^./][^/]*)*/?$')
+                  rule: self.uri.matches(r'^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*)?$')
+                    || self.uri.matches(r'^modelscope://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*$')
+                    || self.uri.matches(r'^s3://[A-Za-z0-9][-A-Za-z0-9_.]+(/[.]?[^./][^/]*)*/?$') || self.uri.matches(r'^oci://([A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?(@sha256:[0-9a-f]{64})?$')
+                    || self.uri.matches(r'^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[.]?[^./][^/]*)*/?$')
                 - message: revision and endpoint do not apply to a pvc:// model
                   rule: '!self.uri.startsWith(''pvc://'') || !has(self.revision) && !has(self.endpoint)'
                 description: Which model, and how to reach it.

@@ -22,7 +22,7 @@ class CaBundleRef(Model):
 class ModelSpec(Model):
     model_config = cel(
         {
-            " || ".join(f"self.uri.matches('^{pattern}$')" for pattern in IN_CLUSTER.values()): (
+            " || ".join(f"self.uri.matches(r'^{pattern}$')" for pattern in IN_CLUSTER.values()): (
                 f"uri must look like {', '.join(IN_CLUSTER)}; file:// works only with the textgen command"
             ),
             "!self.uri.startsWith('pvc://') || !has(self.revision) && !has(self.endpoint)": _NO_VERSIONS,

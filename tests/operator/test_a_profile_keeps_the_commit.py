@@ -13,7 +13,7 @@ def test_a_new_chat_template_is_rendered_by_a_job_at_the_same_commit(serving):
     serving.write(model={"chatTemplate": template})
     serving.reconcile()
 
-    (job,) = serving.jobs
+    (job,) = serving.jobs.values()
     assert (request_of(job).revision, request_of(job).chat_template) == ("c0ffee", template)
     assert "HOME)" not in json.dumps(job)
     assert serving.deployment["template"] == before

@@ -5,8 +5,8 @@ without end, so this is called only in a process that can be killed.
 """
 
 import contextlib
+import itertools
 import json
-from collections.abc import Iterable, Mapping
 
 import jinja2
 
@@ -30,19 +30,22 @@ def render_samples(chat: str, with_tools: str) -> Samples:
     plain, tools = _Template(chat), _Template(with_tools)
     reasoned: dict[str, object] = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), THOUGHT)
     thinking = {"enable_thinking": True, "thinking": True}
+    # Some templates take arguments only as text, and some show a call only where the content is null.
+    spellings = itertools.product(("", None), ({ARGUMENT: VALUE}, json.dumps({ARGUMENT: VALUE})))
+    calls = (tools.after_question(_calling(*spelling), tools=_TOOLS) for spelling in spellings)
     return Samples(
-        opening=plain.after_question([[]]),
-        opening_to_think=plain.after_question([[]], **thinking),
-        opening_not_to_think=plain.after_question([[]], **dict.fromkeys(thinking, False)),
-        call=tools.after_question(map(_calling, ({ARGUMENT: VALUE}, json.dumps({ARGUMENT: VALUE}))), tools=_TOOLS),
-        thought=plain.after_question([[{"role": "assistant", "content": ANSWER, **reasoned}]], **thinking),
+        opening=plain.after_question([]),
+        opening_to_think=plain.after_question([], **thinking),
+        opening_not_to_think=plain.after_question([], **dict.fromkeys(thinking, False)),
+        call=next((text for text in calls if FUNCTION in text), ""),
+        thought=plain.after_question([{"role": "assistant", "content": ANSWER, **reasoned}], **thinking),
     )
 
 
-def _calling(arguments: object) -> _Turns:
+def _calling(content: str | None, arguments: object) -> _Turns:
     call = {"id": _CALL_ID, "type": "function", "function": {"name": FUNCTION, "arguments": arguments}}
     result: dict[str, object] = {"role": "tool", "tool_call_id": _CALL_ID, "name": FUNCTION, "content": ANSWER}
-    return [{"role": "assistant", "content": "", "tool_calls": [call]}, result]
+    return [{"role": "assistant", "content": content, "tool_calls": [call]}, result]
 
 
 class _Template:
@@ -51,19 +54,13 @@ class _Template:
         with contextlib.suppress(Exception):
             self._template = template_environment().from_string(source)
 
-    def after_question(self, candidates: Iterable[_Turns], **variables: object) -> str:
-        """Renders the first candidate that the template takes. Some take content only as a list of parts."""
-        for turns in candidates if self._template else ():
-            plain: _Turns = [_ASKED, *turns]
-            in_parts: _Turns = [{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in plain]
-            for messages in (plain, in_parts):
-                with contextlib.suppress(Exception):  # A template can fail in any way.
-                    if QUESTION in (text := self._render(messages, variables)):
-                        return text.rpartition(QUESTION)[2][:_LONGEST_SAMPLE]
-        return ""
-
-    def _render(self, messages: _Turns, variables: Mapping[str, object]) -> str:
-        assert self._template
-        is_open = messages[-1]["role"] != "assistant"
+    def after_question(self, turns: _Turns, **variables: object) -> str:
+        plain: _Turns = [_ASKED, *turns]
+        in_parts: _Turns = [{**turn, "content": [{"type": "text", "text": turn["content"] or ""}]} for turn in plain]
         given = {"bos_token": "<s>", "eos_token": "</s>", "tools": None, **variables}  # as Transformers passes them
-        return self._template.render(messages=messages, add_generation_prompt=is_open, **given)
+        given["add_generation_prompt"] = plain[-1]["role"] != "assistant"
+        for messages in (plain, in_parts):  # A template for images may take content only as parts.
+            with contextlib.suppress(Exception):  # It can fail in any way.
+                if self._template and QUESTION in (text := self._template.render(messages=messages, **given)):
+                    return text.rpartition(QUESTION)[2][:_LONGEST_SAMPLE]
+        return ""
