@@ -44,7 +44,8 @@ class _Bench:
         origin = self._scratch / "origin"
         shutil.rmtree(origin, ignore_errors=True)
         origin.mkdir()
-        (origin / "config.json").write_text("{}")
+        for name in ("config.json", "tokenizer.json"):
+            (origin / name).write_text("{}")
         for shard in range(shards):
             block = random.Random(shard).randbytes(2**20)
             with (origin / f"model-{shard}.safetensors").open("wb") as stream:

@@ -35,6 +35,7 @@ scripted_engine.main()
 def write_model(folder):
     config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "max_position_embeddings": 2048}
     (folder / "config.json").write_text(json.dumps(config))
+    (folder / "tokenizer.json").write_text("{}")
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ messages }}"}))
     (folder / "model.safetensors").write_bytes(random.randbytes(WEIGHT_BYTES))
     return folder
