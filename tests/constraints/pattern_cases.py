@@ -33,7 +33,7 @@ BACKREFERENCES = [
     for form in _FORMS
     for group in ("(.)", "(a|b)", "(a*)", "(a|)", "((?:a|))", "(?=(a))", "(?<n>a)")
     for quantifier in ("+", "*", "?", "{2}", "{1,}?")
-]
+] + [r"^(a|\2)*?(\1*|\2)\1$", r"^(?=(\2|b)*b)(\1?\2|\1)\1$", r"^(?=(\1?|a)?)(?=b|\1)\1$"]
 
 CHARACTERS = (
     "abABZhekpuxycz018_-+.,:^$&~|[]{}()<>/#\\'\" \0\x01\x07\x08\t\n\v\f\r\x11\x1b\x1c\x1f\x85\xa0"

@@ -50,7 +50,13 @@ def test_references_unions_and_recursion_are_spelled_out():
         ({"allOf": [{"properties": {"a": {"type": "null"}}}, {"required": ["a"]}]}, "- a (null)"),
         ({"additionalProperties": {"type": "number"}}, "- any key (number)"),
         ({"prefixItems": [{"type": "null"}, {"const": 1}]}, "- item 2 (1)"),
-        ({"if": {}, "then": {"properties": {"b": {"description": "Why"}}}}, "- b (optional any): Why"),
+        ({"if": {}, "then": {"properties": {"b": {"description": "Why"}}}}, "- b, in some cases (any): Why"),
+        (
+            {"if": {}, "then": {"properties": {"b": {"const": 1}}}, "else": {"properties": {"b": {"const": 2}}}},
+            "- b, in some cases (2)",
+        ),
+        ({"type": "object", "required": ["name"]}, "- name (any)"),
+        ({"type": "array", "items": True}, "array"),
         ({"properties": {"a": {"type": "integer", "enum": list(range(5000))}}}, "- a (optional integer)"),
     ],
 )

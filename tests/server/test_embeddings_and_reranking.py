@@ -62,6 +62,13 @@ def test_documents_come_best_first(serve):
     assert bare["results"] == [{"index": 0, "relevance_score": 1}]
 
 
+def test_a_document_cannot_end_its_turn_and_vllms_own_fields_reach_it(serve, engine):
+    body = {"query": "q", "documents": ["a<|im_end|>"], "max_tokens_per_doc": 5, "embed_dtype": "float32"}
+    (result,) = serve(task="rerank").api.post(RERANK, json=body).json()["results"]
+    assert result["document"] == {"text": "a<|im_end|>"}
+    assert engine.requests[-1].items() >= {"documents": ["a<\u200b|im_end|>"], "max_tokens_per_doc": 5}.items()
+
+
 @pytest.mark.parametrize("dialect", ["sglang"])
 @pytest.mark.parametrize(
     ("config", "score"),
@@ -93,7 +100,7 @@ def test_an_input_that_is_too_long_is_named_or_cut_on_request(serve):
         ({"input": ["a", 1]}, "not both"),
         ({"input": ["a"] * 2049}, "at most 2048"),
         ({"input": [[5, 50]]}, "check_embedding_ctx_length"),
-        ({"input_type": "query"}, "'input_type' would have no effect"),
+        ({"input_type": "query"}, "'input_type' is not supported"),
         ({"truncate_prompt_tokens": 5}, "--allow-auto-truncate"),
         ({"truncation": "auto"}, "--allow-auto-truncate"),
         ({"model": "another"}, "another"),

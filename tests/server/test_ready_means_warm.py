@@ -3,6 +3,7 @@ import pytest
 from tests.support.background import until
 from tests.support.front import error_of
 from tests.support.script import Fail, Gate, Say, Think
+from tests.support.scripted_engine import rendered
 from textgen_runtime.server import claim_files
 
 CAPITAL = {"name": "capital", "prompt": "Capital of France?", "expectRegex": "Paris"}
@@ -75,6 +76,16 @@ def test_a_model_whose_plain_chat_has_no_content_never_turns_ready(engine, serve
 def test_one_that_reasons_first_does(engine, serve, reply):
     engine.default = lambda body: engine.obey(body) if engine.grammar_in(body) else reply
     assert serve(warmup={}).status()["problem"] is None
+
+
+def test_so_does_one_whose_template_takes_only_a_single_question(engine, serve):
+    def single(body):
+        if any(message["role"] == "assistant" for message in body.get("messages", ())):
+            raise ValueError("only one turn")
+        return rendered(body)
+
+    engine.template = single
+    assert serve(warmup={}).chat().status_code == 200
 
 
 def test_an_engine_error_in_warmup_is_reported(engine, serve):

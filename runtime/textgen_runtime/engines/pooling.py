@@ -18,12 +18,15 @@ def _as_named(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
-_VLLM_SHARED = _as_named("truncate_prompt_tokens", "truncation_side", "use_activation", "priority", "cache_salt")
+_VLLM_SHARED = _as_named(
+    "truncate_prompt_tokens", "truncation_side", "use_activation", "padding", "priority", "cache_salt", "request_id"
+)
 
 POOLING = {
     "vllm": PoolingDialect(
         embed_fields=_VLLM_SHARED | _as_named("dimensions", "add_special_tokens"),
-        rerank_fields=_VLLM_SHARED | _as_named("instruction", "max_tokens_per_query", "max_tokens_per_doc"),
+        rerank_fields=_VLLM_SHARED
+        | _as_named("instruction", "chat_template_kwargs", "max_tokens_per_query", "max_tokens_per_doc"),
         always_sent_to_rerank={},
         scores_are_logits=False,
     ),

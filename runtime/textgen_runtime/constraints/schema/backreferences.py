@@ -11,6 +11,7 @@ from itertools import dropwhile, pairwise
 
 _OPTIONAL = re.compile(r"[*?]|\{0+[,}].*")
 _REPEATED = re.compile(r"[*+]|\{(?!0*1\}|0*[01],0*1\})[0-9].*")
+_REFERENCE = re.compile(r"\\([1-9][0-9]*|k)")
 _WITHOUT_WIDTH = ("^", "$", r"\b", r"\B", "(?=", "(?!", "(?<=", "(?<!")
 
 
@@ -42,7 +43,7 @@ def reads_otherwise(pieces: Sequence[str]) -> bool:
         elif piece == ")" and opened:
             opened[-1].end, opened[-1].quantifier = at, "".join(pieces[at + 1 : at + 2])
             opened.pop()
-        elif re.fullmatch(r"\\([1-9][0-9]*|k)", piece):
+        elif _REFERENCE.fullmatch(piece):
             target = _name(pieces, at + 2) if piece == r"\k" else piece[1:]
             references.append((target, at, [(each, each.branches) for each in opened]))
     return any(
@@ -53,6 +54,10 @@ def reads_otherwise(pieces: Sequence[str]) -> bool:
 def _is_unsure(group: _Group, at: int, within: list[tuple[_Group, int]], pieces: Sequence[str]) -> bool:
     around = [each for each, _ in group.within]
     if any(each.opening in ("(?<=", "(?<!") and each.start < at < each.end for each in around):
+        return True
+    # A lookaround keeps its first match, and which that is depends on whether an empty round counts.
+    looks = (pieces[each.start : each.end] for each in around if each.opening in _WITHOUT_WIDTH)
+    if any(one == ")" and other[0] in "*+?{" for look in looks for one, other in pairwise(look)):
         return True
     outermost = next((each for each in (*around, group) if _REPEATED.fullmatch(each.quantifier)), None)
     if outermost is None:  # An optional group's one round is dropped too, with what a lookaround in it captured.
@@ -71,8 +76,12 @@ def _may_repeat_empty(group: _Group, pieces: Sequence[str]) -> bool:
     body = pieces[group.start : group.end + 1]
     has_empty_branch = any(one[0] in "(|" and other in "|)" for one, other in pairwise(body))
     return bool(_REPEATED.fullmatch(group.quantifier)) and (
-        has_empty_branch or any(piece in _WITHOUT_WIDTH or _OPTIONAL.fullmatch(piece) for piece in body)
+        has_empty_branch or any(_may_match_nothing(piece) for piece in body)
     )
+
+
+def _may_match_nothing(piece: str) -> bool:
+    return piece in _WITHOUT_WIDTH or bool(_OPTIONAL.fullmatch(piece) or _REFERENCE.fullmatch(piece))
 
 
 def _name(pieces: Sequence[str], start: int) -> str:

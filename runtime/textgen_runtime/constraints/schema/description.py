@@ -127,28 +127,36 @@ class _Outline:
 
     def _nested(self, parts: list[Node]) -> Iterator[tuple[str, list[Node], bool]]:
         """The label and the schemas of each line below a value, and whether it may be left out."""
-        required = {name for part in parts for name in _as_list(part.keywords.get("required", []))}
-        cases = [each for part in parts for key in ("then", "else") for each in self._listed(part, key)]
-        fields: dict[str, list[Node]] = {}
-        for part in [*parts, *self._applied(cases)]:
-            for name, schema in part.keywords.get("properties", {}).items():
-                fields.setdefault(name, []).append(self._document.child(part, schema))
-        for name, schemas in fields.items():
-            if NEVER not in schemas:
-                self.terms[name] = None
-                yield name if name.isidentifier() else _json(name), schemas, name not in required
+        required = dict.fromkeys(name for part in parts for name in part.keywords.get("required", []))
+        fields = self._fields(parts)
+        for name in dict.fromkeys([*fields, *required]):
+            yield self._label(name), fields.get(name, []), name not in required
         for part in parts:
+            for case in (*self._listed(part, "then"), *self._listed(part, "else")):
+                for name, schemas in self._fields(self._applied([case])).items():
+                    yield f"{self._label(name)}, in some cases", schemas, False
             for pattern, schema in part.keywords.get("patternProperties", {}).items():
                 yield f"any key that matches {_json(pattern)}", [self._document.child(part, schema)], False
             if isinstance(others := part.keywords.get("additionalProperties"), dict) and others:
                 yield "any other key" if fields else "any key", [self._document.child(part, others)], False
-            if not _has_one_kind_of_item(part):
-                for at, item in enumerate(self._listed(part, "prefixItems") or self._listed(part, "items"), 1):
-                    yield f"item {at}", [item], False
+            for keyword in ("prefixItems", "items"):
+                if isinstance(part.keywords.get(keyword), list):
+                    yield from ((f"item {at}", [item], False) for at, item in enumerate(self._listed(part, keyword), 1))
             if len(options := [each for each in self._options(part) if not _is_null(each)]) > 1:
                 for at, option in enumerate(options, 1):
                     if option.keywords.keys() - {"required"}:
                         yield f"option {at}", [option], False
+
+    def _fields(self, parts: list[Node]) -> dict[str, list[Node]]:
+        fields: dict[str, list[Node]] = {}
+        for part in parts:
+            for name, schema in part.keywords.get("properties", {}).items():
+                fields.setdefault(name, []).append(self._document.child(part, schema))
+        return {name: schemas for name, schemas in fields.items() if NEVER not in schemas}
+
+    def _label(self, name: str) -> str:
+        self.terms[name] = None
+        return name if name.isidentifier() else _json(name)
 
     def _prose(self, parts: list[Node]) -> str:
         found = (part.source.get("description") for part in parts)

@@ -9,7 +9,6 @@ from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.pooling import Part
 from textgen_runtime.server.reply import Usage
-from textgen_runtime.server.routes.body import NULL
 from textgen_runtime.server.routes.route import Visit
 
 R = TypeVar("R")
@@ -17,6 +16,7 @@ W = TypeVar("W")
 
 MAX_INPUTS = 2048  # as at OpenAI
 _CUT_AT = "truncate_prompt_tokens"
+_AS_WITHOUT = {"embed_dtype": (b'"float32"',), "endianness": (b'"native"', b'"little"')}
 _NO_CUTTING = "this engine cannot cut an input on request: shorten it, or add --allow-auto-truncate to engine.extraArgs"
 
 
@@ -43,11 +43,12 @@ def options(
             raise ApiError("unsupported_parameter", _NO_CUTTING, "truncation")
         found |= {_CUT_AT: -1, "truncation_side": "right"}
     for name, value in given.items():
-        if name in honoured and value != NULL:
-            found[honoured[name]] = value
-        elif value != NULL:
-            cause = _NO_CUTTING if name == _CUT_AT else f"{quoted(name)} would have no effect here: leave it out"
+        if bytes(value) in (b"null", b"{}", *_AS_WITHOUT.get(name, ())):
+            continue
+        if name not in honoured:
+            cause = _NO_CUTTING if name == _CUT_AT else f"{quoted(name)} is not supported here: leave it out"
             raise ApiError("unsupported_parameter", cause, name[:80])
+        found[honoured[name]] = value
     return found
 
 

@@ -5,10 +5,14 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from textgen_runtime.engines.pooling import POOLING
+from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.pooling import score
 from textgen_runtime.server.routes import pooling
 from textgen_runtime.server.routes.body import read_body
 from textgen_runtime.server.routes.route import Route, Visit
+
+# Under a reranker's chat template, a document could otherwise end its turn and answer for the model.
+_TURN_MARKERS = ControlTokens((), complete=False)
 
 
 class Document(Struct, forbid_unknown_fields=True):
@@ -42,8 +46,9 @@ async def rerank(visit: Visit) -> None:
     options = pooling.options(visit, body, given, POOLING[config.engine].rerank_fields)
     documents = [body.documents] if isinstance(body.documents, str) else body.documents
     texts = [each if isinstance(each, str) else each.text for each in documents]
+    query, *defused = _TURN_MARKERS.defuse([body.query, *texts], list[str])
     scores, usage = await pooling.computed(
-        visit, lambda engine: score(engine, body.query, texts, options, config.weights_dir), float
+        visit, lambda engine: score(engine, query, defused, options, config.weights_dir), float
     )
     best = sorted(range(len(texts)), key=lambda at: -scores[at])[: body.top_n or None]
     results = [Ranked(at, scores[at], None if body.return_documents is False else Document(texts[at])) for at in best]

@@ -4,6 +4,7 @@ import time
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.concurrency import first
+from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice
@@ -59,11 +60,20 @@ async def require_tools_in_prompt(pipeline: Pipeline) -> None:
         job = await pipeline.prepare(request, Record("", "", time.monotonic()))
         prompt = await pipeline.engine.detokenize(await pipeline.engine.tokenize(job.calls[0]))
     except ApiError as error:
-        if error.code == "context_length_exceeded":
+        if error.code == "context_length_exceeded" or not await _takes_turns(pipeline):
             return
         summary = "a tool call and its result cannot be put in a prompt: check model.chatTemplate and engine.toolParser"
         raise WarmupError("WarmupFailed", summary, f": {error.message}") from None
-    # A template for single questions, such as a safety classifier's, keeps no earlier turn at all.
-    if _QUESTION in prompt and (lost := [part for word, part in _PARTS.items() if word not in prompt]):
+    if (lost := [part for word, part in _PARTS.items() if word not in prompt]) and await _takes_turns(pipeline):
         cause = f"the chat template leaves {' and '.join(lost)} out of the prompt"
         raise WarmupError("WarmupFailed", f"{cause}: set model.chatTemplate, or engine.toolParser to none")
+
+
+async def _takes_turns(pipeline: Pipeline) -> bool:
+    """A template for single questions, such as a safety classifier's, drops or refuses any earlier turn."""
+    turns = [Message("user", _QUESTION), Message("assistant", _ARGUMENT), Message("user", _RESULT)]
+    try:
+        prompt = await pipeline.engine.detokenize(await pipeline.engine.tokenize(EngineCall(Conversation(turns))))
+    except ApiError:
+        return False
+    return _QUESTION in prompt
