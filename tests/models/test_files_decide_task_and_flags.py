@@ -103,9 +103,15 @@ def test_a_310p_gets_float16(flags):
 )
 def test_mistrals_own_layout(resolved, flags, files):
     assert resolved(files).engine.settings.profile.layout == "mistral"
-    assert {"--tokenizer-mode=mistral", "--tool-call-parser=mistral", "--reasoning-parser=mistral"} <= flags(files)
-    # Its parsers would put a grammar on every request, which this version's xgrammar refuses.
-    assert resolved(files, engine={"version": "0.29"}).engine.settings.parsers == (None, None)
+    assert "--tokenizer-mode=mistral" in flags(files)
+    assert resolved(files, engine=SGLANG).engine.settings.parsers == ("mistral", "mistral")
+
+
+@pytest.mark.parametrize(("version", "parser"), [("v3", "mistral"), ("v13", None)])
+def test_vllm_gets_no_parser_that_would_fail_every_request(resolved, version, parser):
+    files = ONLY_MISTRAL | {"tekken.json": {"config": {"version": version}}}
+
+    assert resolved(files).engine.settings.parsers == (parser, None)
 
 
 def test_mistrals_files_beside_those_of_transformers_are_passed_over(flags):

@@ -84,7 +84,8 @@ def _runner(settings: Settings) -> str | None:
     return "generate" if settings.profile.tasks[0] != "generate" else None
 
 
-# Cohere's parsers are left out: they need a package that the vendor's image lacks.
+# Cohere's parsers are left out, since they need a package that the vendor's image lacks. So is Mistral's for its own
+# tokenizer from version 11: it builds a grammar for every request, which fails in xgrammar or in mistral-common.
 _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.APERTUS: "apertus",
     ToolFormat.DEEPSEEK_V3: "deepseek_v3",
@@ -114,7 +115,6 @@ _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.MINIMAX_M2: "minimax_m2",
     ToolFormat.MINIMAX_M3: Since(Version(0, 26), "minimax_m3"),
     ToolFormat.MISTRAL: "mistral",
-    ToolFormat.MISTRAL_GRAMMAR: Since(Version(0, 32), "mistral"),
     ToolFormat.MUSE: Since(Version(0, 29), "muse_glimmer"),
     ToolFormat.OLMO3: "olmo3",
     ToolFormat.PHI4_MINI: "phi4_mini_json",
@@ -143,7 +143,6 @@ _REASONING_PARSERS: Mapping[ReasoningFormat, str | Since] = {
     ReasoningFormat.MINIMAX_M2: "minimax_m2",
     ReasoningFormat.MINIMAX_M3: Since(Version(0, 26), "minimax_m3"),
     ReasoningFormat.MISTRAL: Since(Version(0, 29), "mistral"),
-    ReasoningFormat.MISTRAL_GRAMMAR: Since(Version(0, 32), "mistral"),
     ReasoningFormat.MUSE: Since(Version(0, 29), "muse_glimmer"),
     ReasoningFormat.NEMOTRON3: "nemotron_v3",
     ReasoningFormat.OLMO3: "olmo3",
