@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := help
 # One engine or cluster at a time, also under `make -j`.
 .NOTPARALLEL:
-.PHONY: help run venv check lint test test-all test-quick test-packaging test-engine test-cluster bench soak demo cluster-up cluster-down images generate
+.PHONY: help run venv check lint test test-all test-quick test-packaging test-engine test-cluster zoo bench soak demo cluster-up cluster-down images generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' Makefile
@@ -63,6 +63,9 @@ test-engine: $(VENV) ## Test on real engines, run as child processes
 test-cluster: $(VENV) ## Test on the test cluster, starting and stopping it unless it is up
 	$(BIN)/pytest -m 'cluster$(CASES)' tests/testbed
 	scripts/with-cluster sh -ec "$(BIN)/pytest tests/e2e -m 'not alone$(CASES)' -n 3; $(BIN)/pytest tests/e2e -m 'alone$(CASES)'"
+
+zoo: $(VENV) ## Take tiny models of current architectures through the real vLLM; takes ONLY=NAME
+	$(BIN)/pytest -q tests/real/test_zoo.py -k '$(ONLY)'
 
 bench: $(VENV) ## Measure against the peers; takes SCHEMAS=FILE, EXAMPLES='FILE...' and ARGS='hop fetch --rounds 3'
 	@PYTHONPATH=scripts $(BIN)/python -m benchmarks $(if $(SCHEMAS),--schemas '$(SCHEMAS)') $(ARGS) $(if $(EXAMPLES),--examples $(EXAMPLES))

@@ -83,6 +83,7 @@ def test_a_hybrid_runs_no_more_requests_than_its_cache_has_states_for():
     assert fit.verdict is Verdict.FITS
     assert 128 < sequences < fit.budget.cache_room / (16 * 48 * 128 * 128 * 4)
     assert "--max-num-seqs=64" in planned(QWEN_27B, 52 * GIB, {"type": "nvidia"})[1]
+    assert "--max-num-seqs=64" in planned(QWEN_27B, 72 * GIB, extraArgs=["--quantization=fp8"])[1]
     assert not [each for each in planned({})[1] if each.startswith("--max-num-seqs")]
 
 
@@ -93,6 +94,7 @@ def test_with_no_length_chosen_the_engine_gets_the_longest_that_fits():
     assert (fit.verdict, "--max-model-len=auto" in vllm) == (Verdict.FITS, True)
     assert f"cut from 4,194,304 to about {fit.budget.longest_context:,} tokens" in fit.message
     assert f"--context-length={by_sglang.budget.longest_context}" in sglang
+    assert "--context-length" not in str(planned(long | {"sliding_window": 128}, name="sglang")[1])
     assert "--max-model-len=512" in planned(long, maxModelLen=512)[1]
 
 

@@ -9,6 +9,7 @@ from textgen_runtime.weights import WeightsError
 BERT = {"architectures": ["BertModel"], "model_type": "bert"}
 RERANKER = {"architectures": ["BertForSequenceClassification"], "id2label": {"0": "LABEL_0"}}
 BITSANDBYTES = {"quantization_config": {"quant_method": "bitsandbytes"}}
+CHATS = {"chat_template.jinja": templates.template()}
 SGLANG = {"name": "sglang"}
 MISTRAL = {
     "params.json": {"dim": 5120, "n_layers": 40, "n_heads": 32, "n_kv_heads": 8, "head_dim": 128},
@@ -31,6 +32,8 @@ def pooled(mode):
         ({}, {}, {}, "generate", "--enable-prompt-tokens-details"),
         ({}, {}, {"engine": SGLANG}, "generate", "--enable-cache-report"),
         ({}, {"architectures": ["ChatGLMModel"]}, {}, "generate", "--max-model-len=auto"),
+        (CHATS, {"architectures": ["UltravoxModel"], "audio_config": {}}, {}, "generate", "--max-model-len=auto"),
+        (CHATS, {"architectures": ["Qwen3Model"]}, {}, "embed", "--runner=pooling"),
         ({}, {}, {"task": "embed"}, "embed", "--runner=pooling"),
         (pooled("lasttoken"), {}, {"engine": SGLANG}, "embed", "--is-embedding"),
         (pooled("lasttoken"), {}, {"task": "generate"}, "generate", "--runner=generate"),
@@ -59,7 +62,12 @@ def test_images_need_a_model_and_an_engine_that_take_them(resolved, engine, imag
         ({"tokenizer.json": None, "tokenizer_config.json": {}}, {}, {}, "has no tokenizer"),
         ({}, {"architectures": ["WhisperForConditionalGeneration"]}, {}, "Whisper.* transcribes speech"),
         ({}, {"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True}, {}, "T5.* encoder-decoder"),
-        ({}, {"architectures": ["BertForTokenClassification"]}, {}, "is a classifier"),
+        (
+            {},
+            {"architectures": ["BertForTokenClassification"]},
+            {"engine": {"extraArgs": ["--override-generation-config={}"]}},
+            "is a classifier",
+        ),
         ({}, RERANKER | {"id2label": dict.fromkeys("012")}, {}, "with 3 labels"),
         ({}, BERT, {"task": "generate"}, "spec.task: BertModel cannot generate"),
         ({}, {}, {"task": "rerank"}, "spec.task: Qwen2ForCausalLM cannot rerank"),
@@ -88,7 +96,7 @@ def test_what_cannot_be_served_is_named(resolved, files, config, sections, words
 
 
 @pytest.mark.parametrize(
-    "engine", [{"image": "vllm/vllm-openai-cpu:v0.26.0"}, {"image": "with-plugin:v0.32.0"}, SGLANG]
+    "engine", [{"image": "vllm/vllm-openai-cpu:v0.26.0"}, {"image": "own/vllm-openai-cpu:v0.32.0"}, SGLANG]
 )
 def test_bitsandbytes_is_left_to_an_image_that_may_have_it(flags, engine):
     assert "--quantization=bitsandbytes" in flags(config=BITSANDBYTES, engine=engine | {"quantization": "bitsandbytes"})
@@ -112,6 +120,13 @@ def test_vllm_gets_no_parser_that_would_fail_every_request(resolved, version, pa
     files = ONLY_MISTRAL | {"tekken.json": {"config": {"version": version}}}
 
     assert resolved(files).engine.settings.parsers == (parser, None)
+
+
+def test_a_mistral_base_model_runs_on_the_worker(resolved):
+    assert resolved({"tokenizer.model.v3": "x"}, engine={"name": "transformers"}).engine.settings.parsers == (
+        None,
+        None,
+    )
 
 
 def test_mistrals_files_beside_those_of_transformers_are_passed_over(flags):

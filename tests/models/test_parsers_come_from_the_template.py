@@ -85,7 +85,9 @@ def test_each_engine_gets_its_parsers(call, opening, vllm, sglang, worker):
 def test_the_architecture_decides_where_the_template_cannot():
     assert parsers("", "vllm", "deepseek_v4") == "deepseek_v4 deepseek_v4"
     assert parsers("", "vllm", "deepseek_v3") == "- -"
-    assert parsers(template(written.DEEPSEEK, written.ALWAYS), "vllm", "qwen2") == "- deepseek_r1"
+    for opening in (written.ALWAYS, written.ONLY_STRIPS):
+        distilled = template(written.DEEPSEEK, f"<｜Assistant｜>{written.ONLY_STRIPS}{opening}")
+        assert parsers(distilled, "vllm", "qwen2") == "- deepseek_r1"
 
 
 @pytest.mark.parametrize("path", ["base-models/thinking", "snapshots/0a1b2c", "Qwen/Qwen3-Coder-Instruct"])
@@ -102,6 +104,7 @@ def test_the_path_says_nothing(resolved, path):
     "files",
     [
         {"tokenizer_config.json": {"chat_template": INSTRUCT}},
+        {"tokenizer_config.json": {"chat_template": {"default": INSTRUCT}}},
         {"chat_template.json": {"chat_template": INSTRUCT}},
         {"chat_template.jinja": template(), "additional_chat_templates/tool_use.jinja": INSTRUCT},
         {"tokenizer_config.json": {"chat_template": [{"name": "tool_use", "template": INSTRUCT}, 7]}},
@@ -151,6 +154,6 @@ def test_a_template_that_never_ends_is_refused_unless_the_spec_replaces_it(resol
     endless = {"chat_template.jinja": "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"}
 
     assert resolved(endless, model={"chatTemplate": INSTRUCT}).engine.settings.parsers.tool == "hermes"
-    monkeypatch.setattr(template_process, "_WALL_SECONDS", 0.5)
+    monkeypatch.setattr(template_process, "_CPU_SECONDS", 1)
     with pytest.raises(SpecError, match=r"does not finish.*model\.chatTemplate"):
         resolved(endless)

@@ -92,6 +92,15 @@ def test_a_change_that_was_under_way_ends_at_its_commit_and_with_the_latest_sett
     assert (cluster.commit_of(pod), "latest" in cluster.settings_of[pod.name]) == ("old-1", True)
 
 
+def test_the_next_change_of_the_pods_gets_a_profile_of_the_same_commit(left_in):
+    cluster = left_in(next(iter(STEADY)))
+    cluster.run(10)
+    cluster.write(**next(iter(STEADY.values()))[-1] | {"engine": {"maxModelLen": 99}})
+    cluster.reconcile()
+    (job,) = cluster.jobs.values()
+    assert '"revision":"old-0"' in job["spec"]["template"]["spec"]["containers"][0]["command"][-1]
+
+
 def test_a_change_that_was_under_way_and_fails_is_rolled_back(left_in):
     cluster = left_in("crashing")
     template = cluster.template_of(*cluster.ready)

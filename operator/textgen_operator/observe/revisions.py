@@ -46,7 +46,7 @@ class PinnedModel(_Stored):
     """Stands for the fields of the spec that name the model."""
     inspection: Inspection
     profile_key: str | None = None
-    """Stands for the `chatTemplate` under which its profile was made. Release 0.1.0 made no profiles."""
+    """Stands for the fields of the spec under which its profile was made. Release 0.1.0 made no profiles."""
 
 
 class ManagedClaim(Model):

@@ -28,7 +28,8 @@ def model_key(service: TextGenService) -> str:
 
 
 def profile_key(service: TextGenService) -> str:
-    return short_hash([service.spec.model.chat_template])
+    """The runtime's image makes the profile, and that of 0.1.0 makes none."""
+    return short_hash([service.spec.model.chat_template, service.spec.runtime.image])
 
 
 def template_key(service: TextGenService, commit: str, restart: str | None, secret: str | None = None) -> str:

@@ -1,5 +1,6 @@
 """An engine's settings: what the spec says, and where it is silent, what the model's profile calls for."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from textgen_runtime.protocol.weights import Inspection
 
 # vLLM does not start unless its cache has a page of recurrent state for each request that may run.
 _SEQUENCES_ON_ANY_DEVICE, _FEWEST_SEQUENCES, _MOST_SEQUENCES = 64, 4, 256
+_CHANGES_MEMORY = re.compile("--(mem.fraction|gpu.memory|max.total.tokens|kv.cache.memory)")
 
 
 def version_of(spec: Spec, launcher: Launcher, image: str) -> Version | None:
@@ -77,11 +79,12 @@ def _within_the_cache(settings: Settings, spec: Spec, extra_args: Sequence[str],
     if use.cache is None or settings.on_cpu:
         return settings
     page = use.cache.state_page
-    if not spec.accelerator.memory:
+    room = cache_room(spec, use, int(parse_quantity(spec.accelerator.memory or "0")))
+    if room <= 0 or any(map(_CHANGES_MEMORY.match, extra_args)) or not use.least_weights:
         return replace(settings, max_sequences=_SEQUENCES_ON_ANY_DEVICE if page else None)
-    room = cache_room(spec, use, int(parse_quantity(spec.accelerator.memory)))
     if page:  # A running request takes several pages, so half as many as there are costs no throughput.
         settings = replace(settings, max_sequences=min(max(room // page // 2, _FEWEST_SEQUENCES), _MOST_SEQUENCES))
-    if use.context and use.request_bytes > room:
+    # How much an engine saves on windows is its own affair, and too low a guess would take context away.
+    if use.context and use.request_bytes > room and not inspection.dimensions.window_layers:
         settings = replace(settings, longest_fitting=use.cache.longest_context(room, use.context) or None)
     return settings

@@ -2,6 +2,7 @@
 
 from textgen_crds.spec import Spec
 from textgen_runtime.config.errors import SpecError
+from textgen_runtime.config.task import overrides_config
 from textgen_runtime.engines.launch import Launch, Version
 from textgen_runtime.protocol.weights import Inspection
 
@@ -9,7 +10,7 @@ from textgen_runtime.protocol.weights import Inspection
 def check_model(spec: Spec, launch: Launch, inspection: Inspection) -> None:
     launcher, profile, model = launch.launcher, launch.settings.profile, f"spec.model.uri: {spec.model.uri}"
     flags = {argument.partition("=")[0].replace("_", "-") for argument in launch.extra_args}
-    if profile.unservable and not any("override" in flag for flag in flags):
+    if profile.unservable and not overrides_config(launch.extra_args):
         raise SpecError(f"{model}: {profile.unservable}")
     if profile.tokenizer == "none" and flags.isdisjoint({"--tokenizer", "--tokenizer-path"}):
         raise SpecError(f"{model}: it has no tokenizer: add tokenizer.json and tokenizer_config.json of its base model")

@@ -100,7 +100,7 @@ def resolve(
     )
     if inspection:
         check_model(spec, launch, inspection)
-    if version and _image_name(image) == _image_name(build.image):
+    if version and _is_vendors(image, build, defaults):
         check_quantization(launch, inspection, version)
     request = weights_request(service, defaults)
     if inspection and inspection.converted_bytes and claim_of(request.uri):
@@ -159,9 +159,10 @@ def _table_row(spec: Spec) -> tuple[Device, Build]:
     return device, build
 
 
-def _image_name(image: str) -> str:
-    """Without its registry and tag, so that a mirror's copy has the same."""
-    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+def _is_vendors(image: str, build: Build, defaults: Defaults) -> bool:
+    """In any version, and also from the administrator's mirror."""
+    repository = build.image.rpartition(":")[0]
+    return image.startswith((f"{repository}:", f"docker.io/{repository}:", f"{defaults.mirrored(repository)}:"))
 
 
 def _model_id(spec: Spec) -> str:

@@ -1,5 +1,8 @@
 """Which task a service has, and whether its model, its engine and the rest of its spec agree with it."""
 
+import re
+from collections.abc import Sequence
+
 from textgen_crds.spec import Spec
 from textgen_runtime.config.errors import SpecError
 from textgen_runtime.engines.launch import Launcher
@@ -12,9 +15,7 @@ def task_of(spec: Spec, launcher: Launcher, inspection: Inspection | None) -> Ta
     if profile and profile.unservable:  # which is the better thing to say
         return spec.task or profile.tasks[0]
     task = spec.task or (profile.tasks[0] if profile else "generate")
-    # With its config overridden, a model is no longer what its files say.
-    overridden = any("override" in argument.partition("=")[0] for argument in spec.engine.extra_args)
-    if inspection and profile and task not in profile.tasks and not overridden:
+    if inspection and profile and task not in profile.tasks and not overrides_config(spec.engine.extra_args):
         raise SpecError(
             f"spec.task: {inspection.architecture or 'this model'} cannot {task}: "
             f"leave out task to have it {profile.tasks[0]}, or name another model"
@@ -24,6 +25,11 @@ def task_of(spec: Spec, launcher: Launcher, inspection: Inspection | None) -> Ta
     if task != "generate" and (unused := _unused_fields(spec, task)):
         raise SpecError(f"spec.{unused[0]}: does not apply to the task {task}: leave it out")
     return task
+
+
+def overrides_config(extra_args: Sequence[str]) -> bool:
+    """With its config.json overridden, a model is no longer what its files say."""
+    return any(re.match("--(hf.overrides|json.model.override.args)", argument) for argument in extra_args)
 
 
 def _unused_fields(spec: Spec, task: Task) -> list[str]:

@@ -65,6 +65,10 @@ class ModelConfig:
         return any(section.values.get(name) for section in sections for name in _VISION)
 
     @property
+    def is_multimodal(self) -> bool:
+        return self.takes_images or any("audio" in name or name == "thinker_config" for name in self._top.values)
+
+    @property
     def dtype(self) -> str | None:
         return self._text.word("dtype", "torch_dtype") or self._top.word("dtype", "torch_dtype")
 

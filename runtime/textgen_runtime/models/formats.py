@@ -200,10 +200,10 @@ _IN_THE_ENGINES = {
     "deepseek_v4": Formats((_T.DEEPSEEK_V4,), (_R.DEEPSEEK_V4,)),
     "deepseek_v41": Formats((_T.DEEPSEEK_V41,), (_R.DEEPSEEK_V41,)),
     "gpt_oss": Formats((_T.GPT_OSS, _T.HARMONY), (_R.GPT_OSS, _R.HARMONY)),
-    "inkling": Formats((_T.INKLING,), (_R.INKLING,)),
+    **dict.fromkeys(("inkling_model", "inkling_mm_model"), Formats((_T.INKLING,), (_R.INKLING,))),
     "kimi_k3": Formats((_T.KIMI_K3,), (_R.KIMI_K3,)),
 }
-_DISTILLED = ("llama", "qwen2")  # They have R1's template, and were never taught its calls.
+_DISTILLED = ("llama", "qwen2", "qwen3")
 _FIRST_WITH_GRAMMAR = 11
 
 
@@ -214,8 +214,14 @@ def formats_of(source: str, samples: Samples, model_type: str | None) -> Formats
     tools = _tools(source, samples)
     if tools == (_T.HARMONY,) and "OpenAI" in source:
         return _IN_THE_ENGINES["gpt_oss"]
-    if tools == (_T.DEEPSEEK_V3,) and model_type in _DISTILLED:
-        tools = ()
+    if (
+        model_type in _DISTILLED
+        and "<｜Assistant｜>" in source
+        and "</think>" in source
+        and tools in ((), (_T.DEEPSEEK_V3,))
+    ):
+        # R1's pupils always think, whether or not their template opens the thought. Only the later ones call tools.
+        return Formats(tools if model_type == "qwen3" else (), (_when_it_thinks(samples) or _R.THINKS_ALWAYS,))
     return Formats(tools, _reasoning(source, samples, tools[0] if tools else None))
 
 

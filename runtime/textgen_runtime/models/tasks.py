@@ -6,7 +6,8 @@ from textgen_runtime.models.config import ModelConfig
 from textgen_runtime.models.profile import Task
 
 _GENERATES = re.compile(".*(ForCausalLM|ForConditionalGeneration|LMHeadModel|Chat_?Model)|ChatGLMModel")
-_ENCODES = re.compile(".*(Model|ForMaskedLM|ForTextEncoding)")
+_ENCODERS = re.compile("(?i)bert|mpnet|electra|clip|siglip|ForMaskedLM")
+_BARE = re.compile(".*(Model|ForMaskedLM|ForTextEncoding)")
 _RANKS = re.compile(".*(ForSequenceClassification|ForRanking)")
 _OTHER_WORK = {
     "Whisper.*|Moonshine.*|Parakeet.*|Wav2Vec2.*|.*(ASR|ForCTC|SpeechSeq2Seq|SpeechToText).*": "transcribes speech",
@@ -17,14 +18,20 @@ _OTHER_WORK = {
 }
 
 
-def tasks_of(config: ModelConfig, *, pools: bool) -> tuple[Task, ...]:
-    """Returns the tasks, the one that it was made for first. `pools` is whether it comes with a pooling step."""
+def tasks_of(config: ModelConfig, *, pools: bool, chats: bool) -> tuple[Task, ...]:
+    """Returns the tasks, the one that it was made for first.
+
+    `pools` is whether it comes with a pooling step, and `chats` whether with a chat template.
+    """
     architecture = config.architecture or ""
     if _RANKS.fullmatch(architecture):
         return ("rerank",)
-    if _ENCODES.fullmatch(architecture) and not _GENERATES.fullmatch(architecture):
+    has_no_head = _BARE.fullmatch(architecture) and not _GENERATES.fullmatch(architecture)
+    if has_no_head and _ENCODERS.search(architecture):
         return ("embed",)
-    return ("embed", "generate") if pools else ("generate", "embed")
+    # A bare name may also be that of a chat model with an image or sound encoder before it.
+    embeds = pools or (has_no_head and not (chats and config.is_multimodal))
+    return ("embed", "generate") if embeds else ("generate", "embed")
 
 
 def other_work(config: ModelConfig) -> str | None:

@@ -37,7 +37,8 @@ class ModelFiles:
             return {name: self.reader.whole(file).decode(errors="replace") for name, file in files.items()}
         stated = (self.document(name).get("chat_template") for name in ("chat_template.json", "tokenizer_config.json"))
         found = next(filter(None, stated), None)
-        named = found if isinstance(found, list) else [{"name": "default", "template": found}]
+        by_name = found if isinstance(found, dict) else {"default": found}
+        named = found if isinstance(found, list) else [{"name": name, "template": by_name[name]} for name in by_name]
         pairs = ((each.word("name"), each.values.get("template")) for each in map(SettingsFile, named))
         return {name: text for name, text in pairs if name and isinstance(text, str)}
 
@@ -45,11 +46,11 @@ class ModelFiles:
 def profile_of(files: ModelFiles, chosen: Selection, config: ModelConfig, templates: Mapping[str, str]) -> Profile:
     modules = [file.path for file in chosen.others if MODULE_SETTINGS.fullmatch(file.path)]
     pooling = next((_pooling(files.document(path)) for path in modules if "Pooling" in path), None)
-    tasks = tasks_of(config, pools=pooling is not None)
+    tasks = tasks_of(config, pools=pooling is not None, chats=bool(templates))
     mistral = next((name for name in sorted(files.listing, reverse=True) if MISTRAL_TOKENIZER.fullmatch(name)), None)
     has_tokenizer = any(map(_TOKENIZER.fullmatch, files.listing))
     has_both = mistral or any(name.startswith("consolidated") for name in files.listing)
-    if has_tokenizer and templates and not chosen.is_mistrals:
+    if has_tokenizer and not chosen.is_mistrals:
         mistral = None
 
     formats: Formats | None = Formats()

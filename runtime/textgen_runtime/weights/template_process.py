@@ -1,48 +1,38 @@
 """Renders a model's chat template in a process of its own, with no credentials and little time and memory."""
 
-import contextlib
 import functools
 import json
 import os
-import resource
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from textgen_runtime.models.samples import Samples
+from textgen_runtime.protocol.weights import Reason
+from textgen_runtime.weights.errors import WeightsError
 
+_PROGRAM = Path(__file__).with_name("template_program.py")  # As a module it would import all of this package.
 _CPU_SECONDS = 5
 _WALL_SECONDS = 120  # A pod with a tenth of a core needs a while for its few seconds.
-_MEMORY_BYTES = 256 * 2**20
 
 
 @functools.lru_cache(maxsize=8)
 def samples_of(chat: str, with_tools: str) -> Samples | None:
     """Returns `None` for a template that does not end."""
+    loader = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
     try:
         done = subprocess.run(
-            [sys.executable, "-P", __file__],
+            [sys.executable, "-P", _PROGRAM, str(_CPU_SECONDS)],
             input=json.dumps([chat, with_tools]).encode(),
             stdout=subprocess.PIPE,
-            env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **loader},
             timeout=_WALL_SECONDS,
+            check=True,
         )
-    except subprocess.TimeoutExpired:
-        return None
-    if done.returncode < 0:
-        return None
-    done.check_returncode()
+    except subprocess.SubprocessError as error:
+        if isinstance(error, subprocess.CalledProcessError) and error.returncode == -signal.SIGXCPU:
+            return None
+        message = "the process that renders its chat template was starved or killed: try again"
+        raise WeightsError(Reason.INTERNAL_ERROR, message) from error
     return Samples(*json.loads(done.stdout))
-
-
-def _main() -> None:
-    from textgen_runtime.models.rendering import render_samples
-
-    limits = {resource.RLIMIT_CPU: _CPU_SECONDS, resource.RLIMIT_AS: _MEMORY_BYTES, resource.RLIMIT_CORE: 0}
-    for kind, limit in limits.items():
-        with contextlib.suppress(ValueError):  # macOS has no limit on memory.
-            resource.setrlimit(kind, (limit, limit))
-    json.dump(render_samples(*json.load(sys.stdin)), sys.stdout)
-
-
-if __name__ == "__main__":
-    _main()
