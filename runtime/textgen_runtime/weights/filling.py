@@ -94,8 +94,8 @@ def fill(
 
 
 def _remove_unlisted(folder: Path, listed: Sequence[ModelFile]) -> None:
-    """Removes the files that only another mirror had. Those that both have are then hashed, as after any change."""
-    if (earlier := Manifest.load(folder / MANIFEST)) and earlier.mirror:
+    """Removes the files that only another mirror, or release 0.1.0, had. Those that both have are then hashed, as after any change."""
+    if earlier := Manifest.load(folder / MANIFEST):
         for path in {file.path for file in earlier.files} - {file.path for file in listed}:
             (folder / path).unlink(missing_ok=True)
 
