@@ -74,6 +74,9 @@ def serve(
     engine_url: Annotated[
         str | None, typer.Option(metavar="URL", help="An engine that already runs. It needs no MODEL or FILE.")
     ] = None,
+    cors_origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A site whose pages may call the API. May be repeated.")
+    ] = None,
 ) -> None:
     """Download a model, start its engine, warm it and serve it on this machine.
 
@@ -90,6 +93,7 @@ def serve(
         cache_dir=cache_dir,
         python=engine_python,
         engine_url=engine_url,
+        cors_origins=cors_origin or [],
     )
 
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import uvloop
+from pydantic import ValidationError
 
 from textgen_cli import engine_process, manifest, running_engine
 from textgen_cli.console import UserError, say
@@ -19,6 +20,7 @@ from textgen_cli.endpoint import checked_url
 from textgen_cli.local import KEYS_VARIABLE, free_port, http_url, listen
 from textgen_crds.manifest import load
 from textgen_crds.service import TextGenService
+from textgen_crds.spec import ServiceSpec
 from textgen_runtime.config.resolve import resolve
 from textgen_runtime.engines.launch import LOOPBACK, Command
 from textgen_runtime.protocol.pod import ServerConfig, State
@@ -39,6 +41,7 @@ def serve(
     cache_dir: Path | None,
     python: Path | None,
     engine_url: str | None,
+    cors_origins: list[str],
 ) -> None:
     """Serves until a signal comes. `source` is a manifest or a model, and a running engine needs neither."""
     if engine_url is not None and (python or cache_dir):
@@ -51,6 +54,10 @@ def serve(
         service = manifest.given(source, engine, accelerator, python=python)
     else:
         raise UserError("say what to serve: a model such as org/name, a manifest, or --engine-url")
+    if cors_origins and file:
+        raise UserError(f"{file} is a manifest: leave out --cors-origin, and set service.corsOrigins there")
+    if cors_origins:
+        service = _with_origins(service, cors_origins)
     keys = _keys(service)
     for flag, port in (("--port", address.port), ("--admin-port", address.admin_port)):
         listen(address.host or "", port, flag).close()
@@ -73,6 +80,17 @@ def serve(
         except TracingError as error:
             raise UserError(str(error)) from None
         uvloop.run(_run(front, config, address, command, keyed=bool(keys)))
+
+
+def _with_origins(service: TextGenService, origins: list[str]) -> TextGenService:
+    try:
+        section = ServiceSpec(cors_origins=origins)
+    except ValidationError as error:
+        given = error.errors()[0]["input"]
+        raise UserError(
+            f"--cors-origin takes a site with no path, such as https://app.example, not {given!r}"
+        ) from None
+    return service.model_copy(update={"spec": service.spec.model_copy(update={"service": section})})
 
 
 def _own_engine(

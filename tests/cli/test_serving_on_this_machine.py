@@ -95,6 +95,12 @@ def test_another_sites_page_is_refused_until_the_manifest_lists_it(tmp_path, eng
         assert "need a restart" not in serve.said
 
 
+def test_with_no_manifest_a_flag_lists_the_page(tmp_path, engine, textgen):
+    with Serve(tmp_path, None, "--engine-url", engine.url, "--cors-origin", "https://app.example") as serve:
+        assert serve.ready().http.get("/v1/models", headers={"origin": "https://app.example"}).is_success
+    assert "service.corsOrigins" in refusal(textgen("serve", "--cors-origin=*", warmup=BRIEF))
+
+
 def test_an_edited_preset_and_keys_from_the_environment(tmp_path, engine):
     with Serve(tmp_path, manifest(warmup=BRIEF), "--engine-url", engine.url, env={"TEXTGEN_API_KEYS": "a, b"}) as serve:
         url = f"{serve.ready().url}/v1/models"

@@ -1,3 +1,7 @@
+import errno
+from pathlib import Path
+from unittest import mock
+
 import pytest
 
 from tests.support.background import until
@@ -41,6 +45,12 @@ def test_only_health_is_open(front):
 
 def test_a_stranger_is_refused_before_the_body_is_read(front):
     assert front.connect().send(request_bytes(b" " * 1000)[:-1000]).reply().status_code == 401
+
+
+def test_a_passing_fault_in_reading_the_secret_revokes_nothing(front, monkeypatch):
+    monkeypatch.setattr(Path, "iterdir", failing := mock.Mock(side_effect=OSError(errno.EMFILE, "Too many open files")))
+    until(lambda: failing.call_count > 3)
+    assert admits(front, "key-a")
 
 
 def test_rotation_never_refuses_a_key_that_stays(front, secret):

@@ -75,6 +75,27 @@ def test_at_the_limit_idle_connections_go_first_and_working_ones_stay(engine, fr
     assert [client.reply().status_code for client in working] == [200] * 3
 
 
+def test_a_silent_connection_goes_before_one_that_is_uploading(front, monkeypatch):
+    monkeypatch.setattr(server, "descriptors", lambda share: 2)
+    request = request_bytes(BODY)
+    uploading = front.connect().send(request[:-1])
+    until(lambda: held(front))
+    silent, _ = front.connect(), front.connect()
+    assert silent.is_closed()
+    assert uploading.send(request[-1:]).reply().status_code == 200
+
+
+def test_only_a_key_within_its_share_takes_memory_from_another():
+    listening = server.Server(mock.Mock())
+    listening.stalled[upload := mock.Mock()] = 0
+    budget.Account(listening.budget, "alice").settle(listening.budget.capacity * 3 // 4)
+    budget.Account(listening.budget, "bob").settle(listening.budget.capacity // 4)
+    for key, from_any in (("alice", False), ("carol", True)):
+        with pytest.raises(ApiError):
+            budget.Account(listening.budget, key).take(1000)
+        assert upload.give_way.call_args.kwargs == {"any_key": from_any}
+
+
 async def test_a_lack_of_descriptors_is_not_blamed_on_the_engine(monkeypatch):
     lack = OSError(errno.EMFILE, "Too many open files")
     monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", mock.AsyncMock(side_effect=lack))
@@ -107,7 +128,7 @@ def test_an_unread_reply_counts_until_it_is_read_or_its_memory_is_needed(engine,
         unread.append(tight.begin_chat().head())
         until(lambda count=count: round(held(tight) / 10_000_000) == count)
     assert error_of(tight.chat()) == (429, "overloaded")
-    monkeypatch.setattr(connection, "_SLOW_DOWNLOAD", 0)
+    monkeypatch.setattr(connection, "_SLOW_DOWNLOAD", -100)
     assert tight.chat().status_code == 200
     assert len(unread[1].read()) > 10_000_000
     until(lambda: held(tight) == 0)

@@ -5,6 +5,7 @@ import pytest
 from tests.support.front import CHAT, HELLO, error_of
 from tests.support.secret import Secret
 from textgen_runtime.server import front as front_module
+from textgen_runtime.server import origins
 
 APP = {"origin": "https://app.example"}
 PREFLIGHT = {"access-control-request-method": "POST", "access-control-request-headers": "x-api-key,x-stainless-os"}
@@ -45,7 +46,14 @@ def test_a_site_whose_name_resolves_to_loopback_is_refused(front):
     assert error_of(front.chat(rebound | {"origin": f"http://{rebound['host']}"})) == REFUSED
     assert error_of(front.api.get("/v1/models", headers=rebound)) == REFUSED
     assert front.admin.get("/status", headers=rebound).status_code == 403
-    for host in ("localhost:8000", "[::1]:8000", "127.0.0.2", "host.docker.internal:8000"):
+    for host in (
+        "localhost:8000",
+        "[::1]:8000",
+        "127.0.0.2",
+        "localhost.",
+        "laptop.local:8000",
+        "host.docker.internal:8000",
+    ):
         assert front.chat({"host": host}).status_code == 200
     front.reconfigure({"corsOrigins": ["https://proxy.example"]})
     assert front.chat({"host": "proxy.example"}).status_code == 200
@@ -57,8 +65,16 @@ def test_origins_change_with_no_restart(front):
         assert front.chat(APP).status_code == status
 
 
+def test_through_a_forwarded_port_a_pod_refuses_other_pages_and_a_sidecar_may_name_any_host(serve, monkeypatch):
+    monkeypatch.setattr(front_module, "is_loopback", lambda host: False)
+    front = serve()
+    assert error_of(front.chat(APP)) == error_of(front.chat(APP | {"host": "app.example"})) == REFUSED
+    assert front.chat({"host": "smol.default"}).status_code == 200
+
+
 def test_in_a_pod_a_proxy_may_pass_any_origin_on_and_the_page_gets_no_leave_to_read(serve, monkeypatch):
     monkeypatch.setattr(front_module, "is_loopback", lambda host: False)
+    monkeypatch.setattr(origins, "is_loopback", lambda host: False)
     front = serve()
     reply = front.chat(APP | {"host": "smol.default"})
     assert (reply.status_code, reply.headers.get("access-control-allow-origin")) == (200, None)

@@ -128,11 +128,12 @@ def test_one_trace_spans_a_retry_and_reaches_the_engine(engine, receiver, serve,
     assert "SECRET" not in str(receiver.batches)
 
 
-def test_the_standard_variables_hold_and_only_sampled_requests_are_sent(receiver, serve, monkeypatch):
+def test_the_standard_variables_hold_and_only_sampled_requests_are_sent(receiver, serve, monkeypatch, caplog):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "mine")
     front = serve()
     front.api.get("/health")
-    front.chat({"traceparent": f"00-{TRACE}-{PARENT}-00"})
+    front.chat({"traceparent": f"00-{TRACE}-{PARENT}-00", "tracestate": "SECRET", "baggage": "SECRET,a=SECRET b"})
+    assert "SECRET" not in caplog.text
     assert front.chat({"traceparent": "not one"}, temperature=9).status_code == 400
     (refused,) = receiver.spans(1)
     assert (attributes(refused)["error.type"], refused.parent_span_id) == ("invalid_request", b"")

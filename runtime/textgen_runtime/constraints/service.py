@@ -128,9 +128,9 @@ class Constraints:
         return result
 
 
-def _owner(constraint: Constraint) -> tuple[str, int]:
-    """A key, and an order of size: even under one key, or none, small constraints do not wait behind large ones."""
-    return caller.get(), len(constraint.text).bit_length() // 3
+def _owner(constraint: Constraint) -> str | int:
+    """The key. Without keys, an order of size stands in, so that small constraints do not wait behind large ones."""
+    return caller.get() or len(constraint.text).bit_length() // 3
 
 
 def _texts(result: Lowered | ConstraintError) -> tuple[str, ...]:

@@ -49,9 +49,6 @@ class Budget:
     def free(self) -> int:
         return self.capacity - self.held
 
-    def has_free(self, size: int) -> bool:
-        return _with_headroom(size) <= self.capacity - self.held
-
 
 class Account:
     """What one request holds."""
@@ -67,13 +64,15 @@ class Account:
         self.keeps_streams = False
         """What the engine streams is gathered rather than passed on."""
 
-    def fits(self, size: int) -> bool:
+    def is_within_share(self, size: int) -> bool:
+        """Whether its key may have that much more."""
         budget = self._budget
-        if budget is None:
+        if not (budget and self.key):
             return True
-        if self.key and budget.held_by.get(self.key, 0) + _with_headroom(size) > budget.capacity * _KEY_SHARE:
-            return False
-        return budget.has_free(size)
+        return budget.held_by.get(self.key, 0) + _with_headroom(size) <= budget.capacity * _KEY_SHARE
+
+    def fits(self, size: int) -> bool:
+        return self._budget is None or (_with_headroom(size) <= self._budget.free and self.is_within_share(size))
 
     def take(self, size: int) -> None:
         """Raises ApiError if the budget cannot spare that much."""

@@ -26,7 +26,8 @@ _BODY_COPIES = 3  # as it came, parsed, and as it is sent on
 # Seconds that a connection may stay in each state while no request of its own runs.
 _READING = 60
 _CLOSING = 5
-# Seconds after which each loses its memory, if another request needs that.
+# A transfer that falls so many seconds behind this rate loses its memory, if another request needs that.
+_STEADY_BYTES_A_SECOND = 512 * 1024
 _SLOW_UPLOAD = 1
 _SLOW_DOWNLOAD = 3
 
@@ -107,7 +108,7 @@ class Connection(asyncio.Protocol):
             self._give_up(ApiError("invalid_request", f"the request is not HTTP/1.1: {failure}"))
         else:
             if self._reading or self._framing_bytes > _MAX_HEAD_BYTES:
-                self._wait_for_the_rest()
+                self._wait_for_the_rest(len(data))
         if unread is not None:
             self._decline_upgrade(unread)  # outside the `except`, which would replace an error's __context__
 
@@ -146,7 +147,8 @@ class Connection(asyncio.Protocol):
         if (encoding := self._headers.get(b"content-encoding", b"identity")) != b"identity":
             cause = f"the body has the Content-Encoding {quoted(encoding.decode('latin-1'))}: send it uncompressed"
             raise ApiError("invalid_request", cause)
-        self._server.budget.allow_bodies_of(self._body_limit)
+        if self._body_limit:  # otherwise it is a limit of this kind of request alone
+            self._server.budget.allow_bodies_of(self._body_limit)
         if self._incoming.size:
             self._incoming.settle()
         self._incoming.key = self._exchange.caller
@@ -175,6 +177,10 @@ class Connection(asyncio.Protocol):
             self._waiting.append((exchange, None))
             self._advance()
 
+    @property
+    def is_transferring(self) -> bool:
+        return bool(self._exchange or self._unread)
+
     def close_if_idle(self) -> None:
         if not (self._task or self._reading or self._waiting):
             self._close()
@@ -194,7 +200,8 @@ class Connection(asyncio.Protocol):
             return
         waited = self._loop.time() - since
         if self._unread:
-            if waited > _SLOW_DOWNLOAD:
+            sent = account.size - self.outlet.transport.get_write_buffer_size()
+            if waited - sent / _STEADY_BYTES_A_SECOND > _SLOW_DOWNLOAD:
                 self.outlet.transport.abort()
                 self._drop_unread()
         elif waited > _SLOW_UPLOAD or account.size > 2 * (rival.size + size):
@@ -204,12 +211,13 @@ class Connection(asyncio.Protocol):
         if not self.outlet.transport.is_closing():
             self.outlet.transport.resume_reading()
 
-    def _wait_for_the_rest(self) -> None:
+    def _wait_for_the_rest(self, received: int) -> None:
         # httptools reports a header or a trailer only when it is complete, so an endless one shows only here.
         if self._framing_bytes > _MAX_HEAD_BYTES or len(self._headers) > _MAX_HEADERS:
             self._give_up(_head_too_large())
             return
-        self._server.stalled.setdefault(self, self._loop.time())
+        now, stalled = self._loop.time(), self._server.stalled
+        stalled[self] = min(now, stalled.get(self, now) + received / _STEADY_BYTES_A_SECOND)
         if (unpaid := self._framing_bytes + _HEADER_BYTES * len(self._headers) - self._incoming.size) > 0:
             try:
                 self._incoming.take(unpaid)

@@ -5,6 +5,7 @@ import contextlib
 import math
 import random
 import socket
+from itertools import islice
 
 from textgen_runtime.http.budget import Account, Budget, descriptors
 from textgen_runtime.http.connection import App, Connection
@@ -13,6 +14,7 @@ __all__ = ["App", "Server"]
 
 _IDLE_SECONDS = 120  # longer than load balancers keep theirs, so that they close first
 _BACKLOG = 4096
+_CANDIDATES = 64  # of which one that is silent is closed rather than one that is sending or reading
 _UNSENT_BYTES = 128 * 1024
 
 
@@ -89,7 +91,8 @@ class Server:
             # From the larger group, so that a flood of either kind displaces its own.
             if not (group := max(self._idle, self._unused, key=len)):
                 return False
-            oldest = next(iter(group))
+            candidates = [*islice(group, _CANDIDATES), *islice(self._unused, 1), *islice(self._idle, 1)]
+            oldest = next((each for each in candidates if not each.is_transferring), candidates[0])
             oldest.outlet.transport.abort()
             self.forget(oldest)
         self._connections.add(connection)
@@ -114,7 +117,7 @@ class Server:
     def _reclaim(self, account: Account, size: int) -> None:
         """Ends the slowest uploads and unread replies, until the account can take that much."""
         for connection, since in list(self.stalled.items()):
-            connection.give_way(account, size, since, any_key=not self.budget.has_free(size))
+            connection.give_way(account, size, since, any_key=account.is_within_share(size))
             if account.fits(size):
                 return
 

@@ -54,7 +54,7 @@ class Api:
     def screen(self, exchange: Exchange) -> int:
         if not self._keys:  # with keys, a page gains nothing by posing as ours
             self._pages.require_own_name(exchange)
-        self._pages.screen(exchange)
+        self._pages.screen(exchange, keyed=self._keys is not None)
         if origins.is_preflight(exchange):  # which browsers send without the key
             return 0
         if key := self._identify(exchange, _route(exchange.path)):  # before the body is held in memory

@@ -35,8 +35,12 @@ class Keys:
 
     def refresh(self) -> bool:
         """Returns whether they have changed. A value under two names goes by the first."""
+        try:
+            entries = self._source()
+        except OSError:  # a passing lack of descriptors or memory is no revocation
+            return False
         # Stripped, because a Secret made from a file or with `echo` ends in a newline.
-        keys = sorted(Key(name, _digest(value.strip())) for name, value in self._source().items() if value.strip())
+        keys = sorted(Key(name, _digest(value.strip())) for name, value in entries.items() if value.strip())
         by_digest, names = {key.digest: key for key in reversed(keys)}, [key.name for key in keys]
         if self.changed_at and (by_digest, names) == (self._by_digest, self.names):
             return False
@@ -76,7 +80,7 @@ def unauthorized(cause: str) -> ApiError:
 
 
 def read_keys(folder: Path) -> dict[str, bytes]:
-    """The entries of a mounted Secret, or none if it cannot be read."""
+    """The entries of a mounted Secret, or none if it is missing or forbidden. Raises OSError for any other fault."""
     # The kubelet swaps `..data` atomically, then adds and removes the links beside it, and deletes the old version.
     link = folder / "..data"
     for _ in range(3):
@@ -86,7 +90,7 @@ def read_keys(folder: Path) -> dict[str, bytes]:
             keys = {path.name: path.read_bytes() for path in current.iterdir() if path.is_file()}
             if link.resolve() == version:
                 return keys
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             continue
     return {}
 

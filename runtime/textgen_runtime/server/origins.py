@@ -12,6 +12,7 @@ _ORIGIN = re.compile(r"[!-~]{1,300}")
 _HEADER_NAMES = re.compile(rb"[\w ,.-]{1,4096}")
 _EXPOSED = "retry-after, request-id, x-request-id, x-textgen-attempts, x-textgen-notice, x-textgen-truncated"
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+_LOCAL_DOMAINS = (".localhost", ".localdomain", ".local", ".internal")
 _PREFLIGHT_SECONDS = "600"
 
 
@@ -27,7 +28,7 @@ class Origins:
             remedy = "call it as localhost, or add the address that it is called by to service.corsOrigins"
             raise ApiError("origin_not_allowed", f"this server is on loopback, and is not {quoted(host)}: {remedy}")
 
-    def screen(self, exchange: Exchange) -> None:
+    def screen(self, exchange: Exchange, *, keyed: bool) -> None:
         """Lets a listed page read the reply. Raises ApiError for a page that must not be served at all."""
         if (origin := exchange.headers.get(b"origin")) is None:
             return
@@ -36,9 +37,16 @@ class Origins:
         if self._lists(page):
             exchange.reply_headers["access-control-allow-origin"] = page
             exchange.reply_headers["access-control-expose-headers"] = _EXPOSED
-        elif is_preflight(exchange) or (self.on_loopback and page.partition("://")[2] != _host(exchange)):
+        elif is_preflight(exchange) or (
+            self._guards(exchange, keyed=keyed) and not _is_own_page(page, exchange, keyed=keyed)
+        ):
             cause = f"pages from {quoted(page)} may not call this service: add that to service.corsOrigins"
             raise ApiError("origin_not_allowed", cause)
+
+    def _guards(self, exchange: Exchange, *, keyed: bool) -> bool:
+        """`kubectl port-forward` also arrives on loopback. On other addresses, a gateway may have allowed the page."""
+        reached_at = exchange.outlet.transport.get_extra_info("sockname") or (None,)
+        return self.on_loopback or (not keyed and is_loopback(reached_at[0]))
 
     def _lists(self, page: str) -> bool:
         return bool(_ORIGIN.fullmatch(page)) and any(_as_sent(each) in ("*", page) for each in self._listed())
@@ -67,9 +75,14 @@ def answer_preflight(exchange: Exchange) -> None:
 
 def is_loopback(host: str | None) -> bool:
     try:
-        return host is not None and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
+        return host == "localhost" or ipaddress.ip_address((host or "").removeprefix("::ffff:")).is_loopback
     except ValueError:
         return False
+
+
+def _is_own_page(page: str, exchange: Exchange, *, keyed: bool) -> bool:
+    host = _host(exchange)
+    return page.partition("://")[2] == host and (keyed or _is_ours(host))
 
 
 def _host(exchange: Exchange) -> str:
@@ -87,7 +100,7 @@ def _is_ours(host: str) -> bool:
     if host.startswith("127.0.0.1:"):
         return True
     try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return "." not in name or name.endswith((".localhost", ".internal")) or bool(ipaddress.ip_address(name))
+        name = (urlsplit(f"//{host}").hostname or "").removesuffix(".")
+        return "." not in name or name.endswith(_LOCAL_DOMAINS) or bool(ipaddress.ip_address(name))
     except ValueError:
         return False

@@ -1,5 +1,6 @@
 """Sets the SDK up. It reads the endpoint, headers, sampler, resource and batch sizes from its own variables."""
 
+import logging
 import os
 from importlib.metadata import entry_points
 
@@ -10,10 +11,14 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from textgen_runtime.server.tracing import TracingError
 
 _PROTOCOL_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+# These quote a caller's malformed headers.
+_QUOTING_LOGGERS = ("opentelemetry.baggage", "opentelemetry.trace.span", "opentelemetry.util.re")
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 
 def provider(exporters: list[str], service: str) -> TracerProvider:
+    for name in _QUOTING_LOGGERS:
+        logging.getLogger(name).setLevel(logging.ERROR)
     named = SERVICE_NAME in OTELResourceDetector().detect().attributes
     # At exit it would wait for a collector that may be down. `Tracer.close` waits only briefly.
     made = TracerProvider(resource=Resource.create({} if named else {SERVICE_NAME: service}), shutdown_on_exit=False)
