@@ -50,7 +50,7 @@ def zoo():
 def test_it_gives_a_constrained_answer_from_the_cache_that_was_foretold(zoo, name, tmp_path, capsys):
     variables = engines.ENVIRONMENT["vllm"] | {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     engine = {
-        "dtype": "float32",
+        "dtype": "bfloat16" if name == "qwen3_next" else "float32",  # Its CPU kernel takes no other.
         "enforceEager": True,
         "env": [{"name": variable, "value": value} for variable, value in variables.items()],
     }
