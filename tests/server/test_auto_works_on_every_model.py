@@ -32,18 +32,34 @@ REPLIES = {
     "a call": (asked_for(COUNT), ("tool_calls", "", [COUNT])),
     "two calls after text": (f"Well.\n{asked_for(COUNT, SPELL)}", ("tool_calls", "Well.", [COUNT, SPELL])),
     "a bare call": (CALL, ("tool_calls", "", [COUNT])),
-    "a list in a fence": (f"So:\n```json\n{listed(COUNT, SPELL)}\n```", ("tool_calls", "So:", [COUNT, SPELL])),
+    "a list in a fence": (f"```json\n{listed(COUNT, SPELL)}\n```", ("tool_calls", "", [COUNT, SPELL])),
     "a call in a tag": (f"<tool_call>\n{CALL}\n</tool_call>", ("tool_calls", "", [COUNT])),
+    "calls in tags, in any order": (
+        f'So:<tool_call>{{"arguments": {{"x": "a"}}, "name": "spell"}}</tool_call> and <tool_call>{CALL}',
+        ("tool_calls", "So:", [SPELL, COUNT]),
+    ),
+    "OpenAI's spelling": (f'{{"type": "function", "function": {CALL}}}', ("tool_calls", "", [COUNT])),
     "a call in an argument": (asked_for(("spell", {"x": CALL})), ("tool_calls", "", [("spell", {"x": CALL})])),
     **{
         name: (text, ("stop", text, []))
         for name, text in {
             "text": "It is {sunny}. \n",
             "other JSON": '```json\n[{"name": "count"}, {"name": "Ada", "arguments": 2}]\n```',
+            "an example in prose": f"It would look like:\n```json\n{CALL}\n```\nShall I, by <tool_call>?",
+            "white space": " \n",
             "text that ends as a call begins": 'See {"tool_ca',
         }.items()
     },
 }
+
+
+WRONG = [
+    listed(("count", {"x": "a"})),
+    CALL[:-2],
+    f"[{CALL}, 3]",
+    '{"tool_calls": []}',
+    '<tool_call>{"name": "erase", "arguments": {}}</tool_call>',
+]
 
 
 class TestWithNoParser:
@@ -80,7 +96,7 @@ class TestWithNoParser:
         assert outcome(front.chat(tools=TOOLS, stop=":")) == ("tool_calls", "", [COUNT])
         assert outcome(front.chat(tools=TOOLS, stop=":")) == ("stop", "Warm", [])
 
-    @pytest.mark.parametrize("wrong", [listed(("count", {"x": "a"})), CALL[:-2], '{"tool_calls": 3}'])
+    @pytest.mark.parametrize("wrong", WRONG)
     def test_after_an_invalid_call_the_model_can_write_only_a_valid_one(self, engine, front, wrong):
         engine.script(wrong)  # the next reply is the shortest that its grammar allows
         reply = front.chat(tools=TOOLS, stream=True)

@@ -95,6 +95,7 @@ INVALID = {
     "auto, an unknown name": ({}, Say(*used("erase", {}))),
     "auto, the second call's arguments": ({}, Say(*used(*SPELL), *used("count", {"x": "a"}))),
     "auto, not JSON": ({}, Say(Use("count", '{"x": 1'))),
+    "auto, a call that the parser left": ({}, Say('<tool_call>{"name": "count", "arguments": {"x": 1}</tool_call>')),
     "none, a call all the same": ({"tool_choice": "none"}, Say(*used(*COUNT))),
     "with a format, an answer not in it": ({"response_format": RATING}, Say('{"answer": {}}')),
 }
@@ -152,6 +153,18 @@ def test_a_stream_that_has_sent_nothing_is_retried(front, engine):
     reply = front.chat(tools=[UNIT], tool_choice="required", stream=True)
     ((call,),) = deltas(reply, "tool_calls")
     assert (call["function"]["arguments"], reply.headers["x-textgen-attempts"]) == ('{"unit": "C"}', "2")
+
+
+def test_white_space_before_a_call_is_neither_sent_nor_a_stop(front, engine):
+    engine.script(*(Say("\n", *used("count", {"x": x})) for x in ("a", 1)))
+    assert outcome(front.chat(tools=TOOLS, stream=True, stop="\n")) == ("tool_calls", "", [COUNT])
+
+
+def test_a_retry_of_a_prefilled_reply_still_continues_that_reply(front, engine):
+    engine.script(*(Say(*used("count", {"x": x})) for x in ("a", 1)))
+    messages = [{"role": "user", "content": "Count."}, {"role": "assistant", "content": "Sure,"}]
+    front.chat(messages=messages, tools=TOOLS, continue_final_message=True).raise_for_status()
+    assert [request["messages"] for request in engine.requests] == [messages] * 2
 
 
 def test_a_stream_that_has_sent_its_thinking_is_not(front, engine):

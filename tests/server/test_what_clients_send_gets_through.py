@@ -53,6 +53,11 @@ def test_past_arguments_that_are_no_object_reach_the_engine_inside_one(engine, f
     assert list(json.loads(call["function"]["arguments"]).values()) == [arguments]
 
 
+def test_no_think_in_the_system_message_is_told_to_the_engines_reasoning_parser(engine, front):
+    front.chat(messages=[says("system", "Be brief. /no_think"), *HELLO])
+    assert engine.requests[-1]["chat_template_kwargs"]["enable_thinking"] is False
+
+
 def crawl(mode, **fields):
     parameters = {"type": "object", "properties": {"depth": {"type": "integer"}, "mode": mode}}
     return {"type": "function", "function": {"name": "crawl", "parameters": parameters, **fields}}
@@ -66,6 +71,9 @@ UNREADABLE = [
     {"type": "string", "pattern": "(a"},
     {"oneOf": [{"type": "str"}, {"type": "string"}]},
     {"not": {"type": "int"}},
+    {"minLength": -1, "multipleOf": 0.0, "type": ["string", "string"]},
+    {"dependencies": {"a": "b"}},
+    {"anyOf": [{}], "items": {"$ref": "#/properties/mode/anyOf/" + "1" * 5000}},
     "string",
 ]
 
@@ -79,12 +87,24 @@ class TestALooseTool:
 
     def test_is_named_in_a_notice_and_checked_as_far_as_it_can_be_read(self, engine, front, subtests):
         for mode in UNREADABLE:
-            with subtests.test(mode=str(mode)):
+            with subtests.test(mode=str(mode)[:80]):
                 good = ("crawl", {"depth": 1, "mode": "a"})
                 engine.script(Say(*used("crawl", {"depth": "deep"})), Say(*used(*good)))
                 reply = front.chat(tools=[*TOOLS, crawl(mode)])
                 assert outcome(reply) == ("tool_calls", "", [good])
                 assert "'crawl'" in reply.headers["x-textgen-notice"]
+
+    def test_keeps_the_patterns_that_can_be_read(self, engine, front):
+        tool = crawl({"type": "string", "pattern": "^/tmp/"})
+        tool["function"]["parameters"]["properties"]["other"] = {"pattern": "("}
+        engine.script(*(Say(*used("crawl", {"mode": path})) for path in ("/etc/a", "/tmp/a")))
+        assert outcome(front.chat(tools=[tool]))[2] == [("crawl", {"mode": "/tmp/a"})]
+
+    def test_is_not_made_stricter_through_a_definition(self, engine, front):
+        tool = crawl({"not": {"$ref": "#/$defs/x"}})
+        tool["function"]["parameters"]["$defs"] = {"x": {"type": "string", "pattern": "("}}
+        engine.script(Say(*used("crawl", {"mode": "y"})))
+        assert outcome(front.chat(tools=[tool]))[2] == [("crawl", {"mode": "y"})]
 
     def test_does_not_refuse_a_response_format(self, front):
         assert front.chat(tools=[crawl(UNREADABLE[0])], response_format=RATING).status_code == 200
@@ -97,7 +117,8 @@ class TestALooseTool:
         assert not engine.requests
 
     def test_keeps_its_exact_numbers_and_the_properties_that_are_named_as_keywords(self):
-        kept = '"properties":{"type":{"const":null},"required":{"maximum":0.10000000000000000001}}'
+        bounds = '{"maximum":0.10000000000000000001,"minimum":1e-99999999999999999999999}'
+        kept = f'"properties":{{"type":{{"const":null}},"required":{bounds}}}'
         assert loose.well_formed(f'{{"required":null,{kept}}}') == f"{{{kept}}}"
 
 

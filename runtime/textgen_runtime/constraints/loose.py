@@ -1,25 +1,26 @@
 """Tools' schemas as MCP servers and generators write them, which is often not quite JSON Schema. Pure."""
 
-from collections.abc import Callable
-from decimal import Decimal
+from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
+from msgspec import Raw
 
 ANY_OBJECT = '{"type":"object"}'
 
 _Unusable = Callable[[str, Any], bool]
 
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_decode = msgspec.json.Decoder(float_hook=Raw).decode  # a number keeps all its digits
+_encode = msgspec.json.encode
 
+_DEFINITIONS = ("$defs", "definitions")
 _SUBSCHEMA = (
     *("additionalProperties", "propertyNames", "unevaluatedProperties", "additionalItems", "unevaluatedItems"),
     *("contains", "not", "if", "then", "else"),
 )
 _SUBSCHEMAS = ("allOf", "anyOf", "oneOf", "prefixItems")
-_SUBSCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_SUBSCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _TYPE_NAMES = ("null", "boolean", "integer", "number", "string", "array", "object")
@@ -28,7 +29,7 @@ _VALUE_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys((*_SUBSCHEMAS, "enum", "required", "examples"), (list,)),
     **dict.fromkeys(_SUBSCHEMAS_BY_NAME, (dict,)),
     **dict.fromkeys(_COUNTS, (int,)),
-    **dict.fromkeys(_BOUNDS, (int, Decimal)),
+    **dict.fromkeys(_BOUNDS, (int, Raw)),
     **dict.fromkeys(("title", "description", "pattern", "format", "$ref"), (str,)),
     **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "writeOnly"), (bool,)),
     "items": (dict, bool),
@@ -48,8 +49,45 @@ def well_formed(schema: str) -> str:
     return _without(schema, lambda keyword, value: _is_malformed(keyword, value, root))
 
 
-def without_patterns(schema: str) -> str:
-    return _without(schema, lambda keyword, value: keyword in ("pattern", "patternProperties"))
+def patterns(schema: str) -> dict[str, str]:
+    """Returns each pattern in a well-formed schema, with a schema that has nothing else."""
+    found: list[str] = []
+
+    def note(keyword: str, value: Any) -> bool:
+        found.extend(_patterns_in(keyword, value))
+        return False
+
+    _without(schema, note)
+    return {each: _encode({"properties": {"a": {"pattern": each}}}).decode() for each in found}
+
+
+def without_patterns(schema: str, unusable: Collection[str]) -> str:
+    return _without(schema, lambda keyword, value: any(each in unusable for each in _patterns_in(keyword, value)))
+
+
+def property_names(schema: str) -> list[str]:
+    return list(_decode(schema).get("properties", ()))
+
+
+def only_properties(schema: str, names: Collection[str]) -> str:
+    """Returns what a well-formed schema says of these properties, and of which are required."""
+    root = _decode(schema)
+    kept = {"properties": {name: each if name in names else {} for name, each in root.get("properties", {}).items()}}
+    beside = ("required", *(_DEFINITIONS if _has_reference(kept) else ()))
+    return _encode({"type": "object", **kept, **{key: root[key] for key in beside if key in root}}).decode()
+
+
+def _patterns_in(keyword: str, value: Any) -> Collection[str]:
+    return [value] if keyword == "pattern" else value if keyword == "patternProperties" else ()
+
+
+def _has_reference(value: object) -> bool:
+    return b'"$ref"' in _encode(value)
+
+
+def _may_tighten(keyword: str, value: object) -> bool:
+    """For when a definition has come to allow more."""
+    return keyword in ("not", "if", "oneOf") and _has_reference(value)
 
 
 def _is_null(keyword: str, value: object) -> bool:
@@ -65,24 +103,30 @@ def _is_malformed(keyword: str, value: Any, root: object) -> bool:
         case "$ref":
             return not _resolves(value, root)
         case "type":
-            return not value or any(name not in _TYPE_NAMES for name in (value if type(value) is list else [value]))
+            names = value if type(value) is list else [value]
+            return not names or any(name not in _TYPE_NAMES for name in names) or len(set(names)) < len(names)
+        case "multipleOf":
+            return not (value if type(value) is int else float(bytes(value))) > 0
         case "required":
             return not all(isinstance(name, str) for name in value) or len(set(value)) < len(value)
-    return keyword in (*_SUBSCHEMAS, "enum") and not value
+    return value < 0 if keyword in _COUNTS else keyword in (*_SUBSCHEMAS, "enum") and not value
 
 
 def _resolves(reference: str, target: object) -> bool:
     start, *steps = unquote(reference).split("/")
     for step in steps:
-        members = dict(enumerate(target)) if isinstance(target, list) else target
-        key = int(step) if isinstance(target, list) and step.isdecimal() else step.replace("~1", "/").replace("~0", "~")
-        target = members.get(key) if isinstance(members, dict) else None
+        if isinstance(target, list):
+            target = target[int(step)] if step.isdecimal() and len(step) < 9 and int(step) < len(target) else None
+        else:
+            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
     return start == "#" and isinstance(target, dict | bool)
 
 
 def _without(schema: str, unusable: _Unusable) -> str:
     given = _decode(schema)
-    kept = _pruned(given, unusable)
+    kept: Any = _pruned(given, unusable)
+    if unusable is not _is_null and any(kept.get(key) != given.get(key) for key in _DEFINITIONS):
+        kept = _pruned(kept, _may_tighten)
     return schema if kept == given else _encode(kept).decode()
 
 

@@ -23,6 +23,7 @@ TextFilter = Callable[[str], str]
 """Is given each new piece of a text, and returns what has thereby become known to be the answer's."""
 
 _FIRST_KEY = re.compile(r'\s*\{\s*"(\w+)"\s*:\s*(?=\S)')
+_UNPARSED_CALL = re.compile(r'<tool_call>\s{0,32}\{\s{0,32}"name"')  # a parser leaves in the text what it cannot read
 _JSON_SPACE = " \t\r\n"
 
 
@@ -136,6 +137,8 @@ class ParsedCalls(Contract):
     async def settle(self, draft: Choice, checker: Constraints) -> Choice:
         if draft.finish_reason == "length":
             return structs.replace(draft, tool_calls=[])
+        if any(not call.function.name for call in draft.tool_calls) or _UNPARSED_CALL.search(draft.text):
+            raise Violation("a tool call is not a JSON object with a name and arguments")
         made = draft.tool_calls if self.parallel else draft.tool_calls[:1]
         for call in made:
             name = call.function.name

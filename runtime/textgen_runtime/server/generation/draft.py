@@ -11,7 +11,14 @@ from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.generation import echo, loops
 from textgen_runtime.server.generation.call_reader import CallReader
-from textgen_runtime.server.generation.contract import DescribedCalls, NamedCall, RequiredCalls, TextFilter, call_id
+from textgen_runtime.server.generation.contract import (
+    DescribedCalls,
+    NamedCall,
+    ParsedCalls,
+    RequiredCalls,
+    TextFilter,
+    call_id,
+)
 from textgen_runtime.server.generation.job import Job
 from textgen_runtime.server.generation.shortening import Holdback
 from textgen_runtime.server.generation.space import DoubtfulSpace
@@ -21,6 +28,7 @@ from textgen_runtime.server.request import Conversation, Function, ToolCall
 
 _MAX_CHARACTERS = 16 * 2**20  # far past any context: only an engine that has gone wrong gets here
 _CHARACTERS_TO_A_TOKEN = 4
+_MAX_BLANK = 64
 
 
 @dataclass(slots=True)
@@ -31,6 +39,15 @@ class _CallSoFar:
 
     def finished(self) -> ToolCall:
         return ToolCall(self.id or call_id(), Function(self.name or "", self.arguments.getvalue() or "{}"))
+
+
+def estimate(call: EngineCall, pieces: int = 0) -> Usage:
+    """Returns about the usage of a call that ended before the engine counted its tokens."""
+    prompt = call.prompt
+    if isinstance(prompt, list):
+        return Usage(len(prompt), pieces)
+    size = sum(len(each.content) for each in prompt.messages) if isinstance(prompt, Conversation) else len(prompt)
+    return Usage(size // _CHARACTERS_TO_A_TOKEN, pieces)
 
 
 class Draft:
@@ -44,6 +61,7 @@ class Draft:
         self._characters = 0
         self._calls: dict[int, _CallSoFar] = {}
         self._reader = CallReader(job.contract.arguments) if isinstance(job.contract, DescribedCalls) else None
+        self._blank = "" if isinstance(job.contract, ParsedCalls) else None  # white space that may only precede a call
         self._logprobs: Logprobs | None = None
         self._stop: str | None = None
         self._pieces = 0
@@ -71,14 +89,8 @@ class Draft:
         return self._text.getvalue() if self._direct else "".join(self._filtered)
 
     def spent(self) -> Usage:
-        """What the engine has worked on: an estimate, if the attempt ended before the engine counted it."""
-        if self._usage:
-            return self._usage.usage()
-        prompt = self._call.prompt
-        if isinstance(prompt, list):
-            return Usage(len(prompt), self._pieces)
-        size = sum(len(each.content) for each in prompt.messages) if isinstance(prompt, Conversation) else len(prompt)
-        return Usage(size // _CHARACTERS_TO_A_TOKEN, self._pieces)
+        """What the engine has worked on, whether or not the attempt came to an end."""
+        return self._usage.usage() if self._usage else estimate(self._call, self._pieces)
 
     @property
     def begun(self) -> bool:
@@ -184,6 +196,8 @@ class Draft:
         self._characters += len(text)
         if self._reader:
             text = self._reader.text(text, last=bool(choice.finish_reason))
+        if self._blank is not None:
+            text = self._unless_blank(self._blank + text, last=bool(choice.finish_reason))
         if self._may_drop_space and text:
             text = self._without_space(text)
         self._text.write(text)
@@ -200,6 +214,14 @@ class Draft:
             self.spoke = True
             listener.piece(self._index, shown, reasoning, choice.logprobs)
         return text
+
+    def _unless_blank(self, text: str, *, last: bool) -> str:
+        """Streamed, white space before a call would rule out another attempt, and a stop string would end there."""
+        if text.strip() or len(text) > _MAX_BLANK or (last and not self._calls):
+            self._blank = None
+            return text
+        self._blank = text
+        return ""
 
     def _without_space(self, first_piece: str) -> str:
         self._may_drop_space = False

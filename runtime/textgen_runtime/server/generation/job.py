@@ -129,6 +129,8 @@ def _layered(request: Request, preset: Settings, defaults: Settings, model: Mode
     if settings.do_sample is False:
         settings = _greedy(settings, record)
     settings = settings.over(model.sampling)
+    if settings.enable_thinking is None and prompt.declines_thinking(request.prompts[0], settings):
+        settings = structs.replace(settings, enable_thinking=False)
     if settings.max_tokens is None and settings.max_length is None and request.default_max_tokens:
         settings = structs.replace(settings, max_tokens=request.default_max_tokens)
     return settings

@@ -81,6 +81,14 @@ def template_fields(
     return fields and model.control_tokens.defuse(fields, dict[str, object])
 
 
+def declines_thinking(prompt: Prompt, settings: Settings) -> bool:
+    """Some templates close the thought for `/no_think`. Unless told, a parser then takes the answer for reasoning."""
+    if not isinstance(prompt, Conversation):
+        return False
+    system = [each.content for each in prompt.messages if each.role == "system"] or [settings.system_prompt or ""]
+    return any("/no_think" in text for text in system)
+
+
 def thinking(enabled: bool) -> dict[str, object]:
     """Qwen's and GLM's templates read the first variable, DeepSeek's and Granite's the second."""
     return {"enable_thinking": enabled, "thinking": enabled}

@@ -37,8 +37,8 @@ def resampled(call: EngineCall, attempt: int, temperature: float) -> EngineCall:
 def with_feedback(
     call: EngineCall, failed: Choice, violation: str, context: int | None, tokens: ControlTokens
 ) -> EngineCall:
-    """Shows the model what was wrong, where the prompt is a conversation and there is room."""
-    if not isinstance(call.prompt, Conversation):
+    """Shows the model what was wrong, where the prompt is a conversation of whole turns and there is room."""
+    if not isinstance(call.prompt, Conversation) or "continue_final_message" in call.extras:
         return call
     said = (
         msgspec.json.encode([each.function for each in failed.tool_calls]).decode()

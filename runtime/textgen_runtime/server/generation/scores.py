@@ -16,16 +16,19 @@ from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.engine.scoring import Tokens
 from textgen_runtime.server.generation import turn
+from textgen_runtime.server.record import Attempt
 from textgen_runtime.server.reply import Choice, Usage
 from textgen_runtime.server.request import Conversation
 
 _MORE_THAN_CERTAIN = math.log(1.5)  # with room for rounding
 
 
-async def likeliest(engine: Engine, model: Model, call: EngineCall, choices: list[str], *, spaced: bool) -> Choice:
-    """With `spaced`, a choice may follow a space."""
+async def likeliest(
+    engine: Engine, model: Model, call: EngineCall, choices: list[str], attempt: Attempt, *, spaced: bool
+) -> Choice:
+    """With `spaced`, a choice may follow a space. The attempt is charged for each choice before any is scored."""
     if call.has_images and engine.dialect.scoring is not Scoring.PROMPT_SPAN:
-        return await _by_whole_turns(engine, model, call, choices)
+        return await _by_whole_turns(engine, model, call, choices, attempt)
     prompt, extras = await turn.before_answer(engine, model, call), turn.passed_on(call)
     length = len(prompt)
     if call.has_images:
@@ -37,6 +40,7 @@ async def likeliest(engine: Engine, model: Model, call: EngineCall, choices: lis
     spelled = await gather(partial(turn.of_text, engine, model), list(spellings))
     meanings = {(*tokens, *end): choice for tokens, choice in zip(spelled, spellings.values(), strict=True)}
     asked = [tokens for tokens in meanings if tokens]
+    attempt.usage = Usage(length * len(asked), sum(map(len, asked)))
     logprobs = await scoring.logprobs(engine, prompt, asked, extras) if asked else {}
 
     chances = _exclusive({tokens: logprobs.get(tokens, 0.0) for tokens in meanings})
@@ -54,8 +58,12 @@ async def likeliest(engine: Engine, model: Model, call: EngineCall, choices: lis
     return Choice(best, "stop", Usage(length, written), scores=scores)
 
 
-async def _by_whole_turns(engine: Engine, model: Model, call: EngineCall, choices: list[str]) -> Choice:
+async def _by_whole_turns(
+    engine: Engine, model: Model, call: EngineCall, choices: list[str], attempt: Attempt
+) -> Choice:
     """Scores each choice as the conversation's last message, from where these conversations part."""
+    length = await engine.count(call)
+    attempt.usage = Usage(length * len(choices))
     calls = [turn.answered(call, model, choice, turn.passed_on(call)) for choice in choices]
     turns = await gather(partial(scoring.of_conversation, engine), calls)
     shared = sum(1 for _ in takewhile(_one_token, zip(*turns, strict=False)))
@@ -64,7 +72,7 @@ async def _by_whole_turns(engine: Engine, model: Model, call: EngineCall, choice
     chances = [math.exp(logprob - max(logprobs)) for logprob in logprobs]
     scores = {choice: chance / sum(chances) for choice, chance in zip(choices, chances, strict=True)}
     best = max(scores, key=scores.__getitem__)
-    usage = Usage(await engine.count(call), max(len(answers[choices.index(best)]), 1))
+    usage = Usage(length, max(len(answers[choices.index(best)]), 1))
     return Choice(best, "stop", usage, scores=scores)
 
 

@@ -15,7 +15,7 @@ from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation import description, echo, retry, scores, tools
 from textgen_runtime.server.generation.context import fit
 from textgen_runtime.server.generation.contract import DescribedCalls, Violation
-from textgen_runtime.server.generation.draft import Draft
+from textgen_runtime.server.generation.draft import Draft, estimate
 from textgen_runtime.server.generation.job import Job
 from textgen_runtime.server.generation.shortening import Shortener
 from textgen_runtime.server.record import Attempt, Record
@@ -63,10 +63,11 @@ class Writer:
         job = self.job
         with Attempt(self.record, first, 1) as attempt:
             if job.scored:
-                choice = await scores.likeliest(self.engine, self.model, call, job.scored, spaced=job.spaced)
+                choice = await scores.likeliest(self.engine, self.model, call, job.scored, attempt, spaced=job.spaced)
             else:
+                attempt.usage = estimate(call)  # for a caller who hangs up
                 choice = await echo.alone(self.engine, call)
-            attempt.usage = choice.usage
+                attempt.usage = choice.usage
             attempt.keep(choice)
         for index in range(first, first + n):
             if self.listener and job.running_usage:
