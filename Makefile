@@ -63,6 +63,7 @@ test-engine: $(VENV) ## Test on real engines, run as child processes
 test-cluster: $(VENV) ## Test on the test cluster, starting and stopping it unless it is up
 	$(BIN)/pytest -m 'cluster$(CASES)' tests/testbed
 	scripts/with-cluster sh -ec "$(BIN)/pytest tests/e2e -m 'not alone$(CASES)' -n 3; $(BIN)/pytest tests/e2e -m 'alone$(CASES)'"
+	$(if $(MATRIX),for network in ipv6 dual; do TEXTGEN_TESTBED_NETWORK=$$network scripts/with-cluster $(BIN)/pytest tests/e2e/test_each_ip_family_is_served.py || exit; done)
 
 zoo: $(VENV) ## Take tiny models of current architectures through the real vLLM; takes ONLY=NAME
 	$(BIN)/pytest -q tests/real/test_zoo.py -k '$(ONLY)'

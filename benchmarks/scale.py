@@ -180,7 +180,8 @@ def _steady_services(space: Namespace) -> int:
 def _counting(api: httpx.Client, operator: Operator) -> Iterator[None]:
     (pod,) = operator.pods()
     account = {"name": pod["spec"]["serviceAccountName"], "namespace": operator.home.name}
-    anywhere = {"apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
+    groups = sorted({kind.api_version.rpartition("/")[0] for kind in Kind if kind is not Kind.LEASE})  # It never rests.
+    anywhere = {"apiGroups": groups, "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
     with contextlib.ExitStack() as stack:
         for name, verbs in _FLOWS.items():
             subjects = [{"kind": "ServiceAccount", "serviceAccount": account}]

@@ -12,6 +12,8 @@ spec:
     singular: textgenservice
     shortNames:
     - tgs
+    categories:
+    - all
   versions:
   - name: v1alpha1
     served: true
@@ -284,7 +286,7 @@ spec:
                     type: string
                   image:
                     maxLength: 512
-                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                    pattern: ^([A-Za-z0-9]|\[[0-9A-Fa-f:]+\])[-A-Za-z0-9_.:/@]*$
                     type: string
                     description: The engine's image; the chart's, or else the vendor's for this accelerator, if unset.
                   version:
@@ -469,7 +471,7 @@ spec:
                 properties:
                   image:
                     maxLength: 512
-                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                    pattern: ^([A-Za-z0-9]|\[[0-9A-Fa-f:]+\])[-A-Za-z0-9_.:/@]*$
                     type: string
                     description: The image of the front and of the download; the operator's own if unset.
                   resources:
@@ -967,9 +969,13 @@ spec:
                     type: object
                     description: A Secret of which each value is a valid bearer key. If it is missing or empty, no one gets
                       in.
-                required:
-                - apiKeysSecretRef
+                  open:
+                    description: 'No keys, on purpose. Without keys, a NodePort or a LoadBalancer needs this. Default: false.'
+                    type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: 'set either apiKeysSecretRef or open: true'
+                  rule: has(self.apiKeysSecretRef) != (has(self.open) && self.open)
                 description: API keys. If unset, everyone who can reach the Service gets in.
               rollout:
                 properties:
@@ -1005,12 +1011,20 @@ spec:
               service:
                 properties:
                   type:
-                    description: 'The Service''s type. Default: ClusterIP.'
+                    description: 'The Service''s type. NodePort and LoadBalancer need auth. Default: ClusterIP.'
                     enum:
                     - ClusterIP
                     - NodePort
                     - LoadBalancer
                     type: string
+                  ipFamilyPolicy:
+                    enum:
+                    - SingleStack
+                    - PreferDualStack
+                    - RequireDualStack
+                    type: string
+                    description: If unset, a ClusterIP has each IP family of the cluster, and the other types are left to
+                      its default.
                   port:
                     description: 'The Service''s port. Default: 80.'
                     maximum: 65535
@@ -1032,6 +1046,40 @@ spec:
                     type: array
                 type: object
                 description: The Service, which is named as the resource.
+              childMetadata:
+                properties:
+                  labels:
+                    description: Labels, such as a cost centre.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be a name of at most 63 letters, digits and -_., after an optional prefix such as
+                        example.com/
+                      rule: self.all(key, size(key) <= 253 && key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    - message: 'a key is reserved for the operator or Kubernetes: those of textgen.dev, app.kubernetes.io/name
+                        and managed-by, those of Jobs and Deployments, and AppArmor''s and seccomp''s'
+                      rule: self.all(key, !key.matches('^(([^/]*[.])?(textgen[.]dev|(batch|deployment|security[.](alpha|beta))[.]kubernetes[.]io)/.*|app[.]kubernetes[.]io/(name|managed-by)|pod-template-hash|job-name|controller-uid)$'))
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  annotations:
+                    description: Annotations, of at most 1024 characters each.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be a name of at most 63 letters, digits and -_., after an optional prefix such as
+                        example.com/
+                      rule: self.all(key, size(key) <= 253 && key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    - message: 'a key is reserved for the operator or Kubernetes: those of textgen.dev, app.kubernetes.io/name
+                        and managed-by, those of Jobs and Deployments, and AppArmor''s and seccomp''s'
+                      rule: self.all(key, !key.matches('^(([^/]*[.])?(textgen[.]dev|(batch|deployment|security[.](alpha|beta))[.]kubernetes[.]io)/.*|app[.]kubernetes[.]io/(name|managed-by)|pod-template-hash|job-name|controller-uid)$'))
+                    additionalProperties:
+                      maxLength: 1024
+                      type: string
+                type: object
+                description: Put on every child and pod, with no restart. A key that podTemplate or service.annotations sets
+                  wins.
               podTemplate:
                 properties:
                   metadata:
@@ -1261,6 +1309,8 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             description: What the operator reports.
+            default:
+              observedGeneration: -1
         required:
         - spec
         type: object

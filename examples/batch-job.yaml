@@ -12,7 +12,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
-      securityContext: {runAsNonRoot: true, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+      securityContext: {runAsNonRoot: true, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}  # On OpenShift, without fsGroup.
       containers:
         - name: batch
           image: textgen:0.2.0

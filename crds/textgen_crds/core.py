@@ -8,7 +8,7 @@ from textgen_crds.base import KEYED_BY_NAME, Model, cel, require_unique_names
 from textgen_crds.quantity import Quantity, parse_quantity
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$", max_length=253)]
-Image = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$", max_length=512)]
+Image = Annotated[str, Field(pattern=r"^([A-Za-z0-9]|\[[0-9A-Fa-f:]+\])[-A-Za-z0-9_.:/@]*$", max_length=512)]
 
 _ONE_SOURCE = "set exactly one of secretKeyRef and configMapKeyRef"
 _VALUE_OR_SOURCE = "set value or valueFrom, not both"

@@ -44,6 +44,8 @@ def _crd() -> Schema:
     }
     root["required"] = ["spec"]
     root["properties"]["spec"]["properties"]["replicas"]["default"] = 1  # /scale needs a stored value.
+    # Flux and Helm take a resource with no status for a healthy one, and wait for one whose status is behind.
+    root["properties"]["status"]["default"] = {"observedGeneration": -1}
     scale = {
         "specReplicasPath": ".spec.replicas",
         "statusReplicasPath": ".status.replicas",
@@ -57,6 +59,7 @@ def _crd() -> Schema:
         "additionalPrinterColumns": _COLUMNS,
         "schema": {"openAPIV3Schema": root},
     }
+    names = {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["tgs"], "categories": ["all"]}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -64,7 +67,7 @@ def _crd() -> Schema:
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["tgs"]},
+            "names": names,
             "versions": [version],
         },
     }

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, PlainValidator, WithJsonSchema, model_validator
 
 from textgen_crds.base import Model, cel
+from textgen_crds.child_metadata import ChildMetadata
 from textgen_crds.core import Image, Resources, SecretRef
 from textgen_crds.engine import WORKER_ENGINES, Accelerator, Engine
 from textgen_crds.model import ModelSpec
@@ -26,6 +27,11 @@ _ONLY_GENERATES = "task: transformers and mindformers only generate: use engine.
 _NGRAMS = "generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty"
 _ON_WORKER = f"has(self.engine) && has(self.engine.name) && self.engine.name in {WORKER_ENGINES}"
 _NO_COLON = "model.servedName may not hold a colon with SGLang, which reads what follows it as a LoRA adapter"
+_KEYS_OR_OPEN = "set either apiKeysSecretRef or open: true"
+EXPOSED_WITHOUT_AUTH = (
+    "spec.service.type exposes the service outside the cluster, and it has no API keys: "
+    "set auth.apiKeysSecretRef, or auth.open: true if anyone may use it"
+)
 
 # Where an engine does not run: a field of the accelerator, its values there, and the message.
 _ELSEWHERE = (
@@ -60,8 +66,22 @@ class Runtime(Model):
 
 
 class Auth(Model):
-    api_keys_secret_ref: SecretRef
+    model_config = cel({"has(self.apiKeysSecretRef) != (has(self.open) && self.open)": _KEYS_OR_OPEN})
+
+    api_keys_secret_ref: SecretRef | None = None
     """A Secret of which each value is a valid bearer key. If it is missing or empty, no one gets in."""
+    open: bool = False
+    """No keys, on purpose. Without keys, a NodePort or a LoadBalancer needs this."""
+
+    @property
+    def secret(self) -> str | None:
+        return self.api_keys_secret_ref.name if self.api_keys_secret_ref else None
+
+    @model_validator(mode="after")
+    def _keys_or_open(self) -> Self:
+        if self.open == bool(self.secret):
+            raise ValueError(_KEYS_OR_OPEN)
+        return self
 
 
 class Rollout(Model):
@@ -98,13 +118,19 @@ class Rollout(Model):
 
 class ServiceSpec(Model):
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
-    """The Service's type."""
+    """The Service's type. NodePort and LoadBalancer need auth."""
+    ip_family_policy: Literal["SingleStack", "PreferDualStack", "RequireDualStack"] | None = None
+    """If unset, a ClusterIP has each IP family of the cluster, and the other types are left to its default."""
     port: int = Field(80, ge=1, le=65535)
     """The Service's port."""
     annotations: dict[str, str] = Field({})
     """The Service's annotations, such as a load balancer's settings."""
     cors_origins: list[_Origin] = Field([], max_length=64)
     """Sites whose pages may call the API, such as https://app.example, or * for all. Applied without a restart."""
+
+    @property
+    def is_exposed(self) -> bool:
+        return self.type != "ClusterIP"
 
 
 class PodMetadata(Model):
@@ -174,13 +200,15 @@ class Spec(Model):
     """How pods are replaced."""
     service: ServiceSpec = ServiceSpec()
     """The Service, which is named as the resource."""
+    child_metadata: ChildMetadata = ChildMetadata()
+    """Put on every child and pod, with no restart. A key that podTemplate or service.annotations sets wins."""
     pod_template: PodTemplate = PodTemplate()
     """Merged into the pods last. Host access, privilege and service accounts need the administrator's consent."""
 
     @property
     def keys_secret(self) -> str | None:
         """The name of the Secret of API keys, or `None` if everyone gets in."""
-        return self.auth.api_keys_secret_ref.name if self.auth else None
+        return self.auth.secret if self.auth else None
 
     @property
     def tensor_parallelism(self) -> int:

@@ -6,19 +6,22 @@ kopf's timers, daemons and change handlers are left unused on purpose: they add 
 import asyncio
 import logging
 import os
-from collections.abc import Collection
+import socket
+import uuid
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import kopf
-import prometheus_client
 from kubernetes.aio import config as kube_config
 from kubernetes.aio.client import ApiClient, Configuration
 
+from textgen_operator import endpoints, metrics
 from textgen_operator.kube import names
-from textgen_operator.kube.api import Api, ApiError
+from textgen_operator.kube.api import FAILURES, Api
+from textgen_operator.kube.election import Election
 from textgen_operator.kube.objects import Kind
 from textgen_operator.kube.work_queue import Key, WorkQueue
 from textgen_operator.observe.observer import Observer
@@ -42,8 +45,7 @@ _CHILD_KINDS = (
 def run() -> None:
     """Runs until SIGTERM or SIGINT, with the administrator's defaults from the file in $TEXTGEN_OPERATOR_CONFIG."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    for chatty in ("kopf", "aiohttp.access"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
+    logging.getLogger("kopf").setLevel(logging.WARNING)
     asyncio.run(_operate(_defaults(os.environ.get("TEXTGEN_OPERATOR_CONFIG"))))
 
 
@@ -55,34 +57,50 @@ def _defaults(path: str | None) -> Defaults:
 
 
 async def _operate(defaults: Defaults) -> None:
+    """Every operator watches and fills its queue, so one that becomes the leader has only to work it off."""
     queue = WorkQueue()
     kinds = (*_CHILD_KINDS, Kind.NETWORK_POLICY) if defaults.network_policy else _CHILD_KINDS
-    if metrics_port := os.environ.get("TEXTGEN_OPERATOR_METRICS_PORT"):
-        prometheus_client.start_http_server(int(metrics_port))
-    health_port = os.environ.get("TEXTGEN_OPERATOR_HEALTH_PORT")
-    async with ApiClient(await _connection()) as client, aiohttp.ClientSession() as session:
-        await _require_crd(client)
-        poller = PodPoller(session, queue.add)
-        observer = Observer(poller, kinds)
-        workers = [
-            asyncio.create_task(queue.work(partial(reconcile, client, observer, defaults))) for _ in range(_WORKERS)
-        ]
+    async with ApiClient(await _connection()) as client:
+        home = Api(client, os.environ.get("TEXTGEN_OPERATOR_NAMESPACE", "default"))
+        await _require_crd_and_lease(home, client.configuration.host)
+        # A restarted container has its pod's name, and so need not wait for its own Lease to run out.
+        identity = os.environ.get("TEXTGEN_OPERATOR_POD") or f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+        election = Election(home, identity)
+        metrics.LEADER.set_function(election.leads)
+        api_in = partial(Api, client, may_write=election.leads)
         logging.getLogger(__name__).info(
             "watching %s of %s", ", ".join(defaults.namespaces) or "all namespaces", client.configuration.host
         )
-        try:
+        async with (
+            endpoints.serving(
+                health_port=os.environ.get("TEXTGEN_OPERATOR_HEALTH_PORT"),
+                metrics_port=os.environ.get("TEXTGEN_OPERATOR_METRICS_PORT"),
+            ),
+            asyncio.TaskGroup() as group,
+        ):
+            campaign = group.create_task(election.run(partial(_lead, api_in, queue, kinds, defaults)))
             await kopf.operator(
-                registry=_handlers(queue, kinds),
+                registry=_handlers(queue, kinds, campaign),
                 settings=_kopf_settings(kinds),
                 clusterwide=not defaults.namespaces,
                 namespaces=defaults.namespaces,
                 standalone=True,
-                liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
             )
+
+
+async def _lead(api_in: Callable[[str], Api], queue: WorkQueue, kinds: Collection[Kind], defaults: Defaults) -> None:
+    """Reconciles until cancelled."""
+    queue.hurry()
+    async with aiohttp.ClientSession() as session:
+        poller = PodPoller(session, queue.add)
+        reconciler = partial(reconcile, api_in, Observer(poller, kinds), defaults)
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(_WORKERS):
+                    workers.create_task(queue.work(reconciler))
         finally:
-            for worker in workers:
-                worker.cancel()
             poller.close()
+            metrics.forget_all()
 
 
 async def _connection() -> Configuration:
@@ -97,19 +115,20 @@ async def _connection() -> Configuration:
     return configuration
 
 
-async def _require_crd(client: ApiClient) -> None:
-    """kopf would start without it, and never watch it."""
+async def _require_crd_and_lease(home: Api, host: str) -> None:
+    """kopf would start without the CRD and never watch it, and without the Lease the operator would never lead."""
     try:
-        known = await Api(client, "default").knows(Kind.TEXTGEN_SERVICE)
-    except (ApiError, aiohttp.ClientError, TimeoutError) as error:
-        raise SystemExit(f"cannot use the API server at {client.configuration.host}: {error!r}") from None
+        known = await home.knows(Kind.TEXTGEN_SERVICE)
+        await home.get(Kind.LEASE, names.LEASE)
+    except FAILURES as error:
+        raise SystemExit(f"cannot use the API server at {host}: {error!r}") from None
     if not known:
         raise SystemExit(
             "the cluster has no TextGenService CRD: kubectl apply -f crds/textgenservices.textgen.dev.yaml"
         )
 
 
-def _handlers(queue: WorkQueue, kinds: Collection[Kind]) -> kopf.OperatorRegistry:
+def _handlers(queue: WorkQueue, kinds: Collection[Kind], campaign: asyncio.Task[Any]) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
     kopf.on.login(registry=registry)(kopf.login_via_client)
 
@@ -121,6 +140,12 @@ def _handlers(queue: WorkQueue, kinds: Collection[Kind]) -> kopf.OperatorRegistr
         # When a child loses its label, the watch reports it as deleted, with the labels that it had.
         await resource_changed(namespace=namespace, name=labels.get(names.SERVICE_LABEL))
 
+    async def stopping(**_: Any) -> None:
+        # kopf would wait for the workers for seconds, and then cancel them itself.
+        campaign.cancel()
+        await asyncio.wait([campaign])
+
+    kopf.on.cleanup(registry=registry)(stopping)
     kopf.on.event(*_resource(Kind.TEXTGEN_SERVICE), registry=registry)(resource_changed)
     for kind in kinds:
         kopf.on.event(*_resource(kind), id=kind.plural, registry=registry)(child_changed)

@@ -10,6 +10,7 @@ from textgen_operator.status.conditions import is_outage
 
 RECONCILE_SECONDS = Histogram("textgen_operator_reconcile_duration_seconds", "How long a reconcile took")
 RECONCILE_ERRORS = Counter("textgen_operator_reconcile_errors_total", "Reconciles that failed and are tried again")
+LEADER = Gauge("textgen_operator_leader", "1 while this operator holds the Lease")
 
 _SERVICE = ["namespace", "textgen_service"]
 _PHASE = Gauge("textgen_service_phase", "1 for the phase that a service is in", [*_SERVICE, "phase"])
@@ -28,6 +29,12 @@ def record(key: Key, status: Status, wanted: int | None) -> None:
 
 def forget(key: Key) -> None:
     record(key, Status(), None)
+
+
+def forget_all() -> None:
+    """Only the leader speaks of services, or a stale series would keep an alert firing."""
+    for gauge in (_PHASE, _WANTED, _READY, _DOWN):
+        gauge.clear()
 
 
 def _set(gauge: Gauge, value: float | None, *labels: str) -> None:

@@ -1,12 +1,11 @@
 """Observe, diagnose, plan, apply, report."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
-from kubernetes.aio.client import ApiClient
-
 from textgen_operator import metrics
-from textgen_operator.kube.api import Api, ApiError
+from textgen_operator.kube.api import Api, ApiError, NotLeadingError
 from textgen_operator.kube.objects import Kind
 from textgen_operator.kube.work_queue import Key
 from textgen_operator.kube.writes import Refusal
@@ -20,13 +19,16 @@ from textgen_runtime.config.defaults import Defaults
 _log = logging.getLogger(__name__)
 
 _RESYNC_SECONDS = 600  # in case a watch lost an event
+_NOT_LEADING_SECONDS = 1  # The key then waits in the queue, for the next spell as the leader.
 
 
-async def reconcile(client: ApiClient, observer: Observer, defaults: Defaults, key: Key) -> float | None:
+async def reconcile(api_in: Callable[[str], Api], observer: Observer, defaults: Defaults, key: Key) -> float | None:
     """Returns the seconds after which to run again even if nothing is heard."""
     with metrics.RECONCILE_SECONDS.time(), metrics.RECONCILE_ERRORS.count_exceptions():
         try:
-            return await _reconcile(Api(client, key.namespace), observer, defaults, key)
+            return await _reconcile(api_in(key.namespace), observer, defaults, key)
+        except NotLeadingError:
+            return _NOT_LEADING_SECONDS
         except ApiError as error:
             if error.namespace_is_going:
                 return None

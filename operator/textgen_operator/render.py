@@ -1,8 +1,10 @@
 """The objects that the operator would make for a new resource, with no cluster at hand."""
 
 from textgen_crds.service import TextGenService
+from textgen_crds.spec import EXPOSED_WITHOUT_AUTH
 from textgen_operator.children.api_keys import with_keys
 from textgen_operator.children.blueprint import blueprint
+from textgen_operator.children.child_metadata import with_child_metadata
 from textgen_operator.children.claim import claim
 from textgen_operator.children.config_map import config_map
 from textgen_operator.children.deployment import Pace, deployment
@@ -14,6 +16,7 @@ from textgen_operator.children.service import service
 from textgen_operator.kube.objects import Manifest
 from textgen_operator.observe.shape import shape_of, variant_of
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults
+from textgen_runtime.config.resolve import SpecError
 from textgen_runtime.protocol.weights import Inspection
 
 
@@ -22,6 +25,8 @@ def render(
 ) -> list[Manifest]:
     """Without an inspection the commit is as the spec spells it, and sizes and parsers are those of no model."""
     owner, spec, design = resource.metadata, resource.spec, blueprint(resource, inspection, defaults)
+    if spec.service.is_exposed and not spec.auth:
+        raise SpecError(EXPOSED_WITHOUT_AUTH)
     template = with_keys(pod_template(design), spec.keys_secret)
     objects = [
         inspect_step(design).job(),
@@ -37,4 +42,5 @@ def render(
     if design.store.shared:
         objects.append(fetch_step(design).job())
     pace = Pace(spec.rollout.max_surge, spec.rollout.max_unavailable or 0)
-    return [*objects, deployment(owner, template, spec.replicas, pace)]
+    objects.append(deployment(owner, template, spec.replicas, pace))
+    return [with_child_metadata(each, spec.child_metadata) for each in objects]

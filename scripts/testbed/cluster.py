@@ -8,7 +8,17 @@ from pathlib import Path
 
 import yaml
 
-from testbed import base_image, cache, engine_images, engines, machine, node_config, released, runtime_image
+from testbed import (
+    base_image,
+    cache,
+    engine_images,
+    engines,
+    machine,
+    node_config,
+    node_network,
+    released,
+    runtime_image,
+)
 from testbed.errors import SetupError
 from testbed.image_store import ImageStore
 from testbed.node import Node
@@ -53,6 +63,10 @@ def running(engine_names: Sequence[str] = _ALL_ENGINES, *, stay: bool = False) -
             if not node().pid():
                 with _step("starting the cluster"):
                     cleanup.enter_context(node().started(stay=stay))
+            elif node().network != node_network.chosen():
+                raise SetupError(
+                    f"the cluster runs with the network {node().network}: stop it with `make cluster-down`"
+                )
             _load_images(ImageStore(node()), engine_names)
             chart_values().write_text(yaml.safe_dump(_values()))
         yield

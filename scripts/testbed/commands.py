@@ -69,6 +69,7 @@ def _install_for_tests() -> None:
     programs.prometheus()
     programs.registry()
     programs.oras()
+    programs.traefik()
 
 
 def _command(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ anyone without a token, a gated one lists its files but serves none, and large f
 import contextlib
 import json
 import re
+import socket
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from testbed.hub_flow import Flow
 from testbed.hub_repo import Commit, File
+from testbed.node_network import authority
 
 _REPO = r"(?P<repo>[^/]+/[^/]+)"
 _ROUTES = {
@@ -54,8 +56,9 @@ class Hub(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
-        self.endpoint = f"http://{host}:{self.server_address[1]}"
+        self.endpoint = f"http://{authority(host, self.server_address[1])}"
         self.flow = Flow()
         self.requests: list[str] = []
         """Each request so far, as "GET /path"."""

@@ -33,6 +33,7 @@ _GROUPS = {
     "poddisruptionbudgets": "apis/policy/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",
     "jobs": "apis/batch/v1",
+    "leases": "apis/coordination.k8s.io/v1",
     "endpointslices": "apis/discovery.k8s.io/v1",
 }
 _RELEASE = "textgen"
@@ -63,10 +64,10 @@ def container_status(pod: Json, name: str) -> Json:
     return status
 
 
-def kill_container(pod: Json, name: str) -> None:
+def kill_container(pod: Json, name: str, signal: str = "SIGKILL") -> None:
     """On the test cluster, from the node: inside its container, a first process cannot be sent SIGKILL."""
     container = container_status(pod, name)["containerID"].removeprefix("containerd://")
-    run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container)
+    run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "tasks", "kill", f"--signal={signal}", container)
 
 
 class Namespace:
@@ -273,6 +274,11 @@ class Operator:
 
     def pods(self) -> list[Json]:
         return self.home.select("pods", "app.kubernetes.io/name=textgen-operator")
+
+    def leader(self) -> Json | None:
+        """The pod that the Lease names, if it is still there."""
+        holder = (self.home.get("leases", "textgen-operator") or {}).get("spec", {}).get("holderIdentity")
+        return next((pod for pod in self.pods() if pod["metadata"]["name"] == holder), None)
 
     def _wait(self) -> None:
         self.home.kubectl("rollout", "status", "deployment/textgen-operator", "--timeout=100s")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import model, node_config, programs
+from testbed import model, node_config, node_network, programs
 from testbed.errors import SetupError
 from testbed.shell import run
 
@@ -61,6 +61,12 @@ class Node:
     def identity_file(self) -> Path:
         return self.state / "first-process"
 
+    @property
+    def network(self) -> str:
+        """The IP families with which it was last started."""
+        record = self.state / "network"
+        return record.read_text() if record.exists() else "ipv4"
+
     def pid(self) -> int | None:
         """The id of the node's first process, while it runs."""
         try:
@@ -80,6 +86,7 @@ class Node:
             shutil.rmtree(self.state)
         self.logs.mkdir(parents=True)
         self.state.chmod(0o700)
+        (self.state / "network").write_text(node_network.chosen())
         leash_end, leash = os.pipe()
         with (self.logs / "init.log").open("w") as log:
             namespaces = ("unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--kill-child")
@@ -122,7 +129,8 @@ class Node:
 
     def environment(self) -> dict[str, str]:
         path = f"{Path(sys.executable).parent}:{programs.clients()}:{os.environ['PATH']}"
-        return {**_without_proxies(dict(os.environ)), **self._client_settings(), "PATH": path}
+        inherited = _without_proxies(dict(os.environ))
+        return {**inherited, **self._client_settings(), "PATH": path, node_network.VARIABLE: self.network}
 
     def run(self, *words: str | Path, stdin: str = "") -> str:
         return run(*self.command(*words), env=self.environment(), stdin=stdin)

@@ -1,5 +1,6 @@
 """The addresses of the one node, and the settings of the programs that make it a cluster."""
 
+import json
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,16 +8,18 @@ from pathlib import Path
 import yaml
 
 from testbed.base_image import SLEEPER
+from testbed.node_network import authority, families
 
 NAME = "node1"
-ADDRESS = "10.200.0.1"
+ADDRESS = families()[0].node
 HUB_PORT = 8080
-HUB = f"http://{ADDRESS}:{HUB_PORT}"
+HUB = f"http://{authority(ADDRESS, HUB_PORT)}"
 MARKER = Path("/run/textgen-test-node")
 """Exists only inside the node's namespaces."""
 
-_PODS = "10.244.0.0/24"
-_SERVICES = "10.96.0.0/16"
+_NODE = ",".join(each.node for each in families())
+_PODS = ",".join(each.pods for each in families())
+_SERVICES = ",".join(each.services for each in families())
 
 
 def files(state: Path, images: Path, cni_plugins: Path) -> Mapping[str, str]:
@@ -27,9 +30,7 @@ def files(state: Path, images: Path, cni_plugins: Path) -> Mapping[str, str]:
         "kubeconfig": _kubeconfig(token, state / "certificates/apiserver.crt"),
         "kubelet.yaml": _kubelet(state),
         "containerd.toml": _containerd(state, images, cni_plugins),
-        # Routed, not bridged: traffic between pods then meets kube-proxy's rules without br_netfilter.
-        "cni/pods.conflist": f"""{{"cniVersion": "1.0.0", "name": "pods", "plugins": [{{"type": "ptp", "ipam":
-            {{"type": "host-local", "subnet": "{_PODS}", "routes": [{{"dst": "0.0.0.0/0"}}]}}}}]}}""",
+        "cni/pods.conflist": _pod_network(),
         "Corefile": f".:53 {{\nbind {ADDRESS}\nkubernetes cluster.local {{\nkubeconfig kubeconfig testbed\n}}\n}}\n",
         "resolv.conf": f"nameserver {ADDRESS}\nsearch default.svc.cluster.local svc.cluster.local cluster.local\n"
         "options ndots:5\n",
@@ -52,6 +53,9 @@ STORES: Mapping[str, tuple[str, ...]] = {
         "--service-account-signing-key-file=accounts.key",
         "--kubelet-preferred-address-types=InternalIP",
         "--allow-privileged",
+        # With these a test assigns user ids, as OpenShift does.
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
     ),
 }
 """What starts first, with its arguments."""
@@ -67,7 +71,7 @@ CLIENTS: Mapping[str, tuple[str, ...]] = {
         "--node-monitor-grace-period=10m",
     ),
     "kube-scheduler": ("--kubeconfig=kubeconfig", "--leader-elect=false"),
-    "kubelet": ("--kubeconfig=kubeconfig", "--config=kubelet.yaml", f"--node-ip={ADDRESS}"),
+    "kubelet": ("--kubeconfig=kubeconfig", "--config=kubelet.yaml", f"--node-ip={_NODE}"),
     "kube-proxy": (
         "--kubeconfig=kubeconfig",
         "--proxy-mode=nftables",
@@ -81,8 +85,18 @@ CLIENTS: Mapping[str, tuple[str, ...]] = {
 """What starts once the API server answers."""
 
 
-def _kubeconfig(token: str, authority: Path) -> str:
-    cluster = {"server": f"https://{ADDRESS}:6443", "certificate-authority": str(authority)}
+def _pod_network() -> str:
+    """Routed, not bridged: traffic between pods then meets kube-proxy's rules without br_netfilter."""
+    addresses = {
+        "type": "host-local",
+        "ranges": [[{"subnet": each.pods}] for each in families()],
+        "routes": [{"dst": each.everywhere} for each in families()],
+    }
+    return json.dumps({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]})
+
+
+def _kubeconfig(token: str, certificate: Path) -> str:
+    cluster = {"server": f"https://{authority(ADDRESS, 6443)}", "certificate-authority": str(certificate)}
     return yaml.safe_dump(
         {
             "apiVersion": "v1",

@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from testbed import model, node_config, programs
+from testbed import model, node_config, node_network, programs
 from testbed.hub import Hub
 from testbed.node import Node, identity
 from testbed.node_programs import Programs
@@ -27,6 +27,7 @@ _KERNEL_SETTINGS = {
     "kernel/keys/root_maxkeys": 1_000_000,
     "kernel/keys/root_maxbytes": 25_000_000,
 }
+_FORWARDING = {node_network.IPV4: "ipv4/ip_forward", node_network.IPV6: "ipv6/conf/all/forwarding"}
 
 
 def main(node: Node) -> None:
@@ -85,14 +86,19 @@ def _make_mounts(state: Path) -> None:
 def _make_network() -> None:
     """Service addresses need a default route to be translated on. This one leads nowhere."""
     socket.sethostname(node_config.NAME)
-    commands = f"""link set lo up
-        link add eth0 type veth peer name nowhere
-        link set nowhere up
-        link set eth0 up
-        address add {node_config.ADDRESS}/24 dev eth0
-        route add default dev eth0"""
-    run("ip", "-batch", "-", stdin=commands + "\n")
-    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    commands = [
+        "link set lo up",
+        "link add eth0 type veth peer name nowhere",
+        "link set nowhere up",
+        "link set eth0 up",
+    ]
+    for family in node_network.families():
+        if family is node_network.IPV6:
+            # A new address cannot be used until it has been checked for duplicates, and nobody here has one.
+            Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
+        Path("/proc/sys/net", _FORWARDING[family]).write_text("1")
+        commands += [f"address add {family.node}/{family.prefix} dev eth0", f"route add {family.everywhere} dev eth0"]
+    run("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
 
 
 if __name__ == "__main__":

@@ -60,6 +60,16 @@ def oras() -> Path:
     return _conda("oras", ("oras ==1.2.3",)) / "bin/oras"
 
 
+def traefik() -> Path:
+    """The ingress proxy that the examples of an Ingress and an HTTPRoute are tested behind."""
+    return _conda("traefik", ("traefik ==3.7.1",)) / "bin/traefik"
+
+
+def lua() -> Path:
+    """The version of Lua in which Argo CD runs a health check."""
+    return _conda("lua", ("lua ==5.1.5",)) / "bin/lua"
+
+
 def system() -> Path:
     """The root under which the distribution's packages are unpacked."""
     return cache.built("system", [Path("/etc/os-release"), *_SYSTEM], _unpack) / "root"

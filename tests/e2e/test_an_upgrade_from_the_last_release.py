@@ -5,7 +5,7 @@ import pytest
 
 from testbed import model as weights
 from testbed import released
-from testbed.kube import eventually
+from testbed.kube import condition, eventually
 from tests.support import light
 from tests.support.load import no_request_fails
 from tests.support.manifests import manifest
@@ -25,6 +25,20 @@ def space(test_cluster, old_operator):
         fresh.offer_volume(folder := Path("/run", fresh.name), "ReadWriteOnce")
         yield fresh
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.mark.before_the_shared_operator
+@pytest.mark.matrix
+@pytest.mark.alone
+def test_a_service_that_is_exposed_with_no_keys_goes_on_and_says_so(old_operator, space, serve):
+    serve(space, service={"type": "NodePort"})
+    space.serving_pods("smol", 1)
+    lives, ports = space.lives("smol"), space.get("services", "smol")["spec"]["ports"]
+    with no_request_fails(space):
+        old_operator.upgrade("--set=replicaCount=2", "--set=fixedIds=false")
+        status = eventually(lambda: space.status("smol"), lambda now: now.get("history"), within=60)
+    assert (status["phase"], condition(status, "Unprotected")["status"]) == ("Ready", "True")
+    assert (space.lives("smol"), space.get("services", "smol")["spec"]["ports"]) == (lives, ports)
 
 
 @pytest.mark.before_the_shared_operator

@@ -11,7 +11,8 @@ from tests.support.manifests import CHECKOUT
 from tests.support.manual import commands, snippets
 
 PAGE = "docs/install.md"
-EXAMPLES = [path for path in sorted(CHECKOUT.glob("examples/**/*.yaml")) if path.name != "values.yaml"]
+NO_OBJECTS = ("values.yaml", "httproute.yaml")  # of a plain cluster; the route has a test of its own
+EXAMPLES = [path for path in sorted(CHECKOUT.glob("examples/**/*.yaml")) if path.name not in NO_OBJECTS]
 
 
 def argv(cluster, command):

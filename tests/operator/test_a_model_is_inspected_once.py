@@ -82,7 +82,7 @@ def test_the_old_model_serves_and_scales_while_the_new_one_is_not_found(serving)
     serving.reconcile()
     serving.end_job(failure=NOT_FOUND)
     serving.reconcile()
-    assert (serving.state, serving.holding) == (("Degraded", "ModelNotFound"), {"Available"})
+    assert (serving.state, serving.holding) == (("Degraded", "ModelNotFound"), {"Available", "Stalled"})
     assert (serving.deployment["template"], serving.deployment["replicas"]) == (template, 3)
 
     serving.write()

@@ -87,7 +87,7 @@ def test_a_change_of_the_pod_replaces_it_and_brings_the_upgrade(serving, change)
         "textgen:9",
         True,
     )
-    assert (serving.state, serving.holding) == (("Pending", "StartingPod"), {"Available", "Progressing"})
+    assert (serving.state, serving.holding) == (("Pending", "StartingPod"), {"Available", "Progressing", "Reconciling"})
 
 
 def test_a_crash_after_an_upgrade_brings_no_rollout(serving):

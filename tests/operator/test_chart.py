@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 import yaml
 
-from testbed import programs
+from testbed import programs, released
 from tests.support.manifests import CHECKOUT, resource
 from textgen_crds.status import Phase
 from textgen_operator.render import render
@@ -21,10 +21,11 @@ from textgen_runtime.http.errors import Code
 pytestmark = pytest.mark.packaging
 
 CHART = CHECKOUT / "charts/textgen-operator"
+OPENSHIFT = {"options": ["--api-versions=security.openshift.io/v1"]}
 
 
-def template(chart=CHART, **values):
-    command = [programs.clients() / "helm", "template", "textgen", chart, "--values=-"]
+def template(chart=CHART, options=(), **values):
+    command = [programs.clients() / "helm", "template", "textgen", chart, "--values=-", *options]
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
@@ -62,8 +63,93 @@ def test_a_mirror_and_pull_secrets_reach_every_pod():
     assert defaults(image=own_registry, **values).runtime_image == "own.example/textgen:0.2.0"
 
 
+def operator_pod(**values):
+    (deployment,) = rendered("Deployment", **values)
+    return deployment["spec"]["template"]["spec"]
+
+
+def test_it_is_a_subchart_that_takes_its_parents_globals_and_condition(tmp_path):
+    dependency = {"name": "textgen-operator", "version": "*", "condition": "textgen-operator.enabled"}
+    parent = {"apiVersion": "v2", "name": "textgen", "version": "9.9.9", "dependencies": [dependency]}
+    shutil.copytree(CHART, tmp_path / "charts/textgen-operator")
+    (tmp_path / "Chart.yaml").write_text(json.dumps(parent))
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "templates/_helpers.tpl").write_text('{{- define "textgen.name" }}the-parents{{ end }}')
+    shared = {"imageRegistry": "mirror.example", "imagePullSecrets": [{"name": "all"}, "own"], "unrelated": 1}
+    values = {"global": shared, "textgen-operator": {"enabled": True, "imagePullSecrets": [{"name": "own"}]}}
+
+    pod = operator_pod(chart=tmp_path, **values)
+    assert (pod["serviceAccountName"], pod["imagePullSecrets"]) == (
+        "textgen-operator",
+        [{"name": "own"}, {"name": "all"}],
+    )
+    told = defaults(chart=tmp_path, **values)
+    assert (told.runtime_image, told.image_pull_secrets) == ("mirror.example/textgen:0.2.0", ["own", "all"])
+    assert rendered("Deployment", chart=tmp_path, **{"textgen-operator": {"enabled": False}}) == []
+
+
+def test_the_usual_values_reach_the_operators_pod():
+    passed_on = {
+        "priorityClassName": "high",
+        "nodeSelector": {"pool": "system"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+    }
+    (deployment,) = rendered(
+        "Deployment",
+        **passed_on,
+        replicaCount=2,
+        podLabels={"team": "007", "app.kubernetes.io/name": "other"},
+        podAnnotations={"note": "{{ as: written }}"},
+        podSecurityContext={"runAsUser": 1000770000, "runAsGroup": 0},
+        securityContext={"readOnlyRootFilesystem": False},
+        topologySpreadConstraints=[{"topologyKey": "zone"}],
+        extraEnv=[{"name": "TZ", "value": "UTC"}],
+    )
+    spec, metadata, pod = deployment["spec"], *map(deployment["spec"]["template"].get, ("metadata", "spec"))
+    (container,) = pod["containers"]
+    assert passed_on.items() <= pod.items()
+    assert (spec["replicas"], metadata["annotations"]["note"]) == (2, "{{ as: written }}")
+    assert (spec["selector"]["matchLabels"] | {"team": "007"}).items() <= metadata["labels"].items()
+    assert {"runAsUser": 1000770000, "runAsGroup": 0, "runAsNonRoot": True}.items() <= pod["securityContext"].items()
+    assert container["securityContext"]["readOnlyRootFilesystem"] is False
+    assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert pod["topologySpreadConstraints"] == [{"topologyKey": "zone", "labelSelector": spec["selector"]}]
+    assert container["env"][-1] == {"name": "TZ", "value": "UTC"}
+    assert [len(rendered("PodDisruptionBudget", replicaCount=count)) for count in (1, 2)] == [0, 1]
+
+
+def test_common_labels_are_on_every_object():
+    everything = {"monitoring": dict.fromkeys(("podMonitors", "alerts", "dashboard"), True), "replicaCount": 2}
+    result = template(commonLabels={"team": "007"}, networkPolicy={"enabled": True}, **everything)
+    assert {each["metadata"]["labels"]["team"] for each in yaml.safe_load_all(result.stdout)} == {"007"}
+
+
+def test_a_digest_pins_the_operator_and_our_containers_in_each_pod():
+    digest = "sha256:" + "0" * 64
+    (container,) = operator_pod(image={"digest": digest})["containers"]
+    assert container["image"] == defaults(image={"digest": digest}).runtime_image == f"textgen:0.2.0@{digest}"
+
+
+@pytest.mark.parametrize(
+    ("values", "fixed"),
+    [({}, True), (OPENSHIFT, False), ({"fixedIds": False}, False), (OPENSHIFT | {"fixedIds": True}, True)],
+)
+def test_ids_are_fixed_except_on_openshift_or_as_the_value_says(values, fixed):
+    security = operator_pod(**values)["securityContext"]
+    assert (defaults(**values).fixed_ids, "runAsUser" in security, "runAsGroup" in security) == (fixed,) * 3
+
+
+def test_an_upgrade_that_reuses_the_last_releases_values_gets_the_new_defaults(tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(released.checkout() / "charts/textgen-operator/values.yaml", chart)
+    assert (operator_pod(chart=chart), defaults(chart=chart)) == (operator_pod(), defaults())
+    assert rendered("Deployment", chart=chart)[0]["spec"]["replicas"] == 1
+
+
 def test_an_operator_for_some_namespaces_has_no_cluster_wide_right():
-    assert [role["metadata"]["namespace"] for role in rendered("RoleBinding", namespaces=["a", "b"])] == ["a", "b"]
+    _election, *bindings = rendered("RoleBinding", namespaces=["a", "b"])
+    assert [each["metadata"]["namespace"] for each in bindings] == ["a", "b"]
     assert rendered("ClusterRoleBinding", namespaces=["a", "b"]) == []
 
 
@@ -114,6 +200,9 @@ def test_the_alerts_select_codes_and_phases_that_exist():
     ("values", "named"),
     [
         ({"imgae": {}}, "imgae"),
+        ({"image": {"digest": "latest"}}, "digest"),
+        ({"imagePullSecrets": [{"nmae": "pull"}]}, "imagePullSecrets"),
+        ({"enabled": False}, "condition"),
         ({"engines": {"vllm/gpu": {}}}, "vllm/gpu"),
         ({"engines": {"vllm/cpu": {"env": {"THREADS": 1}}}}, "THREADS"),
         ({"nodeCache": {"root": "/"}}, "root"),

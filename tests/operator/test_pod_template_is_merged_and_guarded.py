@@ -35,7 +35,7 @@ def test_lists_merge_by_name_and_other_entries_are_added():
 def test_jobs_get_the_placement_the_identity_and_the_settings_of_fetch():
     fetch = {"name": "fetch", "resources": {"limits": {"memory": "1Gi"}}}
     spec = {
-        "nodeSelector": {"a": "b"},
+        "nodeSelector": {"kubernetes.io/arch": "arm64"},
         "serviceAccountName": "s3",
         "initContainers": [fetch],
         "runtimeClassName": "gpu",
@@ -43,7 +43,7 @@ def test_jobs_get_the_placement_the_identity_and_the_settings_of_fetch():
     job, _ = pods(spec | engine(workingDir="/tmp"), "allowServiceAccounts", metadata={"labels": {"team": "a"}})
     (container,) = job["spec"]["containers"]
     assert (container["name"], container["resources"]["limits"]["memory"]) == ("inspect", "1Gi")
-    assert (job["spec"]["nodeSelector"], job["spec"]["serviceAccountName"]) == ({"a": "b"}, "s3")
+    assert (job["spec"]["nodeSelector"], job["spec"]["serviceAccountName"]) == (spec["nodeSelector"], "s3")
     assert ("runtimeClassName" in job["spec"], job["metadata"]["labels"]["team"]) == (False, "a")
 
 
@@ -87,6 +87,8 @@ def test_each_power_takes_its_own_right(right, spec):
         ({"initContainers": [{"name": "prepare-cache", "image": "x"}]}, "belongs to the operator"),
         ({"containers": {"name": "engine"}}, "must be a list"),
         ({"affinity": "none"}, "must be a mapping"),
+        ({"affinity": {"nodeAffinity": []}}, "nodeAffinity must be a mapping"),
+        ({"nodeSelector": "gpu"}, "nodeSelector must be a mapping"),
         ({"schedulingGates": ["kueue"]}, "must be a list of mappings"),
         ({"volumes": [{"emptyDir": {}}]}, "needs a name"),
         ({"volumes": [{"name": "x", "persistentVolumeClaim": {"name": "x"}}]}, "needs a claimName"),

@@ -62,7 +62,10 @@ def test_an_old_crash_is_forgotten_once_the_engine_is_up(deployed):
     recovered = engine(running=True, started=True, exit=Exit(code=1))
     deployed.pods = [deployed.pod(answer=RuntimeStatus(state=State.WARMING), **recovered)]
     deployed.reconcile()
-    assert (deployed.state, deployed.holding) == (("Warming", "Warming"), {"WeightsReady", "Progressing"})
+    assert (deployed.state, deployed.holding) == (
+        ("Warming", "Warming"),
+        {"WeightsReady", "Progressing", "Reconciling"},
+    )
 
 
 def test_a_rollout_that_waits_for_a_device_says_how_to_go_on(serving):
@@ -90,7 +93,7 @@ def test_scaling_up_does_not_take_ready_away(serving):
     serving.write(replicas=2)
     serving.pods.append(serving.pod("second"))
     serving.reconcile()
-    assert serving.holding == {"WeightsReady", "Available", "Ready", "Progressing"}
+    assert serving.holding == {"WeightsReady", "Available", "Ready", "Progressing", "Reconciling"}
     assert serving.state == ("Ready", "ScalingUp")
     assert serving.status.message == "1 of 2: the engine is loading the model"
     assert (serving.condition().last_transition_time, serving.condition().observed_generation) == (
@@ -115,7 +118,10 @@ def test_a_rejected_config_degrades_a_service_that_goes_on_serving(serving):
     serving.reconcile()
     serving.pods = [serving.ready_pod(config_digest=good, rejected_digest=serving.digest, rejection="bad regex")]
     serving.reconcile()
-    assert (serving.state, serving.holding) == (("Degraded", "ConfigRejected"), {"WeightsReady", "Available"})
+    assert (serving.state, serving.holding) == (
+        ("Degraded", "ConfigRejected"),
+        {"WeightsReady", "Available", "Stalled"},
+    )
     assert "bad regex" in serving.status.message
 
 

@@ -29,6 +29,7 @@ def _presets(*presets):
 
 
 _GPUS = {"type": "nvidia", "count": 4}
+_APPARMOR = "container.apparmor.security.beta.kubernetes.io/inspect"
 _KEY = {"name": "keys", "key": "a"}
 
 # By what the message must hold.
@@ -98,6 +99,14 @@ REFUSED = [
     ("size does not apply", manifest(storage={"type": "NodeCache", "size": "1Gi"})),
     ("spec.podTemplate.nodeSelector", manifest(podTemplate={"nodeSelector": {"a": "b"}})),
     ("spec.service.port", manifest(service={"port": 0})),
+    ("either apiKeysSecretRef or open", manifest(auth={"open": False})),
+    ("either apiKeysSecretRef or open", manifest(auth={"open": True, "apiKeysSecretRef": {"name": "keys"}})),
+    ("spec.childMetadata.labels", manifest(childMetadata={"labels": {"team": "two words"}})),
+    ("a key must be a name", manifest(childMetadata={"labels": {"cost centre": "a"}})),
+    ("a key must be a name", manifest(childMetadata={"annotations": {"a/b/c": "a"}})),
+    ("is reserved", manifest(childMetadata={"labels": {"textgen.dev/service": "other"}})),
+    ("is reserved", manifest(childMetadata={"labels": {"pod-template-hash": "a"}})),
+    ("is reserved", manifest(childMetadata={"annotations": {_APPARMOR: "unconfined"}})),
 ]
 
 EVERY_FIELD = manifest(
@@ -149,6 +158,7 @@ EVERY_FIELD = manifest(
     limits={"maxConcurrency": 64},
     warmup={"probes": [{"name": "mood", "prompt": "Good.", "preset": "sentiment", "expectRegex": "正面"}]},
     auth={"apiKeysSecretRef": {"name": "keys"}},
+    childMetadata={"labels": {"example.com/cost-centre": "4711"}, "annotations": {"owner": "Search team"}},
     rollout={"maxSurge": 0, "maxUnavailable": "50%", "drainSeconds": 60},
     service={"type": "NodePort", "port": 8080, "annotations": {"example.com/team": "search"}},
 )

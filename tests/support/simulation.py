@@ -233,7 +233,7 @@ class Simulation(World):
             return replace(pod, containers={"fetch": Container(exit=refused)})
         if engine["image"] == MISSING_IMAGE:
             return replace(pod, containers=RUNNING | {"engine": Container(waiting_reason="ImagePullBackOff")})
-        if CRASHES in engine["command"]:
+        if CRASHES in engine.get("command", []):
             return replace(pod, containers=RUNNING | {"engine": Container(exit=Exit(code=1))})
         if self._age[pod.name] < _START_TICKS:
             return replace(pod, containers=RUNNING, answer=RuntimeStatus(state=State.STARTING))

@@ -53,11 +53,24 @@ class Steps:
 
     @property
     def touch(self):
-        return [each["metadata"]["annotations"][names.RELOAD] for each in self._of(Verb.PATCH) if each["kind"] == "Pod"]
+        patches = (each["metadata"].get("annotations", {}) for each in self._of(Verb.PATCH))
+        return [annotations[names.RELOAD] for annotations in patches if names.RELOAD in annotations]
 
     @property
     def idle(self):
         return not (self.writes or self.status or self.events)
+
+
+def _merged(live, patch):
+    """As the API server takes a merge patch."""
+    merged = {key: _merged(live.get(key, {}), new) if isinstance(new, dict) else new for key, new in patch.items()}
+    return {key: value for key, value in (live | merged).items() if value is not None}
+
+
+def _patched(pod, patch):
+    metadata = _merged({"labels": pod.labels, "annotations": pod.annotations}, patch)
+    labels, annotations = metadata["labels"], metadata["annotations"]
+    return replace(pod, labels=labels, annotations=annotations, reload=annotations.get(names.RELOAD, pod.reload))
 
 
 class World:
@@ -118,11 +131,9 @@ class World:
             del self.objects[ref]
             self.pods = [pod for pod in self.pods if pod.job != ref.name]
         elif write.verb is Verb.PATCH and ref.kind is Kind.POD:
-            value = sent["metadata"]["annotations"][names.RELOAD]
-            self.pods = [replace(pod, reload=value) if pod.name == ref.name else pod for pod in self.pods]
+            self.pods = [_patched(pod, sent["metadata"]) if pod.name == ref.name else pod for pod in self.pods]
         elif write.verb is Verb.PATCH:
-            annotations = before["metadata"]["annotations"] | sent["metadata"]["annotations"]
-            before["metadata"] |= sent["metadata"] | {"annotations": {k: v for k, v in annotations.items() if v}}
+            before["metadata"] = _merged(before["metadata"], sent["metadata"])
         else:
             if before and ref.kind is Kind.CONTROLLER_REVISION:
                 assert before["data"] == sent["data"], "the API server lets no revision's data change"

@@ -9,6 +9,7 @@ import pytest
 from testbed import released
 from tests.support.simulation import CRASHES, Simulation
 from textgen_operator.kube.objects import Kind
+from textgen_runtime.config.defaults import Defaults
 
 # With the World of the release's own tests. Only the first spec gets a ready pod, and only inspections end.
 OLD_PLAN = """
@@ -19,7 +20,7 @@ from conftest import World
 def children(specs):
     world = World()
     for number, spec in enumerate(specs):
-        world.write(accelerator={"type": "nvidia"}, **spec)
+        world.write(**{"accelerator": {"type": "nvidia"}} | spec)
         world.reconcile()
         while any("inspect" in name or number == 0 for name in world.jobs):
             world.end_job(revision=f"old-{number}")
@@ -41,6 +42,8 @@ STEADY = {
     "restarted": [{"annotations": {"textgen.dev/restart": "1"}}],
     "on a volume": [{"storage": {"type": "Volume", "retain": True}}],
     "on a shared volume": [SHARED],
+    "exposed": [{"service": {"type": "LoadBalancer"}}],
+    "on a slice of a device": [{"accelerator": {"type": "nvidia", "resourceName": "nvidia.com/mig-1g.10gb"}}],
     "stopped": [{}, {"replicas": 0}],
 }
 CHANGING = {
@@ -69,9 +72,11 @@ def left_in(old):
     return cluster_in
 
 
+@pytest.mark.parametrize("fixed_ids", [True, False])
 @pytest.mark.parametrize("name", STEADY | CHANGING)
-def test_the_upgrade_changes_no_template_and_stops_no_pod(left_in, name):
+def test_the_upgrade_changes_no_template_and_stops_no_pod(left_in, name, fixed_ids):
     cluster = left_in(name)
+    cluster.defaults = Defaults(fixed_ids=fixed_ids)
     template, pods, claims = cluster.deployment["template"], [pod.name for pod in cluster.servers], set(cluster.claims)
     cluster.run(10)
     assert (cluster.deployment["template"], [pod.name for pod in cluster.servers]) == (template, pods)
@@ -79,7 +84,8 @@ def test_the_upgrade_changes_no_template_and_stops_no_pod(left_in, name):
     assert claims <= set(cluster.claims)
     if name in STEADY:
         assert (cluster.history, cluster.reconcile().idle) == ([(1, "Serving")], True)
-        assert bool(cluster.child(Kind.DEPLOYMENT)["spec"]["replicas"]) is (cluster.condition().status == "True")
+        assert (cluster.condition().status, "Unprotected" in cluster.holding) == ("True", name == "exposed")
+        assert cluster.child(Kind.SERVICE)["spec"]["type"] == ("LoadBalancer" if name == "exposed" else "ClusterIP")
 
 
 @pytest.mark.parametrize("name", ["model", "fetching"])

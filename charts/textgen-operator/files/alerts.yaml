@@ -56,8 +56,8 @@ groups:
     annotations:
       summary: The textgen operator keeps failing to reconcile; see its log
   - alert: TextGenOperatorAbsent
-    expr: absent(textgen_operator_reconcile_errors_total)
+    expr: absent(textgen_operator_leader == 1)
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: The textgen operator is down or not scraped; models serve on, but changes wait
+      summary: No textgen operator leads, or it is not scraped; models serve on, but changes wait

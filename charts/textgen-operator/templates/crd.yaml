@@ -2,5 +2,6 @@
 {{- if .Values.crd.install }}
 {{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- with .Values.commonLabels }}{{ $_ := set $crd.metadata "labels" . }}{{ end }}
 {{- toYaml $crd }}
 {{- end }}

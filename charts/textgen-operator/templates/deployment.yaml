@@ -1,44 +1,59 @@
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail "enabled: false needs `condition: textgen-operator.enabled` on the dependency in the parent's Chart.yaml" }}
+{{- end }}
+{{- /* With --reuse-values, a value that an earlier release lacked is missing, so its default is here. */}}
+{{- $replicas := hasKey .Values "replicaCount" | ternary .Values.replicaCount 1 | int }}
+{{- $selector := include "textgen-operator.selector" . | fromYaml }}
+{{- $pod := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- if eq (include "textgen-operator.fixedIds" .) "true" }}
+{{- $_ := merge $pod (dict "runAsUser" 65532 "runAsGroup" 65532) }}
+{{- end }}
+{{- $container := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+{{- $defaults := dict "textgen.dev/defaults.json" (include "textgen-operator.defaults" .) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "textgen.name" . }}
+  name: {{ include "textgen-operator.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
+  {{- with .Values.deploymentAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
-  # No request passes through the operator, so a gap costs less than two operators at once.
-  replicas: 1
+  replicas: {{ $replicas }}
+  # No request passes through the operator, so a gap costs less than two releases that take turns at leading.
   strategy: {type: Recreate}
   selector:
-    matchLabels: {{- include "textgen.selector" . | nindent 6 }}
+    matchLabels: {{- toYaml $selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "textgen.labels" . | nindent 8 }}
-      annotations:
-        textgen.dev/defaults.json: {{ include "textgen.defaults" . | quote }}
+      labels: {{- merge (dict) $selector (.Values.podLabels | default dict) (include "textgen-operator.labels" . | fromYaml) | toYaml | nindent 8 }}
+      annotations: {{- merge $defaults (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: {{ include "textgen.name" . }}
+      serviceAccountName: {{ include "textgen-operator.name" . }}
       enableServiceLinks: false
-      {{- with .Values.imagePullSecrets }}
+      {{- with include "textgen-operator.pullSecrets" . | fromJsonArray }}
       imagePullSecrets:
       {{- range . }}
       - name: {{ quote . }}
       {{- end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- mergeOverwrite $pod (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       containers:
       - name: operator
-        image: {{ include "textgen.image" . | quote }}
+        image: {{ include "textgen-operator.image" . | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         command: [python, -m, textgen_operator]
         env:
         - {name: TEXTGEN_OPERATOR_CONFIG, value: /etc/textgen/defaults.json}
         - {name: TEXTGEN_OPERATOR_HEALTH_PORT, value: "8080"}
         - {name: TEXTGEN_OPERATOR_METRICS_PORT, value: "9090"}
+        - {name: TEXTGEN_OPERATOR_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+        - {name: TEXTGEN_OPERATOR_POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: USER, value: textgen}  # kopf asks for a user name
+        {{- with .Values.extraEnv }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         ports:
         - {name: health, containerPort: 8080}
         - {name: metrics, containerPort: 9090}
@@ -46,15 +61,15 @@ spec:
           httpGet: {path: /healthz, port: health}
           periodSeconds: 1
           failureThreshold: 120
+        readinessProbe:
+          httpGet: {path: /healthz, port: health}
+          timeoutSeconds: 10
         livenessProbe:
           httpGet: {path: /healthz, port: health}
           timeoutSeconds: 10
           failureThreshold: 6
         resources: {{- toYaml .Values.resources | nindent 10 }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
+        securityContext: {{- mergeOverwrite $container (.Values.securityContext | default dict) | toYaml | nindent 10 }}
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: defaults, mountPath: /etc/textgen, readOnly: true}
@@ -67,9 +82,27 @@ spec:
             fieldRef:
               fieldPath: metadata.annotations['textgen.dev/defaults.json']
       - {name: tmp, emptyDir: {}}
-      {{- with .Values.nodeSelector }}
-      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{ toJson . }}
       {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations: {{- toYaml . | nindent 6 }}
       {{- end }}
+      {{- $spread := dict "topologyKey" "kubernetes.io/hostname" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" }}
+      topologySpreadConstraints:
+      {{- range .Values.topologySpreadConstraints | default (list $spread) }}
+      - {{ merge (deepCopy .) (ternary (dict) (dict "labelSelector" (dict "matchLabels" $selector)) (hasKey . "labelSelector")) | toJson }}
+      {{- end }}
+{{- if gt $replicas 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "textgen-operator.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+{{- end }}

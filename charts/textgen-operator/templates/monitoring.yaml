@@ -4,7 +4,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: textgen-models
-  {{- include "textgen.monitoringMetadata" . | nindent 2 }}
+  {{- include "textgen-operator.monitoringMetadata" . | nindent 2 }}
 spec:
   namespaceSelector: {{ ternary (dict "any" true) (dict "matchNames" .Values.namespaces) (empty .Values.namespaces) | toJson }}
   selector:
@@ -17,11 +17,11 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: {{ include "textgen.name" . }}
-  {{- include "textgen.monitoringMetadata" . | nindent 2 }}
+  name: {{ include "textgen-operator.name" . }}
+  {{- include "textgen-operator.monitoringMetadata" . | nindent 2 }}
 spec:
   selector:
-    matchLabels: {{- include "textgen.selector" . | nindent 6 }}
+    matchLabels: {{- include "textgen-operator.selector" . | nindent 6 }}
   podMetricsEndpoints:
   # textgen_service_phase has the service's namespace, which must not give way to the operator's.
   - {port: metrics, honorLabels: true}
@@ -32,7 +32,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: textgen
-  {{- include "textgen.monitoringMetadata" . | nindent 2 }}
+  {{- include "textgen-operator.monitoringMetadata" . | nindent 2 }}
 spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
@@ -42,7 +42,7 @@ kind: ConfigMap
 metadata:
   name: textgen-dashboard
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
     grafana_dashboard: "1"
 data:
   textgen.json: {{ .Files.Get "files/dashboard.json" | quote }}

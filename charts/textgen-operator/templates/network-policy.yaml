@@ -3,12 +3,12 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ include "textgen.name" . }}
+  name: {{ include "textgen-operator.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
 spec:
   podSelector:
-    matchLabels: {{- include "textgen.selector" . | nindent 6 }}
+    matchLabels: {{- include "textgen-operator.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   {{- with .Values.networkPolicy.metricsFrom }}
   ingress:

@@ -1,9 +1,42 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "textgen.name" . }}
+  name: {{ include "textgen-operator.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "textgen-operator.name" . }}-election
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [textgen-operator]
+  verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "textgen-operator.name" . }}-election
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "textgen-operator.name" . }}-election
+subjects:
+- kind: ServiceAccount
+  name: {{ include "textgen-operator.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
 {{- /* A Role in each namespace that is served, or one ClusterRole. */}}
 {{- range $namespace := .Values.namespaces | default (list "") }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
@@ -11,11 +44,11 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata:
-  name: {{ include "textgen.name" $ }}
+  name: {{ include "textgen-operator.name" $ }}
   {{- with $namespace }}
   namespace: {{ quote . }}
   {{- end }}
-  labels: {{- include "textgen.labels" $ | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" $ | nindent 4 }}
 rules:
 - apiGroups: [textgen.dev]
   resources: [textgenservices]
@@ -72,17 +105,17 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata:
-  name: {{ include "textgen.name" $ }}
+  name: {{ include "textgen-operator.name" $ }}
   {{- with $namespace }}
   namespace: {{ quote . }}
   {{- end }}
-  labels: {{- include "textgen.labels" $ | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" $ | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
-  name: {{ include "textgen.name" $ }}
+  name: {{ include "textgen-operator.name" $ }}
 subjects:
 - kind: ServiceAccount
-  name: {{ include "textgen.name" $ }}
+  name: {{ include "textgen-operator.name" $ }}
   namespace: {{ $.Release.Namespace | quote }}
 {{- end }}

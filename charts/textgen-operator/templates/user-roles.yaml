@@ -4,7 +4,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: textgen-edit
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
 - apiGroups: [textgen.dev]
@@ -15,7 +15,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: textgen-view
-  labels: {{- include "textgen.labels" . | nindent 4 }}
+  labels: {{- include "textgen-operator.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [textgen.dev]

@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 
 from textgen_crds.service import Metadata
-from textgen_crds.serving import Limits
 from textgen_operator.children.common import child, without_empty
 from textgen_operator.kube.objects import Kind, Manifest
+from textgen_operator.observe.observed import Controls
 from textgen_operator.observe.revisions import Settings
 from textgen_runtime.protocol.pod import LiveConfig
 
 
-def live_config(settings: Settings, limits: Limits, *, closed: bool = False) -> str:
-    config = LiveConfig(generation=settings.generation, guided=settings.guided, limits=limits)
-    return (config.model_copy(update={"closed": True}) if closed else config).dump()
+def live_config(settings: Settings, controls: Controls, *, closed: bool = False) -> str:
+    config = LiveConfig(generation=settings.generation, guided=settings.guided, limits=controls.limits)
+    # Only where they say something, since a runtime of 0.1.0 refuses a field that it does not know.
+    newer = {"cors_origins": controls.service.cors_origins, "closed": closed}
+    return config.model_copy(update={field: value for field, value in newer.items() if value}).dump()
 
 
 def config_map(owner: Metadata, files: Mapping[str, str]) -> Manifest:

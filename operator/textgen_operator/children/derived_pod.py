@@ -1,9 +1,15 @@
 """What the Jobs have alike whose pods are cut from the serving pods' template, and not built from the spec."""
 
+from dataclasses import replace
+
 from textgen_crds.service import Metadata
 from textgen_operator.children.common import labels
+from textgen_operator.children.job import Step
+from textgen_operator.children.placement import off_the_pool
 from textgen_operator.kube import names
-from textgen_operator.kube.objects import Manifest
+from textgen_operator.kube.objects import Manifest, named
+from textgen_operator.observe.shape import shape_of
+from textgen_runtime.config.defaults import Jobs
 
 
 def without_disk(resources: Manifest) -> Manifest:
@@ -19,6 +25,16 @@ def job_metadata(owner: Metadata, server: Manifest, component: str) -> Manifest:
 
     own_labels = labels(owner, component)
     return {"labels": users(server["labels"]) | own_labels, "annotations": users(server.get("annotations", {}))}
+
+
+def placed(step: Step, server: Manifest, jobs: Jobs) -> Step:
+    """Returns the step, free of the serving pods' node pool if they have devices."""
+    shape = shape_of(server)
+    if not shape.devices:
+        return step
+    ours = (named(server["spec"]["volumes"], name) for name in (names.STORE, "source"))
+    claims = {each["persistentVolumeClaim"]["claimName"] for each in ours if "persistentVolumeClaim" in each}
+    return replace(step, template=off_the_pool(step.template, jobs, claims - shape.one_node_claims))
 
 
 def beside_claims(template: Manifest, server: Manifest) -> Manifest:

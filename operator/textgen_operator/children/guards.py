@@ -73,7 +73,7 @@ def _needs(overlay: PodTemplate) -> Iterator[_Need]:
             raise SpecError(f"spec.podTemplate.spec.{field} cannot be set; the fields that can are {known}")
         if field in _GUARDED_IN_POD and value is not False:
             yield f"spec.{field}", _GUARDED_IN_POD[field]
-    _mapping(spec, "affinity", "spec")
+    _check_placement(spec)
     _entries(spec, "schedulingGates", "spec")
     for path, secret in _entries(spec, "imagePullSecrets", "spec"):
         if not isinstance(secret.get("name"), str):
@@ -93,6 +93,17 @@ def _needs(overlay: PodTemplate) -> Iterator[_Need]:
                 (f"{at}.hostPort", _HOST) for at, port in _entries(container, "ports", path) if "hostPort" in port
             )
             yield from ((at, _HOST) for at in _probes_of_other_hosts(container, path))
+
+
+def _check_placement(spec: Manifest) -> None:
+    _mapping(spec, "nodeSelector", "spec")
+    required, path = spec, "spec"
+    for field in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
+        required, path = _mapping(required, field, path), f"{path}.{field}"
+    for at, term in _entries(required, "nodeSelectorTerms", path):
+        for where, expression in _entries(term, "matchExpressions", at):
+            if not isinstance(expression.get("key"), str):
+                raise SpecError(f"spec.podTemplate.{where} needs a key")
 
 
 def _check_volume(volume: Manifest, path: str) -> None:

@@ -11,6 +11,7 @@ from textgen_crds.service import Metadata
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import child, without_empty
 from textgen_operator.children.overlay import over_job
+from textgen_operator.children.placement import off_the_pool
 from textgen_operator.children.pod_parts import fetch_container, pod_frame, source_volumes, weights_container
 from textgen_operator.children.volumes import Volume
 from textgen_operator.kube import names
@@ -64,4 +65,9 @@ def fetch_step(design: Blueprint) -> Step:
 def _template(design: Blueprint, container: Manifest, volumes: Sequence[Volume]) -> Manifest:
     template = pod_frame(design, container["name"], volumes)
     template["spec"] |= {"restartPolicy": "Never", "containers": [container]}
-    return over_job(template, design.resolved.service.spec.pod_template, names.FETCH)
+    resolved, store = design.resolved, design.store
+    template = over_job(template, resolved.service.spec.pod_template, names.FETCH)
+    if not resolved.device.resource:
+        return template
+    shared = [each.claim for each in (store.volume, design.source) if each and each.claim and design.is_shared(each)]
+    return off_the_pool(template, resolved.defaults.jobs, shared)

@@ -20,6 +20,7 @@ from textgen_operator.children.pod_parts import (
 from textgen_operator.children.volumes import Volume
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, named, short_hash
+from textgen_runtime.engines.accelerators import Device
 from textgen_runtime.engines.launch import LOOPBACK
 from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
 
@@ -94,7 +95,7 @@ def pod_template(design: Blueprint) -> Manifest:
         # The runtime is first, so that it starts while the engine's image is still being pulled.
         "containers": [_runtime(design, both_read, live), _engine(design, both_read)],
     }
-    if resolved.device.groups:
+    if resolved.device.groups and resolved.defaults.fixed_ids:
         template["spec"]["securityContext"]["supplementalGroups"] = list(resolved.device.groups)
 
     template = over_server(template, service.spec.pod_template)
@@ -136,12 +137,6 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
     for variable in own_env:
         env.pop(variable.name, None)
 
-    security = confined()
-    if device.root:  # With the runtime's usual capabilities: the drivers' files belong to other users.
-        security = {"allowPrivilegeEscalation": False, "runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
-    if device.unconfined:
-        security["seccompProfile"] = {"type": "Unconfined"}
-
     return {
         "name": names.ENGINE,
         "image": resolved.engine_image,
@@ -151,7 +146,7 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
             *(variable.model_dump(exclude_none=True) for variable in own_env),
         ],
         "resources": without_empty(resolved.engine_resources.model_dump()),
-        "securityContext": security,
+        "securityContext": _device_access(device) if resolved.defaults.fixed_ids else confined(),
         "startupProbe": _ask_runtime("/engine/started") | _fatal_probe(period=2, failures=_LONGEST_LOAD_SECONDS // 2),
         "livenessProbe": _python(_FAILS_ONLY_IF_HUNG) | _fatal_probe(period=10, failures=2),
         "lifecycle": {"preStop": _python(_AWAITS_RELEASE + _INTERRUPTS_IF_STARTING)},
@@ -161,6 +156,15 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
             _SHM.mount(writable=True),
         ],
     }
+
+
+def _device_access(device: Device) -> Manifest:
+    security = confined()
+    if device.root:  # With the runtime's usual capabilities: the drivers' files belong to other users.
+        security = {"allowPrivilegeEscalation": False, "runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
+    if device.unconfined:
+        security["seccompProfile"] = {"type": "Unconfined"}
+    return security
 
 
 def _settings(files: list[str]) -> Volume:

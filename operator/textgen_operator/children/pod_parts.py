@@ -10,6 +10,7 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config import resources
 from textgen_runtime.config.resolve import Resolved
+from textgen_runtime.engines.accelerators import DEFAULT_ARCH, DEVICES
 from textgen_runtime.protocol.pod import ADMIN_PORT
 from textgen_runtime.protocol.weights import PULL_SECRETS_VARIABLE, fetch_command
 
@@ -19,17 +20,7 @@ HOSTNAME = "kubernetes.io/hostname"
 
 def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> Manifest:
     """Returns a pod template with these volumes and no containers yet."""
-    resolved, device = design.resolved, design.resolved.device.resource
-    security: Manifest = {
-        "runAsNonRoot": True,
-        "runAsUser": USER,
-        "runAsGroup": USER,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
-    if design.store.volume.claim and design.store.volume in volumes:
-        # At each start, a change of every file's group would make the store hash them all again.
-        security |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
-
+    resolved = design.resolved
     # The scheduler does not know that a ReadWriteOnce volume is taken by another node. It places a pod freely when the
     # only match of its affinity is the pod itself, and each later one beside it.
     together = {names.claim_label(each.claim): "" for each in volumes if each.claim and not design.is_shared(each)}
@@ -38,10 +29,10 @@ def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> M
         "automountServiceAccountToken": False,
         # A Service named vllm would otherwise set VLLM_PORT, which the engine reads.
         "enableServiceLinks": False,
-        "securityContext": security,
+        "securityContext": _identity(design, volumes),
         "imagePullSecrets": [{"name": name} for name in resolved.defaults.image_pull_secrets],
         # Also on Jobs, which ask for no device: a cluster may have no other nodes.
-        "tolerations": [{"key": device, "operator": "Exists", "effect": "NoSchedule"}] if device else [],
+        "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in _taints(resolved)],
         "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}} if terms else {},
         "volumes": [volume.manifest() for volume in volumes],
     }
@@ -49,6 +40,23 @@ def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> M
         "metadata": {"labels": labels(resolved.service.metadata, component) | together},
         "spec": without_empty(spec),
     }
+
+
+def _identity(design: Blueprint, volumes: Sequence[Volume]) -> Manifest:
+    fixed = design.resolved.defaults.fixed_ids
+    ids = {"runAsUser": USER, "runAsGroup": USER} if fixed else {}
+    security: Manifest = {"runAsNonRoot": True, **ids, "seccompProfile": {"type": "RuntimeDefault"}}
+    if design.store.volume.claim and design.store.volume in volumes:
+        # At each start, a change of every file's group would make the store hash them all again.
+        security |= ({"fsGroup": USER} if fixed else {}) | {"fsGroupChangePolicy": "OnRootMismatch"}
+    return security
+
+
+def _taints(resolved: Resolved) -> list[str]:
+    """A node that offers its devices under another name, such as a MIG slice's, is still tainted under the vendor's."""
+    accelerator = resolved.service.spec.accelerator
+    vendors = DEVICES[accelerator.type, accelerator.arch or DEFAULT_ARCH.get(accelerator.type)].resource
+    return list(dict.fromkeys(filter(None, [vendors, resolved.device.resource])))
 
 
 def source_volumes(design: Blueprint) -> list[Volume]:

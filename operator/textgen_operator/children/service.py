@@ -9,11 +9,14 @@ from textgen_runtime.protocol.pod import API_PORT
 
 
 def service(owner: Metadata, settings: ServiceSpec) -> Manifest:
-    spec = {
+    spec: Manifest = {
         "type": settings.type,
         "selector": names.selector_labels(owner.name, names.SERVER),
         "ports": [{"name": "http", "port": settings.port, "targetPort": API_PORT, "protocol": "TCP"}],
     }
+    # Not every cloud's load balancer can have two families, and a second address is a second way in.
+    if policy := settings.ip_family_policy or (None if settings.is_exposed else "PreferDualStack"):
+        spec["ipFamilyPolicy"] = policy
     return child(owner, Kind.SERVICE, annotations=settings.annotations) | {"spec": spec}
 
 

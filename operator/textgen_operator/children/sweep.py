@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from textgen_crds.service import Metadata
 from textgen_operator.children.common import without_empty
-from textgen_operator.children.derived_pod import beside_claims, job_metadata, without_disk
+from textgen_operator.children.derived_pod import beside_claims, job_metadata, placed, without_disk
 from textgen_operator.children.job import Step
 from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.volumes import STORE_PATH
@@ -43,6 +43,7 @@ def sweep_step(
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         }
     template = {"metadata": without_empty(job_metadata(owner, server["metadata"], names.SWEEP)), "spec": spec}
-    return Step(
+    step = Step(
         owner, names.SWEEP, template if node else beside_claims(template, server), _DEADLINE_SECONDS, reports=False
     )
+    return step if node else placed(step, server, defaults.jobs)

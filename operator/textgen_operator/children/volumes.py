@@ -117,6 +117,11 @@ def store_of(resolved: Resolved, commit: str, inspection: Inspection | None, sha
     if storage.type == "NodeCache":
         if not (root := resolved.defaults.node_cache.root):
             raise SpecError("spec.storage.type: NodeCache is off: an administrator may set the chart's nodeCache.root")
+        if not resolved.defaults.fixed_ids:
+            raise SpecError(
+                "spec.storage.type: NodeCache needs root and a fixed user, which the chart's fixedIds rules out: "
+                "use type Volume"
+            )
         path = f"{root.rstrip('/')}/{owner.namespace or 'default'}"
         return Store(volume=volume({"hostPath": {"path": path, "type": "DirectoryOrCreate"}}), weights=weights)
 

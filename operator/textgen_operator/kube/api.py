@@ -5,13 +5,14 @@ which would cost more CPU than all the rest and fail on fields of a newer server
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+import aiohttp
 from kubernetes.aio.client import ApiClient
 from prometheus_client import Counter
 
 from textgen_operator.kube import names
-from textgen_operator.kube.objects import Kind, Manifest, name_of
+from textgen_operator.kube.objects import Kind, Manifest, Ref, name_of
 from textgen_operator.kube.writes import Verb, Write
 
 _REQUESTS = Counter("textgen_operator_api_requests_total", "Requests to the API server, watches aside", ["method"])
@@ -34,10 +35,19 @@ class ApiError(Exception):
         self.namespace_is_going = b'"NamespaceTerminating"' in body
 
 
+FAILURES = (ApiError, aiohttp.ClientError, TimeoutError)
+"""What a call raises when the API server refuses it or cannot be reached."""
+
+
+class NotLeadingError(Exception):
+    """A write was not sent, since another operator may be the leader by now."""
+
+
 class Api:
     """The API server, as seen from one namespace."""
 
-    def __init__(self, client: ApiClient, namespace: str) -> None:
+    def __init__(self, client: ApiClient, namespace: str, may_write: Callable[[], bool] = lambda: True) -> None:
+        self._may_write = may_write
         self._client = client
         self._namespace = namespace
 
@@ -63,6 +73,10 @@ class Api:
 
     async def create(self, manifest: Manifest) -> None:
         await self._call("POST", self._path(Kind.of(manifest)), body=manifest)
+
+    async def replace(self, manifest: Manifest) -> None:
+        """Fails with a 409 if the object has changed since the manifest was read."""
+        await self._call("PUT", self._path(*Ref.to(manifest)), body=manifest)
 
     async def apply(self, manifest: Manifest, *subresource: str) -> bytes:
         path = self._path(Kind.of(manifest), name_of(manifest), *subresource)
@@ -113,7 +127,6 @@ class Api:
         content_type: str = "application/json",
         accept: str = "application/json, */*",
     ) -> bytes:
-        _REQUESTS.labels(method).inc()
         request = await self._client.param_serialize(
             method,
             path,
@@ -122,6 +135,9 @@ class Api:
             body=body,
             auth_settings=["BearerToken"],
         )
+        if method != "GET" and not self._may_write():
+            raise NotLeadingError
+        _REQUESTS.labels(method).inc()
         response = await self._client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
         data: bytes = await response.read()  # type: ignore[no-untyped-call]
         if response.status >= 400:

@@ -3,6 +3,7 @@
 from textgen_operator.kube.objects import Kind, Ref, short_hash
 
 MANAGER = "textgen-operator"
+LEASE = "textgen-operator"
 
 SERVICE_LABEL = "textgen.dev/service"
 COMPONENT_LABEL = "textgen.dev/component"
@@ -33,6 +34,7 @@ KEPT_MODEL = "textgen.dev/kept-model"
 EARLIER_MODEL = "textgen.dev/earlier-model"
 KEPT_TEMPLATE = "textgen.dev/kept-template"
 DISPOSABLE = "textgen.dev/disposable"
+CHILD_METADATA = "textgen.dev/child-metadata"
 
 # On the resource, set by users: a new value has pods read their Secret again, or replaces them. Both are also on pods.
 RELOAD = "textgen.dev/reload"

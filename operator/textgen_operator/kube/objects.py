@@ -23,6 +23,7 @@ class Kind(Enum):
     JOB = ("batch/v1", "Job", "jobs")
     POD = ("v1", "Pod", "pods")
     EVENT = ("v1", "Event", "events")
+    LEASE = ("coordination.k8s.io/v1", "Lease", "leases")
 
     def __init__(self, api_version: str, title: str, plural: str) -> None:
         self.api_version = api_version

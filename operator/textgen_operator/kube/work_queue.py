@@ -32,6 +32,11 @@ class WorkQueue:
             if key not in self._running:
                 self._ready.put_nowait(key)
 
+    def hurry(self) -> None:
+        """Adds each key that is due only later."""
+        for key in self._timers:
+            self.add(key)
+
     async def work(self, reconcile: Callable[[Key], Awaitable[float | None]]) -> None:
         """Works until cancelled. `reconcile` returns the seconds after which it wants the key again, if at all."""
         while True:
@@ -40,11 +45,16 @@ class WorkQueue:
             self._running.add(key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
-            if (delay := await self._attempt(key, reconcile)) is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
-            self._running.remove(key)
-            if key in self._wanted:
-                self._ready.put_nowait(key)
+            try:
+                if (delay := await self._attempt(key, reconcile)) is not None:
+                    self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+            except asyncio.CancelledError:
+                self._wanted.add(key)
+                raise
+            finally:
+                self._running.remove(key)
+                if key in self._wanted:
+                    self._ready.put_nowait(key)
 
     async def _attempt(self, key: Key, reconcile: Callable[[Key], Awaitable[float | None]]) -> float | None:
         failures = self._failures.pop(key, 0)

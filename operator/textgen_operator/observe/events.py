@@ -1,5 +1,6 @@
 """What only Events tell: why a Job has no pod, a claim no volume or a pod no container, and if a node is coming."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -25,8 +26,20 @@ def latest_warning(events: Sequence[Manifest]) -> str | None:
 
 
 def node_is_coming(events: Sequence[Manifest], now: datetime) -> bool:
-    latest = max((event for event in events if event.get("reason") in _PROMISES_A_NODE), key=_seen_at, default=None)
+    latest = _autoscalers_word(events)
     return latest is not None and _PROMISES_A_NODE[latest["reason"]] and now - _seen_at(latest) < _LONGEST_PROVISIONING
+
+
+def no_node_because(events: Sequence[Manifest]) -> str | None:
+    """Returns the autoscaler's objections in one order, since it lists them in another each time."""
+    if not (latest := _autoscalers_word(events)) or _PROMISES_A_NODE[latest["reason"]]:
+        return None
+    objections = re.sub(r"^pod didn't trigger scale-up[^:]*:? *", "", latest.get("message", ""))
+    return ", ".join(sorted(objections.split(", "))) or "no node group fits"
+
+
+def _autoscalers_word(events: Sequence[Manifest]) -> Manifest | None:
+    return max((event for event in events if event.get("reason") in _PROMISES_A_NODE), key=_seen_at, default=None)
 
 
 def _seen_at(event: Manifest) -> datetime:

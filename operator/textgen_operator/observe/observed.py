@@ -7,6 +7,7 @@ from datetime import datetime
 from pydantic import ConfigDict, ValidationError
 
 from textgen_crds.base import Model
+from textgen_crds.child_metadata import ChildMetadata
 from textgen_crds.manifest import ManifestError, parse
 from textgen_crds.service import Metadata, TextGenService
 from textgen_crds.serving import Limits
@@ -44,10 +45,11 @@ class Controls(Model):
     service: ServiceSpec = ServiceSpec()
     rollout: Rollout = Rollout()
     storage: Storage = Storage()
+    child_metadata: ChildMetadata = ChildMetadata()
 
     @property
     def secret(self) -> str | None:
-        return self.auth.api_keys_secret_ref.name if self.auth else None
+        return self.auth.secret if self.auth else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

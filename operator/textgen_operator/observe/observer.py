@@ -16,7 +16,7 @@ from textgen_operator.kube.api import Api, ApiError
 from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, is_deleting, name_of
 from textgen_operator.kube.work_queue import Key
 from textgen_operator.observe.children import is_refused_pods
-from textgen_operator.observe.events import latest_warning, node_is_coming
+from textgen_operator.observe.events import latest_warning, no_node_because, node_is_coming
 from textgen_operator.observe.model_use import models_in_use, seconds_to_sweep
 from textgen_operator.observe.nodes import Nodes
 from textgen_operator.observe.observed import Observed, Resource
@@ -56,6 +56,7 @@ class Observer:
                 answer=answers.get(pod.uid),
                 warning=warnings.get(Ref(Kind.POD, pod.name)),
                 node_is_coming=pod.node_is_coming or node_is_coming(events.get(Ref(Kind.POD, pod.name), []), now),
+                no_node_because=no_node_because(events.get(Ref(Kind.POD, pod.name), [])),
                 engine_log=await _engine_log(api, pod),
             )
             for pod in pods

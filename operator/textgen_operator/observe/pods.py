@@ -70,6 +70,8 @@ class Pod:
     name: str
     namespace: str = ""
     uid: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
     created: datetime | None = None
     ip: str | None = None
     node: str | None = None
@@ -84,6 +86,8 @@ class Pod:
     unschedulable: Unschedulable | None = None
     node_is_coming: bool = False
     """An autoscaler adds a node for it, or the scheduler clears one."""
+    no_node_because: str | None = None
+    """What an autoscaler has said against adding one."""
     wait: Wait | None = None
     warning: str | None = None
     """What an Event says keeps its containers from being created."""
@@ -127,6 +131,8 @@ def parse_pod(manifest: Manifest) -> Pod:
         name=metadata["name"],
         namespace=metadata.get("namespace", ""),
         uid=metadata["uid"],
+        labels=metadata.get("labels", {}),
+        annotations=metadata.get("annotations", {}),
         created=_time(metadata.get("creationTimestamp")),
         ip=status.get("podIP"),
         node=manifest.get("spec", {}).get("nodeName"),

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from textgen_crds.status import Phase
+from textgen_operator.children.child_metadata import metadata_patch, with_child_metadata
 from textgen_operator.children.config_map import config_map
 from textgen_operator.children.controller_revision import controller_revision
 from textgen_operator.children.deployment import deployment
@@ -48,7 +49,7 @@ def in_use(history: History, deployed: Deployed | None) -> list[Revision]:
 
 def applying(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
     writes = []
-    for manifest in map(stamped, desired):
+    for manifest in (stamped(with_child_metadata(each, observed.controls.child_metadata)) for each in desired):
         live = observed.children.get(Ref.to(manifest))
         if live and _is_taken(live):
             continue
@@ -57,6 +58,21 @@ def applying(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
         elif differs(manifest, live.manifest if live else None):
             writes.append(Write(Verb.APPLY, manifest))
     return writes
+
+
+def relabelling(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
+    """Brings childMetadata to what is never applied again: pods, Jobs that exist, and the claims of earlier models."""
+    applied = set(map(Ref.to, desired))
+    metadata = {
+        ref: child.manifest["metadata"]
+        for ref, child in observed.children.items()
+        if ref not in applied and child.is_ours and not child.deleting
+    }
+    for pod in observed.pods:
+        if not pod.stops_by:
+            metadata[Ref(Kind.POD, pod.name)] = {"labels": pod.labels, "annotations": pod.annotations}
+    patches = {ref: metadata_patch(each, observed.controls.child_metadata) for ref, each in metadata.items()}
+    return [Write.patch(ref, patch) for ref, patch in patches.items() if patch]
 
 
 def pruning(observed: Observed, desired: Sequence[Manifest], jobs: Collection[str]) -> list[Write]:

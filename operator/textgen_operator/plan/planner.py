@@ -13,9 +13,10 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.plan.candidate import invalid_spec, propose
 from textgen_operator.plan.claims import other_claims
 from textgen_operator.plan.deployed import Deployed
+from textgen_operator.plan.exposure import guarded
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import unspent
-from textgen_operator.plan.objects import applying, desired_children, in_use, name_conflict, pruning
+from textgen_operator.plan.objects import applying, desired_children, in_use, name_conflict, pruning, relabelling
 from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
 from textgen_operator.plan.rollout import choose
@@ -51,6 +52,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     if observed.resource.controls is None:
         assert isinstance(observed.resource.service, ManifestError)
         return Plan(history=history, obstacle=invalid_spec(observed.resource.service))
+    observed = guarded(observed)
     if conflict := name_conflict(observed, _essential_children(observed)):
         return Plan(history=history, obstacle=conflict, again_in=_CONFLICT_POLL_SECONDS)
 
@@ -63,7 +65,10 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     # It may be the candidate's settings that the ConfigMap cannot hold.
     files = live_files(observed, history.without_candidate() if Kind.CONFIG_MAP in refused else history, deployed)
 
-    upkeep = [watch_source(observed, diagnosis, history.serving), *sweeping(observed, diagnosis, history, defaults)]
+    upkeep = [
+        watch_source(observed, diagnosis, history.serving, defaults),
+        *sweeping(observed, diagnosis, history, defaults),
+    ]
     works = [proposal.work, choice.waiting, *upkeep, *([deployed.preflight] if deployed else [])]
     desired = desired_children(observed, history, deployed, files, defaults) + [w.create for w in works if w.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
@@ -75,6 +80,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     refreshing = refreshes(observed, files)
     writes = [
         *applying(observed, desired),
+        *relabelling(observed, desired),
         *other_claims(observed, in_use(history, deployed), spec_serves=spec_serves),
         *pruning(observed, desired, jobs),
         *refreshing.writes,

@@ -1,4 +1,4 @@
-"""Which live config each variant of pod reads. A pod gets its own revision's settings, and the spec's limits."""
+"""Which live config each variant of pod reads. A pod gets its own revision's settings, and the spec's controls."""
 
 from textgen_operator.children.api_keys import with_keys
 from textgen_operator.children.config_map import live_config
@@ -13,7 +13,7 @@ from textgen_runtime.protocol.pod import last_good_name
 
 def live_files(observed: Observed, history: History, deployed: Deployed | None) -> dict[str, str]:
     """Returns the ConfigMap's data."""
-    limits, serving = observed.controls.limits, history.serving
+    controls, serving = observed.controls, history.serving
     candidate = history.candidate if history.candidate and not history.candidate.record.failure else None
     readers = _readers(observed, serving, candidate, deployed)
     keyed_files = {variant.live_file for variant in readers if variant.enforces(observed.controls.secret)}
@@ -25,9 +25,9 @@ def live_files(observed: Observed, history: History, deployed: Deployed | None) 
         settings = _settled(observed, history, variant)
         if candidate and candidate.label == variant.template:
             if serving and serving.label == variant.template:
-                files[last_good_name(name)] = live_config(settings, limits, closed=closed)
+                files[last_good_name(name)] = live_config(settings, controls, closed=closed)
             settings = candidate.content.settings
-        files[name] = live_config(settings, limits, closed=closed)
+        files[name] = live_config(settings, controls, closed=closed)
     return files
 
 

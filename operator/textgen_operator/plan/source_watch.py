@@ -6,6 +6,7 @@ A Job asks now and then. The last one that had an answer stays, so its pod holds
 from dataclasses import replace
 
 from textgen_crds.status import Phase
+from textgen_operator.children.derived_pod import placed
 from textgen_operator.children.source_check import source_check_step
 from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube import names
@@ -14,6 +15,7 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
 from textgen_operator.plan import jobs
 from textgen_operator.plan.jobs import Work
+from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.protocol.weights import Reason, pinned_request
 
 _PERIOD_SECONDS = 900
@@ -30,13 +32,14 @@ LOST = {
 """The failures that tell of the source. Any other only means that the question could not be asked."""
 
 
-def watch_source(observed: Observed, diagnosis: Diagnosis, serving: Revision | None) -> Work:
+def watch_source(observed: Observed, diagnosis: Diagnosis, serving: Revision | None, defaults: Defaults) -> Work:
     if not serving or not _needs_source(serving):
         return Work()
     started = [pod.created for pod in observed.ready if pod.created and pod.variant]
     if not started:
         return Work()
-    step = source_check_step(observed.resource.metadata, serving.pods.template, names.SOURCE_CHECK)
+    server = serving.pods.template
+    step = placed(source_check_step(observed.resource.metadata, server, names.SOURCE_CHECK), server, defaults.jobs)
     checks = jobs.attempts_of(observed, step)
     outcomes = [(job, jobs.outcome(observed, diagnosis, step, job)) for job in checks]
     answers = [

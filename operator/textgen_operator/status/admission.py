@@ -27,6 +27,11 @@ _REJECTIONS = (
         "the LimitRange's default limit is below our request: set engine.resources.limits.{name}",
     ),
     (
+        r"security context constraint|runAsUser: Invalid value|fsGroup: Invalid value",
+        "have the administrator set the chart's fixedIds: false, so that the cluster assigns the user, "
+        "or remove from podTemplate what the namespace does not allow",
+    ),
+    (
         r"violates PodSecurity",
         "raise the namespace's pod-security.kubernetes.io/enforce level, "
         "or change the accelerator.type, storage.type or podTemplate that needs it",
@@ -47,6 +52,11 @@ _OBJECTIONS = (
     (r"untolerated taint(?! \{node\.kubernetes\.io/)", "tolerate the taint in podTemplate.spec.tolerations"),
     (r"node affinity/selector", "allow more nodes in podTemplate.spec.nodeSelector or affinity"),
     (r"anti-affinity|topology spread", "loosen podTemplate.spec.affinity or topologySpreadConstraints"),
+)
+# Unless told, cluster-autoscaler takes a group that has no node to have no disk, where the weights would not fit.
+_UNKNOWN_DISK = (
+    "give the node group's ephemeral-storage in its node template, as with the tag "
+    "k8s.io/cluster-autoscaler/node-template/resources/ephemeral-storage on AWS, or use storage.type Volume"
 )
 
 
@@ -100,7 +110,12 @@ def _unschedulable(pod: Pod, verdict: Unschedulable) -> Finding:
         remedy = f"{uncordon}free or add one, or during a change let an old pod go first with rollout.maxUnavailable: 1"
     else:
         reason, cause, remedy = "Unschedulable", "no node can take the pod", ", or ".join([*remedies, "add a node"])
-    return Finding(Phase.PENDING, reason, f"{cause} ({said}): {remedy}", Severity.HELD_UP)
+    cause = f"{cause} ({said})"
+    if objections := pod.no_node_because:
+        cause = f"{cause}, and the autoscaler adds no node ({objections})"
+        if "Insufficient ephemeral-storage" in objections:
+            remedy = _UNKNOWN_DISK
+    return Finding(Phase.PENDING, reason, f"{cause}: {remedy}", Severity.HELD_UP)
 
 
 def without_volume(claim: Claim) -> Finding | None:

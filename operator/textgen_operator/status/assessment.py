@@ -23,7 +23,7 @@ class Assessment:
     has_weights: bool = False
     """A pod of the current spec has its weights."""
     serves: bool = False
-    """All traffic gets the current spec."""
+    """All traffic gets the current spec, as it also does at 0 replicas: Flux and Helm wait for this."""
     progressing: bool = True
 
 
@@ -69,7 +69,8 @@ def _of_pods(observed: Observed, plan: Plan, deployed: Deployed) -> Assessment:
     about = plan.history.candidate if _changes_only_settings(plan) else deployed.revision
     state = Assessment(finding=finding, about=about, has_weights=deployed.progress.has_weights)
     if replicas == 0:
-        return replace(state, finding=finding if finding.severity else _STOPPED, progressing=False)
+        stopped = finding if finding.severity else _STOPPED
+        return replace(state, finding=stopped, serves=stopped is _STOPPED, progressing=False)
     if deployed.rollout.closed_at and observed.open:
         message = (
             f"the pods that lack the new API keys let no one in, and none has replaced them yet: {finding.message}"

@@ -5,6 +5,7 @@ Status holds no clock and no counter, so an unchanged service gives an unchanged
 
 from typing import Literal
 
+from textgen_crds.spec import EXPOSED_WITHOUT_AUTH
 from textgen_crds.status import Condition, HistoryEntry, Phase, ResolvedStatus, RevisionState, Status
 from textgen_operator.children.service import url
 from textgen_operator.findings import Finding, Severity
@@ -12,7 +13,9 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
+from textgen_operator.plan.exposure import UNPROTECTED, runs_unprotected
 from textgen_operator.plan.planner import Plan
+from textgen_operator.status.api_keys import api_keys
 from textgen_operator.status.assessment import Assessment
 from textgen_runtime.config.fit.check import Verdict
 
@@ -34,11 +37,18 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         "Available": _availability(observed, outage=outage),
         "Ready": (assessment.serves, *why),
     }
+    # Flux and Helm read these two, and by their convention each is listed only while it holds.
+    if finding.severity is Severity.FAILED:
+        conditions["Stalled"] = (True, *why)
+    elif assessment.progressing:
+        conditions["Reconciling"] = (True, *why)
+    if unprotected := runs_unprotected(observed):
+        conditions[UNPROTECTED] = (True, "ExposedWithoutKeys", EXPOSED_WITHOUT_AUTH)
     owner, ready = observed.resource.metadata, len(observed.ready)
     service = observed.children.get(names.fixed_child(owner.name, Kind.SERVICE))
     return Status(
         phase=_phase(observed, finding, outage=outage),
-        message=why[1] or None,
+        message=why[1] or (EXPOSED_WITHOUT_AUTH if unprotected else None),
         observed_generation=owner.generation,
         url=url(owner, controls.service) if controls and service and service.is_ours else observed.resource.status.url,
         replicas=len(observed.servers),
@@ -47,6 +57,7 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         selector=names.server_selector(owner.name),
         download=finding.download,
         resolved=_resolved(plan),
+        api_keys=api_keys(observed),
         history=[_entry(each, assessment) for each in plan.history.revisions],
         conditions=[_condition(observed, type_, *state) for type_, state in conditions.items()],
     )

@@ -99,6 +99,10 @@ def _cannot_start(pod: Pod) -> Finding | None:
             return Finding(Phase.PENDING, "ImagePullFailed", message, Severity.FAILED, logs=describe)
         if container.waiting_reason in _START_FAILURES:
             message = f"the {name} container cannot start: {container.waiting_message}"
+            if "runAsNonRoot" in container.waiting_message:
+                message += (
+                    ": nothing assigned it a user, so set the chart's fixedIds: true, or runAsUser in podTemplate"
+                )
             return Finding(Phase.PENDING, "ContainerConfigError", message, Severity.FAILED)
     return None
 

@@ -5,6 +5,7 @@ from textgen_operator.findings import MAKING_ROOM
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest
 from textgen_operator.observe.observed import Observed
+from textgen_operator.plan.exposure import UNPROTECTED
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.assessment import Assessment
 from textgen_operator.status.conditions import OUTAGE, is_outage, shortened, timestamp
@@ -12,10 +13,11 @@ from textgen_runtime.config.fit.check import Verdict
 
 
 def events_of(observed: Observed, plan: Plan, assessment: Assessment, status: Status) -> list[Manifest]:
-    """Returns an Event for each change of reason or of revision, for an outage, and for a doubt about the fit."""
+    """Returns an Event for a new reason or revision, for an outage or an exposure, and for a doubt about the fit."""
     before, finding, fit = observed.resource.status, assessment.finding, plan.fit
     reasons = {(old.type, old.reason) for old in before.conditions}
-    message = status.message or "every replica is warm and serves the current spec"
+    conditions = {each.type: each for each in status.conditions}
+    message = conditions["Ready"].message or "every replica is warm and serves the current spec"
 
     def event(reason: str, text: str, *, warns: bool) -> Manifest:
         if assessment.about:
@@ -29,6 +31,8 @@ def events_of(observed: Observed, plan: Plan, assessment: Assessment, status: St
         events.append(event(fit.reason, fit.message, warns=True))
     if is_outage(status) and not is_outage(before):
         events.append(event(OUTAGE, message, warns=True))
+    if (exposed := conditions.get(UNPROTECTED)) and (UNPROTECTED, exposed.reason) not in reasons:
+        events.append(event(exposed.reason, exposed.message, warns=True))
     is_new_revision = bool(before.history) and _newest(before) != _newest(status)
     if ("Ready", finding.reason) not in reasons or is_new_revision:
         events.append(event(finding.reason, message, warns=bool(finding.severity) or finding.reason == MAKING_ROOM))

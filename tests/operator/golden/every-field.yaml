@@ -1,12 +1,16 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: qwen-inspect-ba655fd-1
+  name: qwen-inspect-8e9ba97-1
   labels:
     textgen.dev/service: qwen
     textgen.dev/component: inspect
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
+    example.com/cost-centre: '4711'
+  annotations:
+    owner: Search team
+    textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 600
@@ -18,6 +22,10 @@ spec:
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
         team: search
+        example.com/cost-centre: '4711'
+      annotations:
+        owner: Search team
+        textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -28,6 +36,9 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+        effect: NoSchedule
       - key: example.com/gpu
         operator: Exists
         effect: NoSchedule
@@ -78,8 +89,6 @@ spec:
         - name: ca
           mountPath: /etc/textgen/ca
           readOnly: true
-      nodeSelector:
-        pool: inference
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -90,8 +99,12 @@ metadata:
     textgen.dev/component: server
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
+    example.com/cost-centre: '4711'
+  annotations:
+    owner: Search team
+    textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
 data:
-  4d2f9ab76f-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
+  1fe6267384-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
 ---
 apiVersion: v1
 kind: Service
@@ -102,8 +115,11 @@ metadata:
     textgen.dev/component: server
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
+    example.com/cost-centre: '4711'
   annotations:
     example.com/team: search
+    owner: Search team
+    textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
 spec:
   type: NodePort
   selector:
@@ -124,8 +140,11 @@ metadata:
     textgen.dev/component: store
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
+    example.com/cost-centre: '4711'
   annotations:
     textgen.dev/disposable: 'true'
+    owner: Search team
+    textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
 spec:
   accessModes:
   - ReadWriteOnce
@@ -143,6 +162,10 @@ metadata:
     textgen.dev/component: server
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
+    example.com/cost-centre: '4711'
+  annotations:
+    owner: Search team
+    textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
 spec:
   replicas: 2
   selector:
@@ -165,7 +188,7 @@ spec:
         app.kubernetes.io/managed-by: textgen-operator
         claim.textgen.dev/d7847d543e: ''
         team: search
-        textgen.dev/template: 4d2f9ab76f
+        textgen.dev/template: 1fe6267384
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen-7b","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4ac5810dce0f27953033","toolParser":true,"warmup":{"probes":[{"name":"mood","prompt":"Good.","preset":"sentiment","expectRegex":"正面"}]},"drainSeconds":60,"hangSeconds":90.0}'
         textgen.dev/chat-template.jinja: '{{ messages[-1].content }} $(HOME)'
@@ -182,6 +205,9 @@ spec:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
       tolerations:
+      - key: nvidia.com/gpu
+        operator: Exists
+        effect: NoSchedule
       - key: example.com/gpu
         operator: Exists
         effect: NoSchedule
@@ -286,7 +312,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/4d2f9ab76f-b69087a9b6.json
+        - --live-config=/etc/textgen/live/1fe6267384-b69087a9b6.json
         - --api-keys=/etc/textgen/api-keys
         resources:
           requests:

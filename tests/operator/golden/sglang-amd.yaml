@@ -86,6 +86,7 @@ spec:
     port: 80
     targetPort: 8000
     protocol: TCP
+  ipFamilyPolicy: PreferDualStack
 ---
 apiVersion: apps/v1
 kind: Deployment

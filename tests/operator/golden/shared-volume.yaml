@@ -82,6 +82,7 @@ spec:
     port: 80
     targetPort: 8000
     protocol: TCP
+  ipFamilyPolicy: PreferDualStack
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -1,0 +1,49 @@
+"""Keeping a Job that needs no device out of its service's node pool.
+
+With the pool's selector it would wait for a node with devices, and an autoscaler would start one for it. A preference
+would not do either: Karpenter starts nodes to meet those too.
+"""
+
+from collections.abc import Collection
+
+from textgen_operator.children.pod_parts import HOSTNAME
+from textgen_operator.kube.objects import Manifest
+from textgen_runtime.config.defaults import Jobs
+
+# They say where the images can run and where data may be, and nothing of devices.
+_PORTABLE_LABELS = ("kubernetes.io/", "topology.kubernetes.io/")
+_PORTABLE_VOLUMES = {"name", "configMap", "secret", "projected", "downwardAPI", "emptyDir"}
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def off_the_pool(template: Manifest, jobs: Jobs, shared_claims: Collection[str]) -> Manifest:
+    """A Job stays in the pool if it mounts what may be out of reach elsewhere, or would be bound where it first runs.
+
+    It keeps its tolerations in any case, since a cluster may have no other nodes.
+    """
+    spec = template["spec"]
+    if not all(_is_portable(volume, shared_claims) for volume in spec.get("volumes", [])):
+        return template
+    selector = {key: value for key, value in spec.get("nodeSelector", {}).items() if _is_kept(key)} | jobs.node_selector
+    affinity = {kind: rules for kind, rules in spec.get("affinity", {}).items() if kind != "nodeAffinity"}
+    if terms := _kept_terms(spec.get("affinity", {}).get("nodeAffinity", {})):
+        affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
+    placed = spec | {"nodeSelector": selector, "affinity": affinity}
+    return template | {"spec": {field: value for field, value in placed.items() if value != {}}}
+
+
+def _is_portable(volume: Manifest, shared_claims: Collection[str]) -> bool:
+    if claim := volume.get("persistentVolumeClaim"):
+        return claim["claimName"] in shared_claims
+    return volume.keys() <= _PORTABLE_VOLUMES
+
+
+def _is_kept(label: str) -> bool:
+    return label.startswith(_PORTABLE_LABELS) and label != HOSTNAME
+
+
+def _kept_terms(node_affinity: Manifest) -> list[Manifest]:
+    """Terms are alternatives, so one that is left with no condition allows every node."""
+    terms = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms", [])
+    kept = [[each for each in term.get("matchExpressions", []) if _is_kept(each["key"])] for term in terms]
+    return [{"matchExpressions": conditions} for conditions in kept] if all(kept) else []

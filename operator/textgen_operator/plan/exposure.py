@@ -1,0 +1,66 @@
+"""Keeping a service from being opened to the world by an oversight.
+
+A spec that asks for a NodePort or a LoadBalancer and says nothing of `auth` is refused, in the way that costs no caller
+a request: a Service that is not exposed yet stays inside the cluster, and one that is exposed keeps its keys. One that
+already runs exposed with no keys goes on.
+"""
+
+from dataclasses import replace
+
+from textgen_crds.core import SecretRef
+from textgen_crds.manifest import ManifestError
+from textgen_crds.spec import EXPOSED_WITHOUT_AUTH, Auth
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind
+from textgen_operator.observe.observed import Observed
+
+UNPROTECTED = "Unprotected"
+
+
+def guarded(observed: Observed) -> Observed:
+    """Returns the observation with the `service` and `auth` that may be applied, and with the spec's refusal if any."""
+    controls = observed.controls
+    if not controls.service.is_exposed or runs_unprotected(observed):
+        return observed
+    if controls.auth:
+        # The pods from before the keys would answer the world until they are replaced.
+        return _inside(observed) if observed.open and not _is_exposed(observed) else observed
+    if _is_exposed(observed) and (keys := _deployed_keys(observed)):
+        # Not validated: where podTemplate brings the keys, their Secret has no name.
+        auth = Auth(api_keys_secret_ref=SecretRef.model_construct(name=keys))
+        return _refused(_with(observed, auth=auth), "the keys stay in force")
+    return _refused(_inside(observed), "the Service stays inside the cluster")
+
+
+def runs_unprotected(observed: Observed) -> bool:
+    """Whether it is exposed with no keys, though the spec does not say that this is meant."""
+    controls = observed.resource.controls
+    if not controls or controls.auth or not controls.service.is_exposed or _deployed_keys(observed):
+        return False
+    # Status remembers it for a Service or a Deployment that was deleted, and is to be put back.
+    was_so = any(each.type == UNPROTECTED for each in observed.resource.status.conditions)
+    return was_so or (_is_exposed(observed) and observed.deployment is not None)
+
+
+def _is_exposed(observed: Observed) -> bool:
+    live = observed.children.get(names.fixed_child(observed.resource.metadata.name, Kind.SERVICE))
+    return live is not None and live.is_ours and live.manifest["spec"].get("type") in ("NodePort", "LoadBalancer")
+
+
+def _deployed_keys(observed: Observed) -> str | None:
+    return observed.deployment.rollout.variant.keys if observed.deployment else None
+
+
+def _inside(observed: Observed) -> Observed:
+    return _with(observed, service=observed.controls.service.model_copy(update={"type": "ClusterIP"}))
+
+
+def _with(observed: Observed, **sections: object) -> Observed:
+    return replace(
+        observed, resource=replace(observed.resource, controls=observed.controls.model_copy(update=sections))
+    )
+
+
+def _refused(observed: Observed, meanwhile: str) -> Observed:
+    error = ManifestError(f"{EXPOSED_WITHOUT_AUTH}; until then {meanwhile}")
+    return replace(observed, resource=replace(observed.resource, service=error))
