@@ -120,7 +120,7 @@ class ServiceSpec(Model):
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
     """The Service's type. NodePort and LoadBalancer need auth."""
     ip_family_policy: Literal["SingleStack", "PreferDualStack", "RequireDualStack"] | None = None
-    """If unset, a ClusterIP has each IP family of the cluster, and the other types are left to its default."""
+    """If unset, a ClusterIP has each IP family of the cluster, and the other types one, or what they have."""
     port: int = Field(80, ge=1, le=65535)
     """The Service's port."""
     annotations: dict[str, str] = Field({})

@@ -5,7 +5,7 @@ kind: Ingress
 metadata:
   name: smol
   annotations:
-    # Traefik passes streams on at once, and puts no limit on a reply's time or a body's size.
+    # Traefik passes streams on at once, and does not limit a reply's time.
     traefik.ingress.kubernetes.io/router.entrypoints: websecure
     traefik.ingress.kubernetes.io/router.tls: "true"
     # For the class nginx, whose defaults cut a reply after 60 silent seconds and refuse a body above 1 MB.

@@ -13,6 +13,7 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.observer import Observer
 from textgen_operator.plan.planner import Plan, plan
 from textgen_operator.status.diagnosis import diagnose
+from textgen_operator.status.health import seconds_until_stalled
 from textgen_operator.status.report import Report, report
 from textgen_runtime.config.defaults import Defaults
 
@@ -46,8 +47,10 @@ async def _reconcile(api: Api, observer: Observer, defaults: Defaults, key: Key)
     while refusal := await _apply(api, key, steps):
         observed = replace(observed, refusals=[*observed.refusals, refusal])
         steps = plan(observed, diagnosis, defaults)
-    await _publish(api, key, observed, report(observed, steps))
-    return steps.again_in or _RESYNC_SECONDS
+    told = report(observed, steps)
+    await _publish(api, key, observed, told)
+    timers = (steps.again_in, seconds_until_stalled(told.status, observed.now))
+    return min(filter(None, timers), default=_RESYNC_SECONDS)
 
 
 async def _apply(api: Api, key: Key, steps: Plan) -> Refusal | None:

@@ -58,6 +58,10 @@ def test_the_operator_the_download_and_the_service_answer(operator, space, hub, 
     space.patch("smol", generation={"defaults": {"temperature": 0.5}})
     assert space.wait_for("smol", "Serving")["history"][-1]["state"] == "Serving"
 
+    space.patch("smol", service={"type": "NodePort"}, auth={"open": True})
+    space.wait_for("smol", "Serving")
+    assert space.get("services", "smol")["spec"]["ipFamilies"] == FAMILIES[:1]
+
 
 @pytest.mark.parametrize("engine", ["transformers", "vllm"] if FAMILIES == ["IPv6"] else ["transformers"])
 def test_a_real_engine_serves(test_cluster, space, engine):

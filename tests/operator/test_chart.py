@@ -57,7 +57,7 @@ def test_a_mirror_and_pull_secrets_reach_every_pod():
     assert [pod["imagePullSecrets"] for pod in pods] == [[{"name": "pull"}]] * 4
     assert {each["image"] for pod in pods for each in pod["containers"] + pod.get("initContainers", [])} == {
         "mirror.example/all/textgen:0.2.0",
-        "mirror.example/all/ascend/vllm-ascend:v0.23.0",
+        BUILDS["vllm", "ascend", "910b"].image.replace("quay.io", "mirror.example/all"),
     }
     own_registry = {"repository": "own.example/textgen"}
     assert defaults(image=own_registry, **values).runtime_image == "own.example/textgen:0.2.0"
@@ -202,6 +202,8 @@ def test_the_alerts_select_codes_and_phases_that_exist():
         ({"imgae": {}}, "imgae"),
         ({"image": {"digest": "latest"}}, "digest"),
         ({"imagePullSecrets": [{"nmae": "pull"}]}, "imagePullSecrets"),
+        ({"global": {"imageRegistry": "https://mirror.example/"}}, "imageRegistry"),
+        ({"global": {"imagePullSecrets": "pull"}}, "imagePullSecrets"),
         ({"enabled": False}, "condition"),
         ({"engines": {"vllm/gpu": {}}}, "vllm/gpu"),
         ({"engines": {"vllm/cpu": {"env": {"THREADS": 1}}}}, "THREADS"),

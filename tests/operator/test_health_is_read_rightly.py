@@ -8,7 +8,8 @@ import yaml
 
 from testbed import programs
 from tests.support.manual import snippets
-from tests.support.simulation import CRASHES, MISSING_MODEL, Simulation
+from tests.support.simulation import CRASHES, MISSING_IMAGE, MISSING_MODEL, Simulation
+from textgen_operator.status.health import seconds_until_stalled
 
 # The specs that are applied in turn, each until this reason; the conditions that Flux reads; and Argo CD's verdict.
 STATES = {
@@ -22,6 +23,7 @@ STATES = {
         "Progressing",
     ),
     "stopped": ([({"replicas": 0}, "ScaledToZero")], {"Ready"}, "Healthy"),
+    "no claim yet": ([({"model": {"uri": "pvc://later/model"}}, "ClaimNotFound")], {"Reconciling"}, "Progressing"),
     "no model": ([({"model": {"uri": MISSING_MODEL}}, "ModelNotFound")], {"Stalled"}, "Degraded"),
     "rolled back": ([({}, "Serving"), ({"engine": {"extraArgs": [CRASHES]}}, "RolledBack")], {"Stalled"}, "Degraded"),
 }
@@ -53,6 +55,25 @@ def argo_verdict(generation, status):
 def test_the_conditions_that_flux_and_helm_read(name):
     steps, holding, _ = STATES[name]
     assert cluster_after(steps).holding & {"Ready", "Reconciling", "Stalled"} == holding
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"model": {"uri": "pvc://later/model"}}, "ClaimNotFound"),
+        ({"engine": {"image": MISSING_IMAGE}}, "ImagePullFailed"),
+    ],
+)
+def test_a_failure_that_may_pass_stalls_only_once_it_has_lasted(change, reason):
+    cluster = cluster_after([({}, "Serving")])
+    cluster.wait(3600)
+    cluster.write(**change)
+    cluster.until(reason)
+    assert 170 < seconds_until_stalled(cluster.status, cluster.now) <= 180
+    for seconds, holding in ((150, "Reconciling"), (30, "Stalled"), (30, "Stalled")):
+        cluster.wait(seconds)
+        cluster.tick()
+        assert cluster.holding & {"Reconciling", "Stalled"} == {holding}
 
 
 @pytest.mark.packaging  # Lua is downloaded on first use.

@@ -63,9 +63,17 @@ def test_dropping_auth_keeps_the_keys_and_the_address():
     assert (cluster.state, type_of(cluster)) == (("Degraded", "InvalidSpec"), "LoadBalancer")
     assert [each.name for each in cluster.servers] == [pod.name]
 
-    cluster.delete(Kind.DEPLOYMENT)
+
+@pytest.mark.parametrize("deleted", [Kind.SERVICE, Kind.DEPLOYMENT])
+@pytest.mark.parametrize("before", [{}, EXPOSED], ids=["inside", "exposed"])
+def test_a_refused_spec_never_takes_the_keys_off(before, deleted):
+    cluster = serving(**before, **KEYS)
+    cluster.write(**EXPOSED)
+    cluster.run(30)
+    cluster.delete(deleted)
     cluster.run(60)
-    assert type_of(cluster) == "ClusterIP" or all(pod.variant.keys for pod in cluster.servers)
+    assert [pod.variant.keys for pod in cluster.servers] == ["keys"]
+    assert type_of(cluster) == ("LoadBalancer" if before and deleted is Kind.DEPLOYMENT else "ClusterIP")
 
 
 def test_one_that_already_runs_so_goes_on_takes_changes_and_says_so_once():

@@ -16,7 +16,7 @@ from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.resolve import SpecError
 
 NVIDIA = {"type": "nvidia"}
-ARCH = {"kubernetes.io/arch": "amd64"}
+ARCH = {"kubernetes.io/arch": "amd64", "example.com.node-restriction.kubernetes.io/tenant": "a"}
 ZONE = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["a"]}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 SHARED = {"type": "Volume", "claimName": "models", "keepUnusedDays": 30}
@@ -115,10 +115,18 @@ def test_an_autoscaler_that_does_not_know_the_disk_of_an_empty_group_is_quoted_w
     ("service", "policy"),
     [
         ({}, "PreferDualStack"),
-        ({"type": "LoadBalancer"}, None),
+        ({"type": "LoadBalancer"}, "SingleStack"),
         ({"type": "LoadBalancer", "ipFamilyPolicy": "RequireDualStack"}, "RequireDualStack"),
     ],
 )
 def test_a_service_inside_the_cluster_has_each_ip_family(world, service, policy):
+    world.deploy()
     world.deploy(service=service, auth={"open": True})
     assert world.child(Kind.SERVICE)["spec"].get("ipFamilyPolicy") == policy
+
+
+def test_an_exposed_service_keeps_the_families_that_it_was_given_by_hand(world):
+    world.deploy(service={"type": "LoadBalancer"}, auth={"open": True})
+    world.child(Kind.SERVICE)["spec"]["ipFamilyPolicy"] = "PreferDualStack"
+    world.reconcile()
+    assert (world.child(Kind.SERVICE)["spec"]["ipFamilyPolicy"], world.reconcile().idle) == ("PreferDualStack", True)

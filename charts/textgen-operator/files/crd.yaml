@@ -1023,8 +1023,8 @@ spec:
                     - PreferDualStack
                     - RequireDualStack
                     type: string
-                    description: If unset, a ClusterIP has each IP family of the cluster, and the other types are left to
-                      its default.
+                    description: If unset, a ClusterIP has each IP family of the cluster, and the other types one, or what
+                      they have.
                   port:
                     description: 'The Service''s port. Default: 80.'
                     maximum: 65535

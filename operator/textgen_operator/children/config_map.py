@@ -17,5 +17,5 @@ def live_config(settings: Settings, controls: Controls, *, closed: bool = False)
     return config.model_copy(update={field: value for field, value in newer.items() if value}).dump()
 
 
-def config_map(owner: Metadata, files: Mapping[str, str]) -> Manifest:
-    return without_empty(child(owner, Kind.CONFIG_MAP) | {"data": dict(files)})
+def config_map(owner: Metadata, files: Mapping[str, str], annotations: Mapping[str, str] | None = None) -> Manifest:
+    return without_empty(child(owner, Kind.CONFIG_MAP, annotations=annotations) | {"data": dict(files)})

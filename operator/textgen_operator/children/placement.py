@@ -4,14 +4,14 @@ With the pool's selector it would wait for a node with devices, and an autoscale
 would not do either: Karpenter starts nodes to meet those too.
 """
 
+import re
 from collections.abc import Collection
 
-from textgen_operator.children.pod_parts import HOSTNAME
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config.defaults import Jobs
 
-# They say where the images can run and where data may be, and nothing of devices.
-_PORTABLE_LABELS = ("kubernetes.io/", "topology.kubernetes.io/")
+# They say where the images can run, where data may be and which nodes are trusted, and nothing of devices.
+_KEPT_LABELS = re.compile(r"kubernetes\.io/(arch|os)|(topology|([^/]+\.)?node-restriction)\.kubernetes\.io/.+")
 _PORTABLE_VOLUMES = {"name", "configMap", "secret", "projected", "downwardAPI", "emptyDir"}
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -39,7 +39,7 @@ def _is_portable(volume: Manifest, shared_claims: Collection[str]) -> bool:
 
 
 def _is_kept(label: str) -> bool:
-    return label.startswith(_PORTABLE_LABELS) and label != HOSTNAME
+    return _KEPT_LABELS.fullmatch(label) is not None
 
 
 def _kept_terms(node_affinity: Manifest) -> list[Manifest]:

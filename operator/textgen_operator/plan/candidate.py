@@ -61,7 +61,7 @@ def _propose(
 
     standing, inspecting = _standing(observed, history, service), Work()
     model = standing.content.model if standing else _known_model(observed, history, service)
-    if not model or (not standing and model is not observed.inspected and model.profile_key != profile_key(service)):
+    if not model or (not standing and model.profile_key != profile_key(service)):
         working = Finding(Phase.PENDING, "Inspecting", f"inspecting {service.spec.model.uri}")
         inspecting = jobs.run(observed, diagnosis, _inspect_step(design, model), working)
         if not inspecting.inspection:

@@ -1,7 +1,7 @@
 """Keeping a service from being opened to the world by an oversight.
 
 A spec that asks for a NodePort or a LoadBalancer and says nothing of `auth` is refused, in the way that costs no caller
-a request: a Service that is not exposed yet stays inside the cluster, and one that is exposed keeps its keys. One that
+a request: a Service that is not exposed yet stays inside the cluster, and pods that have keys keep them. One that
 already runs exposed with no keys goes on.
 """
 
@@ -25,11 +25,11 @@ def guarded(observed: Observed) -> Observed:
     if controls.auth:
         # The pods from before the keys would answer the world until they are replaced.
         return _inside(observed) if observed.open and not _is_exposed(observed) else observed
-    if _is_exposed(observed) and (keys := _deployed_keys(observed)):
-        # Not validated: where podTemplate brings the keys, their Secret has no name.
-        auth = Auth(api_keys_secret_ref=SecretRef.model_construct(name=keys))
-        return _refused(_with(observed, auth=auth), "the keys stay in force")
-    return _refused(_inside(observed), "the Service stays inside the cluster")
+    if not (keys := _deployed_keys(observed)):
+        return _refused(_inside(observed), "the Service stays inside the cluster")
+    # Not validated: where podTemplate brings the keys, their Secret has no name.
+    keyed = _with(observed, auth=Auth(api_keys_secret_ref=SecretRef.model_construct(name=keys)))
+    return _refused(keyed if _is_exposed(observed) else _inside(keyed), "the keys stay in force")
 
 
 def runs_unprotected(observed: Observed) -> bool:
@@ -48,7 +48,9 @@ def _is_exposed(observed: Observed) -> bool:
 
 
 def _deployed_keys(observed: Observed) -> str | None:
-    return observed.deployment.rollout.variant.keys if observed.deployment else None
+    if observed.deployment:
+        return observed.deployment.rollout.variant.keys
+    return next((pod.variant.keys for pod in observed.pods if pod.variant and pod.variant.keys), None)
 
 
 def _inside(observed: Observed) -> Observed:

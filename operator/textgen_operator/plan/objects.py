@@ -32,7 +32,11 @@ def desired_children(
     """Returns all but the Jobs. Each comes after what it needs, so a plan may be cut short at any point."""
     owner, controls = observed.resource.metadata, observed.controls
     children = [_revision(observed, each) for each in reversed(history.revisions)]
-    children += [config_map(owner, files), service(owner, controls.service)]
+    live = observed.children.get(names.fixed_child(owner.name, Kind.SERVICE))
+    children += [
+        _config_map(observed, history, files),
+        service(owner, controls.service, live.manifest if live else None),
+    ]
     if defaults.network_policy:
         children.append(network_policy(owner, defaults.network_policy))
     children += managed_claims(observed, in_use(history, deployed))
@@ -101,6 +105,15 @@ def name_conflict(observed: Observed, wanted: Collection[Ref]) -> Finding | None
 def _is_taken(live: Child) -> bool:
     """A claim's name is a hash of its model and storage, so whichever has that name is the one that we want."""
     return not live.is_ours and Kind.of(live.manifest) is not Kind.CLAIM
+
+
+def _config_map(observed: Observed, history: History, files: Mapping[str, str]) -> Manifest:
+    """The commit that 0.1.0 had resolved for a change under way is kept until a revision has it."""
+    model = observed.inspected
+    is_pending = model and all(each.content.model.key != model.key for each in history.revisions)
+    return config_map(
+        observed.resource.metadata, files, {names.KEPT_MODEL: model.dump()} if model and is_pending else None
+    )
 
 
 def _revision(observed: Observed, revision: Revision) -> Manifest:

@@ -17,6 +17,7 @@ from textgen_operator.plan.exposure import UNPROTECTED, runs_unprotected
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.api_keys import api_keys
 from textgen_operator.status.assessment import Assessment
+from textgen_operator.status.health import health
 from textgen_runtime.config.fit.check import Verdict
 
 OUTAGE = "Outage"
@@ -37,11 +38,8 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         "Available": _availability(observed, outage=outage),
         "Ready": (assessment.serves, *why),
     }
-    # Flux and Helm read these two, and by their convention each is listed only while it holds.
-    if finding.severity is Severity.FAILED:
-        conditions["Stalled"] = (True, *why)
-    elif assessment.progressing:
-        conditions["Reconciling"] = (True, *why)
+    if for_flux := health(observed, assessment):
+        conditions[for_flux] = (True, *why)
     if unprotected := runs_unprotected(observed):
         conditions[UNPROTECTED] = (True, "ExposedWithoutKeys", EXPOSED_WITHOUT_AUTH)
     owner, ready = observed.resource.metadata, len(observed.ready)

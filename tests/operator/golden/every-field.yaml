@@ -122,6 +122,7 @@ metadata:
     textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
 spec:
   type: NodePort
+  ipFamilyPolicy: SingleStack
   selector:
     textgen.dev/service: qwen
     textgen.dev/component: server

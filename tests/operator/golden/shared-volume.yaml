@@ -74,6 +74,7 @@ metadata:
     app.kubernetes.io/managed-by: textgen-operator
 spec:
   type: ClusterIP
+  ipFamilyPolicy: PreferDualStack
   selector:
     textgen.dev/service: smol
     textgen.dev/component: server
@@ -82,7 +83,6 @@ spec:
     port: 80
     targetPort: 8000
     protocol: TCP
-  ipFamilyPolicy: PreferDualStack
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -78,6 +78,7 @@ metadata:
     app.kubernetes.io/managed-by: textgen-operator
 spec:
   type: ClusterIP
+  ipFamilyPolicy: PreferDualStack
   selector:
     textgen.dev/service: qwen
     textgen.dev/component: server
@@ -86,7 +87,6 @@ spec:
     port: 80
     targetPort: 8000
     protocol: TCP
-  ipFamilyPolicy: PreferDualStack
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -1,0 +1,41 @@
+"""The conditions by which Flux and Helm wait. By their convention each is listed only while it holds.
+
+`Stalled` makes them give up, and perhaps undo a release. So a failure that often passes by itself, as when a Secret is
+made a moment after the service, counts as `Reconciling` until it has lasted.
+"""
+
+from datetime import datetime
+
+from textgen_crds.status import Status
+from textgen_operator.findings import Severity
+from textgen_operator.observe.observed import Observed
+from textgen_operator.status.assessment import Assessment
+
+_RECONCILING, _STALLED = "Reconciling", "Stalled"
+_PATIENCE_SECONDS = 180
+# The ends of their reasons.
+_MAY_PASS = (
+    *("BadCredentials", "ChildRejected", "ClaimNotFound", "ContainerConfigError", "Crashed", "ImagePullFailed"),
+    *("NoApiKeys", "NoStorageClass", "PodRejected"),
+)
+
+
+def health(observed: Observed, assessment: Assessment) -> str | None:
+    """Returns the type of the condition that holds, if one does."""
+    finding, before = assessment.finding, observed.resource.status
+    if finding.severity is not Severity.FAILED:
+        return _RECONCILING if assessment.progressing else None
+    generation = observed.resource.metadata.generation
+    was_stalled = any((each.type, each.observed_generation) == (_STALLED, generation) for each in before.conditions)
+    is_overdue = seconds_until_stalled(before, observed.now) == 0
+    return _RECONCILING if finding.reason.endswith(_MAY_PASS) and not (was_stalled or is_overdue) else _STALLED
+
+
+def seconds_until_stalled(status: Status, now: datetime) -> float | None:
+    """Returns `None` unless a failure is being waited out, which is when it is reconciling and not progressing."""
+    since = [
+        datetime.fromisoformat(each.last_transition_time)
+        for each in status.conditions
+        if (each.type, each.status) in ((_RECONCILING, "True"), ("Progressing", "False"))
+    ]
+    return max(0, _PATIENCE_SECONDS - (now - max(since)).total_seconds()) if len(since) == 2 else None
