@@ -94,7 +94,7 @@ def fill(
 
 
 def _remove_unlisted(folder: Path, listed: Sequence[ModelFile]) -> None:
-    """Removes the files that only another mirror, or release 0.1.0, had. Those that both have are then hashed, as after any change."""
+    """Removes the files that only another mirror, or release 0.1.0, had."""
     if earlier := Manifest.load(folder / MANIFEST):
         for path in {file.path for file in earlier.files} - {file.path for file in listed}:
             (folder / path).unlink(missing_ok=True)
