@@ -190,6 +190,26 @@ def test_the_assistants_last_message_is_continued(engine, front):
     assert (engine.requests[-1]["messages"], "continue_final_message" in engine.requests[-1]) == (HELLO, False)
 
 
+def test_neighbouring_turns_are_one_and_a_cleared_instruction_is_gone(engine, front):
+    def turn(role, text, **fields):
+        return {"role": role, "content": text, **fields}
+
+    past, current = (turn("system", text, clear_at="next_user_message") for text in ("Past.", "Current."))
+    current["output_config"] = {"effort": "low"}
+    turns = [turn("user", "a"), past, turn("user", "b"), current, turn("assistant", "c"), turn("assistant", "d")]
+    assert post(front, messages=turns, output_config={"effort": "high"}).is_success
+    sent = engine.requests[-1]
+    assert sent["messages"] == [turn("system", "Current."), turn("user", "a\nb"), turn("assistant", "c\nd")]
+    assert (sent["reasoning_effort"], "chat_template_kwargs" in sent) == ("low", False)
+
+
+def test_no_tokens_only_warm_the_cache(engine, front, client):
+    message = create(client, False, max_tokens=0)
+    assert (message.content, message.stop_reason, message.usage.output_tokens) == ([], "max_tokens", 0)
+    assert [(each["messages"], each["max_tokens"]) for each in engine.requests] == [(HELLO, 1)]
+    assert post(front, max_tokens=0, stream=True).json()["error"]["param"] == "stream"
+
+
 def test_documents_of_text_are_read_and_a_line_that_would_defeat_the_cache_is_not(engine, front):
     system = [{"type": "text", "text": text} for text in ("x-anthropic-billing-header: cch=1f3a;", "Be brief.")]
     blocks = [
@@ -215,7 +235,7 @@ def test_documents_of_text_are_read_and_a_line_that_would_defeat_the_cache_is_no
             [{"type": "tool_result", "tool_use_id": "1", "content": [{"type": "tool_result"}]}],
             "messages[0].content[0].content[0]",
         ),
-        ([], "messages"),
+        ([], "messages[0].content"),
     ],
 )
 def test_a_malformed_block_is_named(front, content, param):

@@ -58,8 +58,9 @@ def test_a_call_comes_back_with_its_namespace_and_can_be_sent_back(engine, front
     ],
 )
 def test_a_tool_in_a_namespace_can_be_forced(front, choice):
-    (call,) = response_of(ask(front, RESPONSES, tools=[START | {"name": "f"}, TEAM], tool_choice=choice)).output
-    assert (call.namespace, call.name) == ("team", "start_helper")
+    reply = ask(front, RESPONSES, tools=[START | {"name": "f"}, TEAM], tool_choice=choice)
+    (call,) = response_of(reply).output
+    assert (call.namespace, call.name, reply.json()["tool_choice"]) == ("team", "start_helper", choice)
 
 
 @streamed_and_not
@@ -230,6 +231,26 @@ def test_an_image_in_a_tools_result_reaches_the_model(engine, front):
 def test_a_part_may_be_a_bare_string(engine, front):
     assert front.chat(messages=[{"role": "user", "content": ["One", {"type": "text", "text": "two"}]}]).is_success
     assert engine.requests[-1]["messages"][0]["content"] == "One\ntwo"
+
+
+def test_what_vllm_takes_beyond_openais_types(engine, front):
+    call = {"id": "c1", "function": {"name": "f", "arguments": "{}"}}
+    said = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}, "So."], "function_call": {}}
+    turns = [*HELLO, said | {"tool_calls": [call]}, {"role": "tool", "tool_call_id": "c1", "content": None}]
+    untyped = {"function": {"name": "f"}}
+    assert front.chat(messages=turns, tools=[untyped], tool_choice=untyped).is_success
+    _, sent, result = engine.requests[-1]["messages"]
+    assert (sent["reasoning_content"], sent["content"], result["content"]) == ("Hm.", "So.", "")
+
+
+def test_another_dialects_field_is_honoured_or_refused(engine, front):
+    assert front.chat(stop_sequences=["there"], reasoning={"effort": "none"}).is_success
+    assert (engine.requests[-1]["stop"], engine.requests[-1]["reasoning_effort"]) == (["there"], "none")
+    for name in ("system", "instructions", "input"):
+        assert front.chat(**{name: "Be brief."}).json()["error"]["param"] == name
+    engine.script(Say(Use("f", "{}"), Use("f", "{}")))
+    reply = ask(front, MESSAGES, tools=[{"name": "f", "input_schema": {}}], parallel_tool_calls=False)
+    assert len(reply.json()["content"]) == 1
 
 
 def test_tools_in_namespaces_count_toward_the_limit(front):

@@ -64,9 +64,9 @@ def names(text):
 HARMLESS = names("""
     metadata user safety_identifier user_profile_id workspace_id service_tier speed diagnostics store storage_routing
     prompt_cache_key prompt_cache_options prompt_cache_retention prompt_cache_breakpoint cache_control prediction
-    verbosity detail transformations include_obfuscation eager_input_streaming max_tool_calls context_compression
+    verbosity detail include_obfuscation eager_input_streaming max_tool_calls context_compression
     reasoning.context reasoning.mode reasoning.summary reasoning.generate_summary
-    async allowed_callers caller defer_loading output_schema toolset_name
+    async caller defer_loading output_schema toolset_name
     type id phase status annotations <output_text>.logprobs encrypted_content <text>.citations
     response_format.<text> format.<text> tool_choice.<auto> <function_call_output>.name <function_call_output>.namespace
 """)
@@ -77,9 +77,9 @@ REFUSED = {
     "/v1/completions": names("best_of suffix"),
     "/v1/responses": names("""
         access_programs background background_options context_management conversation previous_response_id prompt
-        moderation experimental file_id
+        moderation experimental file_id allowed_callers
     """),
-    "/v1/messages": names("container inference_geo citations"),
+    "/v1/messages": names("container inference_geo citations allowed_callers transformations"),
 }
 # Of the kinds of message, part, tool and so on. Every other one is refused.
 TAKEN = {

@@ -54,6 +54,8 @@ _REFUSED = {
     **dict.fromkeys(("functions", "function_call"), "use tools and tool_choice"),
     **dict.fromkeys(("tools", "tool_choice", "messages"), "use /v1/chat/completions"),
     "prompt": "use /v1/completions",
+    "input": "use /v1/responses",
+    **dict.fromkeys(("system", "instructions"), "send it as a message of the role system"),
     **dict.fromkeys(("audio", "audio_data", "image_data", "media_io_kwargs", "video_data"), _MEDIA),
     "web_search_options": "this service runs no tools, so declare a function that searches, and run it yourself",
     "moderation": "this service has no moderation model, so leave it out and check the texts yourself",

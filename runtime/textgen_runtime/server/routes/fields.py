@@ -9,6 +9,7 @@ from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.request import Conversation, Prompt, Request, Settings, Tools
 from textgen_runtime.server.routes import extras, spellings
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_any
+from textgen_runtime.server.routes.refusals import unsupported
 
 _MAX_CHOICES = 128
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens")
@@ -26,6 +27,12 @@ TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 class StreamOptions(Struct):
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
+
+
+class ReasoningOptions(Struct):
+    effort: str | float | None = None
+    enabled: bool | None = None  # SGLang's
+    experimental: Raw = OPTIONAL
 
 
 class GenerationFields(spellings.ConstraintFields, kw_only=True):
@@ -50,7 +57,9 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
     max_output_tokens: Count | None = None
     max_length: Count | None = None
     stop: Stop | Stops | None = None
+    stop_sequences: Stops | None = None  # Anthropic's name
     enable_thinking: bool | None = None
+    reasoning: ReasoningOptions | None = None
     reasoning_effort: str | float | None = None
     truncation: Literal["auto", "disabled"] | None = None
     stop_on_loop: bool | None = None
@@ -85,8 +94,8 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         field, constraint = spellings.only(spelled) or (None, None)
         form = text_format or self.response_format
         passed = extras.screen(unknown) if unknown else {}
-        if self.reasoning_effort is not None:
-            own = {**(own or {}), "reasoning_effort": self.reasoning_effort}
+        if (effort := self._effort()) is not None:
+            own = {**(own or {}), "reasoning_effort": effort}
         if own:
             passed.update({name: Raw(msgspec.json.encode(value)) for name, value in own.items() if value is not None})
         settings = Settings(
@@ -102,7 +111,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             no_repeat_ngram_size=self.no_repeat_ngram_size,
             max_tokens=self._token_limit(),
             max_length=self.max_length,
-            stop=[self.stop] if isinstance(self.stop, str) else self.stop,
+            stop=self._stops(),
             enable_thinking=self._thinks(),
             truncation=self.truncation,
             stop_on_loop=self.stop_on_loop,
@@ -133,11 +142,25 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         if (self.n or 1) > 1:
             raise ApiError("unsupported_parameter", "this route returns one choice: use /v1/chat/completions", "n")
 
+    def _stops(self) -> list[str] | None:
+        if self.stop and self.stop_sequences:
+            raise ApiError("invalid_request", "send one of stop and stop_sequences", "stop_sequences")
+        if self.stop_sequences is not None and not self.stop:
+            return self.stop_sequences
+        return [self.stop] if isinstance(self.stop, str) else self.stop
+
+    def _effort(self) -> str | float | None:
+        if self.reasoning and self.reasoning.experimental != NULL:
+            raise unsupported("reasoning.experimental", "set reasoning.effort")
+        return self.reasoning.effort if self.reasoning and self.reasoning.effort is not None else self.reasoning_effort
+
     def _thinks(self) -> bool | None:
         """An effort also switches thinking on or off, which not every engine does by itself."""
-        if self.enable_thinking is None and self.reasoning_effort is not None:
-            return self.reasoning_effort != "none"
-        return self.enable_thinking
+        if self.enable_thinking is not None:
+            return self.enable_thinking
+        if (effort := self._effort()) is not None:
+            return effort != "none"
+        return self.reasoning.enabled if self.reasoning else None
 
     def _token_limit(self) -> int | None:
         limits: dict[int, str] = {limit: name for name in _TOKEN_LIMITS if (limit := getattr(self, name)) is not None}
@@ -151,6 +174,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             "truncation": self.truncation == "auto",
             "enable_thinking": self.enable_thinking is not None,
             "reasoning_effort": self.reasoning_effort is not None,
+            "reasoning": self.reasoning is not None,
             "chat_template_kwargs": self.chat_template_kwargs != NULL,
             "documents": self.documents != NULL,
         }

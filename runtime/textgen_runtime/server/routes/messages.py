@@ -1,13 +1,12 @@
 """Messages and their parts, as OpenAI's APIs spell them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from msgspec import Raw, Struct
 
 from textgen_runtime.server.request import Conversation, Function, Message, ToolCall
 from textgen_runtime.server.routes import content
-from textgen_runtime.server.routes.body import NULL, OPTIONAL
 from textgen_runtime.server.routes.refusals import required, unsupported
 
 _USE_TOOLS = "use tools, tool_calls and messages of the role tool"
@@ -21,6 +20,7 @@ class Part(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    thinking: str | None = None
     image_url: str | ImageUrl | None = None
     file_id: str | None = None
 
@@ -40,8 +40,8 @@ class ChatMessage(Struct):
     reasoning: str | None = None
     reasoning_content: str | None = None
     refusal: str | None = None
-    function_call: Raw = OPTIONAL
-    audio: Raw = OPTIONAL
+    function_call: dict[str, Raw] | None = None
+    audio: dict[str, Raw] | None = None
 
 
 def conversation(given: list[ChatMessage]) -> Conversation:
@@ -51,11 +51,11 @@ def conversation(given: list[ChatMessage]) -> Conversation:
 def message(given: ChatMessage, field: str) -> Message:
     if given.role == "function":
         raise unsupported(f"{field}.role", _USE_TOOLS, given.role)
-    if given.function_call != NULL:
+    if given.function_call:
         raise unsupported(f"{field}.function_call", _USE_TOOLS)
-    if given.audio != NULL:
+    if given.audio:
         raise unsupported(f"{field}.audio", "send its transcript as content")
-    if given.role != "assistant":
+    if given.role not in ("assistant", "tool"):
         required(given.content, f"{field}.content")
     if given.role == "tool":
         required(given.tool_call_id, f"{field}.tool_call_id")
@@ -66,7 +66,7 @@ def message(given: ChatMessage, field: str) -> Message:
         name=given.name,
         tool_calls=_calls(given.tool_calls, f"{field}.tool_calls") if given.tool_calls else None,
         tool_call_id=given.tool_call_id,
-        reasoning_content=given.reasoning_content or given.reasoning,
+        reasoning_content=given.reasoning_content or given.reasoning or _thinking_in(said),
     )
     return turn if isinstance(said, str) else content.filled(turn, pieces(said, f"{field}.content"))
 
@@ -75,7 +75,20 @@ def pieces(given: str | Sequence[str | Part], field: str) -> Iterator[content.Pi
     if isinstance(given, str):
         yield given
     else:
-        yield from (_piece(part, f"{field}[{index}]") for index, part in enumerate(given))
+        yield from (_piece(part, f"{field}[{index}]") for index, part in enumerate(given) if not _is_thinking(part))
+
+
+def _is_thinking(part: str | Part) -> TypeGuard[Part]:
+    """Such a part is not OpenAI's, but vLLM takes it."""
+    return isinstance(part, Part) and part.type == "thinking"
+
+
+def _thinking_in(given: str | list[str | Part]) -> str | None:
+    return (
+        None
+        if isinstance(given, str)
+        else "\n".join(part.thinking or "" for part in given if _is_thinking(part)) or None
+    )
 
 
 def _piece(part: str | Part, field: str) -> content.Piece:

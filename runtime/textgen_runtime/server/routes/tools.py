@@ -25,7 +25,7 @@ class FunctionSpec(Struct):
 
 
 class ChatTool(Struct):
-    type: str
+    type: str = "function"
     function: FunctionSpec | None = None
 
 
@@ -34,7 +34,7 @@ class Named(Struct):
 
 
 class ToolReference(Struct):
-    type: str
+    type: str = "function"
     function: Named | None = None  # chat's place for the name
     name: str | None = None  # the Responses API's
     namespace: str | None = None
@@ -129,6 +129,12 @@ def function_name(reference: ToolReference) -> str:
     if reference.type != "function":
         raise unsupported("tool_choice", "name a function, or send auto, required or none", reference.type)
     return reference.named
+
+
+def require_direct(allowed_callers: list[str] | None, field: str) -> None:
+    """The other callers are programs that the provider would run for the model."""
+    if allowed_callers is not None and "direct" not in allowed_callers:
+        raise unsupported(f"{field}.allowed_callers", 'only the model calls tools here, so send ["direct"]')
 
 
 def require_function(kind: str, field: str) -> None:

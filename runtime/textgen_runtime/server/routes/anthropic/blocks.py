@@ -1,6 +1,7 @@
 """Anthropic's messages and their content blocks, read into a conversation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Raw, Struct
@@ -26,6 +27,8 @@ _IN_A_DOCUMENT = frozenset({"text", "image"})
 _IN_A_MESSAGE = _IN_A_DOCUMENT | {"document", "search_result"}
 _IN_A_RESULT = _IN_A_MESSAGE | {"tool_reference"}
 
+Role = Literal["user", "assistant", "system"]
+
 
 class Source(Struct):
     type: str
@@ -38,6 +41,10 @@ class Citations(Struct):
     enabled: bool | None = None
 
 
+class Transformations(Struct):
+    oversized_image: str | None = None
+
+
 class Block(Struct):
     """The Raw fields have another type in each kind of block, so they are read once the kind is known."""
 
@@ -46,6 +53,7 @@ class Block(Struct):
     thinking: str | None = None
     signature: str | None = None
     source: Source | str | None = None
+    transformations: Transformations | None = None
     title: str | None = None
     context: str | None = None
     citations: Citations | list[Raw] | None = None
@@ -59,30 +67,48 @@ class Block(Struct):
     status: str | None = None
 
 
+class TurnConfig(Struct):
+    effort: str | None = None
+
+
 class Turn(Struct):
-    role: Literal["user", "assistant", "system"]
-    content: str | list[Block]
+    role: Role
+    content: str | list[Block] = []
+    clear_at: Literal["next_user_message", "never"] | None = None
+    output_config: TurnConfig | None = None
 
 
 def conversation(system: str | list[Block] | None, turns: list[Turn]) -> list[Message]:
-    messages = list(_messages(Turn("system", system), "system")) if system else []
-    for index, turn in enumerate(turns):
-        messages += _messages(turn, f"messages[{index}].content")
+    """Neighbouring turns of one role are one turn."""
+    last_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=-1)
+    shown = [
+        (turn, f"messages[{index}].content")
+        for index, turn in enumerate(turns)
+        if turn.clear_at != "next_user_message" or index >= last_user
+    ]
+    messages = list(_messages("system", _blocks(Turn("system", system), "system"))) if system else []
+    for role, run in groupby(shown, lambda each: each[0].role):
+        messages += _messages(role, (block for turn, field in run for block in _blocks(turn, field)))
     return messages
 
 
-def _messages(turn: Turn, field: str) -> Iterator[Message]:
-    """The results of tools are blocks of a user's turn here, and messages of their own in a conversation."""
+def _blocks(turn: Turn, field: str) -> Iterable[tuple[Block, str]]:
+    """Each with its place in the request."""
     if isinstance(turn.content, str):
-        yield Message(turn.role, turn.content)
-        return
+        return [(Block("text", turn.content), field)]
+    if turn.role == "user" and not turn.content:
+        raise ApiError("invalid_request", f"{field} is empty", field)
+    return ((block, f"{field}[{index}]") for index, block in enumerate(turn.content))
+
+
+def _messages(role: Role, blocks: Iterable[tuple[Block, str]]) -> Iterator[Message]:
+    """The results of tools are blocks of a user's turn here, and messages of their own in a conversation."""
     pieces: list[Piece] = []
     thoughts: list[str] = []
     calls: list[ToolCall] = []
-    for index, block in enumerate(turn.content):
-        at = f"{field}[{index}]"
-        if (role := _ROLE_OF_BLOCK.get(block.type, turn.role)) != turn.role:
-            raise ApiError("invalid_request", f"{at}: put a {block.type} block in a message of the {role}", at)
+    for block, at in blocks:
+        if (owner := _ROLE_OF_BLOCK.get(block.type, role)) != role:
+            raise ApiError("invalid_request", f"{at}: put a {block.type} block in a message of the {owner}", at)
         match block.type:
             case "tool_result":
                 yield _result(block, at)
@@ -90,12 +116,12 @@ def _messages(turn: Turn, field: str) -> Iterator[Message]:
                 calls.append(_call(block, at))
             case "thinking" | "redacted_thinking":
                 thoughts += filter(None, [block.thinking or omitted_in(block.signature)])
-            case "text" if turn.role == "system" and _is_billing_line(block.text or ""):
+            case "text" if role == "system" and _is_billing_line(block.text or ""):
                 pass
             case _:
                 pieces += _pieces(block, at, _IN_A_MESSAGE)
     if pieces or calls:
-        message = Message(turn.role, "", tool_calls=calls or None, reasoning_content="\n".join(thoughts) or None)
+        message = Message(role, "", tool_calls=calls or None, reasoning_content="\n".join(thoughts) or None)
         yield content.filled(message, pieces)
 
 
@@ -132,6 +158,8 @@ def _pieces(block: Block, field: str, kinds: frozenset[str]) -> Iterator[Piece]:
         case "text":
             yield required(block.text, f"{field}.text")
         case "image":
+            if block.transformations and block.transformations.oversized_image == "error":
+                raise unsupported(f"{field}.transformations", "the engine scales images by itself, so leave it out")
             yield _image(_source(block, field), field)
         case "document":
             yield from filter(None, (block.title, block.context))

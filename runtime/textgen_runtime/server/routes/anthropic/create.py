@@ -6,13 +6,14 @@ from msgspec import Meta, Raw, Struct, structs
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.record import Record
+from textgen_runtime.server.reply import Choice, Reply
 from textgen_runtime.server.request import Conversation, Message, Request, Tools, ToolSpec
 from textgen_runtime.server.routes import extras, tools
 from textgen_runtime.server.routes.anthropic import blocks
 from textgen_runtime.server.routes.anthropic.blocks import Block, Turn
 from textgen_runtime.server.routes.anthropic.format import AnthropicError, AnthropicMessage, MessagesFormat
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_body
-from textgen_runtime.server.routes.fields import GenerationFields, Stops
+from textgen_runtime.server.routes.fields import GenerationFields
 from textgen_runtime.server.routes.refusals import required, unsupported
 from textgen_runtime.server.routes.route import Route, Visit
 from textgen_runtime.server.routes.spellings import ResponseFormat
@@ -47,6 +48,7 @@ class AnthropicTool(Struct):
     description: str | None = None
     input_schema: Raw = OPTIONAL
     input_examples: Raw = OPTIONAL
+    allowed_callers: list[str] | None = None
     strict: bool | None = None
 
 
@@ -79,7 +81,8 @@ class ContextManagement(Struct):
 class MessagesRequest(GenerationFields, kw_only=True):
     messages: Annotated[list[Turn], Meta(min_length=1)]
     system: str | list[Block] | None = None
-    stop_sequences: Stops | None = None
+    max_tokens: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    parallel_tool_calls: bool | None = None  # OpenAI's name
     tools: list[AnthropicTool] | None = None
     tool_choice: AnthropicToolChoice | None = None
     thinking: Thinking | None = None
@@ -100,7 +103,20 @@ async def create(visit: Visit) -> None:
         visit.pipeline.model.context_length,
         shows_thinking=not (body.thinking and body.thinking.display == "omitted"),
     )
-    await visit.answer(request, form)
+    if body.max_tokens == 0:
+        visit.reply(form.whole(await _warm_cache(visit, request)))
+    else:
+        await visit.answer(request, form)
+
+
+async def _warm_cache(visit: Visit, request: Request) -> Reply:
+    """An engine reads a conversation only to answer it, so it is asked for one token, which is dropped."""
+    if request.stream:
+        raise unsupported("stream", "with max_tokens 0 there is nothing to stream, so leave it out")
+    request = structs.replace(request, settings=structs.replace(request.settings, max_tokens=1))
+    reply = await visit.pipeline.run(visit.with_header_preset(request), visit.record)
+    usage = structs.replace(reply.usage, completion_tokens=0)
+    return Reply([Choice("", "length", usage)], usage)
 
 
 async def count_tokens(visit: Visit) -> None:
@@ -115,21 +131,15 @@ def _read(visit: Visit) -> tuple[MessagesRequest, Request]:
     config = body.output_config or OutputConfig()
     if config.format and body.output_format:
         raise ApiError("invalid_constraint", "send one of output_config.format and output_format", "output_format")
-    if body.stop_sequences and body.stop:
-        raise ApiError("invalid_request", "send one of stop_sequences and stop", "stop")
-    body = structs.replace(
-        body,
-        stop=body.stop if body.stop_sequences is None else body.stop_sequences,
-        enable_thinking=body.thinking.type != "disabled" if body.thinking else body.enable_thinking,
-        reasoning_effort=config.effort or body.reasoning_effort,
-    )
+    if body.thinking:
+        body = structs.replace(body, enable_thinking=body.thinking.type != "disabled")
     messages = _messages(body)
     is_prefilled = messages[-1].role == "assistant" and not messages[-1].tool_calls
     request = body.request(
         [Conversation(messages)],
         extras.without(unknown, harmless=_HARMLESS, refused=_REFUSED),
-        own=_CONTINUED if is_prefilled else None,
-        tools=_tools(body.tools or [], body.tool_choice or AnthropicToolChoice()),
+        own={"reasoning_effort": _effort(body), **(_CONTINUED if is_prefilled else {})},
+        tools=_tools(body),
         text_format=config.format or body.output_format,
         format_field="output_format" if body.output_format else "output_config.format",
         running_usage=True,  # message_start counts the input
@@ -150,17 +160,24 @@ def _messages(body: MessagesRequest) -> list[Message]:
     return messages
 
 
-def _tools(given: list[AnthropicTool], choice: AnthropicToolChoice) -> Tools | None:
-    declared = (_tool(tool, f"tools[{index}]") for index, tool in enumerate(given))
+def _effort(body: MessagesRequest) -> str | None:
+    """The latest that was set. Unlike OpenAI's, it does not switch thinking on."""
+    configs = (*(turn.output_config for turn in reversed(body.messages)), body.output_config)
+    return next((config.effort for config in configs if config and config.effort), None)
+
+
+def _tools(body: MessagesRequest) -> Tools | None:
+    choice = body.tool_choice or AnthropicToolChoice()
+    declared = (_tool(tool, f"tools[{index}]") for index, tool in enumerate(body.tools or ()))
     only = [required(choice.name, "tool_choice.name")] if choice.type == "tool" else None
-    return tools.offer(
-        declared, _MODES[choice.type], parallel=not (only or choice.disable_parallel_tool_use), only=only
-    )
+    one_call = only or choice.disable_parallel_tool_use or body.parallel_tool_calls is False
+    return tools.offer(declared, _MODES[choice.type], parallel=not one_call, only=only)
 
 
 def _tool(tool: AnthropicTool, field: str) -> ToolSpec:
     if tool.type not in (None, "custom"):
         raise unsupported(f"{field}.type", "declare a tool with an input_schema, and run it yourself", tool.type)
+    tools.require_direct(tool.allowed_callers, field)
     required(None if tool.input_schema == NULL else tool.input_schema, f"{field}.input_schema")
     examples = None if tool.input_examples == NULL else f"Examples of input: {bytes(tool.input_examples).decode()}"
     description = "\n\n".join(filter(None, (tool.description, examples)))

@@ -2,20 +2,19 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Raw, Struct, structs
+from msgspec import Meta, Struct
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.request import Conversation, Message
 from textgen_runtime.server.routes import extras, spellings, tools
-from textgen_runtime.server.routes.body import NULL, OPTIONAL, read_body
+from textgen_runtime.server.routes.body import read_body
 from textgen_runtime.server.routes.fields import GenerationFields
-from textgen_runtime.server.routes.refusals import unsupported
 from textgen_runtime.server.routes.responses import items
 from textgen_runtime.server.routes.responses.format import Response, ResponsesFormat
 from textgen_runtime.server.routes.responses.items import InputItem
 from textgen_runtime.server.routes.responses.toolbox import ResponsesTool, Toolbox
 from textgen_runtime.server.routes.route import Route, Visit
-from textgen_runtime.server.routes.tools import ChosenTools, ToolChoice
+from textgen_runtime.server.routes.tools import ChosenTools, ToolChoice, ToolReference
 
 _REFUSED = {
     **dict.fromkeys(
@@ -38,11 +37,6 @@ class TextOptions(Struct, forbid_unknown_fields=True):  # or a schema one level 
     verbosity: str | None = None
 
 
-class ReasoningOptions(Struct):
-    effort: str | None = None
-    experimental: Raw = OPTIONAL
-
-
 # Only the first adds anything. The others are parts of what a stateless service without hosted tools never returns.
 Included = Literal[
     "message.output_text.logprobs",
@@ -63,7 +57,6 @@ class ResponsesRequest(GenerationFields, kw_only=True):
     tool_choice: ToolChoice = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
-    reasoning: ReasoningOptions | None = None
     metadata: dict[str, str] | None = None
     include: list[Included] | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
@@ -74,11 +67,6 @@ async def handle(visit: Visit) -> None:
     body, unknown = read_body(visit.exchange.body, ResponsesRequest)
     body.refuse_several()
     unknown = extras.without(unknown, harmless=_HARMLESS, refused=_REFUSED)
-    if body.reasoning and body.reasoning.experimental != NULL:
-        raise unsupported("reasoning.experimental", "set reasoning.effort")
-    if body.reasoning and body.reasoning.effort:
-        body = structs.replace(body, reasoning_effort=body.reasoning.effort)
-
     toolbox = Toolbox()
     toolbox.add(body.tools or [], "tools")
     with_logprobs = body.top_logprobs or _LOGPROBS in (body.include or ())
@@ -120,10 +108,13 @@ def _echoed(choice: ToolChoice) -> object:
     if not isinstance(choice, ChosenTools):
         return choice or "auto"
     if choice.type != "allowed_tools":
-        return {"type": choice.type, "name": choice.named}
+        return _reference(choice)
     allowed = choice.allowed()
-    named = [{"type": each.type, "name": each.named} for each in allowed.tools]
-    return {"type": choice.type, "mode": allowed.mode, "tools": named}
+    return {"type": choice.type, "mode": allowed.mode, "tools": [*map(_reference, allowed.tools)]}
+
+
+def _reference(to: ToolReference) -> dict[str, str]:
+    return {"type": to.type, "name": to.named} | ({"namespace": to.namespace} if to.namespace else {})
 
 
 ROUTE = Route(

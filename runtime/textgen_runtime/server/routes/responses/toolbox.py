@@ -33,6 +33,7 @@ class Member(Struct, omit_defaults=True):
     parameters: Raw = OPTIONAL
     strict: bool | None = None
     format: CustomFormat | None = None
+    allowed_callers: list[str] | None = None
 
 
 class ResponsesTool(Member, omit_defaults=True):
@@ -101,6 +102,7 @@ class Toolbox:
             tools.require_function(tool.type, field)
         elif tool.format and tool.format.type != "text":
             raise unsupported(f"{field}.format", "leave it out, and describe the input in words", tool.format.type)
+        tools.require_direct(tool.allowed_callers, field)
         address = Address(required(tool.name, f"{field}.name"), namespace, is_custom)
         description = "\n\n".join(filter(None, (preface, tool.description)))
         self.addresses[address.flat] = address
