@@ -82,10 +82,12 @@ async def _echo(engine: Engine, prompt: list[int], extras: dict[str, Raw], token
 
 
 async def _prompt_span(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
+    whole = [*prompt, *tokens]
     fields: dict[str, object] = {
         "logprob_start_len": len(prompt) - 1,
         **extras,
-        "input_ids": [*prompt, *tokens],
+        # Not all of SGLang's image processors take tokens.
+        **({"text": await engine.detokenize(whole)} if "image_data" in extras else {"input_ids": whole}),
         "sampling_params": {"max_new_tokens": 1, "temperature": 0},
         "return_logprob": True,
     }

@@ -159,8 +159,8 @@ class DescribedCalls(ParsedCalls):
     """For another attempt, once the model has shown that it means to call."""
 
     instruction = (
-        'You may call tools from this list. To call them, reply with only JSON: {"tool_calls": [{"name": ..., '
-        '"arguments": {...}}]}. If you need none, or have their results, answer in plain text.'
+        'To use a tool, reply with only this JSON: {"tool_calls": [{"name": ..., "arguments": {...}}]}\n'
+        "If the request needs no tool, or you have the tool's result, answer in plain text."
     )
 
 

@@ -94,7 +94,7 @@ async def prepare(
     extras = echo.with_prompt_logprobs(request.extras)
     if engine_parses:
         extras = {**extras, "tool_choice": Raw(b'"auto"')}
-    note = prompt.tools_note(contract.instruction, offered) if contract.instruction else None
+    note = prompt.tools_note(contract, offered)
     calls = []
     for each in request.prompts:
         if isinstance(each, Conversation):

@@ -10,6 +10,7 @@ from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.engine.template import Takes
 from textgen_runtime.server.generation import history, images
+from textgen_runtime.server.generation.contract import Contract, DescribedCalls
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec
 
@@ -62,8 +63,18 @@ def require_thinking_ended(prompt: Prompt) -> None:
         raise ApiError("unsupported_parameter", f"{cause}: {remedy}", "prompt")
 
 
-def tools_note(instruction: str, offered: list[ToolSpec]) -> str:
-    return "\n".join([instruction, *(msgspec.json.encode(_described(tool)).decode() for tool in offered)])
+def tools_note(contract: Contract, offered: list[ToolSpec]) -> str | None:
+    if contract.instruction is None:
+        return None
+    tools = map(_described, offered)
+    if not isinstance(contract, DescribedCalls):
+        return "\n".join([contract.instruction, *(msgspec.json.encode(tool).decode() for tool in tools)])
+    # No grammar holds the reply's beginning, so a small model would copy a listing in JSON in place of a call.
+    lines = [
+        f"- {tool['name']}: {tool['description']} Arguments: {msgspec.json.encode(tool['parameters']).decode()}"
+        for tool in tools
+    ]
+    return "\n".join(["You have these tools:", *lines, contract.instruction])
 
 
 def template_fields(

@@ -35,7 +35,8 @@ async def likeliest(
         length += await engine.count(call) - len(await engine.tokenize(call))
         extras |= scoring.image_fields(call, length)
     in_turn = isinstance(call.prompt, Conversation)
-    end = (model.end_of_turn,) if in_turn and model.end_of_turn is not None else ()
+    # Vision models go on after the right word, with a full stop or a sentence, so there the turn's end would mislead.
+    end = (model.end_of_turn,) if in_turn and model.end_of_turn is not None and not call.has_images else ()
     spellings = _spellings(choices, model, in_turn=in_turn) if spaced else {choice: choice for choice in choices}
     spelled = await gather(partial(turn.of_text, engine, model), list(spellings))
     meanings = {(*tokens, *end): choice for tokens, choice in zip(spelled, spellings.values(), strict=True)}
@@ -67,22 +68,18 @@ async def _by_whole_turns(
     calls = [turn.answered(call, model, choice, turn.passed_on(call)) for choice in choices]
     turns = await gather(partial(scoring.of_conversation, engine), calls)
     shared = sum(1 for _ in takewhile(_one_token, zip(*turns, strict=False)))
-    answers = [_through(model.end_of_turn, each[shared:]) for each in turns]
-    logprobs = [sum(logprob for _, logprob in answer) for answer in answers]
-    chances = [math.exp(logprob - max(logprobs)) for logprob in logprobs]
-    scores = {choice: chance / sum(chances) for choice, chance in zip(choices, chances, strict=True)}
+    answers = [list(takewhile(lambda scored: scored[0] != model.end_of_turn, each[shared:])) for each in turns]
+    spelled = {choice: tuple(token for token, _ in answer) for choice, answer in zip(choices, answers, strict=True)}
+    chances = _exclusive({tuple(token for token, _ in each): sum(logprob for _, logprob in each) for each in answers})
+    total = sum(chances[tokens] for tokens in spelled.values())
+    scores = {choice: chances[tokens] / total for choice, tokens in spelled.items()}
     best = max(scores, key=scores.__getitem__)
-    usage = Usage(length, max(len(answers[choices.index(best)]), 1))
+    usage = Usage(length, max(len(spelled[best]), 1))
     return Choice(best, "stop", usage, scores=scores)
 
 
 def _one_token(scored: tuple[tuple[int, float], ...]) -> bool:
     return len({token for token, _ in scored}) == 1
-
-
-def _through(end: int | None, tokens: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """What the template writes after the end of the turn is not the model's to choose."""
-    return next((tokens[: at + 1] for at, (token, _) in enumerate(tokens) if token == end), tokens)
 
 
 def _spellings(choices: list[str], model: Model, *, in_turn: bool) -> dict[str, str]:
