@@ -82,6 +82,13 @@ def test_a_custom_tool_takes_free_text(engine, front, stream):
     )
 
 
+@streamed_and_not
+def test_arguments_that_the_model_wrote_as_a_string_are_read_and_checked(engine, front, stream):
+    engine.script(*(Say(Use("start_helper", json.dumps(text))) for text in ('{"task": 7}', '{"task": "a"}')))
+    (call,) = response_of(ask(front, RESPONSES, tools=[START], stream=stream)).output
+    assert (call.arguments, len(engine.requests)) == ('{"task": "a"}', 2)
+
+
 def test_a_forced_name_that_two_namespaces_have_is_refused(front):
     choice = {"type": "function", "name": "start_helper"}
     reply = ask(front, RESPONSES, tools=[TEAM, TEAM | {"name": "crew"}], tool_choice=choice)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from msgspec import structs
+from msgspec import DecodeError, json, structs
 
 from textgen_runtime.constraints import tools as calls
 from textgen_runtime.constraints.service import Constraints
@@ -139,7 +139,7 @@ class ParsedCalls(Contract):
             return structs.replace(draft, tool_calls=[])
         if any(not call.function.name for call in draft.tool_calls) or _UNPARSED_CALL.search(draft.text):
             raise Violation("a tool call is not a JSON object with a name and arguments")
-        made = draft.tool_calls if self.parallel else draft.tool_calls[:1]
+        made = [_unquoted(call) for call in (draft.tool_calls if self.parallel else draft.tool_calls[:1])]
         for call in made:
             name = call.function.name
             if name not in self.arguments:
@@ -180,6 +180,16 @@ def contract_for(answer: Constraint | None, tools: Tools, *, engine_parses: bool
     return DescribedCalls(
         None, arguments, tools.parallel, guide, calls.calls_constraint(offered, parallel=tools.parallel)
     )
+
+
+def _unquoted(call: ToolCall) -> ToolCall:
+    """Granite, for one, may write its arguments as a string that holds their JSON, and parsers pass that on."""
+    try:
+        return structs.replace(
+            call, function=Function(call.function.name, json.decode(call.function.arguments, type=str))
+        )
+    except DecodeError:
+        return call
 
 
 def call_id() -> str:
