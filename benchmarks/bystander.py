@@ -1,11 +1,13 @@
 """The front's memory, and what a bystander waits, while one client floods it in each of the ways in `floods`.
 
-The front has no keys, so it cannot tell the two apart, and its log goes to a pipe that no one reads. The bystander is a
-process of its own. It asks for a cached choice 50 times a second, whether or not its earlier requests have returned.
+Each is run with a key for each of the two, and with no keys, so that the front cannot tell them apart. Its log goes to
+a pipe that no one reads. The bystander is a process of its own. It asks for a cached choice 50 times a second, whether
+or not its earlier requests have returned.
 """
 
 import asyncio
 import contextlib
+import itertools
 import multiprocessing
 import os
 import resource
@@ -31,7 +33,7 @@ MEGABYTES = 768
 _SCALE = 10
 _PAUSE_SECONDS = 0.02
 _LEAST_REQUESTS = 10
-_QUESTION = floods.request("Is the sea salty?", guided_choice=["yes", "no"])
+_QUESTION = floods.request("Is the sea salty?", key="bystander", guided_choice=["yes", "no"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +49,10 @@ class Outcome:
 def measure(rounds: int = 1) -> list[Figure]:
     figures = []
     with engine() as behind:
-        for flood, allowed in FLOODS.items():
-            name, outcomes = flood.__name__.replace("_", " "), []
+        for (flood, allowed), keyed in itertools.product(FLOODS.items(), (True, False)):
+            name, outcomes = flood.__name__.replace("_", " ") + ("" if keyed else ", no keys"), []
             for _ in range(rounds):
-                with front(behind) as server:
+                with front(behind, keyed=keyed) as server:
                     outcomes.append(last := under(flood, _SCALE, server))
                 say(f"{name}: {dict(last.flooder)}; the bystander {dict(last.bystander)}")
                 if set(last.flooder) - allowed or set(last.bystander) != {200}:
@@ -69,7 +71,7 @@ def engine() -> contextlib.AbstractContextManager[Server]:
 
 
 @contextlib.contextmanager
-def front(engine: Server) -> Iterator[Server]:
+def front(engine: Server, *, keyed: bool = False) -> Iterator[Server]:
     """As a pod runs it. An allocation past the cap fails."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -81,6 +83,11 @@ def front(engine: Server) -> Iterator[Server]:
             stack.callback(os.close, end)
         command = [sys.executable, "-m", "textgen_runtime.server", "--host=127.0.0.1", "--admin-port=0", "--linger=0"]
         files = [f"--config={folder / 'config'}", f"--live-config={folder / 'live'}"]
+        if keyed:
+            (keys := folder / "keys").mkdir()
+            for name in ("flooder", "bystander"):
+                (keys / name).write_text(name)
+            files.append(f"--api-keys={keys}")
         server = stack.enter_context(servers.running([*command, *files], stdout=log))
         server.process.rlimit(resource.RLIMIT_DATA, (MEGABYTES * 10**6,) * 2)
         yield server

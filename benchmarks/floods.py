@@ -30,10 +30,10 @@ ws ::= [ \n]*
 """
 
 
-def request(prompt: str, *headers: str, **fields: object) -> bytes:
+def request(prompt: str, *headers: str, key: str = "flooder", **fields: object) -> bytes:
     body = json.dumps({"messages": [{"role": "user", "content": prompt}], **fields}).encode()
     head = ["POST /v1/chat/completions HTTP/1.1", "host: localhost", f"content-length: {len(body)}", *headers]
-    return "\r\n".join([*head, "", ""]).encode() + body
+    return "\r\n".join([*head, f"x-api-key: {key}", "", ""]).encode() + body
 
 
 class Client:
@@ -147,8 +147,8 @@ async def stop_string_on_every_line(port: int, scale: int) -> Statuses:
 async def idle_connections(port: int, scale: int) -> Statuses:
     async with _clients(port, 1) as (running,):
         reply = asyncio.ensure_future(running.ask(request(f"@hold:{_patience(scale)}")))
-        async with _clients(port, (DESCRIPTORS + 100) * scale):
-            return await _within(120, [reply])
+        async with _clients(port, (DESCRIPTORS + 100) * scale), _clients(port, 20) as late:
+            return await _within(120, [reply, *(client.ask(request("@hold:1")) for client in late)])
 
 
 async def stalled_uploads(port: int, scale: int) -> Statuses:

@@ -59,7 +59,7 @@ async def test_a_quick_job_overtakes_more_slow_jobs_than_there_are_seats(pool):
     await until(lambda: len(workers_of(fork_server)) <= 4)
     for task in slow:
         task.cancel()
-    await until(lambda: len(workers_of(fork_server)) <= 1)
+    await until(lambda: len(workers_of(fork_server)) <= 2)
 
 
 async def test_slow_jobs_that_had_to_wait_still_finish(pool):
@@ -130,9 +130,9 @@ async def test_a_killed_fork_server_and_worker_are_replaced(pool):
     assert await pool.run(os.getppid, 30) != fork_server
 
 
-async def test_one_worker_is_left_after_a_burst(pool):
+async def test_two_workers_are_left_after_a_burst(pool):
     (fork_server,) = set(await asyncio.gather(*(pool.run(os.getppid, 30) for _ in range(50))))
-    await until(lambda: len(workers_of(fork_server)) == 1)
+    await until(lambda: len(workers_of(fork_server)) <= 2)
 
 
 def test_a_busy_worker_dies_with_a_killed_server():

@@ -37,6 +37,13 @@ def test_the_front_stays_within_its_memory_and_serves_a_bystander(front, flood):
     assert outcome.megabytes < bystander.MEGABYTES
 
 
+@pytest.mark.matrix
+def test_more_large_replies_than_there_are_places_stay_within_the_memory(front):
+    outcome = bystander.under(floods.unread_replies, 10, front)
+    assert (set(outcome.flooder), set(outcome.bystander)) == ({200, 429}, {200})
+    assert outcome.megabytes < bystander.MEGABYTES
+
+
 def test_a_front_whose_log_is_not_read_serves_on_and_stops_when_told(engine):
     with bystander.front(engine) as front:
         assert uvloop.run(floods.posts_from_another_site(front.port, 10)).total() == 1000  # 300 kB of lines

@@ -19,6 +19,10 @@ _ORDER = re.compile(rb"@(hold|logprobs|large|lines|endless):(\d+)")
 
 
 class FloodEngine(ScriptedEngine):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self._turns = asyncio.Semaphore(4)  # writes in one turn of the loop, which accepts only one connection in each
+
     async def _generate(self, request):
         order = _ORDER.search(await request.read(), 0, 200)
         if order is None:
@@ -32,8 +36,9 @@ class FloodEngine(ScriptedEngine):
         await response.prepare(request)
         data = memoryview(_REPLIES[kind](count))
         for start in range(0, len(data), 2**16):
+            async with self._turns:
+                await asyncio.sleep(0)
             await response.write(data[start : start + 2**16])
-            await asyncio.sleep(0)
         return response
 
 
@@ -42,14 +47,20 @@ def _whole(text, logprobs=None):
     return json.dumps({"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}).encode()
 
 
+@functools.cache
+def _event(piece):
+    choice = {"delta": {}, "finish_reason": "stop"} if piece is None else {"delta": {"content": piece}}
+    return f"data: {json.dumps({'choices': [choice]})}\n\n".encode()
+
+
 def _events(pieces):
-    choices = [*({"delta": {"content": piece}} for piece in pieces), {"delta": {}, "finish_reason": "stop"}]
-    return "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices).encode()
+    return b"".join(map(_event, [*pieces, None]))
 
 
 def _with_logprobs(tokens):
     entry = {"token": " word", "logprob": -1.2345678901234567, "bytes": [32, 119, 111, 114, 100]}
-    return _whole(" word" * tokens, {"content": [{**entry, "top_logprobs": [entry] * 20}] * tokens})
+    entries = b",".join([json.dumps({**entry, "top_logprobs": [entry] * 20}).encode()] * tokens)
+    return _whole(" word" * tokens, {"content": ["@"]}).replace(b'"@"', entries)
 
 
 def _json_lines(size):
@@ -60,9 +71,9 @@ def _json_lines(size):
 _REPLIES = {
     "hold": lambda _: _whole("{}"),
     "logprobs": functools.cache(_with_logprobs),
-    "large": functools.cache(lambda size: _whole("a" * size)),
+    "large": functools.cache(lambda size: _whole("@").replace(b"@", b"a" * size)),
     "lines": _json_lines,
-    "endless": lambda size: b"data:\n\n" + _events(["a" * size]),
+    "endless": lambda size: b"data:\n\n" + _events(["@"]).replace(b"@", b"a" * size),
 }
 
 

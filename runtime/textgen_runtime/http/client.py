@@ -17,6 +17,7 @@ from textgen_runtime.http import budget
 from textgen_runtime.http.errors import overloaded
 
 _READ_BUFFER = 64 * 1024
+_IN_TRANSIT = 2**20  # the parts of a large reply that are on their way to the whole
 _CONNECT_SECONDS = 10
 _REUSE_SECONDS = 4  # uvicorn, which the engines run on, closes a connection that has been idle for 5
 
@@ -149,31 +150,23 @@ class Response(asyncio.Protocol):
         While this waits, what arrives goes to `relay` instead, for as long as that returns True. It spares waking a
         task for each token. What `relay` raises is raised here.
         """
-        self._relay = relay
-        try:
-            while not self._buffer and not self._complete:
-                await self._more()
-        finally:
-            self._relay = None
-        data, self._buffer = self._buffer, b""
-        if self._paused and not self.transport.is_closing():
-            self._paused = False
-            self.transport.resume_reading()
+        data = await self._read(relay)
         if self._account.keeps_streams:
             self._charge(len(data))
         return data
 
     async def read_all(self) -> bytes:
-        first = await self.read()
-        if self._complete and not self._buffer:
-            return first
+        part = await self._read(None)
+        if self._complete:
+            return part
         whole = io.BytesIO()  # a list of parts would leave the heap in pieces that no later reply fits
-        whole.write(first)
-        while part := await self.read():
+        while part:
             whole.write(part)
-            if not self._account.keeps_streams:
-                self._charge(len(part))
+            if (size := whole.tell()) > _READ_BUFFER and size + _IN_TRANSIT > self._gathered:
+                # In large steps: if many replies grew a little at a time, all would get halfway and then fail.
+                self._charge(size + 2 * _IN_TRANSIT)
             await self._account.pace(len(part))
+            part = await self._read(None)
         await self._account.pace(whole.tell())  # for the caller, who goes on to parse it
         return whole.getvalue()
 
@@ -217,6 +210,19 @@ class Response(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._complete = True
         self.reusable = self._parser.should_keep_alive()
+
+    async def _read(self, relay: Callable[[bytes], bool] | None) -> bytes:
+        self._relay = relay
+        try:
+            while not self._buffer and not self._complete:
+                await self._more()
+        finally:
+            self._relay = None
+        data, self._buffer = self._buffer, b""
+        if self._paused and not self.transport.is_closing():
+            self._paused = False
+            self.transport.resume_reading()
+        return data
 
     def _charge(self, size: int) -> None:
         self._account.take(size)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING, Protocol, cast
 
 import httptools
@@ -9,6 +10,7 @@ import httptools
 from textgen_runtime.http.budget import Account
 from textgen_runtime.http.errors import ApiError, overloaded, quoted
 from textgen_runtime.http.exchange import Exchange, Outlet
+from textgen_runtime.http.pacing import SMALL
 
 if TYPE_CHECKING:
     from textgen_runtime.http.server import Server
@@ -16,7 +18,9 @@ if TYPE_CHECKING:
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_HEADERS = 256
 _MAX_PIPELINED = 16
-_LARGE_READ = 32 * 1024
+# A read that waits for its turn is in no account yet, so only so many smaller ones may.
+_LARGE_READ = 16 * 1024
+_MOST_PUT_OFF = 8192
 
 # What a request costs in memory.
 _REQUEST_BYTES = 16 * 1024
@@ -58,6 +62,7 @@ class Connection(asyncio.Protocol):
         self._waiting: deque[tuple[Exchange, ApiError | None]] = deque()
         self._task: asyncio.Task[None] | None = None
         self._discarding = False
+        self._put_off = False
         self._reuse_until = loop.time() + reuse_seconds
         self.deadline = loop.time() + server.idle_seconds
 
@@ -89,9 +94,19 @@ class Connection(asyncio.Protocol):
             self._give_up(ApiError("invalid_request", "the request ended before its head and body were complete"))
 
     def data_received(self, data: bytes) -> None:
-        if len(data) >= _LARGE_READ and not self._server.budget.pacer.allows(len(data)):
-            self.outlet.transport.pause_reading()
-            self._server.budget.pacer.later(len(data), self._read_on)
+        pacer = self._server.budget.pacer
+        if len(data) <= SMALL or pacer.allows(len(data)):
+            self._parse(data)
+            return
+        self.outlet.transport.pause_reading()
+        if len(data) < _LARGE_READ and pacer.waiting < _MOST_PUT_OFF:
+            self._put_off = True
+            pacer.later(len(data), partial(self._read_on, data))  # thousands may have come in this one turn
+        else:
+            pacer.later(len(data), self._read_on)
+            self._parse(data)
+
+    def _parse(self, data: bytes) -> None:
         if self._discarding:
             return
         self._framing_bytes += len(data)
@@ -179,10 +194,10 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_transferring(self) -> bool:
-        return bool(self._exchange or self._unread)
+        return bool(self._exchange or self._unread or self._put_off)
 
     def close_if_idle(self) -> None:
-        if not (self._task or self._reading or self._waiting):
+        if not (self._task or self._reading or self._waiting or self._put_off):
             self._close()
 
     def expire(self) -> None:
@@ -207,9 +222,12 @@ class Connection(asyncio.Protocol):
         elif waited > _SLOW_UPLOAD or account.size > 2 * (rival.size + size):
             self._give_up(overloaded("other requests needed the memory before this one had arrived: try again shortly"))
 
-    def _read_on(self) -> None:
+    def _read_on(self, put_off: bytes = b"") -> None:
+        self._put_off = False
         if not self.outlet.transport.is_closing():
             self.outlet.transport.resume_reading()
+            if put_off:
+                self._parse(put_off)
 
     def _wait_for_the_rest(self, received: int) -> None:
         # httptools reports a header or a trailer only when it is complete, so an endless one shows only here.
@@ -239,7 +257,7 @@ class Connection(asyncio.Protocol):
         head = b"%b %b HTTP/1.1\r\n%b\r\n" % (self._parser.get_method(), self._url, self._fields())
         self._url, self._headers = b"", {}
         self._parser = httptools.HttpRequestParser(self)
-        self.data_received(head + rest)
+        self._parse(head + rest)
 
     def _give_up(self, error: ApiError) -> None:
         """Answer the request being read with an error. Where the next one would begin is then unknown."""

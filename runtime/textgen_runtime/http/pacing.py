@@ -23,6 +23,10 @@ class Pacer:
         self._waiting: list[tuple[float, int, int, Callable[[], None]]] = []
         self._numbers = itertools.count()
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
     def allows(self, size: int) -> bool:
         """Whether this turn still has time for work on so many bytes, which is then counted."""
         if self._waiting or self._spent >= _BYTES_TO_A_TURN:

@@ -43,5 +43,5 @@ def collect_less_often() -> None:
 def return_large_blocks() -> None:
     """Left to itself, glibc comes to keep blocks of up to 32 MiB on the heap, where freed ones still count as used."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 2**20)
+        mallopt(_M_MMAP_THRESHOLD, 2**19)
         mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)

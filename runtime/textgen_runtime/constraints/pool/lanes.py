@@ -22,6 +22,7 @@ from textgen_runtime.fairness import FairQueue, QueueFull
 T = TypeVar("T")
 
 _PATIENCE = 3  # times its limit, by the clock, for a job that is running in the last lane
+_KEPT_IDLE = 2
 _TICK = 0.01  # of the processor time that the kernel reports
 
 
@@ -43,7 +44,7 @@ class Pool:
         patient_lanes: Sequence[Lane] = PATIENT_LANES,
         linger: float = 5,
     ) -> None:
-        """`module` is the fork server's; all idle workers but one end within `linger` seconds."""
+        """`module` is the fork server's; all idle workers but two end within `linger` seconds."""
         self._forks = ForkServer(module)
         self._urgent = [(FairQueue(lane.seats), lane) for lane in lanes]
         self._patient = [(FairQueue(lane.seats), lane) for lane in patient_lanes]
@@ -64,7 +65,7 @@ class Pool:
         """
         try:
             async with asyncio.timeout(seconds) as deadline:
-                climb = partial(self._climb, job, seconds, owner, self._urgent if urgent else self._patient, deadline)
+                climb = partial(self._climb, job, seconds, owner, deadline, urgent=urgent)
                 # A worker may have died of something else, while idle or just now, so a job gets a second one.
                 reply = await climb() or await climb()
         except TimeoutError:
@@ -89,13 +90,14 @@ class Pool:
         job: Callable[[], object],
         seconds: float,
         owner: Hashable,
-        lanes: list[tuple[FairQueue, Lane]],
         deadline: asyncio.Timeout,
+        *,
+        urgent: bool,
     ) -> Reply | None:
         """None if the worker died."""
         worker = None
         try:
-            for queue, lane in lanes:
+            for queue, lane in self._urgent if urgent else self._patient:
                 if worker and not queue.has_place(owner):
                     worker.kill()
                     worker = None
@@ -104,7 +106,7 @@ class Pool:
                     if lane.stay is None and not deadline.expired():
                         deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE * seconds)
                     if worker is None:
-                        worker = await self._hire()
+                        worker = await self._hire(leaving=0 if urgent else 1)
                         running = worker.submit(frame((job, (_PATIENCE + 1) * seconds)))
                     stay = min(lane.stay or math.inf, seconds)
                     await asyncio.wait([running], timeout=stay)
@@ -125,10 +127,11 @@ class Pool:
             if worker:
                 worker.kill()
 
-    async def _hire(self) -> Worker:
+    async def _hire(self, leaving: int) -> Worker:
+        """A new worker is slow at first, so a patient job leaves an idle one for the urgent."""
         if self._closed:
             raise JobFailed("was stopped, because the server is shutting down")
-        while self._idle:
+        while len(self._idle) > leaving:
             worker = self._idle.pop()  # the one used last has the most parsed constraints
             if worker.alive:
                 return worker
@@ -139,8 +142,8 @@ class Pool:
 
     def _rest(self, worker: Worker) -> None:
         self._idle.append(worker)
-        if len(self._idle) > 1 and self._trimming is None:
-            self._trimming = asyncio.get_running_loop().call_later(self._linger, self._trim, 1)
+        if len(self._idle) > _KEPT_IDLE and self._trimming is None:
+            self._trimming = asyncio.get_running_loop().call_later(self._linger, self._trim, _KEPT_IDLE)
 
     def _trim(self, keep: int) -> None:
         if self._trimming:
