@@ -37,7 +37,8 @@ def pooled(mode):
         ({}, {}, {"task": "embed"}, "embed", "--runner=pooling"),
         (pooled("lasttoken"), {}, {"engine": SGLANG}, "embed", "--is-embedding"),
         (pooled("lasttoken"), {}, {"task": "generate"}, "generate", "--runner=generate"),
-        (pooled("cls_token"), BERT, {"engine": SGLANG}, "embed", "--is-embedding"),
+        (pooled("cls_token"), BERT, {"engine": SGLANG}, "embed", "--disable-radix-cache"),
+        ({}, RERANKER, {"engine": SGLANG}, "rerank", "--chunked-prefill-size=-1"),
         ({}, RERANKER, {}, "rerank", "--runner=pooling"),
     ],
 )

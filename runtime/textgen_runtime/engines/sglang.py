@@ -46,6 +46,9 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--log-level-http": "warning",
         "--enable-cache-report": settings.task == "generate",
         "--is-embedding": settings.task != "generate",
+        # An encoder reads its input in both directions, so a cached or earlier part of it would give wrong results.
+        "--disable-radix-cache": settings.task != "generate",
+        "--chunked-prefill-size": None if settings.task == "generate" else -1,
         "--chat-template": location.chat_template,
         "--trust-remote-code": settings.trust_remote_code,
         "--dtype": settings.dtype,
