@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -137,9 +138,12 @@ def test_keys_admission_and_the_watchdog_apply(serve, engine, task, tmp_path):
     assert front.until_status(state="Failed")["problem"]["reason"] == "EngineHung"
 
 
-@pytest.mark.parametrize(("vector", "said"), [([math.nan], "engine.dtype"), ([0.0], "the same result")])
-def test_a_model_that_gives_no_usable_vectors_never_turns_ready(serve, engine, vector, said):
-    engine.vector_of = lambda text: vector
+@pytest.mark.parametrize(
+    ("values", "said"), [([math.nan], "engine.dtype"), ([0], "the same result"), ([1, 2, 3], "--disable-radix-cache")]
+)
+def test_a_model_that_gives_no_usable_vectors_never_turns_ready(serve, engine, values, said):
+    coming = itertools.cycle(values)
+    engine.vector_of = lambda text: [next(coming)]
     assert said in serve(task="embed", state="Failed", warmup={}).status()["problem"]["message"]
 
 

@@ -41,7 +41,7 @@ def options(
     if (body.truncation or visit.pipeline.presets.defaults.truncation) == "auto":
         if _CUT_AT not in honoured:
             raise ApiError("unsupported_parameter", _NO_CUTTING, "truncation")
-        found |= {_CUT_AT: -1, "truncation_side": "right"}
+        found[_CUT_AT] = -1  # Told the side too, vLLM would also cut the token that ends an input.
     for name, value in given.items():
         if bytes(value) in (b"null", b"{}", *_AS_WITHOUT.get(name, ())):
             continue

@@ -1,5 +1,8 @@
 """The warmup of a service that embeds or reranks."""
 
+import math
+from collections.abc import Sequence
+
 from textgen_crds.serving import Guided
 from textgen_runtime.engines.pooling import POOLING
 from textgen_runtime.http.errors import ApiError
@@ -8,16 +11,21 @@ from textgen_runtime.server.engine.pooling import embed, score
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.warmup.errors import BadSettings, WarmupError
 
+_ROUNDING = 0.15  # Batches of other shapes round otherwise, in 8 bits too.
 _QUERY = "Is the sea salty?"
 _TEXTS = ("Sea water is salty.", "The night train to the north leaves from the second platform, twice a week.")
 
 
 async def warm(pipeline: Pipeline) -> None:
-    """Asks for a batch of two lengths. Raises WarmupError."""
+    """Asks for a batch of two lengths, and then for one of them again. Raises WarmupError."""
     one, other = await _results(pipeline, _TEXTS)
     if one == other:
         cause = "the model gives two unrelated texts the same result"
         raise WarmupError("WarmupFailed", f"{cause}: check that model.uri is made for task {pipeline.config.task}")
+    (again,) = await _results(pipeline, _TEXTS[:1])
+    if math.dist(one, again) > _ROUNDING * max(math.hypot(*one), 1):
+        cause = "the engine gives one text two results, as an encoder does from a prefix cache"
+        raise WarmupError("WarmupFailed", f"{cause}: switch that off, in SGLang with --disable-radix-cache")
 
 
 async def check_settings(pipeline: Pipeline, live: LiveConfig) -> None:
@@ -37,11 +45,11 @@ async def check_settings(pipeline: Pipeline, live: LiveConfig) -> None:
     await _results(pipeline, _TEXTS[:1])
 
 
-async def _results(pipeline: Pipeline, texts: tuple[str, ...]) -> list[object]:
+async def _results(pipeline: Pipeline, texts: tuple[str, ...]) -> list[Sequence[float]]:
     engine, config = pipeline.engine, pipeline.config
     try:
         if config.task == "embed":
             return [*(await anext(embed(engine, texts, {}))).results]
-        return [*(await anext(score(engine, _QUERY, texts, {}, config.weights_dir))).results]
+        return [[each] for each in (await anext(score(engine, _QUERY, texts, {}, config.weights_dir))).results]
     except ApiError as error:
         raise WarmupError("WarmupFailed", f"a request to {config.task} failed", f": {error.message}") from None
