@@ -1,18 +1,14 @@
 """examples/embeddings.yaml and examples/rerank.yaml, held against sentence-transformers."""
 
-import contextlib
 import json
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
 
 from testbed import engines, model, pinned
-from testbed.hub import Hub
-from tests.support.manifests import CHECKOUT
-from tests.support.serve import Serve
+from tests.real.examples import serve_example
 
 pytestmark = [pytest.mark.matrix, pytest.mark.usefixtures("no_other_engine")]
 
@@ -21,20 +17,6 @@ EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms
 TEXTS = ["Bread needs yeast to rise.", "Sea water tastes of salt, because rivers wash minerals into it.", "海水很咸"]
 QUERY = "Why is the sea salty?"
 LONG = "Rivers wash salt into the sea. " * 200
-
-
-@contextlib.contextmanager
-def example(name, engine, weights, folder):
-    manifest = yaml.safe_load((CHECKOUT / "examples" / name).read_text())
-    env = [{"name": name, "value": value} for name, value in engines.ENVIRONMENT[engine].items()]
-    manifest["spec"]["engine"] = {"name": engine, "dtype": "float32", "env": env}
-    manifest["spec"]["engine"]["extraArgs"] = list(engines.EXTRA_ARGS[engine])
-    with Hub(host="127.0.0.1") as hub:
-        hub.add(manifest["spec"]["model"]["uri"].removeprefix("hf://"), weights)
-        manifest["spec"]["model"]["endpoint"] = hub.endpoint
-        flags = ("--engine-python", engines.python_for(engine), "--cache-dir", folder / "store")
-        with Serve(folder, manifest, *flags) as serve:
-            yield serve.ready()
 
 
 def run(*command, given=""):
@@ -62,8 +44,8 @@ def test_the_vectors_are_sentence_transformers_and_llama_index_finds_by_them(eng
         pooling = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
         weights = changed(EMBEDDER, tmp_path, "1_Pooling/config.json", **pooling)
     *expected, when_cut = reference(weights, [*TEXTS, LONG])
-    with example("embeddings.yaml", engine, weights, tmp_path) as served:
-        reply = served.openai.embeddings.create(model="embedder", input=TEXTS, encoding_format="float")
+    with serve_example("embeddings.yaml", engine, tmp_path, weights) as served:
+        reply = served.openai.embeddings.create(model="smol", input=TEXTS, encoding_format="float")
         assert [each.embedding for each in reply.data] == [pytest.approx(each, abs=1e-4) for each in expected]
         assert reply.usage.prompt_tokens > len(TEXTS)
         refused = served.http.post("/v1/embeddings", json={"input": [*TEXTS, LONG]}).json()["error"]
@@ -83,8 +65,10 @@ def test_the_vectors_are_sentence_transformers_and_llama_index_finds_by_them(eng
 def test_the_reranker_orders_passages_with_sentence_transformers_scores(engine, settings, tmp_path):
     weights = changed(RERANKER, tmp_path, "config.json", **settings)
     expected = reference(weights, TEXTS, QUERY)
-    with example("rerank.yaml", engine, weights, tmp_path) as served:
-        results = served.http.post("/v1/rerank", json={"query": QUERY, "documents": TEXTS}).json()["results"]
+    with serve_example("rerank.yaml", engine, tmp_path, weights) as served:
+        reply = served.http.post("/v1/rerank", json={"query": QUERY, "documents": TEXTS})
+        assert reply.status_code == 200, reply.text
+        results = reply.json()["results"]
         refused = served.http.post("/v1/rerank", json={"query": QUERY, "documents": ["a", LONG]}).json()["error"]
     assert results[0]["document"]["text"] == TEXTS[1]
     scores = {each["index"]: each["relevance_score"] for each in results}
