@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,11 @@ def run(*command, cwd=None):
 )
 def test_a_framework_returns_typed_objects(served, program):
     run(pinned.python("clients"), PROGRAMS / f"{program}.py", f"{served.url}/v1")
+
+
+@one_engine
+def test_anthropics_client_runs_a_tool_loop(served):
+    run(sys.executable, PROGRAMS / "with_anthropic.py", served.url, "forced")
 
 
 @on("sglang", matrix=USUAL)  # With its reasoning parser, vLLM constrains no such raw prompt.
