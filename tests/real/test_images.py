@@ -48,7 +48,7 @@ def test_a_square_is_called_by_its_colour_under_a_choice_list(seeing, colour, sc
 
 @pytest.mark.parametrize("colour", ["green", "blue"])
 def test_it_answers_about_an_image_under_a_schema(seeing, colour):
-    form = schema(colour={"type": "string"})
+    form = schema(colour={"enum": ["red", "green", "blue"]})
     assert json.loads(ask(seeing, True, shown(colour), extra_body={"guided_json": form}).message.content) == {
         "colour": colour
     }

@@ -84,6 +84,16 @@ def test_an_unusable_image_is_refused_by_its_place_before_the_engine_sees_it(eng
     assert not engine.requests
 
 
+@pytest.mark.parametrize(
+    ("prose", "fields", "told"),
+    [({}, {}, False), ({}, {"describe_constraint": True}, True), ({"description": "Of the door."}, {}, True)],
+)
+def test_a_bare_schema_is_not_described_beside_an_image_unless_asked(engine, front, prose, fields, told):
+    schema = {"type": "object", "properties": {"shade": {"enum": ["dark", "light"], **prose}}}
+    front.chat(messages=[shows(RED, "Well?")], guided_json=schema, **fields).raise_for_status()
+    assert ("shade" in seen(engine.requests[-1]["messages"][0])[-1]) == told
+
+
 def test_a_model_that_takes_no_images_says_so(engine, serve):
     reply = serve(images=False).chat(messages=[shows(RED)])
     assert (error_of(reply), "takes only text" in reply.text) == ((400, "unsupported_parameter"), True)

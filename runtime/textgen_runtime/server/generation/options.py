@@ -73,9 +73,17 @@ def description_for(
     lines = [purpose[:_MAX_PURPOSE]] if purpose else []
     if answer.description is None:
         record.notify("the constraint is too long to describe to the model")
-    elif not description.is_known(answer.description, prompt):
+    elif not (description.is_known(answer.description, prompt) or _would_mislead(prompt, settings, contract)):
         lines.append(wording.format(answer.description.text))
     return "\n".join(lines) or None
+
+
+def _would_mislead(prompt: Conversation, settings: Settings, contract: Contract) -> bool:
+    """Shown an outline, a small vision model answers with its first value, whatever the image shows."""
+    schema = contract.constraint
+    if settings.describe_constraint or schema is None or schema.kind is not Kind.SCHEMA:
+        return False
+    return any(message.images for message in prompt.messages) and '"description"' not in schema.text
 
 
 def _wording(contract: Contract) -> str | None:
