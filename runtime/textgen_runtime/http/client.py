@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import io
+import socket
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -178,6 +179,8 @@ class Response(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        with contextlib.suppress(OSError):  # left alone, the kernel's buffer grows to megabytes for each connection
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _READ_BUFFER)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.fail(ConnectionResetError("the connection was closed"))
