@@ -49,7 +49,7 @@ class Client:
             len(body or b""),
             passed_on.get(),
         )
-        request = [head, body] if body else [head]
+        request = [head, body] if body and len(body) > _READ_BUFFER else [head + (body or b"")]
         loop = asyncio.get_running_loop()
         if reused := self._reusable(loop.time()):
             # The server may have closed it just now. It has sent no reply, and our requests change nothing there.
@@ -141,7 +141,8 @@ class Response(asyncio.Protocol):
         self._account = budget.current.get()
         if self.transport.is_closing():
             raise ConnectionResetError("the connection was closed")
-        self.transport.writelines(request)
+        for part in request:
+            self.transport.write(part)
         while not self.status:
             await self._more()
 

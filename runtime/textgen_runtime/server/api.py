@@ -1,8 +1,8 @@
 """The API port: finds the route, checks the key, holds the deadline, and accounts for every request exactly once."""
 
 import asyncio
+import random
 import re
-import secrets
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -130,7 +130,7 @@ class Api:
 
     def _visit(self, exchange: Exchange, route: Route | None) -> Visit:
         given = exchange.headers.get(b"x-request-id")
-        id = given.decode() if given and _REQUEST_ID.fullmatch(given) else secrets.token_hex(12)
+        id = given.decode() if given and _REQUEST_ID.fullmatch(given) else random.randbytes(12).hex()
         exchange.reply_headers["x-request-id"] = id
         if b"anthropic-version" in exchange.headers:
             exchange.reply_headers["request-id"] = id

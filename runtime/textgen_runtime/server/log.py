@@ -23,7 +23,7 @@ Format = Callable[[str, Mapping[str, object]], str | None]
 """Words an event for a terminal, or leaves it out."""
 
 _BACKLOG_LINES = 10_000
-_GATHER_SECONDS = 0.02  # one write for many lines: waking a thread for each would cost more than the request
+_GATHER_SECONDS = 0.1  # one write for many lines: waking a thread for each would cost more than the request
 _FLUSH_SECONDS = 1
 
 
@@ -34,6 +34,7 @@ class Lines:
         self._name = stream
         self._lines: deque[bytes] = deque()
         self._waiting = threading.Event()
+        self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
         self.dropped = 0
 
@@ -53,12 +54,14 @@ class Lines:
         """Blocks until all is written, or for a second at most."""
         deadline = time.monotonic() + _FLUSH_SECONDS
         while self._lines and time.monotonic() < deadline:
-            time.sleep(_GATHER_SECONDS / 4)
+            self._hurry.set()
+            time.sleep(0.005)
 
     def _keep_writing(self) -> None:
         reported = 0
         while self._waiting.wait():
-            time.sleep(_GATHER_SECONDS)
+            self._hurry.wait(_GATHER_SECONDS)
+            self._hurry.clear()
             self._waiting.clear()
             lines = list(self._lines)
             with contextlib.suppress(OSError, ValueError, AttributeError):  # the stream is closed, or the disk full
