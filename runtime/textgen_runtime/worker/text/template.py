@@ -1,17 +1,11 @@
-"""The model's chat template, rendered as Transformers renders it: same sandbox, whitespace rules and helpers."""
+"""The model's chat template, rendered as Transformers renders it."""
 
-import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from pathlib import Path
-from typing import NoReturn
 
 import jinja2
-from jinja2.ext import Extension, loopcontrols
-from jinja2.nodes import Node
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from textgen_runtime.models.templating import template_environment
 from textgen_runtime.worker.backend import StartError
 from textgen_runtime.worker.text.folder import Folder, TokenizerConfig, read_json
 
@@ -22,11 +16,7 @@ class TemplateError(ValueError):
 
 class ChatTemplate:
     def __init__(self, folder: Folder, override: Path | None, tokens: Mapping[str, str]) -> None:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+        environment = template_environment()
         self._tokens = tokens
         try:
             self._templates = {name: environment.from_string(text) for name, text in _sources(folder, override).items()}
@@ -54,28 +44,3 @@ def _sources(folder: Folder, override: Path | None) -> dict[str, str]:
         folder.tokenizer.chat_template or read_json(folder.path / "chat_template.json", TokenizerConfig).chat_template
     )
     return {"default": found} if isinstance(found, str) else {each.name: each.template for each in found or ()}
-
-
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's words for training, and changes nothing here."""
-
-    tags = {"generation"}  # noqa: RUF012 (Jinja declares it so)
-
-    def parse(self, parser: Parser) -> list[Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _to_json(
-    value: object,
-    ensure_ascii: bool = False,
-    indent: int | None = None,
-    separators: tuple[str, str] | None = None,
-    sort_keys: bool = False,
-) -> str:
-    """Jinja's own escapes HTML and sorts keys, which no model was trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
