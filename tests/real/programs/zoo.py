@@ -32,7 +32,9 @@ BY_MODEL_TYPE = {
     "qwen3": {"max_position_embeddings": 2**20},  # more than its cache holds
     "qwen3_moe": EXPERTS | {"num_experts": 4},
     "glm4_moe": GROUPED_EXPERTS,
-    "deepseek_v3": GROUPED_EXPERTS | {"q_lora_rank": 64, "kv_lora_rank": 512, "qk_rope_head_dim": 64},
+    "deepseek_v3": GROUPED_EXPERTS
+    | {"q_lora_rank": 64, "kv_lora_rank": 512, "qk_rope_head_dim": 64}
+    | {"topk_method": "noaux_tc", "scoring_func": "sigmoid"},
     "gemma3_text": WINDOWS | {"query_pre_attn_scalar": 64},
     "gemma4_text": WINDOWS | {"global_head_dim": 128, "hidden_size_per_layer_input": 0},
     "olmo3": WINDOWS,
@@ -44,7 +46,7 @@ BY_MODEL_TYPE = {
         "num_local_experts": 0,
         "shared_intermediate_size": 128,
     },
-    "lfm2": {"layer_types": ["conv", "conv", "full_attention", "conv"]},
+    "lfm2": {"layer_types": ["conv", "conv", "full_attention", "conv"], "conv_dim": 128, "block_dim": 128},
 }
 
 
