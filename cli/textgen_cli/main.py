@@ -108,7 +108,8 @@ def fetch(
     collect_rarely()
     from textgen_cli import manifest
 
-    _, folder = manifest.fetch(manifest.given(source, engine, accelerator, python=Path(sys.executable)), cache_dir)
+    with manifest.explained():
+        _, folder = manifest.fetch(manifest.given(source, engine, accelerator, python=Path(sys.executable)), cache_dir)
     print(folder)
 
 

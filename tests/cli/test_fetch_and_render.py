@@ -30,3 +30,11 @@ def test_render_names_the_field_of_a_bad_manifest(textgen):
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("textgen: ")
     assert "spec.replicas" in done.stderr
+
+
+def test_fetch_refuses_a_model_that_cannot_serve_in_one_line(textgen, weights, tmp_path):
+    (weights / "tokenizer.json").unlink()
+    with Hub(host="127.0.0.1") as hub:
+        hub.add("org/name", weights)
+        done = textgen("fetch", "--cache-dir", tmp_path / "s", model={"uri": "hf://org/name", "endpoint": hub.endpoint})
+    assert (done.returncode, done.stderr.count("\n"), "no tokenizer" in done.stderr) == (1, 1, True), done.stderr

@@ -31,7 +31,8 @@ def test_a_manifests_endpoint_gets_it_only_if_the_user_names_that_server_too(mod
     assert LOGIN in seen[-1]
 
 
-def test_nor_does_a_manifests_env_choose_the_server_or_the_file(model, server, relay, tmp_path):
+def test_nor_does_a_manifests_env_choose_the_server_or_the_file(publish, server, relay, tmp_path):
+    model = publish({"tokenizer.json": {}})
     (tmp_path / "hf-home").mkdir()
     for name in ("hf-home/token", "private"):
         (tmp_path / name).write_text(LOGIN)
