@@ -220,7 +220,7 @@ def test_no_repeat_ngram_size_is_honoured_or_refused(served, engine):
         assert reply["error"]["code"] == "unsupported_parameter"
 
 
-@pytest.mark.parametrize("path", ["/invocations", "/flush_cache", "/update_weights_from_disk", "/v1/embeddings"])
+@pytest.mark.parametrize("path", ["/invocations", "/flush_cache", "/update_weights_from_disk", "/pooling"])
 @one_engine
 def test_no_other_engine_route_is_reachable(served, path):
     assert served.http.post(path, json={"messages": ASK}).status_code == 404
