@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.engine, pytest.mark.matrix, pytest.mark.timeout(900)]
 
 ZOO = {
     "mistral": "Mistral's own layout",
+    "mixtral": "experts, with Mistral's own files beside those of Transformers",
     "qwen3": "dense, with a context longer than the cache",
     "qwen3_moe": "experts",
     "gemma3_text": "sliding window",

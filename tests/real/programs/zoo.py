@@ -30,6 +30,7 @@ DELTA_NET = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key
 MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 64, "mamba_d_state": 64, "mamba_n_groups": 1}
 BY_MODEL_TYPE = {
     "qwen3": {"max_position_embeddings": 2**20},  # more than its cache holds
+    "mixtral": {"num_local_experts": 2},
     "qwen3_moe": EXPERTS | {"num_experts": 4},
     "glm4_moe": GROUPED_EXPERTS,
     "deepseek_v3": GROUPED_EXPERTS
@@ -52,7 +53,7 @@ BY_MODEL_TYPE = {
 
 def of_transformers(model_type, folder, tokenizer):
     config = transformers.AutoConfig.for_model(model_type, **SMALL | BY_MODEL_TYPE[model_type])
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder, max_shard_size="30MB")
     copy_tokenizer(tokenizer, folder)
 
 
@@ -102,6 +103,7 @@ def main(folder, text_model, image_model):
     with_images(folder / "idefics3", image_model)
     (folder / "mistral").mkdir()
     of_mistral(folder / "mistral")
+    of_mistral(folder / "mixtral")  # of another model, so that it shows if any of them is read
 
 
 main(*map(Path, sys.argv[1:]))
