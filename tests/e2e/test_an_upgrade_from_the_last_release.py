@@ -75,5 +75,6 @@ def test_no_pod_restarts_and_the_next_change_rolls_out(old_operator, space, hub,
         space.serving_pods("smol", 1, within=600)
     after = space.status("smol")["resolved"]
     assert space.lives("smol").keys().isdisjoint(lives)
-    assert (after["revision"], hub.flow.bytes_served) == (commit, downloaded)
+    assert after["revision"] == commit
+    assert hub.flow.bytes_served - downloaded < after["weightBytes"] / 10  # Only its settings are read, for a profile.
     assert after["runtimeImage"] != before["resolved"]["runtimeImage"]

@@ -4,13 +4,17 @@ import openai
 import pytest
 import yaml
 
+from testbed import model
 from tests.support.manifests import CHECKOUT
 
 
 @pytest.mark.alone
-def test_the_embeddings_example_answers_from_a_pod(test_cluster, space):
+def test_the_embeddings_example_answers_from_a_pod(hub, space):
     example = yaml.safe_load((CHECKOUT / "examples/embeddings.yaml").read_text())
     example["spec"]["engine"] = {"resources": {"requests": {"cpu": "100m"}}}  # The shared model has half of the node.
+    repo = example["spec"]["model"]["uri"].removeprefix("hf://")
+    hub.add(repo, model.folder(repo))
+    example["spec"]["model"]["endpoint"] = hub.endpoint
     space.apply(example)
     space.serving_pods("embedder", 1, within=400)
 
