@@ -24,5 +24,7 @@ assert isinstance(
     ChatOpenAI(**settings, use_responses_api=True).with_structured_output(Verdict).invoke("Salty?"), Verdict
 )
 
-agent = create_agent(model, response_format=ToolStrategy(Verdict))
+# The small test model makes a call for each `kind`, and the agent asks again until there is only one.
+single = ChatOpenAI(**settings, model_kwargs={"parallel_tool_calls": False})
+agent = create_agent(single, response_format=ToolStrategy(Verdict))
 assert isinstance(agent.invoke({"messages": [("user", "Is the sea salty?")]})["structured_response"], Verdict)
