@@ -54,7 +54,8 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--dtype": settings.dtype,
         "--quantization": settings.quantization,
         "--context-length": settings.max_model_len or settings.longest_fitting,
-        "--mem-fraction-static": settings.memory_fraction,
+        # With no chunks it would keep 24 GB for activations, whatever the model, and find no room on a small device.
+        "--mem-fraction-static": settings.memory_fraction or (None if settings.task == "generate" else 0.8),
         "--disable-decode-cuda-graph": settings.enforce_eager,
         "--disable-prefill-cuda-graph": settings.enforce_eager,
         "--cpu-offload-gb": math.ceil(settings.cpu_offload_gib) if settings.cpu_offload_gib else None,
