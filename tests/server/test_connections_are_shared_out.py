@@ -122,6 +122,7 @@ def test_a_stalled_upload_gives_its_memory_to_one_that_moves(tight, monkeypatch)
 
 
 def test_an_unread_reply_counts_until_it_is_read_or_its_memory_is_needed(engine, tight, monkeypatch):
+    monkeypatch.setattr(connection, "_SLOW_DOWNLOAD", 1000)
     engine.default = lambda body: Say("a" * 10_000_000)
     unread = []
     for count in (1, 2):
