@@ -22,15 +22,18 @@ ADMIN_PORT = 9090
 # How long a stopping runtime still takes requests, while the cluster takes it out of the Service.
 LINGER_SECONDS = 5
 
+# The file, beside the live config, that holds the pod's `service_identity`.
+IDENTITY_FILE = "service"
 
-class _Config(Model):
+
+class Config(Model):
     version: Literal[1] = 1
 
     def dump(self) -> str:
         return self.model_copy(update={"version": self.version}).model_dump_json(exclude_unset=True, exclude_none=True)
 
 
-class ServerConfig(_Config):
+class ServerConfig(Config):
     """Settings that are tied to one engine process, and so live in the pod template."""
 
     engine: str
@@ -56,7 +59,7 @@ class ServerConfig(_Config):
         return self.weights_dir is not None
 
 
-class LiveConfig(_Config):
+class LiveConfig(Config):
     """Settings that reach a running pod."""
 
     generation: Generation = Generation()
@@ -77,6 +80,11 @@ def is_closed(dumped: str) -> bool:
 def last_good_name(live_file: str) -> str:
     """Names the file, beside a live config that is on trial, whose settings a starting pod falls back on."""
     return f"last-good-{live_file}"
+
+
+def service_identity(namespace: str, name: str) -> str:
+    """Tells a service's pods from any other that comes to have one of their addresses."""
+    return f"{namespace}/{name}"
 
 
 def digest(dumped: str) -> str:
@@ -111,6 +119,8 @@ class RuntimeStatus(Model):
 
     version: Literal[1] = 1
     state: State
+    service: str | None = None
+    """The `service_identity` of the pod's service, if it has been told."""
     problem: Problem | None = None
     """Why the state is Failed."""
     config_digest: str | None = None

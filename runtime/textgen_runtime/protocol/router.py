@@ -1,0 +1,92 @@
+"""What the operator and a router tell each other.
+
+A router runs in the runtime's image as `command(...)`. It listens on the same two ports as a model's pod, and its admin
+port has `/healthz`, `/readyz`, `/status` and `/metrics`. It reads its config and its keys again twice a second, so
+neither needs a restart. On SIGTERM it drains as the front does.
+"""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from textgen_crds.base import Model
+from textgen_crds.serving import Limits
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, Config
+
+CONFIG_FILE = "router.json"
+REVISION_HEADER = "x-textgen-revision"
+
+Policy = Literal["prefix", "leastLoad"]
+
+
+def command(config_file: str, keys_folder: str | None) -> list[str]:
+    """The command line of a service's router. `keys_folder` is where the Secret of `auth` is mounted, if anywhere."""
+    keys = ["--api-keys", keys_folder] if keys_folder else []
+    return ["python", "-m", "textgen_runtime.router", "--config", config_file, *keys]
+
+
+class PodSet(Model):
+    """The pods of one side: the stable one, or a canary."""
+
+    hosts: list[str]
+    """Names or addresses. In a cluster it is one headless Service, which publishes not-ready addresses too."""
+    revision: int | None = None
+    """The number for REVISION_HEADER and the router's metrics. A pod that sends that header itself is believed."""
+    port: int = API_PORT
+    admin_port: int = ADMIN_PORT
+
+
+class Canary(PodSet):
+    """A pod that both sides' hosts lead to counts as the canary's."""
+
+    weight: int = Field(ge=0, le=100)
+    """The percentage of conversations. At 0 it gets nothing, even while no stable pod is ready."""
+
+
+class RouterConfig(Config):
+    service: str
+    """As `service_identity` gives it. A pod that names another service in its status gets no request."""
+    stable: PodSet
+    canary: Canary | None = None
+    policy: Policy = "prefix"
+    served_name: str
+    adapters: list[str] = Field([])
+    presets: list[str] = Field([])
+    context_length: int | None = None
+    """This and the three before it are what /v1/models says while no pod is ready."""
+    limits: Limits = Limits()
+    """A router holds as many requests as one replica takes and queues, each for `requestTimeoutSeconds` at most."""
+    cors_origins: list[str] = Field([])
+    sleeps: bool = False
+    """Having no pod is then healthy, so /health stays 200."""
+    unavailable: str | None = None
+    """Why no pod will become ready. While none is, requests get a 503 with this cause, and so do those already held."""
+    drain_seconds: int = 570
+
+
+class RouterStatus(Model):
+    """The body of /status. It costs little, so ask twice a second while the service sleeps.
+
+    Only requests for the model count here: never one with a wrong key, /health or /v1/models.
+    """
+
+    model_config = ConfigDict(extra="ignore")
+
+    version: Literal[1] = 1
+    draining: bool = False
+    config_digest: str | None = None
+    """The `digest` of the config in use."""
+    rejection: str | None = None
+    """Why a newer config could not be used."""
+    held: int = 0
+    """Requests that wait for a pod to become ready."""
+    relaying: int = 0
+    """Requests that are with a pod, and so also in that pod's own status."""
+    idle_seconds: float | None = None
+    """Since the last request ended, be it refused as `unavailable`. 0 during one, and None if none has come yet."""
+    up_seconds: float = 0
+    ready_pods: int = 0
+    """The stable pods that it would send a request to now."""
+    ready_canary_pods: int = 0
+    unknown_keys: int = 0
+    """Grows when an unknown API key is first seen, as a pod's does."""
