@@ -493,12 +493,58 @@ spec:
                 type: object
                 description: The container in front of the engine. A change replaces the pods.
               replicas:
-                description: 'How many pods serve. kubectl scale and autoscalers set it; the operator never does. Default:
-                  1.'
+                description: 'How many replicas serve; with autoscaling, the fewest while awake. 0 is off. The operator never
+                  sets it. Default: 1.'
                 maximum: 1000
                 minimum: 0
                 type: integer
                 default: 1
+              autoscaling:
+                properties:
+                  maxReplicas:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: The most replicas under load. If it is unset or not above replicas, load adds none.
+                  targetConcurrency:
+                    maximum: 65536
+                    minimum: 1
+                    type: integer
+                    description: Working and waiting requests for each replica. If unset, 32 or limits.maxConcurrency, whichever
+                      is less.
+                  scaleDownSeconds:
+                    description: 'How long the load must have stayed low, and the newest replica been ready, before a replica
+                      goes. Default: 300.'
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
+                  zeroAfterSeconds:
+                    maximum: 2678400
+                    minimum: 1
+                    type: integer
+                    description: After so long without a request the service sleeps, with no pod, until one wakes it. It never
+                      sleeps if unset.
+                type: object
+                x-kubernetes-validations:
+                - message: set maxReplicas to scale with the load, zeroAfterSeconds to sleep without it, or both
+                  rule: has(self.maxReplicas) || has(self.zeroAfterSeconds)
+                description: Adds replicas under load, and may let the service sleep without any. Applied without a restart.
+              routing:
+                properties:
+                  policy:
+                    description: 'prefix keeps requests that begin alike on one replica, for its cache. leastLoad picks the
+                      least busy one. Default: prefix.'
+                    enum:
+                    - prefix
+                    - leastLoad
+                    type: string
+                  replicas:
+                    description: 'How many routers run. Default: 2.'
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                type: object
+                description: Puts routers between the Service and the replicas. autoscaling.zeroAfterSeconds implies it.
               storage:
                 properties:
                   type:
@@ -1132,6 +1178,11 @@ spec:
               rule: has(self.engine) && has(self.engine.name) && self.engine.name in ['transformers', 'mindformers'] || !has(self.generation)
                 || (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize)) && (!has(self.generation.presets)
                 || self.generation.presets.all(p, !has(p.noRepeatNgramSize)))
+            - message: autoscaling.targetConcurrency must be at most limits.maxConcurrency plus limits.maxQueue, which is
+                all that a replica takes
+              rule: '!has(self.autoscaling) || !has(self.autoscaling.targetConcurrency) || self.autoscaling.targetConcurrency
+                <= (has(self.limits) && has(self.limits.maxConcurrency) ? self.limits.maxConcurrency : 256) + (has(self.limits)
+                && has(self.limits.maxQueue) ? self.limits.maxQueue : 512)'
             - message: 'engine.name: sglang does not run on ascend 310p: use vllm'
               rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''sglang'' || !has(self.accelerator.arch)
                 || !(self.accelerator.arch in [''310p''])'
@@ -1158,6 +1209,7 @@ spec:
                 - Degraded
                 - Failed
                 - Stopped
+                - Idle
                 type: string
                 description: The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves.
               message:

@@ -14,6 +14,7 @@ from textgen_crds.child_metadata import ChildMetadata
 from textgen_crds.core import Image, Resources, SecretRef
 from textgen_crds.engine import WORKER_ENGINES, Accelerator, Engine
 from textgen_crds.model import ModelSpec
+from textgen_crds.scaling import Autoscaling, Routing
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
 from textgen_crds.storage import Storage
 
@@ -27,6 +28,10 @@ _ONLY_GENERATES = "task: transformers and mindformers only generate: use engine.
 _NGRAMS = "generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty"
 _ON_WORKER = f"has(self.engine) && has(self.engine.name) && self.engine.name in {WORKER_ENGINES}"
 _NO_COLON = "model.servedName may not hold a colon with SGLang, which reads what follows it as a LoRA adapter"
+_TARGET_IN_REACH = (
+    "autoscaling.targetConcurrency must be at most limits.maxConcurrency plus limits.maxQueue, "
+    "which is all that a replica takes"
+)
 _KEYS_OR_OPEN = "set either apiKeysSecretRef or open: true"
 EXPOSED_WITHOUT_AUTH = (
     "spec.service.type exposes the service outside the cluster, and it has no API keys: "
@@ -168,6 +173,11 @@ class Spec(Model):
             f"{_ON_WORKER} || !has(self.generation) ||"
             " (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize))"
             " && (!has(self.generation.presets) || self.generation.presets.all(p, !has(p.noRepeatNgramSize)))": _NGRAMS,
+            "!has(self.autoscaling) || !has(self.autoscaling.targetConcurrency) || self.autoscaling.targetConcurrency"
+            " <= (has(self.limits) && has(self.limits.maxConcurrency) ? self.limits.maxConcurrency"
+            f" : {Limits().max_concurrency})"
+            " + (has(self.limits) && has(self.limits.maxQueue) ? self.limits.maxQueue"
+            f" : {Limits().max_queue})": _TARGET_IN_REACH,
             **{
                 f"!has(self.engine) || !has(self.engine.name) || self.engine.name != '{name}'"
                 f" || !has(self.accelerator.{field}) || !(self.accelerator.{field} in {values})": message
@@ -187,7 +197,11 @@ class Spec(Model):
     runtime: Runtime = Runtime()
     """The container in front of the engine. A change replaces the pods."""
     replicas: int = Field(1, ge=0, le=1000)
-    """How many pods serve. kubectl scale and autoscalers set it; the operator never does."""
+    """How many replicas serve; with autoscaling, the fewest while awake. 0 is off. The operator never sets it."""
+    autoscaling: Autoscaling | None = None
+    """Adds replicas under load, and may let the service sleep without any. Applied without a restart."""
+    routing: Routing | None = None
+    """Puts routers between the Service and the replicas. autoscaling.zeroAfterSeconds implies it."""
     storage: Storage = Storage()
     """Where the pods keep the weights."""
     generation: Generation = Generation()
@@ -224,6 +238,9 @@ class Spec(Model):
         for name, field, values, message in _ELSEWHERE:
             if engine.name == name and getattr(self.accelerator, field) in values:
                 raise ValueError(message)
+        target = self.autoscaling.target_concurrency if self.autoscaling else None
+        if target and target > self.limits.max_concurrency + self.limits.max_queue:
+            raise ValueError(f"{_TARGET_IN_REACH}, and {target} is not")
         presets = {preset.name for preset in self.generation.presets}
         for probe in self.warmup.probes:
             if probe.preset and probe.preset not in presets:

@@ -18,6 +18,7 @@ class Phase(StrEnum):
     DEGRADED = "Degraded"
     FAILED = "Failed"
     STOPPED = "Stopped"
+    IDLE = "Idle"
 
 
 class RevisionState(StrEnum):

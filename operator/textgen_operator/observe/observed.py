@@ -9,6 +9,7 @@ from pydantic import ConfigDict, ValidationError
 from textgen_crds.base import Model
 from textgen_crds.child_metadata import ChildMetadata
 from textgen_crds.manifest import ManifestError, parse
+from textgen_crds.scaling import Autoscaling, Routing
 from textgen_crds.service import Metadata, TextGenService
 from textgen_crds.serving import Limits
 from textgen_crds.spec import Auth, Rollout, ServiceSpec
@@ -40,6 +41,8 @@ class Controls(Model):
     model_config = ConfigDict(extra="ignore")
 
     replicas: int = 1
+    autoscaling: Autoscaling | None = None
+    routing: Routing | None = None
     limits: Limits = Limits()
     auth: Auth | None = None
     service: ServiceSpec = ServiceSpec()
@@ -50,6 +53,15 @@ class Controls(Model):
     @property
     def secret(self) -> str | None:
         return self.auth.secret if self.auth else None
+
+    @property
+    def zero_after_seconds(self) -> int | None:
+        return self.autoscaling.zero_after_seconds if self.autoscaling else None
+
+    @property
+    def routed(self) -> bool:
+        """Whether the service is to have routers."""
+        return bool(self.routing or self.zero_after_seconds)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

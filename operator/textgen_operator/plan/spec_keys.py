@@ -12,7 +12,10 @@ from textgen_runtime.config.resolve import weights_request
 from textgen_runtime.protocol.weights import WeightsFormat, claim_of
 
 # What is no part of a revision's template. A new field replaces the pods unless it is added here.
-_OUTSIDE_TEMPLATE = {"replicas", "generation", "guided", "limits", "service", "rollout", "auth", "child_metadata"}
+_OUTSIDE_TEMPLATE = {
+    *("auth", "autoscaling", "child_metadata", "generation", "guided", "limits", "replicas", "rollout", "routing"),
+    "service",
+}
 
 
 def model_key(service: TextGenService) -> str:
