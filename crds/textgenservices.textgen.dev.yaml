@@ -1048,6 +1048,23 @@ spec:
                     maximum: 86400
                     minimum: 0
                     type: integer
+                  canary:
+                    properties:
+                      weight:
+                        description: 'The percentage of conversations that the canary gets. A change restarts nothing. Default:
+                          10.'
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      replicas:
+                        description: 'How many replicas the canary has, beside the serving ones. None of those gives up its
+                          device for it. Default: 1.'
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                    type: object
+                    description: While set, a change runs beside the serving pods, behind a router. Remove it to promote the
+                      change.
                 type: object
                 x-kubernetes-validations:
                 - message: with maxSurge 0, maxUnavailable must be above 0, or no rollout could begin
@@ -1291,6 +1308,23 @@ spec:
                 - loadedAt
                 type: object
                 description: The keys in force, unless a pod that has keys does not report them.
+              canary:
+                properties:
+                  revision:
+                    description: Its number in history.
+                    type: integer
+                  weight:
+                    description: The percentage of conversations that it gets now, which is 0 while it is not ready or fails.
+                    type: integer
+                  ready:
+                    description: Its ready replicas out of those that are wanted, such as 0/1.
+                    type: string
+                required:
+                - revision
+                - weight
+                - ready
+                type: object
+                description: The canary, while there is one. The other counts of pods leave it out.
               history:
                 description: The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings.
                 items:

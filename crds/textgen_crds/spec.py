@@ -89,6 +89,13 @@ class Auth(Model):
         return self
 
 
+class Canary(Model):
+    weight: int = Field(10, ge=0, le=100)
+    """The percentage of conversations that the canary gets. A change restarts nothing."""
+    replicas: int = Field(1, ge=1, le=1000)
+    """How many replicas the canary has, beside the serving ones. None of those gives up its device for it."""
+
+
 class Rollout(Model):
     model_config = cel(
         {
@@ -105,6 +112,8 @@ class Rollout(Model):
     """How long a new pod waits for a device before one old pod gives up its own. Unused if maxUnavailable is set."""
     drain_seconds: int = Field(570, ge=0, le=86400)
     """How long a stopping pod may take to finish its requests. A change replaces the pods."""
+    canary: Canary | None = None
+    """While set, a change runs beside the serving pods, behind a router. Remove it to promote the change."""
 
     @property
     def allows_extra(self) -> bool:

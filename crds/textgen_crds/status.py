@@ -79,6 +79,15 @@ class HistoryEntry(Model):
     """Why it failed."""
 
 
+class CanaryStatus(Model):
+    revision: int
+    """Its number in history."""
+    weight: int
+    """The percentage of conversations that it gets now, which is 0 while it is not ready or fails."""
+    ready: str
+    """Its ready replicas out of those that are wanted, such as 0/1."""
+
+
 class ApiKeys(Model):
     names: list[str]
     """The Secret's entries that some pod accepts. One that is gone from here has no open request either."""
@@ -109,6 +118,8 @@ class Status(Model):
     """What the serving revision is made of; until one has served, the first candidate."""
     api_keys: ApiKeys | None = None
     """The keys in force, unless a pod that has keys does not report them."""
+    canary: CanaryStatus | None = None
+    """The canary, while there is one. The other counts of pods leave it out."""
     history: list[HistoryEntry] = Field([])
     """The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings."""
     conditions: list[Condition] = Field(

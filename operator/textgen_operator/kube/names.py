@@ -10,6 +10,7 @@ COMPONENT_LABEL = "textgen.dev/component"
 MANAGER_LABEL = "app.kubernetes.io/managed-by"
 SERVER, STORE, REVISION, PREFLIGHT = "server", "store", "revision", "preflight"
 SOURCE_CHECK = "check"
+CANARY = "canary"
 
 # Containers. The component of a Job with one container is that container's name.
 INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"

@@ -173,6 +173,11 @@ class Observed:
         ]
 
     @property
+    def has_canary(self) -> bool:
+        """Whether the spec asks for a canary, or one still runs, as it does while it is being promoted."""
+        return self.controls.rollout.canary is not None or any(each.record.canary for each in self.revisions)
+
+    @property
     def closed_files(self) -> set[str]:
         return {name for name, text in self.live_files.items() if is_closed(text)}
 

@@ -124,6 +124,20 @@ class Failure(Model):
     message: str
 
 
+class CanaryRun(Model):
+    """How a revision fares as the canary."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    weight: int = 0
+    """The percentage of conversations that the routers are told to give it."""
+    replicas: int = 1
+    """The spec's, which are needed after the field has gone."""
+    is_up: bool = False
+    """It has had traffic since it last broke down."""
+    breakdowns: int = 0
+
+
 class Record(_Stored):
     """What has become of a revision."""
 
@@ -136,6 +150,8 @@ class Record(_Stored):
     """Its shared volume has been filled."""
     restart: str | None = None
     """The last value of the restart annotation that has been acted on."""
+    canary: CanaryRun | None = None
+    """Set for as long as it runs as the canary."""
 
 
 @dataclass(frozen=True, slots=True)
