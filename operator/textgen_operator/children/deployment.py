@@ -20,17 +20,24 @@ class Pace(NamedTuple):
 
 
 def deployment(
-    owner: Metadata, template: Manifest, replicas: int, pace: Pace, annotations: Mapping[str, str] | None = None
+    owner: Metadata,
+    template: Manifest,
+    replicas: int,
+    pace: Pace,
+    annotations: Mapping[str, str] | None = None,
+    component: str = names.SERVER,
 ) -> Manifest:
+    labels = template["metadata"]["labels"] | {names.COMPONENT_LABEL: component}
     spec = {
         "replicas": replicas,
-        "selector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)},
+        "selector": {"matchLabels": names.selector_labels(owner.name, component)},
         "strategy": {
             "type": "RollingUpdate",
             "rollingUpdate": {"maxSurge": pace.max_surge, "maxUnavailable": pace.max_unavailable},
         },
         "revisionHistoryLimit": 2,
         "progressDeadlineSeconds": _NO_DEADLINE,
-        "template": template,
+        "template": template | {"metadata": template["metadata"] | {"labels": labels}},
     }
-    return child(owner, Kind.DEPLOYMENT, annotations=annotations) | {"spec": spec}
+    name = names.deployment_of(owner.name, component).name
+    return child(owner, Kind.DEPLOYMENT, name=name, component=component, annotations=annotations) | {"spec": spec}

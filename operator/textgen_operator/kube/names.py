@@ -22,6 +22,11 @@ TEMPLATE_LABEL = "textgen.dev/template"
 CLAIM_LABEL_PREFIX = "claim.textgen.dev/"
 OWN_PREFIXES = ("textgen.dev/", CLAIM_LABEL_PREFIX)
 
+# On the pods of a group: its name as a label, and as annotations its size and the host name of its rank 0.
+GROUP_LABEL = "textgen.dev/group"
+NODES = "textgen.dev/nodes"
+LEADER = "textgen.dev/leader"
+
 # In a pod's spec: where its runtime reads its keys and its live config.
 KEYS_VOLUME = "api-keys"
 KEYS_FLAG = "--api-keys="
@@ -57,6 +62,10 @@ def fixed_child(service: str, kind: Kind) -> Ref:
 def fixed_children(service: str) -> list[Ref]:
     """Returns the children whose names follow from the service's alone."""
     return [fixed_child(service, kind) for kind in _SUFFIXES]
+
+
+def deployment_of(service: str, component: str) -> Ref:
+    return Ref(Kind.DEPLOYMENT, service if component == SERVER else f"{service}-textgen-{component}")
 
 
 def claim_label(claim: str) -> str:

@@ -106,6 +106,10 @@ class Pod:
         return self.shape.variant
 
     @property
+    def component(self) -> str:
+        return self.labels.get(names.COMPONENT_LABEL, names.SERVER)
+
+    @property
     def template(self) -> str | None:
         return self.variant.template if self.variant else None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from textgen_crds.quantity import parse_quantity
 from textgen_operator.kube import names
-from textgen_operator.kube.objects import Manifest, named, short_hash
+from textgen_operator.kube.objects import Manifest, annotation, named, short_hash
 
 _CUSTOM_KEYS = "*"
 _SCHEDULING_FIELDS = (
@@ -40,6 +40,8 @@ class Variant(NamedTuple):
 class Shape:
     variant: Variant | None = None
     """`None` for the pod of a Job."""
+    nodes: int = 1
+    """How many such pods make a replica."""
     amounts: Mapping[str, Decimal] = field(default_factory=dict)
     """What it takes of a node or a quota, under a quota's names, such as `requests.cpu` and `pods`."""
     placement: str = ""
@@ -70,6 +72,7 @@ def shape_of(pod: Manifest) -> Shape:
     claims = frozenset(source["claimName"] for source in sources if source)
     return Shape(
         variant=variant_of(pod) if names.TEMPLATE_LABEL in labels else None,
+        nodes=int(annotation(pod, names.NODES) or 1),
         amounts=_amounts(spec),
         placement=short_hash(
             [spec.get("nodeSelector") or None, *map(affinity.get, ("nodeAffinity", "podAntiAffinity"))]

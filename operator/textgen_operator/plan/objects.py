@@ -6,7 +6,6 @@ from textgen_crds.status import Phase
 from textgen_operator.children.child_metadata import metadata_patch, with_child_metadata
 from textgen_operator.children.config_map import config_map
 from textgen_operator.children.controller_revision import controller_revision
-from textgen_operator.children.deployment import deployment
 from textgen_operator.children.disruption_budget import disruption_budget, needs_budget
 from textgen_operator.children.network_policy import network_policy
 from textgen_operator.children.service import service
@@ -21,6 +20,7 @@ from textgen_operator.observe.revisions import DeployedPods, Revision
 from textgen_operator.plan.claims import managed_claims
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.history import History
+from textgen_operator.plan.replicas import Replicas, running
 from textgen_runtime.config.defaults import Defaults
 
 _COME_AND_GO = (Kind.DISRUPTION_BUDGET, Kind.JOB, Kind.CONTROLLER_REVISION)
@@ -41,7 +41,7 @@ def desired_children(
         children.append(network_policy(owner, defaults.network_policy))
     children += managed_claims(observed, in_use(history, deployed))
     if deployed:
-        children.append(_deployment(observed, history, deployed))
+        children += running(observed, _replicas(observed, history, deployed))
         if needs_budget(controls.replicas, deployed.shape):
             children.append(disruption_budget(owner))
     return children
@@ -121,7 +121,7 @@ def _revision(observed: Observed, revision: Revision) -> Manifest:
     return controller_revision(observed.resource.metadata, revision, live.manifest if live else None)
 
 
-def _deployment(observed: Observed, history: History, deployed: Deployed) -> Manifest:
+def _replicas(observed: Observed, history: History, deployed: Deployed) -> Replicas:
     content, serving = deployed.revision.content, history.serving
     has_served = serving is not None and serving.label == content.pods.label
     annotations = {
@@ -129,6 +129,6 @@ def _deployment(observed: Observed, history: History, deployed: Deployed) -> Man
         names.KEPT_TEMPLATE: DeployedPods(**dict(content.pods), has_served=has_served).dump(),
         names.ROLLOUT: deployed.rollout.dump(),
     }
-    return deployment(
-        observed.resource.metadata, deployed.template, observed.controls.replicas, deployed.pace, annotations
+    return Replicas(
+        template=deployed.template, count=observed.controls.replicas, pace=deployed.pace, annotations=annotations
     )
