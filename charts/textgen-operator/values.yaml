@@ -59,10 +59,10 @@ monitoring:
   labels: {}  # by which your Prometheus selects monitors and rules
 
 crd:
-  # False where the CRD is applied by other means, from the crds folder of the checkout.
+  # False where the CRDs are applied by other means, from the crds folder of the checkout.
   install: true
 
-# Lets the built-in edit and view roles use TextGenServices.
+# Lets the built-in edit and view roles use TextGenServices and TextGenGateways.
 userRoles: true
 
 # On every object of the chart.

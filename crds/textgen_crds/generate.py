@@ -1,40 +1,78 @@
-"""`python -m textgen_crds.generate` writes the CRD, the chart's copy of it and the reference page."""
+"""`python -m textgen_crds.generate` writes each resource's CRD, the chart's copy of it and its reference page."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
+from pydantic import BaseModel
 
+from textgen_crds import gateway
 from textgen_crds.schema import Schema, structural_schema
-from textgen_crds.service import API_VERSION, GROUP, KIND, NAME_LENGTH, NAME_PATTERN, PLURAL, VERSION, TextGenService
+from textgen_crds.service import API_VERSION, GROUP, NAME_LENGTH, NAME_PATTERN, PLURAL, VERSION, TextGenService
 
 _NOTICE = "Generated from crds/textgen_crds by `python -m textgen_crds.generate`. Do not edit."
 
-_COLUMNS = [
-    {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
-    {"name": "Ready", "type": "string", "jsonPath": ".status.ready"},
-    {"name": "Model", "type": "string", "jsonPath": ".spec.model.uri"},
-    {"name": "Accelerator", "type": "string", "jsonPath": ".spec.accelerator.type", "priority": 1},
-    {"name": "Image", "type": "string", "jsonPath": ".status.resolved.engineImage", "priority": 1},
-    {"name": "URL", "type": "string", "jsonPath": ".status.url", "priority": 1},
-    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-    {"name": "Message", "type": "string", "jsonPath": ".status.message"},
-]
+
+class _Resource(NamedTuple):
+    model: type[BaseModel]
+    plural: str
+    short_name: str
+    columns: list[Schema]
+    """Those of `kubectl get` that are particular to it."""
+    chart_file: str
+    page: str
+
+    @property
+    def kind(self) -> str:
+        return self.model.__name__
+
+
+def _column(name: str, path: str, *, wide: bool = False) -> Schema:
+    return {"name": name, "type": "string", "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+_RESOURCES = (
+    _Resource(
+        TextGenService,
+        PLURAL,
+        "tgs",
+        [
+            _column("Model", ".spec.model.uri"),
+            _column("Accelerator", ".spec.accelerator.type", wide=True),
+            _column("Image", ".status.resolved.engineImage", wide=True),
+            _column("URL", ".status.url", wide=True),
+        ],
+        "crd.yaml",
+        "resource.md",
+    ),
+    _Resource(
+        gateway.TextGenGateway,
+        gateway.PLURAL,
+        "tgg",
+        [_column("Models", ".status.served"), _column("URL", ".status.url")],
+        "gateway-crd.yaml",
+        "gateway-resource.md",
+    ),
+)
 
 
 def generated_files() -> dict[Path, str]:
     """The text of each generated file, by its path in the checkout."""
-    crd = f"# {_NOTICE}\n{_yaml(_crd())}"
-    return {
-        Path(f"crds/{PLURAL}.{GROUP}.yaml"): crd,
-        Path("charts/textgen-operator/files/crd.yaml"): crd,
-        Path("docs/resource.md"): _reference(),
-    }
+    files = {}
+    for resource in _RESOURCES:
+        crd = f"# {_NOTICE}\n{_yaml(_crd(resource))}"
+        files[Path(f"crds/{resource.plural}.{GROUP}.yaml")] = crd
+        files[Path("charts/textgen-operator/files", resource.chart_file)] = crd
+        files[Path("docs", resource.page)] = _reference(resource)
+    return files
 
 
-def _crd() -> Schema:
-    root = structural_schema(TextGenService)
+def _crd(resource: _Resource) -> Schema:
+    root = structural_schema(resource.model)
+    spec = root["properties"]["spec"]
+    replicas = spec["properties"]["replicas"]["default"]
     _describe_defaults(root)
     name = {"type": "string", "pattern": NAME_PATTERN, "maxLength": NAME_LENGTH}
     root["properties"] |= {
@@ -43,7 +81,9 @@ def _crd() -> Schema:
         "metadata": {"type": "object", "properties": {"name": name}},
     }
     root["required"] = ["spec"]
-    root["properties"]["spec"]["properties"]["replicas"]["default"] = 1  # /scale needs a stored value.
+    if not resource.model.model_fields["spec"].is_required():
+        spec["default"] = {}
+    spec["properties"]["replicas"]["default"] = replicas  # /scale needs a stored value.
     # Flux and Helm take a resource with no status for a healthy one, and wait for one whose status is behind.
     root["properties"]["status"]["default"] = {"observedGeneration": -1}
     scale = {
@@ -51,19 +91,32 @@ def _crd() -> Schema:
         "statusReplicasPath": ".status.replicas",
         "labelSelectorPath": ".status.selector",
     }
+    columns = [
+        _column("Phase", ".status.phase"),
+        _column("Ready", ".status.ready"),
+        *resource.columns,
+        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        _column("Message", ".status.message"),
+    ]
     version = {
         "name": VERSION,
         "served": True,
         "storage": True,
         "subresources": {"status": {}, "scale": scale},
-        "additionalPrinterColumns": _COLUMNS,
+        "additionalPrinterColumns": columns,
         "schema": {"openAPIV3Schema": root},
     }
-    names = {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["tgs"], "categories": ["all"]}
+    names = {
+        "kind": resource.kind,
+        "plural": resource.plural,
+        "singular": resource.kind.lower(),
+        "shortNames": [resource.short_name],
+        "categories": ["all"],
+    }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "metadata": {"name": f"{resource.plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
@@ -89,16 +142,17 @@ def _yaml(document: Schema) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=120)
 
 
-def _reference() -> str:
-    root = structural_schema(TextGenService)
+def _reference(resource: _Resource) -> str:
+    root, kind, short = structural_schema(resource.model), resource.kind, resource.short_name
     parts = root["properties"]
     spec = parts["spec"]
     sections = {name: node for name, node in spec["properties"].items() if "properties" in node}
     lines = [
         f"<!-- {_NOTICE} -->",
-        f"# The {KIND} resource",
+        f"# The {kind} resource",
         "",
-        f"`apiVersion: {API_VERSION}`, `kind: {KIND}`, short name `tgs`. `kubectl explain tgs` gives the same text.",
+        f"`apiVersion: {API_VERSION}`, `kind: {kind}`, short name `{short}`. "
+        f"`kubectl explain {short}` gives the same text.",
         f"A name is at most {NAME_LENGTH} lower-case letters, digits and hyphens, and begins with a letter.",
         "",
         root["description"],

@@ -1,6 +1,6 @@
 """The TextGenService resource, and its names in the Kubernetes API."""
 
-from typing import Final, Literal
+from typing import ClassVar, Final, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -22,11 +22,18 @@ NAME_LENGTH: Final = 40
 class Metadata(Model):
     model_config = ConfigDict(extra="ignore")
 
+    kind: ClassVar[str] = KIND
+    """That of the resource which this is the metadata of."""
     name: str = Field(pattern=NAME_PATTERN, max_length=NAME_LENGTH)
     namespace: str | None = None
     uid: str | None = None
     generation: int = 0
     annotations: dict[str, str] = Field({})
+
+    @property
+    def label(self) -> str:
+        """What the resource's children carry in the label that names their owner."""
+        return self.name
 
 
 class TextGenService(Model):

@@ -95,7 +95,19 @@ class ApiKeys(Model):
     """Every pod has read its keys at this time or later."""
 
 
-class Status(Model):
+class Reported(Model):
+    """The base of each resource's status."""
+
+    @classmethod
+    def read(cls, stored: object) -> Self:
+        """Empty for a status that this release cannot read: another release wrote it, and it can be derived again."""
+        try:
+            return cls.model_validate(stored)
+        except ValidationError:
+            return cls()
+
+
+class Status(Reported):
     phase: Phase | None = None
     """The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves."""
     message: str | None = None
@@ -126,11 +138,3 @@ class Status(Model):
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
     """The state in detail."""
-
-    @classmethod
-    def read(cls, stored: object) -> Self:
-        """Empty for a status that this release cannot read: another release wrote it, and it can be derived again."""
-        try:
-            return cls.model_validate(stored)
-        except ValidationError:
-            return cls()

@@ -42,10 +42,11 @@ def defaults(**values):
     )
 
 
-def test_the_crd_is_the_generated_one_and_survives_an_uninstall():
-    (crd,) = rendered("CustomResourceDefinition")
-    assert crd["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
-    assert crd["spec"] == yaml.safe_load((CHECKOUT / "crds/textgenservices.textgen.dev.yaml").read_text())["spec"]
+def test_the_crds_are_the_generated_ones_and_survive_an_uninstall():
+    crds = rendered("CustomResourceDefinition")
+    assert [crd["metadata"]["annotations"] for crd in crds] == [{"helm.sh/resource-policy": "keep"}] * 2
+    generated = {path.stem: yaml.safe_load(path.read_text())["spec"] for path in CHECKOUT.glob("crds/*.yaml")}
+    assert {crd["metadata"]["name"]: crd["spec"] for crd in crds} == generated
     assert rendered("CustomResourceDefinition", crd={"install": False}) == []
 
 

@@ -51,10 +51,10 @@ metadata:
   labels: {{- include "textgen-operator.labels" $ | nindent 4 }}
 rules:
 - apiGroups: [textgen.dev]
-  resources: [textgenservices]
+  resources: [textgenservices, textgengateways]
   verbs: [get, list, watch]
 - apiGroups: [textgen.dev]
-  resources: [textgenservices/status]
+  resources: [textgenservices/status, textgengateways/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [configmaps, services]

@@ -1,5 +1,5 @@
 {{- if .Values.userRoles }}
-# Whoever may create pods in a namespace may create services there, and whoever may view it may view them.
+# Whoever may create pods in a namespace may create services and gateways there, and whoever may view it may view them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
 - apiGroups: [textgen.dev]
-  resources: [textgenservices, textgenservices/scale]
+  resources: [textgenservices, textgenservices/scale, textgengateways, textgengateways/scale]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,6 +19,6 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [textgen.dev]
-  resources: [textgenservices, textgenservices/scale]
+  resources: [textgenservices, textgenservices/scale, textgengateways, textgengateways/scale]
   verbs: [get, list, watch]
 {{- end }}

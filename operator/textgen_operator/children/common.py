@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from textgen_crds.service import Metadata
+from textgen_crds.service import API_VERSION, Metadata
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest
 
 
 def labels(owner: Metadata, component: str) -> dict[str, str]:
     return {
-        **names.selector_labels(owner.name, component),
+        **names.selector_labels(owner.label, component),
         "app.kubernetes.io/name": "textgen",
         names.MANAGER_LABEL: names.MANAGER,
     }
@@ -25,7 +25,13 @@ def child(
     owned: bool = True,
 ) -> Manifest:
     # Without blockOwnerDeletion, which some clusters grant only with a right to the owner's finalizers.
-    reference = {**Kind.TEXTGEN_SERVICE.header, "name": owner.name, "uid": owner.uid, "controller": True}
+    reference = {
+        "apiVersion": API_VERSION,
+        "kind": owner.kind,
+        "name": owner.name,
+        "uid": owner.uid,
+        "controller": True,
+    }
     metadata = {
         "name": name or names.fixed_child(owner.name, kind).name,
         "namespace": owner.namespace,

@@ -5,13 +5,14 @@ import json
 from enum import Enum
 from typing import Any, NamedTuple
 
-from textgen_crds import service
+from textgen_crds import gateway, service
 
 Manifest = dict[str, Any]
 
 
 class Kind(Enum):
     TEXTGEN_SERVICE = (service.API_VERSION, service.KIND, service.PLURAL)
+    TEXTGEN_GATEWAY = (service.API_VERSION, gateway.KIND, gateway.PLURAL)
     CONFIG_MAP = ("v1", "ConfigMap", "configmaps")
     SERVICE = ("v1", "Service", "services")
     DEPLOYMENT = ("apps/v1", "Deployment", "deployments")

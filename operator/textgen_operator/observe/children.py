@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import Enum, auto
 
 from textgen_crds.quantity import parse_quantity
-from textgen_crds.service import KIND, Metadata
+from textgen_crds.service import Metadata
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, condition, is_deleting, name_of
 from textgen_operator.observe.revisions import DeployedPods, PinnedModel, Rollout
@@ -46,12 +46,12 @@ def parse_child(manifest: Manifest, owner: Metadata) -> Child:
     metadata = manifest["metadata"]
     controller = next((each for each in metadata.get("ownerReferences", []) if each.get("controller")), None)
     if controller is None:
-        marks = {names.SERVICE_LABEL: owner.name, names.MANAGER_LABEL: names.MANAGER}
+        marks = {names.SERVICE_LABEL: owner.label, names.MANAGER_LABEL: names.MANAGER}
         labelled = marks.items() <= metadata.get("labels", {}).items()
         return Child(manifest, Ownership.ORPHANED if labelled else Ownership.FOREIGN)
     if controller["uid"] == owner.uid:
         return Child(manifest, Ownership.OURS)
-    same_name = (controller["kind"], controller["name"]) == (KIND, owner.name)
+    same_name = (controller["kind"], controller["name"]) == (owner.kind, owner.name)
     return Child(manifest, Ownership.PREDECESSOR if same_name else Ownership.FOREIGN)
 
 
