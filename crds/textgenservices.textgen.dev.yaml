@@ -226,8 +226,14 @@ spec:
                     - cpu
                     type: string
                   count:
-                    description: 'Devices for each replica, all on one node. Default: 1.'
+                    description: 'Devices on each of a replica''s nodes. Default: 1.'
                     maximum: 16
+                    minimum: 1
+                    type: integer
+                  nodes:
+                    description: 'Nodes for each replica, with one pod on each. Above 1 it needs vllm or sglang. Default:
+                      1.'
+                    maximum: 64
                     minimum: 1
                     type: integer
                   arch:
@@ -331,17 +337,29 @@ spec:
                   parallelism:
                     properties:
                       tensor:
-                        maximum: 16
+                        maximum: 128
                         minimum: 1
                         type: integer
-                        description: Devices that share each layer; accelerator.count divided by pipeline if unset.
+                        description: Devices that share each layer; all that pipeline and data leave if unset.
                       pipeline:
-                        description: 'Stages into which the layers are cut. Default: 1.'
-                        maximum: 16
+                        maximum: 64
                         minimum: 1
                         type: integer
+                        description: Stages into which the layers are cut; if unset, accelerator.nodes, or 1 where tensor
+                          or data spans the nodes.
+                      data:
+                        description: 'Parts of a replica that each take their own requests. In a mixture of experts they share
+                          the experts. Default: 1.'
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                      expert:
+                        description: 'Give each device some of the experts whole, instead of a slice of every one. Default:
+                          false.'
+                        type: boolean
                     type: object
-                    description: How the model is spread over the devices. tensor times pipeline must equal accelerator.count.
+                    description: How the model is spread over a replica's devices. tensor, pipeline and data must multiply
+                      to their number.
                   toolParser:
                     maxLength: 63
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
@@ -461,6 +479,9 @@ spec:
                 - message: quantization, cpuOffload and version need name vllm or sglang
                   rule: '!has(self.name) || !(self.name in [''transformers'', ''mindformers'']) || !has(self.quantization)
                     && !has(self.cpuOffload) && !has(self.version)'
+                - message: parallelism.expert needs name vllm or sglang
+                  rule: '!has(self.name) || !(self.name in [''transformers'', ''mindformers'']) || !has(self.parallelism)
+                    || !has(self.parallelism.expert) || !self.parallelism.expert'
                 - message: with transformers and mindformers, toolParser is hermes or none, and reasoningParser is qwen3,
                     deepseek_r1 or none
                   rule: '!has(self.name) || !(self.name in [''transformers'', ''mindformers'']) || (!has(self.toolParser)
@@ -1172,10 +1193,12 @@ spec:
             - accelerator
             type: object
             x-kubernetes-validations:
-            - message: 'engine.parallelism: tensor times pipeline must equal accelerator.count'
+            - message: 'engine.parallelism: tensor times pipeline times data must equal accelerator.count times nodes'
               rule: '!has(self.engine) || !has(self.engine.parallelism) || [self.engine.parallelism].all(p, [has(self.accelerator.count)
-                ? self.accelerator.count : 1].all(count, [has(p.pipeline) ? p.pipeline : 1].all(stages, has(p.tensor) ? p.tensor
-                * stages == count : count % stages == 0)))'
+                ? self.accelerator.count : 1].all(count, [has(self.accelerator.nodes) ? self.accelerator.nodes : 1].all(nodes,
+                [has(p.data) ? p.data : 1].all(data, [has(p.pipeline) ? p.pipeline : (has(p.tensor) ? p.tensor * data == count
+                : data == 1) ? nodes : 1].all(stages, has(p.tensor) ? p.tensor * stages * data == count * nodes : count *
+                nodes % (stages * data) == 0)))))'
             - message: engine.memoryFraction and engine.cpuOffload do not apply to accelerator.type cpu
               rule: self.accelerator.type != 'cpu' || !has(self.engine) || !has(self.engine.memoryFraction) && !has(self.engine.cpuOffload)
             - message: 'warmup.probes: each preset must be one of generation.presets'
@@ -1188,6 +1211,9 @@ spec:
             - message: 'transformers and mindformers use one device: leave out accelerator.count, and scale with replicas'
               rule: '!(has(self.engine) && has(self.engine.name) && self.engine.name in [''transformers'', ''mindformers''])
                 || !has(self.accelerator.count) || self.accelerator.count == 1'
+            - message: 'accelerator.nodes: transformers and mindformers run on one node: use engine.name vllm or sglang'
+              rule: '!(has(self.engine) && has(self.engine.name) && self.engine.name in [''transformers'', ''mindformers''])
+                || !has(self.accelerator.nodes) || self.accelerator.nodes == 1'
             - message: 'task: transformers and mindformers only generate: use engine.name vllm or sglang'
               rule: '!(has(self.engine) && has(self.engine.name) && self.engine.name in [''transformers'', ''mindformers''])
                 || !has(self.task) || self.task == ''generate'''

@@ -1,6 +1,6 @@
 """spec.accelerator and spec.engine: what computes."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +13,7 @@ _ARCH_OF_TYPE = "arch must be gfx942 or gfx950 for amd, 910b, a3 or 310p for asc
 _CPU_HAS_NO_DEVICES = "count, memory and resourceName do not apply to type cpu: use engine.resources"
 _ASCEND_COUNTS = "count must be at most 8 for ascend 910b, and 1 or even for a3"
 _WORKER_LACKS = "quantization, cpuOffload and version need name vllm or sglang"
+_WORKER_EXPERTS = "parallelism.expert needs name vllm or sglang"
 _WORKER_PARSERS = (
     "with transformers and mindformers, toolParser is hermes or none, and reasoningParser is qwen3, deepseek_r1 or none"
 )
@@ -41,13 +42,20 @@ class Accelerator(Model):
     type: Literal["nvidia", "amd", "ascend", "cpu"]
     """The kind of device."""
     count: int = Field(1, ge=1, le=16)
-    """Devices for each replica, all on one node."""
+    """Devices on each of a replica's nodes."""
+    nodes: int = Field(1, ge=1, le=64)
+    """Nodes for each replica, with one pod on each. Above 1 it needs vllm or sglang."""
     arch: Literal["gfx942", "gfx950", "910b", "a3", "310p"] | None = None
     """Picks the image's variant; gfx942 for amd and 910b for ascend if unset."""
     memory: str | None = Field(None, pattern=r"^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$", max_length=16)
     """One device's memory, such as 24Gi. Weights that exceed it are refused; if unset, node labels give a warning."""
     resource_name: str | None = Field(None, pattern=r"^[a-z0-9][-.a-z0-9]*/[A-Za-z0-9][-A-Za-z0-9_.]*$", max_length=253)
     """The resource that the device plugin offers, such as nvidia.com/mig-3g.40gb; the vendor's usual one if unset."""
+
+    @property
+    def devices(self) -> int:
+        """The devices of one replica. On cpu, a pod counts as one."""
+        return self.count * self.nodes
 
     @model_validator(mode="after")
     def _fits_type(self) -> Self:
@@ -61,11 +69,35 @@ class Accelerator(Model):
         return self
 
 
+class Degrees(NamedTuple):
+    """A replica's parallelism, with nothing left unset."""
+
+    tensor: int = 1
+    pipeline: int = 1
+    data: int = 1
+    expert: bool = False
+
+    @property
+    def devices(self) -> int:
+        return self.tensor * self.pipeline * self.data
+
+
 class Parallelism(Model):
-    tensor: int | None = Field(None, ge=1, le=16)
-    """Devices that share each layer; accelerator.count divided by pipeline if unset."""
-    pipeline: int = Field(1, ge=1, le=16)
-    """Stages into which the layers are cut."""
+    tensor: int | None = Field(None, ge=1, le=128)
+    """Devices that share each layer; all that pipeline and data leave if unset."""
+    pipeline: int | None = Field(None, ge=1, le=64)
+    """Stages into which the layers are cut; if unset, accelerator.nodes, or 1 where tensor or data spans the nodes."""
+    data: int = Field(1, ge=1, le=1024)
+    """Parts of a replica that each take their own requests. In a mixture of experts they share the experts."""
+    expert: bool = False
+    """Give each device some of the experts whole, instead of a slice of every one."""
+
+    def degrees(self, accelerator: Accelerator) -> Degrees:
+        """Fills in what is unset. The spec is valid only if the result takes exactly the replica's devices."""
+        stays_on_a_node = self.tensor * self.data == accelerator.count if self.tensor else self.data == 1
+        pipeline = self.pipeline or (accelerator.nodes if stays_on_a_node else 1)
+        tensor = self.tensor or accelerator.devices // (pipeline * self.data)
+        return Degrees(tensor, pipeline, self.data, self.expert)
 
 
 class Engine(Model):
@@ -77,6 +109,8 @@ class Engine(Model):
                 "extraArgs may not set the host, the port, the model or the grammar back end"
             ),
             f"{_NO_WORKER} || !has(self.quantization) && !has(self.cpuOffload) && !has(self.version)": _WORKER_LACKS,
+            f"{_NO_WORKER} || !has(self.parallelism) || !has(self.parallelism.expert)"
+            " || !self.parallelism.expert": _WORKER_EXPERTS,
             f"{_NO_WORKER} || (!has(self.toolParser) || self.toolParser in {_TOOL_PARSERS})"
             f" && (!has(self.reasoningParser) || self.reasoningParser in {_REASONING_PARSERS})": _WORKER_PARSERS,
         }
@@ -101,7 +135,7 @@ class Engine(Model):
     cpu_offload: Quantity | None = None
     """How much of each device's weights stays in host memory. SGLang rounds it up to whole GiB."""
     parallelism: Parallelism = Parallelism()
-    """How the model is spread over the devices. tensor times pipeline must equal accelerator.count."""
+    """How the model is spread over a replica's devices. tensor, pipeline and data must multiply to their number."""
     tool_parser: _Word | None = None
     """The engine's parser of tool calls, or none; chosen by the model's chat template if unset."""
     reasoning_parser: _Word | None = None
@@ -121,6 +155,8 @@ class Engine(Model):
             return self
         if self.quantization or self.cpu_offload or self.version:
             raise ValueError(_WORKER_LACKS)
+        if self.parallelism.expert:
+            raise ValueError(_WORKER_EXPERTS)
         if self.tool_parser not in (None, *_TOOL_PARSERS) or self.reasoning_parser not in (None, *_REASONING_PARSERS):
             raise ValueError(_WORKER_PARSERS)
         return self

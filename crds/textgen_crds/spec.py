@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue, PlainValidator, WithJsonSchema, model_val
 from textgen_crds.base import Model, cel
 from textgen_crds.child_metadata import ChildMetadata
 from textgen_crds.core import Image, Resources, SecretRef
-from textgen_crds.engine import WORKER_ENGINES, Accelerator, Engine
+from textgen_crds.engine import WORKER_ENGINES, Accelerator, Degrees, Engine
 from textgen_crds.model import ModelSpec
 from textgen_crds.scaling import Autoscaling, Routing
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
@@ -20,10 +20,11 @@ from textgen_crds.storage import Storage
 
 _PERCENT = "^(100|[1-9]?[0-9])%$"
 _ROLLOUT_MOVES = "with maxSurge 0, maxUnavailable must be above 0, or no rollout could begin"
-_DEVICES_ADD_UP = "engine.parallelism: tensor times pipeline must equal accelerator.count"
+_DEVICES_ADD_UP = "engine.parallelism: tensor times pipeline times data must equal accelerator.count times nodes"
 _NO_DEVICE_MEMORY = "engine.memoryFraction and engine.cpuOffload do not apply to accelerator.type cpu"
 _PRESET_EXISTS = "warmup.probes: each preset must be one of generation.presets"
 _ONE_DEVICE = "transformers and mindformers use one device: leave out accelerator.count, and scale with replicas"
+_ONE_NODE = "accelerator.nodes: transformers and mindformers run on one node: use engine.name vllm or sglang"
 _ONLY_GENERATES = "task: transformers and mindformers only generate: use engine.name vllm or sglang"
 _NGRAMS = "generation: noRepeatNgramSize needs engine.name transformers or mindformers: use repetitionPenalty"
 _ON_WORKER = f"has(self.engine) && has(self.engine.name) && self.engine.name in {WORKER_ENGINES}"
@@ -168,8 +169,11 @@ class Spec(Model):
         {
             "!has(self.engine) || !has(self.engine.parallelism) || [self.engine.parallelism].all(p,"
             " [has(self.accelerator.count) ? self.accelerator.count : 1].all(count,"
-            " [has(p.pipeline) ? p.pipeline : 1].all(stages,"
-            " has(p.tensor) ? p.tensor * stages == count : count % stages == 0)))": _DEVICES_ADD_UP,
+            " [has(self.accelerator.nodes) ? self.accelerator.nodes : 1].all(nodes,"
+            " [has(p.data) ? p.data : 1].all(data,"
+            " [has(p.pipeline) ? p.pipeline : (has(p.tensor) ? p.tensor * data == count : data == 1) ? nodes : 1]"
+            ".all(stages, has(p.tensor) ? p.tensor * stages * data == count * nodes"
+            " : count * nodes % (stages * data) == 0)))))": _DEVICES_ADD_UP,
             "self.accelerator.type != 'cpu' || !has(self.engine)"
             " || !has(self.engine.memoryFraction) && !has(self.engine.cpuOffload)": _NO_DEVICE_MEMORY,
             "!has(self.warmup) || !has(self.warmup.probes) || self.warmup.probes.all(probe, !has(probe.preset)"
@@ -178,6 +182,7 @@ class Spec(Model):
             "!has(self.engine) || !has(self.engine.name) || self.engine.name != 'sglang'"
             " || !has(self.model.servedName) || !self.model.servedName.contains(':')": _NO_COLON,
             f"!({_ON_WORKER}) || !has(self.accelerator.count) || self.accelerator.count == 1": _ONE_DEVICE,
+            f"!({_ON_WORKER}) || !has(self.accelerator.nodes) || self.accelerator.nodes == 1": _ONE_NODE,
             f"!({_ON_WORKER}) || !has(self.task) || self.task == 'generate'": _ONLY_GENERATES,
             f"{_ON_WORKER} || !has(self.generation) ||"
             " (!has(self.generation.defaults) || !has(self.generation.defaults.noRepeatNgramSize))"
@@ -234,14 +239,14 @@ class Spec(Model):
         return self.auth.secret if self.auth else None
 
     @property
-    def tensor_parallelism(self) -> int:
-        return self.engine.parallelism.tensor or self.accelerator.count // self.engine.parallelism.pipeline
+    def degrees(self) -> Degrees:
+        return self.engine.parallelism.degrees(self.accelerator)
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         engine = self.engine
-        if self.tensor_parallelism * engine.parallelism.pipeline != self.accelerator.count:
-            raise ValueError(f"{_DEVICES_ADD_UP}, which is {self.accelerator.count}")
+        if self.degrees.devices != self.accelerator.devices:
+            raise ValueError(f"{_DEVICES_ADD_UP}, which is {self.accelerator.devices}")
         if self.accelerator.type == "cpu" and (engine.memory_fraction or engine.cpu_offload):
             raise ValueError(_NO_DEVICE_MEMORY)
         for name, field, values, message in _ELSEWHERE:
@@ -260,6 +265,8 @@ class Spec(Model):
         if engine.name in WORKER_ENGINES:
             if self.accelerator.count != 1:
                 raise ValueError(_ONE_DEVICE)
+            if self.accelerator.nodes != 1:
+                raise ValueError(_ONE_NODE)
             if self.task not in (None, "generate"):
                 raise ValueError(_ONLY_GENERATES)
         elif any(each.no_repeat_ngram_size is not None for each in layers):

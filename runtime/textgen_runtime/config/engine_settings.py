@@ -53,8 +53,8 @@ def engine_settings(
         memory_fraction=engine.memory_fraction,
         enforce_eager=engine.enforce_eager,
         cpu_offload_gib=float(parse_quantity(engine.cpu_offload)) / 2**30 if engine.cpu_offload else None,
-        tensor_parallelism=spec.tensor_parallelism,
-        pipeline_parallelism=engine.parallelism.pipeline,
+        degrees=spec.degrees,
+        nodes=spec.accelerator.nodes,
         parsers=Parsers(_parser(engine.tool_parser, usual.tool), _parser(engine.reasoning_parser, usual.reasoning)),
         trust_remote_code=spec.model.trust_remote_code,
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from textgen_crds.engine import Degrees
 from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 from textgen_runtime.models.profile import Profile, Task
 
@@ -81,8 +82,8 @@ class Settings:
     memory_fraction: float | None = None
     enforce_eager: bool = False
     cpu_offload_gib: float | None = None
-    tensor_parallelism: int = 1
-    pipeline_parallelism: int = 1
+    degrees: Degrees = field(default_factory=Degrees)
+    nodes: int = 1
     parsers: Parsers = field(default_factory=Parsers)
     trust_remote_code: bool = False
 

@@ -59,8 +59,8 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--disable-decode-cuda-graph": settings.enforce_eager,
         "--disable-prefill-cuda-graph": settings.enforce_eager,
         "--cpu-offload-gb": math.ceil(settings.cpu_offload_gib) if settings.cpu_offload_gib else None,
-        "--tp-size": settings.tensor_parallelism,
-        "--pp-size": settings.pipeline_parallelism,
+        "--tp-size": settings.degrees.tensor,
+        "--pp-size": settings.degrees.pipeline,
         "--tool-call-parser": settings.parsers.tool,
         "--reasoning-parser": settings.parsers.reasoning,
     }

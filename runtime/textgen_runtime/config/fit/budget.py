@@ -56,7 +56,7 @@ def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Bu
 def uneven_split(resolved: Resolved, inspection: Inspection) -> str | None:
     """Why the model cannot be cut as the spec asks, if so."""
     spec, shape = resolved.service.spec, inspection.dimensions
-    tensor, stages = spec.tensor_parallelism, spec.engine.parallelism.pipeline
+    tensor, stages = spec.degrees.tensor, spec.degrees.pipeline
     if shape.attention_heads and shape.attention_heads % tensor:
         return f"{shape.attention_heads} attention heads do not divide among {tensor} devices"
     if shape.kv_heads and not shape.kv_lora_rank and shape.kv_heads % tensor and tensor % shape.kv_heads:

@@ -51,8 +51,8 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
     layout = Layout(
         width=width,
         cache_width=1 if _BYTE_CACHE.search(" ".join(extra_args)) else width,
-        tensor=spec.tensor_parallelism,
-        stages=spec.engine.parallelism.pipeline,
+        tensor=spec.degrees.tensor,
+        stages=spec.degrees.pipeline,
         prefill_tokens=_CPU_PREFILL_TOKENS if spec.accelerator.type == "cpu" else _PREFILL_TOKENS,
         rules=rules,
     )

@@ -71,7 +71,7 @@ def _splits(spec: Spec, counts: Iterable[int]) -> Iterator[Changes]:
             changes = {"accelerator.count": count} if count != spec.accelerator.count else {}
             if stated.tensor:
                 changes["engine.parallelism.tensor"] = count // stages
-            if stages != stated.pipeline:
+            if stages != spec.degrees.pipeline:
                 changes["engine.parallelism.pipeline"] = stages
             yield changes
 
