@@ -620,6 +620,56 @@ spec:
                 - message: 'keepUnusedDays applies only to type NodeCache and to a claimName: other stores hold one model'
                   rule: '!has(self.keepUnusedDays) || has(self.claimName) || has(self.type) && self.type == ''NodeCache'''
                 description: Where the pods keep the weights.
+              adapters:
+                items:
+                  description: A LoRA adapter as peft saves it. It is fetched with the model's credentials, variables and
+                    authorities.
+                  properties:
+                    name:
+                      description: Callers ask for it as the model <name>, or <name>@<preset>.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    uri:
+                      description: The folder with adapter_config.json, in any form that model.uri takes.
+                      maxLength: 512
+                      type: string
+                    revision:
+                      maxLength: 128
+                      pattern: ^[^\s]+$
+                      type: string
+                      description: A branch, tag, commit or digest; the main branch if unset. It is resolved once, so every
+                        pod serves the same.
+                    endpoint:
+                      maxLength: 1024
+                      pattern: ^https?://[^\s/@]+(/[^\s]*)?$
+                      type: string
+                      description: As model.endpoint, which applies if this is unset and both come from the same hub, S3 or
+                        the same registry.
+                    allowOtherBase:
+                      description: 'Serve it though its adapter_config.json names another base model. Its shapes must fit
+                        all the same. Default: false.'
+                      type: boolean
+                  required:
+                  - name
+                  - uri
+                  type: object
+                  x-kubernetes-validations:
+                  - message: uri must look like hf://org/name, modelscope://org/name, s3://bucket/prefix, oci://registry/repository:tag,
+                      pvc://claim/path; file:// works only with the textgen command
+                    rule: self.uri.matches(r'^hf://[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*)?$')
+                      || self.uri.matches(r'^modelscope://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*$')
+                      || self.uri.matches(r'^s3://[A-Za-z0-9][-A-Za-z0-9_.]+(/[.]?[^./][^/]*)*/?$') || self.uri.matches(r'^oci://([A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+(:[A-Za-z0-9_][-A-Za-z0-9_.]*)?(@sha256:[0-9a-f]{64})?$')
+                      || self.uri.matches(r'^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[.]?[^./][^/]*)*/?$')
+                  - message: revision and endpoint do not apply to a pvc:// model
+                    rule: '!self.uri.startsWith(''pvc://'') || !has(self.revision) && !has(self.endpoint)'
+                maxItems: 64
+                type: array
+                description: LoRA adapters of the model. The first, or an empty list, replaces the pods; later only a larger
+                  rank does.
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               generation:
                 description: A request wins over its preset, a preset over the defaults. Applied without a restart.
                 properties:
@@ -905,6 +955,11 @@ spec:
                           maxLength: 63
                           pattern: ^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$
                           type: string
+                        adapter:
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-_.a-z0-9]*[a-z0-9])?$
+                          type: string
+                          description: One of spec.adapters, which then answers in place of the model.
                       required:
                       - name
                       type: object
@@ -1238,6 +1293,13 @@ spec:
             - message: 'engine.name: transformers does not run on ascend: use vllm or mindformers'
               rule: '!has(self.engine) || !has(self.engine.name) || self.engine.name != ''transformers'' || !has(self.accelerator.type)
                 || !(self.accelerator.type in [''ascend''])'
+            - message: 'adapters: mindformers cannot load them: use engine.name vllm, sglang or transformers'
+              rule: '!has(self.adapters) || !has(self.engine) || !has(self.engine.name) || self.engine.name != ''mindformers'''
+            - message: 'adapters: only the task generate takes them: merge the adapter into an embedder or a reranker'
+              rule: '!has(self.adapters) || !has(self.task) || self.task == ''generate'''
+            - message: 'generation.presets: each adapter must be one of adapters'
+              rule: '!has(self.generation) || !has(self.generation.presets) || self.generation.presets.all(preset, !has(preset.adapter)
+                || has(self.adapters) && self.adapters.exists(each, each.name == preset.adapter))'
             description: What to serve, and how.
           status:
             properties:
@@ -1351,6 +1413,41 @@ spec:
                 - ready
                 type: object
                 description: The canary, while there is one. The other counts of pods leave it out.
+              adapters:
+                items:
+                  properties:
+                    name:
+                      description: As in spec.adapters.
+                      type: string
+                    state:
+                      enum:
+                      - Pending
+                      - Ready
+                      - Failed
+                      type: string
+                      description: Ready once every ready pod has warmed the weights that the spec asks for.
+                    reason:
+                      type: string
+                      description: Why it is not Ready, in one word for programs.
+                    message:
+                      type: string
+                      description: The cause and the remedy, for people.
+                    commit:
+                      type: string
+                      description: The commit that it is pinned to.
+                    rank:
+                      type: integer
+                      description: Its LoRA rank.
+                    readyReplicas:
+                      description: 'Pods that answer under this name, with these weights or, until those are warm, with the
+                        earlier ones. Default: 0.'
+                      type: integer
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                description: How each of spec.adapters stands.
               history:
                 description: The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings.
                 items:

@@ -11,6 +11,26 @@ from textgen_crds.uri import IN_CLUSTER, advice, is_model_uri
 
 _NO_VERSIONS = "revision and endpoint do not apply to a pvc:// model"
 
+ENDPOINT = r"^https?://[^\s/@]+(/[^\s]*)?$"
+SOURCE_RULES = {
+    " || ".join(f"self.uri.matches(r'^{pattern}$')" for pattern in IN_CLUSTER.values()): (
+        f"uri must look like {', '.join(IN_CLUSTER)}; file:// works only with the textgen command"
+    ),
+    "!self.uri.startsWith('pvc://') || !has(self.revision) && !has(self.endpoint)": _NO_VERSIONS,
+}
+
+
+def checked_uri(uri: str) -> str:
+    if is_model_uri(uri):
+        return uri
+    shown = re.sub(r"(?<=://)[^/]*@|[?].*", "", uri)  # A pasted URL may hold a password or a signature.
+    raise ValueError(f"{shown!r} is not a model URI: {advice(shown)}")
+
+
+def require_no_versions(uri: str, revision: str | None, endpoint: str | None) -> None:
+    if uri.startswith("pvc://") and (revision or endpoint):
+        raise ValueError(_NO_VERSIONS)
+
 
 class CaBundleRef(Model):
     name: ObjectName
@@ -20,14 +40,7 @@ class CaBundleRef(Model):
 
 
 class ModelSpec(Model):
-    model_config = cel(
-        {
-            " || ".join(f"self.uri.matches(r'^{pattern}$')" for pattern in IN_CLUSTER.values()): (
-                f"uri must look like {', '.join(IN_CLUSTER)}; file:// works only with the textgen command"
-            ),
-            "!self.uri.startsWith('pvc://') || !has(self.revision) && !has(self.endpoint)": _NO_VERSIONS,
-        }
-    )
+    model_config = cel(SOURCE_RULES)
 
     uri: str = Field(max_length=1024)
     """hf://org/name or modelscope://org/name, with /subfolder if need be; s3://bucket/prefix;
@@ -36,7 +49,7 @@ class ModelSpec(Model):
     """A branch, tag, commit or digest; the main branch if unset. It is resolved once, so every pod serves the same."""
     served_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_./:]*$", max_length=128)
     """The model's name in the API; the resource's name if unset."""
-    endpoint: str | None = Field(None, pattern=r"^https?://[^\s/@]+(/[^\s]*)?$", max_length=1024)
+    endpoint: str | None = Field(None, pattern=ENDPOINT, max_length=1024)
     """The URL of a mirror, S3 server or registry, without credentials. For hf:// the chart's hub.endpoint if unset."""
     credentials_secret_ref: SecretRef | None = None
     """A Secret of variables for the download, such as HF_TOKEN; for oci:// a pull secret. The engine never sees it."""
@@ -49,16 +62,9 @@ class ModelSpec(Model):
     trust_remote_code: bool = False
     """Download and run the Python code that comes with the model."""
 
-    @field_validator("uri")
-    @classmethod
-    def _known_source(cls, uri: str) -> str:
-        if is_model_uri(uri):
-            return uri
-        shown = re.sub(r"(?<=://)[^/]*@|[?].*", "", uri)  # A pasted URL may hold a password or a signature.
-        raise ValueError(f"{shown!r} is not a model URI: {advice(shown)}")
+    _known_source = field_validator("uri")(checked_uri)
 
     @model_validator(mode="after")
     def _claims_have_no_versions(self) -> Self:
-        if self.uri.startswith("pvc://") and (self.revision or self.endpoint):
-            raise ValueError(_NO_VERSIONS)
+        require_no_versions(self.uri, self.revision, self.endpoint)
         return self

@@ -112,6 +112,8 @@ class Preset(GenerationFields):
 
     name: Name
     """Chosen by the body field preset, the header X-TextGen-Preset, or the model name <model>@<preset>."""
+    adapter: Name | None = None
+    """One of spec.adapters, which then answers in place of the model."""
 
 
 class Generation(Model):

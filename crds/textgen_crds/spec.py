@@ -9,7 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, PlainValidator, WithJsonSchema, model_validator
 
-from textgen_crds.base import Model, cel
+from textgen_crds.adapters import ADAPTER_RULES, MOST_ADAPTERS, Adapter, check_adapters
+from textgen_crds.base import KEYED_BY_NAME, Model, cel, require_unique_names
 from textgen_crds.child_metadata import ChildMetadata
 from textgen_crds.core import Image, Resources, SecretRef
 from textgen_crds.engine import WORKER_ENGINES, Accelerator, Degrees, Engine
@@ -197,6 +198,7 @@ class Spec(Model):
                 f" || !has(self.accelerator.{field}) || !(self.accelerator.{field} in {values})": message
                 for name, field, values, message in _ELSEWHERE
             },
+            **ADAPTER_RULES,
         }
     )
 
@@ -218,6 +220,8 @@ class Spec(Model):
     """Puts routers between the Service and the replicas. autoscaling.zeroAfterSeconds implies it."""
     storage: Storage = Storage()
     """Where the pods keep the weights."""
+    adapters: list[Adapter] | None = Field(None, max_length=MOST_ADAPTERS, json_schema_extra=KEYED_BY_NAME)
+    """LoRA adapters of the model. The first, or an empty list, replaces the pods; later only a larger rank does."""
     generation: Generation = Generation()
     guided: Guided = Guided()
     limits: Limits = Limits()
@@ -241,6 +245,12 @@ class Spec(Model):
     @property
     def degrees(self) -> Degrees:
         return self.engine.parallelism.degrees(self.accelerator)
+
+    @model_validator(mode="after")
+    def _adapters_agree(self) -> Self:
+        require_unique_names(self.adapters or [])
+        check_adapters(self)
+        return self
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationError
 
+from textgen_crds.adapters import AdapterStatus
 from textgen_crds.base import Model
 
 
@@ -132,6 +133,8 @@ class Status(Reported):
     """The keys in force, unless a pod that has keys does not report them."""
     canary: CanaryStatus | None = None
     """The canary, while there is one. The other counts of pods leave it out."""
+    adapters: list[AdapterStatus] | None = None
+    """How each of spec.adapters stands."""
     history: list[HistoryEntry] = Field([])
     """The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings."""
     conditions: list[Condition] = Field(

@@ -15,6 +15,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from textgen_crds.base import Model
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
 from textgen_runtime.models.profile import Task
+from textgen_runtime.protocol.adapters import AdapterReport, PinnedAdapter
 
 API_PORT = 8000
 ADMIN_PORT = 9090
@@ -52,6 +53,8 @@ class ServerConfig(Config):
     drain_seconds: int = 570
     hang_seconds: float = 90
     """How long the engine may owe work and show no progress."""
+    adapters_dir: str | None = None
+    """Where adapters are delivered, if the engine was started to take them."""
 
     @property
     def engine_is_ours(self) -> bool:
@@ -65,6 +68,9 @@ class LiveConfig(Config):
     generation: Generation = Generation()
     guided: Guided = Guided()
     limits: Limits = Limits()
+    adapters: list[PinnedAdapter] = Field([])
+    fallback_adapters: list[PinnedAdapter] = Field([])
+    """The earlier weights of adapters that are being replaced. They answer wherever the new ones are not warm."""
     cors_origins: list[str] = Field([])
     closed: bool = False
     """The pod lacks the keys that the spec asks for, and so lets no one in."""
@@ -140,4 +146,7 @@ class RuntimeStatus(Model):
     """The Secret's entries that the pod accepts. The requests of any other have been ended."""
     keys_changed_at: datetime | None = None
     """When the pod last saw the keys change, or else first read them."""
+    adapters: list[str] = Field([])
+    """The names of the adapters that it has warmed, and answers for."""
+    adapter_reports: list[AdapterReport] = Field([])
     closed: bool = False
