@@ -12,10 +12,10 @@ def needs_budget(replicas: int, shape: Shape) -> bool:
     return replicas > 1 and not shape.one_node_claims
 
 
-def disruption_budget(owner: Metadata) -> Manifest:
+def disruption_budget(owner: Metadata, *, component: str = names.SERVER, name: str | None = None) -> Manifest:
     spec = {
-        "selector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)},
+        "selector": {"matchLabels": names.selector_labels(owner.label, component)},
         "maxUnavailable": 1,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
-    return child(owner, Kind.DISRUPTION_BUDGET) | {"spec": spec}
+    return child(owner, Kind.DISRUPTION_BUDGET, name=name, component=component) | {"spec": spec}

@@ -19,6 +19,7 @@ OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE, SWEEP)
 
 # On pods: which template made this one, and which claims hold it to a node.
 TEMPLATE_LABEL = "textgen.dev/template"
+REVISION_LABEL = "textgen.dev/revision"  # only while there is a canary
 CLAIM_LABEL_PREFIX = "claim.textgen.dev/"
 OWN_PREFIXES = ("textgen.dev/", CLAIM_LABEL_PREFIX)
 
@@ -66,6 +67,11 @@ def fixed_children(service: str) -> list[Ref]:
 
 def deployment_of(service: str, component: str) -> Ref:
     return Ref(Kind.DEPLOYMENT, service if component == SERVER else f"{service}-textgen-{component}")
+
+
+def canary_children(service: str) -> list[Ref]:
+    name = deployment_of(service, CANARY).name
+    return [Ref(kind, name) for kind in (Kind.DEPLOYMENT, Kind.DISRUPTION_BUDGET)]
 
 
 def claim_label(claim: str) -> str:

@@ -156,7 +156,8 @@ def parse_deployment(
     rollout = Rollout.read(annotation(manifest, names.ROLLOUT))
     if rollout is None or rollout.variant.template != pods.label:
         rollout = Rollout(variant=variant_of(pods.template), began_at=created)
-    active = [each for each in replica_sets if each["spec"]["replicas"]]
+    side = _component(manifest)
+    active = [each for each in replica_sets if each["spec"]["replicas"] and _component(each) == side]
     ready = (each["spec"]["template"] for each in active if each.get("status", {}).get("readyReplicas"))
     return Deployment(
         replicas=manifest["spec"]["replicas"],
@@ -169,6 +170,10 @@ def parse_deployment(
             variant_of(each["spec"]["template"]): why for each in active if (why := _rejection(each, warnings))
         },
     )
+
+
+def _component(workload: Manifest) -> str:
+    return str(workload["spec"]["template"]["metadata"]["labels"][names.COMPONENT_LABEL])
 
 
 def is_refused_pods(workload: Manifest) -> bool:

@@ -1,7 +1,7 @@
 """Everything that a plan depends on, the time included."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pydantic import ConfigDict, ValidationError
@@ -101,6 +101,9 @@ class Observed:
     children: Mapping[Ref, Child]
     revisions: Sequence[Revision]
     deployment: Deployment | None
+    canary_deployment: Deployment | None = None
+    component: str = names.SERVER
+    """The side that `deployment` and `servers` are about."""
     live_files: Mapping[str, str]
     """The ConfigMap's data."""
     inspected: PinnedModel | None
@@ -131,6 +134,7 @@ class Observed:
         children = {Ref.to(each): parse_child(each, owner) for each in objects}
         ours = {ref: child.manifest for ref, child in children.items() if child.is_ours}
         deployment = ours.get(names.fixed_child(owner.name, Kind.DEPLOYMENT))
+        canary = ours.get(names.deployment_of(owner.name, names.CANARY))
         config_map = ours.get(names.fixed_child(owner.name, Kind.CONFIG_MAP))
         revisions = (parse_revision(each) for ref, each in ours.items() if ref.kind is Kind.CONTROLLER_REVISION)
         return cls(
@@ -139,6 +143,7 @@ class Observed:
             children=children,
             revisions=list(filter(None, revisions)),
             deployment=parse_deployment(deployment, replica_sets, warnings) if deployment else None,
+            canary_deployment=parse_deployment(canary, replica_sets, warnings) if canary else None,
             live_files=config_map.get("data", {}) if config_map else {},
             inspected=PinnedModel.read(annotation(config_map, names.KEPT_MODEL)),
             jobs=[parse_job(each, warnings.get(ref)) for ref, each in ours.items() if ref.kind is Kind.JOB],
@@ -159,7 +164,11 @@ class Observed:
     @property
     def servers(self) -> list[Pod]:
         """The Deployment's pods, less those that are stopping or have ended."""
-        return [pod for pod in self.pods if pod.variant and not pod.gone]
+        return [pod for pod in self.pods if pod.variant and not pod.gone and pod.component == self.component]
+
+    @property
+    def canaries(self) -> list[Pod]:
+        return replace(self, component=names.CANARY).servers
 
     @property
     def ready(self) -> list[Pod]:
@@ -171,6 +180,12 @@ class Observed:
         return [
             pod for pod in self.ready if not (pod.runtime and (pod.runtime.closed or pod.runtime.has_keys is False))
         ]
+
+    @property
+    def is_available(self) -> bool:
+        """Whether someone is answered, be it only by a canary."""
+        has_weight = any(each.record.canary.weight for each in self.revisions if each.record.canary)
+        return bool(self.answering or (has_weight and replace(self, component=names.CANARY).answering))
 
     @property
     def has_canary(self) -> bool:
@@ -185,6 +200,13 @@ class Observed:
     def open(self) -> list[Pod]:
         """The pods that lack the keys that the spec asks for."""
         return [pod for pod in self.servers if pod.variant and not pod.variant.enforces(self.controls.secret)]
+
+    def with_controls(self, **sections: object) -> "Observed":
+        return replace(self, resource=replace(self.resource, controls=self.controls.model_copy(update=sections)))
+
+    def of_canary(self, replicas: int) -> "Observed":
+        """Returns the observation in which the canary's Deployment and pods stand for the service's."""
+        return replace(self.with_controls(replicas=replicas), component=names.CANARY, deployment=self.canary_deployment)
 
     def servers_of(self, variant: Variant) -> list[Pod]:
         return [pod for pod in self.servers if pod.variant == variant]

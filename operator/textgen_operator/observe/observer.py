@@ -5,7 +5,7 @@ there is no copy of the cluster to keep in memory. Reconciles run only when some
 """
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -22,7 +22,7 @@ from textgen_operator.observe.nodes import Nodes
 from textgen_operator.observe.observed import Observed, Resource
 from textgen_operator.observe.pod_poller import PodPoller
 from textgen_operator.observe.pods import Pod, parse_pod
-from textgen_operator.observe.revisions import parse_revision
+from textgen_operator.observe.revisions import Revision, parse_revision
 
 _LISTED = (Kind.POD, Kind.JOB, Kind.CLAIM, Kind.CONTROLLER_REVISION)
 _SET_UP_POLL_SECONDS = 5
@@ -62,7 +62,7 @@ class Observer:
             for pod in pods
         ]
         children = [each for ref, each in objects.items() if ref.kind is not Kind.POD]
-        replica_sets = await _replica_sets(api, key, objects.get(names.fixed_child(key.name, Kind.DEPLOYMENT)))
+        replica_sets = await _replica_sets(api, key, objects)
         for refused in filter(is_refused_pods, replica_sets):
             if warning := latest_warning(await _events(api, refused)):
                 warnings[Ref.to(refused)] = warning
@@ -86,9 +86,11 @@ class Observer:
         label = f"{names.SERVICE_LABEL}={key.name}"
         lists = await asyncio.gather(*(api.select(kind, labels=label) for kind in _LISTED))
         objects = {Ref.to(each): each for listed in lists for each in listed}
-        revisions = (parse_revision(each) for ref, each in objects.items() if ref.kind is Kind.CONTROLLER_REVISION)
+        revisions = [parse_revision(each) for ref, each in objects.items() if ref.kind is Kind.CONTROLLER_REVISION]
         managed = {each.pods.claim.name for each in revisions if each and each.pods.claim and not each.record.withdrawn}
         wanted = [ref for ref in names.fixed_children(key.name) if ref.kind in self._kinds]
+        if _may_have_canary(resource, filter(None, revisions)):
+            wanted += names.canary_children(key.name)
         wanted += [Ref(Kind.CLAIM, name) for name in {*resource.named_claims, *managed}]
         found = await asyncio.gather(*(api.get(*ref) for ref in wanted if ref not in objects))
         return objects | {Ref.to(each): each for each in found if each}
@@ -97,6 +99,12 @@ class Observer:
         if not isinstance(resource.service, TextGenService):
             return None
         return await self._nodes.device_memory(api, resource.service.spec.accelerator.type)
+
+
+def _may_have_canary(resource: Resource, revisions: Iterable[Revision]) -> bool:
+    """Status is written last, so it still names a canary whose children a killed operator has left behind."""
+    is_asked_for = resource.controls and resource.controls.rollout.canary
+    return bool(is_asked_for or resource.status.canary or any(each.record.canary for each in revisions))
 
 
 def _held_up(objects: dict[Ref, Manifest], pods: Sequence[Pod]) -> list[Ref]:
@@ -116,10 +124,12 @@ async def _events(api: Api, subject: Manifest) -> list[Manifest]:
     return await api.select(Kind.EVENT, fields=f"involvedObject.uid={subject['metadata']['uid']}")
 
 
-async def _replica_sets(api: Api, key: Key, deployment: Manifest | None) -> list[Manifest]:
+async def _replica_sets(api: Api, key: Key, objects: dict[Ref, Manifest]) -> list[Manifest]:
     """They tell whose pods are refused, and which template 0.1.0 was replacing. At other times they are not read."""
-    if deployment and (is_refused_pods(deployment) or not annotation(deployment, names.ROLLOUT)):
-        return await api.select(Kind.REPLICA_SET, labels=names.server_selector(key.name))
+    deployments = (objects.get(names.deployment_of(key.name, side)) for side in (names.SERVER, names.CANARY))
+    if any(is_refused_pods(each) or not annotation(each, names.ROLLOUT) for each in deployments if each):
+        sides = f"{names.COMPONENT_LABEL} in ({names.SERVER},{names.CANARY})"
+        return await api.select(Kind.REPLICA_SET, labels=f"{names.SERVICE_LABEL}={key.name},{sides}")
     return []
 
 

@@ -131,11 +131,10 @@ class CanaryRun(Model):
 
     weight: int = 0
     """The percentage of conversations that the routers are told to give it."""
-    replicas: int = 1
-    """The spec's, which are needed after the field has gone."""
     is_up: bool = False
     """It has had traffic since it last broke down."""
     breakdowns: int = 0
+    last_breakdown: str | None = None
 
 
 class Record(_Stored):

@@ -37,7 +37,7 @@ def deploying(
     observed: Observed, diagnosis: Diagnosis, history: History, revision: Revision, *, proven: bool = False
 ) -> Deployed:
     template = with_keys(revision.pods.template, observed.controls.secret)
-    shape, rollout = shape_of(template), _rollout_of(observed, template)
+    shape, rollout = shape_of(template), rollout_of(observed, template)
     serving = history.serving
     last_good = serving.label if serving else None
     old = [pod for pod in observed.servers if pod.variant != rollout.variant]
@@ -68,7 +68,7 @@ def deploying(
     )
 
 
-def _rollout_of(observed: Observed, template: Manifest) -> Rollout:
+def rollout_of(observed: Observed, template: Manifest) -> Rollout:
     variant, before = variant_of(template), observed.deployment.rollout if observed.deployment else None
     if before and before.variant == variant:
         return before

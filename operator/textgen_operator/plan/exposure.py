@@ -28,7 +28,7 @@ def guarded(observed: Observed) -> Observed:
     if not (keys := _deployed_keys(observed)):
         return _refused(_inside(observed), "the Service stays inside the cluster")
     # Not validated: where podTemplate brings the keys, their Secret has no name.
-    keyed = _with(observed, auth=Auth(api_keys_secret_ref=SecretRef.model_construct(name=keys)))
+    keyed = observed.with_controls(auth=Auth(api_keys_secret_ref=SecretRef.model_construct(name=keys)))
     return _refused(keyed if _is_exposed(observed) else _inside(keyed), "the keys stay in force")
 
 
@@ -54,13 +54,7 @@ def _deployed_keys(observed: Observed) -> str | None:
 
 
 def _inside(observed: Observed) -> Observed:
-    return _with(observed, service=observed.controls.service.model_copy(update={"type": "ClusterIP"}))
-
-
-def _with(observed: Observed, **sections: object) -> Observed:
-    return replace(
-        observed, resource=replace(observed.resource, controls=observed.controls.model_copy(update=sections))
-    )
+    return observed.with_controls(service=observed.controls.service.model_copy(update={"type": "ClusterIP"}))
 
 
 def _refused(observed: Observed, meanwhile: str) -> Observed:

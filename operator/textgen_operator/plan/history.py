@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from textgen_crds.status import RevisionState
-from textgen_operator.observe.revisions import Content, Failure, Record, Revision
+from textgen_operator.observe.revisions import CanaryRun, Content, Failure, Record, Revision
 
 _KEPT = 10
 
@@ -35,6 +35,11 @@ class History:
     def candidate(self) -> Revision | None:
         newest = self.revisions[-1] if self.revisions else None
         return newest if newest and newest is not self.serving and not newest.record.withdrawn else None
+
+    @property
+    def canary(self) -> Revision | None:
+        """The revision that the canary runs. It is the candidate, but for a while after it is promoted or dropped."""
+        return next((each for each in reversed(self.revisions) if each.record.canary), None)
 
     @property
     def restart(self) -> str | None:
@@ -73,9 +78,14 @@ class History:
     def failing(self, revision: Revision, failure: Failure) -> "History":
         return self.updated(revision.recording(state=RevisionState.FAILED, failure=failure))
 
+    def with_canary(self, revision: Revision | None, run: CanaryRun | None) -> "History":
+        name = revision.name if revision else None
+        noted = (each.recording(canary=run if each.name == name else None) for each in self.revisions)
+        return replace(self, revisions=tuple(noted))
+
     def trimmed(self, deployed: Revision | None) -> "History":
         """Drops the oldest revisions beyond ten, but none that is in use."""
-        in_use = {each.name for each in (self.serving, self.candidate, deployed) if each}
+        in_use = {each.name for each in (self.serving, self.candidate, self.canary, deployed) if each}
         unused = [each.name for each in self.revisions if each.name not in in_use]
         dropped = unused[: max(0, len(self.revisions) - _KEPT)]
         return replace(self, revisions=tuple(each for each in self.revisions if each.name not in dropped))

@@ -17,6 +17,7 @@ from textgen_operator.kube.writes import Verb, Write
 from textgen_operator.observe.children import Child, Ownership
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import DeployedPods, Revision
+from textgen_operator.plan.canary import Canary
 from textgen_operator.plan.claims import managed_claims
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.history import History
@@ -47,8 +48,20 @@ def desired_children(
     return children
 
 
+def canary_children(observed: Observed, history: History, canary: Canary | None) -> list[Manifest]:
+    if not canary:
+        return []
+    owner, side = observed.resource.metadata, observed.of_canary(canary.replicas)
+    children = running(side, _replicas(side, history, canary.deployed))
+    if needs_budget(canary.replicas, canary.deployed.shape):
+        name = names.deployment_of(owner.name, names.CANARY).name
+        children.append(disruption_budget(owner, component=names.CANARY, name=name))
+    return children
+
+
 def in_use(history: History, deployed: Deployed | None) -> list[Revision]:
-    return [each for each in (history.serving, history.candidate, deployed and deployed.revision) if each]
+    revisions = (history.serving, history.candidate, history.canary, deployed and deployed.revision)
+    return [each for each in revisions if each]
 
 
 def applying(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
@@ -86,7 +99,8 @@ def pruning(observed: Observed, desired: Sequence[Manifest], jobs: Collection[st
     return [
         Write(Verb.DELETE, child.manifest)
         for ref, child in observed.children.items()
-        if ref.kind in _COME_AND_GO and ref not in needed and child.is_ours and not child.deleting
+        if ref.kind in _COME_AND_GO or ref in names.canary_children(observed.resource.metadata.name)
+        if ref not in needed and child.is_ours and not child.deleting
         if ref.kind is not Kind.CONTROLLER_REVISION or ref.name in readable
     ]
 
@@ -130,5 +144,9 @@ def _replicas(observed: Observed, history: History, deployed: Deployed) -> Repli
         names.ROLLOUT: deployed.rollout.dump(),
     }
     return Replicas(
-        template=deployed.template, count=observed.controls.replicas, pace=deployed.pace, annotations=annotations
+        template=deployed.template,
+        count=observed.controls.replicas,
+        pace=deployed.pace,
+        annotations=annotations,
+        component=observed.component,
     )

@@ -10,18 +10,28 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
 from textgen_operator.kube.writes import Verb, Write
 from textgen_operator.observe.observed import Observed
+from textgen_operator.plan.canary import Canary, covered, follow_canary, is_held, keeping_canary, noting
 from textgen_operator.plan.candidate import invalid_spec, propose
 from textgen_operator.plan.claims import other_claims
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.exposure import guarded
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import unspent
-from textgen_operator.plan.objects import applying, desired_children, in_use, name_conflict, pruning, relabelling
+from textgen_operator.plan.objects import (
+    applying,
+    canary_children,
+    desired_children,
+    in_use,
+    name_conflict,
+    pruning,
+    relabelling,
+)
 from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
 from textgen_operator.plan.rollout import choose
 from textgen_operator.plan.settings import live_files
 from textgen_operator.plan.source_watch import watch_source
+from textgen_operator.plan.split import revision_labels
 from textgen_operator.plan.sweeping import sweeping
 from textgen_operator.plan.verdict import judged
 from textgen_runtime.config.defaults import Defaults
@@ -40,6 +50,7 @@ class Plan:
     warning: Finding | None = None
     """What is wrong with the source or the store, though no pod suffers from it yet."""
     deployed: Deployed | None = None
+    canary: Canary | None = None
     files: Mapping[str, str] = field(default_factory=dict)
     fit: Fit | None = None
     writes: list[Write] = field(default_factory=list)
@@ -56,21 +67,29 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     if conflict := name_conflict(observed, _essential_children(observed)):
         return Plan(history=history, obstacle=conflict, again_in=_CONFLICT_POLL_SECONDS)
 
-    proposal = propose(observed, diagnosis, judged(observed, diagnosis, history), defaults)
+    history = judged(observed, diagnosis, history)
+    proposal = keeping_canary(observed, history, propose(observed, diagnosis, history, defaults))
     refused = {each.write.ref.kind for each in observed.refusals if each.write.verb is not Verb.DELETE}
     may_begin = proposal.work.finding is None and refused.isdisjoint(_NEEDED_BY_PODS)
-    choice = choose(observed, diagnosis, proposal.history, may_begin=may_begin)
+    stable = proposal.history.without_candidate() if is_held(observed, proposal.history) else proposal.history
+    choice = choose(covered(observed, stable), diagnosis, stable, may_begin=may_begin)
     deployed = choice.deployed
-    history = proposal.history.trimmed(deployed.revision if deployed else None)
-    # It may be the candidate's settings that the ConfigMap cannot hold.
-    files = live_files(observed, history.without_candidate() if Kind.CONFIG_MAP in refused else history, deployed)
+    canary = follow_canary(observed, diagnosis, proposal.history, deployed, may_begin=may_begin)
+    history = noting(proposal.history, canary).trimmed(deployed.revision if deployed else None)
+    if Kind.CONFIG_MAP in refused:  # It may be the candidate's settings that it cannot hold.
+        files = live_files(observed, stable.without_candidate(), deployed)
+    else:
+        files = live_files(observed, stable, deployed, canary.deployed if canary else None)
 
     upkeep = [
         watch_source(observed, diagnosis, history.serving, defaults),
         *sweeping(observed, diagnosis, history, defaults),
     ]
     works = [proposal.work, choice.waiting, *upkeep, *([deployed.preflight] if deployed else [])]
-    desired = desired_children(observed, history, deployed, files, defaults) + [w.create for w in works if w.create]
+    desired = desired_children(observed, history, deployed, files, defaults) + canary_children(
+        observed, history, canary
+    )
+    desired += [work.create for work in works if work.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
     obstacle = _refusal(observed) or conflict or proposal.work.finding or choice.waiting.finding
     jobs = {name for work in works for name in work.keep}
@@ -81,6 +100,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     writes = [
         *applying(observed, desired),
         *relabelling(observed, desired),
+        *revision_labels(observed, history, files),
         *other_claims(observed, in_use(history, deployed), spec_serves=spec_serves),
         *pruning(observed, desired, jobs),
         *refreshing.writes,
@@ -98,6 +118,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         obstacle=obstacle,
         warning=next((work.finding for work in upkeep if work.finding), None),
         deployed=deployed,
+        canary=canary,
         files=files,
         fit=proposal.fit,
         writes=[write for write in writes if all(write != each.write for each in observed.refusals)],

@@ -26,7 +26,7 @@ class Refreshes(NamedTuple):
 def refreshes(observed: Observed, files: Mapping[str, str]) -> Refreshes:
     now, asked = int(observed.now.timestamp()), observed.resource.metadata.annotations.get(names.RELOAD)
     writes, again_in = [], None
-    for pod in observed.servers:
+    for pod in (*observed.servers, *observed.canaries):
         if not pod.container(names.RUNTIME).running:
             continue
         cause = short_hash([expected_digest(pod, files), asked, pod.runtime.unknown_keys if pod.runtime else 0])

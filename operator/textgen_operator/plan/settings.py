@@ -1,6 +1,7 @@
 """Which live config each variant of pod reads. A pod gets its own revision's settings, and the spec's controls."""
 
 from textgen_operator.children.api_keys import with_keys
+from textgen_operator.children.canary import is_canary
 from textgen_operator.children.config_map import live_config
 from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
@@ -11,11 +12,13 @@ from textgen_operator.plan.history import History
 from textgen_runtime.protocol.pod import last_good_name
 
 
-def live_files(observed: Observed, history: History, deployed: Deployed | None) -> dict[str, str]:
-    """Returns the ConfigMap's data."""
+def live_files(
+    observed: Observed, history: History, deployed: Deployed | None, canary: Deployed | None = None
+) -> dict[str, str]:
+    """Returns the ConfigMap's data. `history` has a candidate only if the serving side is to try it."""
     controls, serving = observed.controls, history.serving
     candidate = history.candidate if history.candidate and not history.candidate.record.failure else None
-    readers = _readers(observed, serving, candidate, deployed)
+    readers = _readers(observed, serving, candidate, deployed) + ([canary.rollout.variant] if canary else [])
     keyed_files = {variant.live_file for variant in readers if variant.enforces(observed.controls.secret)}
     files: dict[str, str] = {}
     for variant in readers:
@@ -23,7 +26,9 @@ def live_files(observed: Observed, history: History, deployed: Deployed | None) 
             continue
         closed = name not in keyed_files and _is_closing(observed, deployed, name)
         settings = _settled(observed, history, variant)
-        if candidate and candidate.label == variant.template:
+        if canary and variant == canary.rollout.variant:
+            settings = canary.revision.content.settings
+        elif candidate and candidate.label == variant.template and not is_canary(variant):
             if serving and serving.label == variant.template:
                 files[last_good_name(name)] = live_config(settings, controls, closed=closed)
             settings = candidate.content.settings
@@ -57,7 +62,7 @@ def _is_closing(observed: Observed, deployed: Deployed | None, file: str) -> boo
 def _settled(observed: Observed, history: History, variant: Variant) -> Settings:
     """Returns the settings that this variant's pods have when none are on trial."""
     revision = history.with_template(variant.template)
-    if revision and revision is history.serving:
+    if revision and revision is history.serving and not is_canary(variant):
         return revision.content.settings
     kept = Settings.read(observed.live_files.get(variant.live_file))
     return kept or (revision.content.settings if revision else Settings())

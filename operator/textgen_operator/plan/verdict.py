@@ -17,12 +17,15 @@ PATIENCE_SECONDS = 120
 """How long a candidate may be held up while the serving revision is short of pods for its sake."""
 ROLLED_BACK = "RolledBack"
 _MOST_EVICTIONS = 1
+_MOST_BREAKDOWNS = 3
 
 
 def judged(observed: Observed, diagnosis: Diagnosis, history: History) -> History:
+    serving, candidate = history.serving, history.candidate
+    if candidate and (failure := _worn_out(candidate)):
+        return history.failing(candidate, failure)
     if not (deployment := observed.deployment):
         return history
-    serving, candidate = history.serving, history.candidate
     # Until something has served, whatever is deployed is on trial, even if the spec has moved on.
     trial = candidate if serving else history.with_template(deployment.pods.label)
     if not trial or trial.record.failure or trial.label != deployment.pods.label:
@@ -34,6 +37,16 @@ def judged(observed: Observed, diagnosis: Diagnosis, history: History) -> Histor
     if serving and (cause := _cause_to_go_back(observed, diagnosis, deployment, serving)):
         return history.failing(trial, Failure(reason=ROLLED_BACK, message=f"{cause.reason}: {cause.message}"))
     return history
+
+
+def _worn_out(candidate: Revision) -> Failure | None:
+    """A canary that its traffic brings down would otherwise fail some requests each time that it comes back."""
+    run = candidate.record.canary
+    if not run or run.breakdowns < _MOST_BREAKDOWNS:
+        return None
+    remedy = "change the spec, or give textgen.dev/restart a new value to try it again"
+    message = f"the canary broke down {run.breakdowns} times, and is given up ({run.last_breakdown}): {remedy}"
+    return Failure(reason="CanaryFailed", message=message)
 
 
 def _judged_settings(observed: Observed, diagnosis: Diagnosis, history: History, trial: Revision) -> History:

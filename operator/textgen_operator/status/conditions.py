@@ -17,6 +17,7 @@ from textgen_operator.plan.exposure import UNPROTECTED, runs_unprotected
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.api_keys import api_keys
 from textgen_operator.status.assessment import Assessment
+from textgen_operator.status.canary import canary_status
 from textgen_operator.status.health import health
 from textgen_runtime.config.fit.check import Verdict
 
@@ -56,6 +57,7 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         download=finding.download,
         resolved=_resolved(plan),
         api_keys=api_keys(observed),
+        canary=canary_status(observed, plan.canary),
         history=[_entry(each, assessment) for each in plan.history.revisions],
         conditions=[_condition(observed, type_, *state) for type_, state in conditions.items()],
     )
@@ -68,14 +70,14 @@ def is_outage(status: Status) -> bool:
 def _is_outage(observed: Observed, plan: Plan, finding: Finding) -> bool:
     """A service that has served and should, and does not. A first start, or one from 0 replicas, is none."""
     controls, before = observed.resource.controls, observed.resource.status
-    if observed.answering or (controls and controls.replicas == 0):
+    if observed.is_available or (controls and controls.replicas == 0):
         return False
     was_available = any((each.type, each.status) == ("Available", "True") for each in before.conditions)
     return was_available or is_outage(before) or bool(plan.history.serving and finding.severity)
 
 
 def _availability(observed: Observed, *, outage: bool) -> tuple[bool, str, str]:
-    if observed.answering:
+    if observed.is_available:
         return True, "Serving", ""
     return (False, OUTAGE, "the service is down") if outage else (False, "NoPodReady", "no pod gets traffic")
 
@@ -83,7 +85,7 @@ def _availability(observed: Observed, *, outage: bool) -> tuple[bool, str, str]:
 def _phase(observed: Observed, finding: Finding, *, outage: bool) -> Phase:
     if not finding.severity:
         return finding.phase
-    if observed.answering:
+    if observed.is_available:
         return Phase.DEGRADED
     return Phase.FAILED if outage or finding.severity is Severity.FAILED else finding.phase
 

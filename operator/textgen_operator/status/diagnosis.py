@@ -43,7 +43,8 @@ def diagnose(observed: Observed) -> Diagnosis:
         for pod in observed.pods
     }
     rejections = [job.rejection for job in observed.jobs if job.rejection]
-    rejections += observed.deployment.rejections.values() if observed.deployment else []
+    for deployment in filter(None, [observed.deployment, observed.canary_deployment]):
+        rejections += deployment.rejections.values()
     return Diagnosis(
         pods={name: finding for name, finding in pods.items() if finding},
         rejections={rejection.by: rejected(rejection) for rejection in rejections},

@@ -34,9 +34,13 @@ def events_of(observed: Observed, plan: Plan, assessment: Assessment, status: St
     if (exposed := conditions.get(UNPROTECTED)) and (UNPROTECTED, exposed.reason) not in reasons:
         events.append(event(exposed.reason, exposed.message, warns=True))
     is_new_revision = bool(before.history) and _newest(before) != _newest(status)
-    if ("Ready", finding.reason) not in reasons or is_new_revision:
+    if ("Ready", finding.reason) not in reasons or is_new_revision or _is_reweighted(before, status):
         events.append(event(finding.reason, message, warns=bool(finding.severity) or finding.reason == MAKING_ROOM))
     return events
+
+
+def _is_reweighted(before: Status, status: Status) -> bool:
+    return bool(before.canary and status.canary and before.canary.weight != status.canary.weight)
 
 
 def _newest(status: Status) -> int:

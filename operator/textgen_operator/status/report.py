@@ -7,6 +7,7 @@ from textgen_operator.kube.objects import Manifest
 from textgen_operator.observe.observed import Observed
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.assessment import assess
+from textgen_operator.status.canary import with_canary
 from textgen_operator.status.conditions import status_of
 from textgen_operator.status.events import events_of
 
@@ -18,7 +19,7 @@ class Report(NamedTuple):
 
 
 def report(observed: Observed, plan: Plan) -> Report:
-    assessment = assess(observed, plan)
+    assessment = with_canary(observed, plan, assess(observed, plan))
     status = _with_context(status_of(observed, plan, assessment), observed, plan)
     changed = status.model_dump() != observed.resource.status.model_dump()
     return Report(status, changed, events_of(observed, plan, assessment, status))
