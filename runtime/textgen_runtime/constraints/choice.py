@@ -31,10 +31,12 @@ class Choices:
         start = _by_prefix(sorted(self.choices), branches)
         unmistakable = all(map(_UNMISTAKABLE.fullmatch, self.choices))
         listed = ", ".join(self.choices) if unmistakable else json.dumps(self.choices, ensure_ascii=False)[1:-1]
+        is_short = len(listed) <= MAX_DESCRIPTION
         return Lowered(
             gbnf.write(start, {ref.name: body for body, ref in branches.items()}),
             may_begin_with_space=any(choice.startswith(" ") for choice in self.choices),
-            description=Description(listed, self.choices) if len(listed) <= MAX_DESCRIPTION else None,
+            description=Description(listed, self.choices) if is_short else None,
+            choices=frozenset(self.choices if is_short else ()),
         )
 
     def needs_space(self, beginning: str) -> bool | None:

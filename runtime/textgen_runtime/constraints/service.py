@@ -68,6 +68,8 @@ class Constraints:
 
         Raises Busy.
         """
+        if isinstance(lowered := self._cache.get(constraint), Lowered) and answer in lowered.choices:
+            return None
         job = partial(jobs.check, constraint, answer)
         return await self._read(constraint, job, lambda cause: f"the answer could not be checked: {cause}")
 
@@ -124,7 +126,7 @@ class Constraints:
         except JobFailed as failure:  # not cached: on a quieter machine it may succeed
             log.warning("preparing a %s constraint %s", constraint.kind, failure)
             return ConstraintError(f"preparing this constraint {failure}: make it smaller or simpler")
-        self._cache.add(constraint, result, sum(map(sys.getsizeof, (constraint.text, *_texts(result)))) + _ENTRY_BYTES)
+        self._cache.add(constraint, result, sum(map(sys.getsizeof, (constraint.text, *_parts(result)))) + _ENTRY_BYTES)
         return result
 
 
@@ -133,7 +135,8 @@ def _owner(constraint: Constraint) -> str | int:
     return caller.get() or len(constraint.text).bit_length() // 3
 
 
-def _texts(result: Lowered | ConstraintError) -> tuple[str, ...]:
+def _parts(result: Lowered | ConstraintError) -> tuple[object, ...]:
     if isinstance(result, ConstraintError):
         return (str(result),)
-    return (result.text, result.description.text, *result.description.terms) if result.description else (result.text,)
+    described = (result.description.text, *result.description.terms) if result.description else ()
+    return result.text, result.choices, *described

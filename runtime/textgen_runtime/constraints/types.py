@@ -46,6 +46,8 @@ class Lowered:
     may_begin_with_space: bool = False
     description: Description | None = None
     """None for a regex or a grammar, and for what is too long to show."""
+    choices: frozenset[str] = frozenset()
+    """Those of a short choice list. An answer that is among them needs no other check."""
 
     def after_optional_space(self) -> "Lowered":
         root, _, rules = self.text.partition("\n")

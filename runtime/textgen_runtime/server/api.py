@@ -96,7 +96,7 @@ class Api:
         finally:
             self._open.pop(deadline, None)
             if visit.record.code != "ok":
-                self._garbage.add(exchange.account.size)
+                self._garbage.add(exchange.account.size, visit.record)
             self._account(visit)
 
     def end_revoked(self) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import gc
 import resource
+import weakref
 
 from textgen_runtime.http.budget import MOST_DESCRIPTORS
 
@@ -19,12 +20,17 @@ class Garbage:
     def __init__(self) -> None:
         self._bytes = 0
 
-    def add(self, size: int) -> None:
+    def add(self, size: int, record: object) -> None:
+        """A collection stalls every caller, so a request counts only if its record outlives its task."""
         if size > _SMALL_REQUEST:
+            asyncio.get_running_loop().call_later(0.001, self._count, size, weakref.ref(record))
+
+    def _count(self, size: int, record: weakref.ref[object]) -> None:
+        if record() is not None:
             self._bytes += size
             if self._bytes > _MOST_GARBAGE:
                 self._bytes = 0
-                asyncio.get_running_loop().call_later(0.001, gc.collect)  # once the request's task has ended
+                gc.collect()
 
 
 def allow_many_connections() -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _BYTES_TO_AN_ENTRY = 64
 
 
-class Record(Struct, gc=False):
+class Record(Struct, weakref=True):
     id: str
     route: str
     began: float
