@@ -78,6 +78,16 @@ async def test_cached_results_and_refusals_need_no_worker(constraints):
     assert "shutting down" in await constraints.check(INTEGER, "1")
 
 
+async def test_a_listed_choice_passes_with_no_worker_and_nothing_else_does(constraints):
+    choices = Constraint(Kind.CHOICE, '["yes", "no"]')
+    await constraints.lower(choices)
+    await constraints.close()
+
+    assert await constraints.check(choices, "no") is None
+    for answer in ("No", " no", "", "yes, no"):
+        assert await constraints.check(choices, answer)
+
+
 @pytest.mark.parametrize(
     ("failure", "error", "remedy"), [(JobFailed, ConstraintError, "smaller"), (JobStarved, Busy, "try again")]
 )

@@ -172,6 +172,15 @@ def test_large_requests_that_were_given_up_do_not_pile_up_as_garbage(engine, fro
         gc.enable()
 
 
+def test_large_requests_that_leave_no_garbage_cost_no_collection(front, monkeypatch):
+    monkeypatch.setattr(process, "_MOST_GARBAGE", 1)
+    monkeypatch.setattr(process.gc, "collect", collect := mock.Mock())
+    for _ in range(3):
+        assert front.chat(messages=[{"role": "user", "content": "a" * 100_000}], model="other").status_code == 404
+    assert front.chat().status_code == 200
+    collect.assert_not_called()
+
+
 @pytest.mark.parametrize("host", [None, "::"])
 def test_every_interface_means_both_families_on_one_port(host):
     listening = server.Server(mock.Mock())

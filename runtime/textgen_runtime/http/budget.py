@@ -17,6 +17,7 @@ _LARGEST_BODIES = 8  # the budget grows by this many, so that any body within th
 _HEADROOM = 8  # times what is taken
 _MOST_HEADROOM = 48 * 2**20
 _KEY_SHARE = 0.75
+_AMPLE = 16  # while the budget is this many times what is held, none of the rules can refuse
 # Calls beyond a request's first only make it faster, so all of them together get a small share.
 _COPIES_MEMORY = 0.2
 _COPIES_DESCRIPTORS = 0.15
@@ -77,6 +78,9 @@ class Account:
     def take(self, size: int) -> None:
         """Raises ApiError if the budget cannot spare that much."""
         if self._budget is None:
+            return
+        if (self._budget.held + size) * _AMPLE < self._budget.capacity:
+            self._add(size)
             return
         most = int(self._budget.capacity * _KEY_SHARE) - _MOST_HEADROOM
         if self.size + size > most > 0:

@@ -14,6 +14,7 @@ from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.server import log, origins, process
+from textgen_runtime.server.deadlines import Deadlines
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.keys import Key, Keys, unauthorized
 from textgen_runtime.server.metrics import Metrics
@@ -47,6 +48,7 @@ class Api:
         self._metrics = metrics
         self._tracer = tracer
         self._garbage = process.Garbage()
+        self._deadlines = Deadlines()
         self._open: dict[asyncio.Timeout, Key] = {}  # the deadline of each request that came with a key
         self._refusal = refusal
         self._closed = closed
@@ -74,9 +76,10 @@ class Api:
         visit = self._visit(exchange, route)
         _work_for(visit)
         seconds = self._pipeline.admission.limits.request_timeout_seconds
-        deadline = asyncio.timeout(seconds)
+        deadline = asyncio.Timeout(None)
         try:
             async with deadline:
+                self._deadlines.add(deadline, seconds)
                 if key := self._identify(exchange, route):  # again, for a request that was pipelined or slow to arrive
                     self._open[deadline] = key
                 await exchange.account.pace(len(exchange.body))
@@ -94,6 +97,7 @@ class Api:
             log.bug(error, id=visit.record.id)
             _fail(visit, ApiError("internal_error", f"a fault in textgen; its log has request {visit.record.id}"))
         finally:
+            self._deadlines.discard(deadline)
             self._open.pop(deadline, None)
             if visit.record.code != "ok":
                 self._garbage.add(exchange.account.size, visit.record)

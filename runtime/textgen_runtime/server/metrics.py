@@ -1,6 +1,7 @@
 """Prometheus metrics. Every label's values come from our tables, the config or the Secret, never from a request."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -42,6 +43,8 @@ class Metrics:
         self._labelled_keys: set[str] = set()
         self._dropped_lines = counter("log_lines_dropped", "Log lines that were lost, as stdout was not being read")
         self._dropped_so_far = log.stdout.dropped
+        # A counter takes a lock for each step, so those that every request moves are added to only when read.
+        self._uncounted: defaultdict[Counter, int] = defaultdict(int)
         self._first_token = histogram("time_to_first_token", "From a streamed request to its first token")
         self._duration = histogram("request_duration", "From a request that reached the engine to its end")
         gauge("queue_depth", "Requests that wait for a place", lambda: admission.queued)
@@ -65,7 +68,7 @@ class Metrics:
                 self._key_tokens.labels(name, kind)
 
     def observe(self, record: Record, status: int) -> None:
-        self._requests(record.route, record.code, record.preset).inc()
+        self._uncounted[self._requests(record.route, record.code, record.preset)] += 1
         if record.key:
             key = record.key if record.key in self._labelled_keys else _OTHER_KEYS
             self._key_requests.labels(key, record.code).inc()
@@ -74,7 +77,7 @@ class Metrics:
         if status == 200 and record.code not in ("ok", "disconnected"):
             self._stream_errors.labels(record.code).inc()
         if record.attempts:
-            self._attempts.inc(record.attempts)
+            self._uncounted[self._attempts] += record.attempts
         if record.ran_model:
             self._duration.observe(time.monotonic() - record.began)
         if record.violations:
@@ -82,12 +85,15 @@ class Metrics:
         if record.shortened:
             self._shortened.inc(record.shortened)
         if record.usage:
-            self._prompt_tokens.inc(record.usage.prompt_tokens)
-            self._completion_tokens.inc(record.usage.completion_tokens)
+            self._uncounted[self._prompt_tokens] += record.usage.prompt_tokens
+            self._uncounted[self._completion_tokens] += record.usage.completion_tokens
         if record.first_token is not None:
             self._first_token.observe(record.first_token - record.began)
 
     def exposition(self) -> bytes:
+        while self._uncounted:
+            counter, amount = self._uncounted.popitem()
+            counter.inc(amount)
         dropped = log.stdout.dropped
         self._dropped_lines.inc(dropped - self._dropped_so_far)
         self._dropped_so_far = dropped

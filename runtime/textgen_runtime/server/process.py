@@ -23,7 +23,8 @@ class Garbage:
     def add(self, size: int, record: object) -> None:
         """A collection stalls every caller, so a request counts only if its record outlives its task."""
         if size > _SMALL_REQUEST:
-            asyncio.get_running_loop().call_later(0.001, self._count, size, weakref.ref(record))
+            soon = asyncio.get_running_loop().call_soon
+            soon(soon, self._count, size, weakref.ref(record))  # The task's own callbacks take the first turn.
 
     def _count(self, size: int, record: weakref.ref[object]) -> None:
         if record() is not None:

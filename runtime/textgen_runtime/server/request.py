@@ -1,10 +1,13 @@
 """The one request that every route becomes."""
 
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Raw, Struct, structs
 
 from textgen_runtime.constraints.types import Constraint
+
+_images_of = attrgetter("images")
 
 
 class Settings(Struct, frozen=True, gc=False):
@@ -76,6 +79,10 @@ class Message(Struct, frozen=True, omit_defaults=True):
     reasoning_content: str | None = None
     images: list[Image] = []
     """In their order."""
+
+
+def has_images(messages: list[Message]) -> bool:
+    return any(map(_images_of, messages))
 
 
 class Conversation(Struct, frozen=True):

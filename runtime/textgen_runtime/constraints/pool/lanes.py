@@ -23,7 +23,6 @@ T = TypeVar("T")
 
 _PATIENCE = 3  # times its limit, by the clock, for a job that is running in the last lane
 _KEPT_IDLE = 2
-_TICK = 0.01  # of the processor time that the kernel reports
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,19 +106,15 @@ class Pool:
                         deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE * seconds)
                     if worker is None:
                         worker = await self._hire(leaving=0 if urgent else 1)
-                        running = worker.submit(frame((job, (_PATIENCE + 1) * seconds)))
-                    stay = min(lane.stay or math.inf, seconds)
-                    await asyncio.wait([running], timeout=stay)
-                    while not running.done() and (left := stay - worker.spent()) > 0:
-                        await asyncio.wait([running], timeout=left + _TICK)
+                        worker.submit(frame((job, (_PATIENCE + 1) * seconds)))
+                    if await worker.ends_within(min(lane.stay or math.inf, seconds)):
+                        break
                 finally:
                     queue.release(owner)
-                if running.done():
-                    break
             else:
                 raise JobFailed(f"took longer than {seconds:g} s")
-            reply = running.result()
-            if worker and reply and not reply.bloated and not self._closed:
+            reply = worker.reply
+            if reply and not reply.bloated and not self._closed:
                 self._rest(worker)
                 worker = None
             return reply

@@ -15,7 +15,7 @@ from typing import cast
 
 from textgen_runtime.constraints.pool.wire import HEADER, ORDER, Reply
 
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_TICK = 1 / os.sysconf("SC_CLK_TCK")  # of the processor time that the kernel reports
 # What a second on the clock counts for at least, so that a job which is blocked, or has no /proc, is slow in the end.
 _WORTH_OF_WAITING = 1 / 20
 
@@ -39,26 +39,43 @@ class Worker(asyncio.Protocol):
         self._pid: int | None = None
         self._cpu_before = 0.0
         self._submitted = 0.0
-        self._reply: asyncio.Future[Reply | None] | None = None
+        self._ended = asyncio.Event()
+        self.reply: Reply | None = None
+        """To the last job, once it has ended. None if the process died first."""
 
-    def submit(self, job: bytes) -> asyncio.Future[Reply | None]:
-        """The future's result is None if the process dies first."""
-        self._reply = asyncio.get_running_loop().create_future()
-        self._submitted = time.monotonic()
+    def submit(self, job: bytes) -> None:
+        self.reply, self._submitted = None, time.monotonic()
         if self.alive and self._transport:
+            self._ended.clear()
             self._transport.write(job)
-        else:
-            self._resolve(None)
-        return self._reply
 
-    def spent(self) -> float:
+    async def ends_within(self, seconds: float) -> bool:
+        """Waits for the job, until it has had so many seconds of processor time."""
+        left = seconds
+        while left > 0 and not self._ended.is_set():
+            timer = asyncio.get_running_loop().call_later(left + _TICK, self._wake)
+            try:
+                await self._ended.wait()
+            finally:
+                timer.cancel()
+            if not self._ended.is_set():
+                left = seconds - self._spent()
+        return self._ended.is_set()
+
+    def _wake(self) -> None:
+        """Ends the wait, though the job goes on."""
+        if not self._ended.is_set():
+            self._ended.set()
+            self._ended.clear()
+
+    def _spent(self) -> float:
         """Processor seconds on this job. By the clock, every job is slow on a busy machine."""
         waited = (time.monotonic() - self._submitted) * _WORTH_OF_WAITING
         try:
             user, system = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         except OSError:
             return waited
-        return max(waited, (int(user) + int(system)) / _TICKS_PER_SECOND - self._cpu_before)
+        return max(waited, (int(user) + int(system)) * _TICK - self._cpu_before)
 
     def kill(self) -> None:
         if self.alive:
@@ -66,7 +83,7 @@ class Worker(asyncio.Protocol):
             self._kill()
             if self._transport:
                 self._transport.abort()
-        self._resolve(None)
+        self._ended.set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -78,18 +95,14 @@ class Worker(asyncio.Protocol):
             message = pickle.loads(received[HEADER.size : end])
             del received[:end]
             if isinstance(message, Reply):
-                self._cpu_before = message.cpu_seconds
-                self._resolve(message)
+                self.reply, self._cpu_before = message, message.cpu_seconds
+                self._ended.set()
             else:
                 self._pid = message
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
         self.kill()  # so that it is reaped
-
-    def _resolve(self, reply: Reply | None) -> None:
-        if self._reply and not self._reply.done():
-            self._reply.set_result(reply)
 
 
 class ForkServer:

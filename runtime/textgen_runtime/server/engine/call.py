@@ -6,7 +6,7 @@ from msgspec import Raw, Struct
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect
 from textgen_runtime.server.engine.messages import AS_GIVEN, Layout, encodable, laid_out
-from textgen_runtime.server.request import UNSET, Conversation, Prompt, Settings
+from textgen_runtime.server.request import UNSET, Conversation, Prompt, Settings, has_images
 
 _SENT_AS_NAMED = (
     "temperature",
@@ -32,7 +32,7 @@ class EngineCall(Struct, frozen=True):
 
     @property
     def has_images(self) -> bool:
-        return isinstance(self.prompt, Conversation) and any(message.images for message in self.prompt.messages)
+        return isinstance(self.prompt, Conversation) and has_images(self.prompt.messages)
 
     @property
     def path(self) -> bytes:

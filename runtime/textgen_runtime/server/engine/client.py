@@ -182,11 +182,15 @@ class ChunkStream:
         if lines and self._unfinished:
             lines[0] = b"".join((self._unfinished, lines[0]))
             self._unfinished.clear()
-        self._unfinished += rest
-        if len(self._unfinished) > _MAX_LINE_BYTES:
-            raise ApiError("engine_error", "the engine's reply has a line with no end")
-        events = [line[5:].strip() for line in lines if line[:5] == b"data:"]
-        chunks = [wire.read_chunk(event) for event in events if event and event != b"[DONE]"]
+        if rest:
+            self._unfinished += rest
+            if len(self._unfinished) > _MAX_LINE_BYTES:
+                raise ApiError("engine_error", "the engine's reply has a line with no end")
+        chunks = [
+            wire.read_chunk(event)
+            for line in lines
+            if line[:5] == b"data:" and (event := line[5:].strip()) and event != b"[DONE]"
+        ]
         self._engine.progress += len(chunks)
         return chunks
 

@@ -33,8 +33,10 @@ class ControlTokens:
 
     def defuse(self, value: T, shape: type[T]) -> T:
         """The value, with the control tokens in all its strings made harmless."""
-        defused, found = self._pattern.subn("\\g<0>\u200b", msgspec.json.encode(value).decode())
-        return msgspec.json.decode(defused, type=shape) if found else value
+        text = msgspec.json.encode(value).decode()
+        if not self._pattern.search(text):
+            return value
+        return msgspec.json.decode(self._pattern.sub("\\g<0>\u200b", text), type=shape)
 
     def insertions(self, text: str) -> list[int]:
         """The positions in a text at which `defuse` puts a character."""

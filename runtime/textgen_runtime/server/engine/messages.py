@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, structs
 
-from textgen_runtime.server.request import Conversation, Image, Message
+from textgen_runtime.server.request import Conversation, Image, Message, has_images
 
 _GAP = "\n\n"
 
@@ -30,7 +30,7 @@ def laid_out(prompt: Conversation, layout: Layout) -> list[Message]:
         messages = _with_calls_as_text(messages)
     if not layout.system and messages[0].role == "system":
         messages = _alternating([structs.replace(messages[0], role="user"), *messages[1:2]]) + messages[2:]
-    if any(message.images for message in messages):
+    if has_images(messages):
         messages = _with_images_from_the_user(messages)
     if prompt.note is not None:
         messages = [joined(Message(messages[0].role, prompt.note), messages[0]), *messages[1:]]

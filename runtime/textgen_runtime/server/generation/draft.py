@@ -103,7 +103,9 @@ class Draft:
         if listener or scanner or self._call.settings.stop_on_loop:
             await self._follow(engine, listener, scanner)
         else:
-            await self._certain(self._take(await engine.generate(self._call), None))
+            piece = self._take(await engine.generate(self._call), None)
+            if self._doubtful:
+                await self._certain(piece)
         return self._choice()
 
     async def _may_end(self, text: str) -> bool:

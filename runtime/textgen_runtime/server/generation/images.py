@@ -26,9 +26,8 @@ _AS_BYTES = "send the image's bytes, as data:image/png;base64,..."
 
 
 async def checked(messages: list[Message], takes_images: bool | None) -> list[Message]:
+    """For messages that have at least one image."""
     images = [image for message in messages for image in message.images]
-    if not images:
-        return messages
     if takes_images is False:
         cause = f"{images[0].field} is an image, and this service takes only text"
         remedy = "images need a vision model in model.uri, with engine.name vllm or sglang"

@@ -9,9 +9,9 @@ from textgen_runtime.constraints.types import Busy, ConstraintError, Kind, Lower
 from textgen_runtime.http.errors import ApiError, overloaded
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.control_tokens import ControlTokens
-from textgen_runtime.server.engine.messages import Layout
+from textgen_runtime.server.engine.messages import AS_GIVEN, Layout
 from textgen_runtime.server.engine.model import Model
-from textgen_runtime.server.engine.template import Takes
+from textgen_runtime.server.engine.template import NOTHING, Takes
 from textgen_runtime.server.generation import echo, history, options, prompt, tools
 from textgen_runtime.server.generation.contract import Contract, DescribedCalls, ParsedCalls, contract_for
 from textgen_runtime.server.generation.stops import Stops
@@ -174,10 +174,12 @@ def _share_stops(
 def _layout(conversation: Conversation, contract: Contract, model: Model) -> Layout:
     """Past calls are the template's to show, unless it cannot, or the model would imitate them where it must not."""
     needed = history.needs(conversation.messages)
-    if needed and type(contract) is not ParsedCalls:
+    if needed is NOTHING:
+        return AS_GIVEN if Takes.SYSTEM in model.template else Layout(system=False)
+    if type(contract) is not ParsedCalls:
         needed |= Takes.CALLS_WITHOUT_TOOLS
-    shows_calls = not needed or (needed in model.template and not isinstance(contract, DescribedCalls))
-    system = Takes.SYSTEM_BEFORE_RESULT if needed and shows_calls else Takes.SYSTEM
+    shows_calls = needed in model.template and not isinstance(contract, DescribedCalls)
+    system = Takes.SYSTEM_BEFORE_RESULT if shows_calls else Takes.SYSTEM
     return Layout(system=system in model.template, calls=shows_calls)
 
 

@@ -13,7 +13,7 @@ from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.generation import description
 from textgen_runtime.server.generation.contract import CallsOrAnswer, Contract
 from textgen_runtime.server.record import Record
-from textgen_runtime.server.request import Conversation, Prompt, Request, Settings
+from textgen_runtime.server.request import Conversation, Prompt, Request, Settings, has_images
 
 _JSON = (Kind.SCHEMA, Kind.ARGUMENTS, Kind.CALLS)
 _MAX_SCORED = 100
@@ -83,7 +83,7 @@ def _would_mislead(prompt: Conversation, settings: Settings, contract: Contract)
     schema = contract.constraint
     if settings.describe_constraint or schema is None or schema.kind is not Kind.SCHEMA:
         return False
-    return any(message.images for message in prompt.messages) and '"description"' not in schema.text
+    return has_images(prompt.messages) and '"description"' not in schema.text
 
 
 def _wording(contract: Contract) -> str | None:

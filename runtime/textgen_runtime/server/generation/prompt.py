@@ -12,11 +12,14 @@ from textgen_runtime.server.engine.template import Takes
 from textgen_runtime.server.generation import history, images
 from textgen_runtime.server.generation.contract import Contract, DescribedCalls
 from textgen_runtime.server.record import Record
-from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec
+from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec, has_images
 
 
 async def conversation(prompt: Conversation, settings: Settings, note: str | None, model: Model) -> Prompt:
-    messages = history.tidied(await images.checked(prompt.messages, model.takes_images), model.template)
+    messages = prompt.messages
+    if has_images(messages):
+        messages = await images.checked(messages, model.takes_images)
+    messages = history.tidied(messages, model.template)
     if settings.system_prompt and not any(message.role == "system" for message in messages):
         messages = [Message("system", settings.system_prompt), *messages]
     if model.has_chat_template:
@@ -30,7 +33,7 @@ async def conversation(prompt: Conversation, settings: Settings, note: str | Non
 
 
 def _defused(messages: list[Message], tokens: ControlTokens) -> list[Message]:
-    if not any(message.images for message in messages):
+    if not has_images(messages):
         return tokens.defuse(messages, list[Message])
     defused = []
     for message in messages:
@@ -97,7 +100,7 @@ def declines_thinking(prompt: Prompt, settings: Settings) -> bool:
     if not isinstance(prompt, Conversation):
         return False
     system = [each.content for each in prompt.messages if each.role == "system"] or [settings.system_prompt or ""]
-    return any("/no_think" in text for text in system)
+    return "/no_think" in "\n".join(system)
 
 
 def thinking(enabled: bool) -> dict[str, object]:

@@ -40,6 +40,8 @@ class Writer:
             self.listener.admitted()
         if job.scored or job.calls[0].settings.max_tokens == 0:
             return [choice for at, call in enumerate(calls) for choice in await self._once(call, at * n, n)]
+        if len(calls) == n == 1:
+            return [await self._choice(calls[0], 0)]
 
         def choice(index: int) -> Awaitable[Choice]:
             return self._choice(retry.reseeded(calls[index // n], index % n), index)

@@ -53,7 +53,8 @@ def read_fields(data: bytes | Raw, shape: type[S], field: str = "") -> tuple[S, 
     fields = read(data, dict[str, Raw], field)
     if len(fields) > _MAX_FIELDS:
         raise ApiError("invalid_request", f"{field or 'the body'} has more than {_MAX_FIELDS} fields", field or None)
-    return read(data, shape, field), {name: value for name, value in fields.items() if name not in known}
+    unknown = {} if known.issuperset(fields) else {name: value for name, value in fields.items() if name not in known}
+    return read(data, shape, field), unknown
 
 
 def read(data: bytes | Raw | str, shape: type[T], field: str = "") -> T:

@@ -1,6 +1,6 @@
 """POST /v1/chat/completions."""
 
-import secrets
+import random
 from typing import Annotated, Literal
 
 import msgspec
@@ -59,7 +59,7 @@ class ChatDelta(Struct, omit_defaults=True):
 class ChatFormat(ChoicesFormat):
     def __init__(self, body: ChatRequest, model: str) -> None:
         kind = "chat.completion.chunk" if body.stream else "chat.completion"
-        super().__init__(f"chatcmpl-{secrets.token_hex(12)}", kind, model, body.stream_options)
+        super().__init__(f"chatcmpl-{random.randbytes(12).hex()}", kind, model, body.stream_options)
         self._choices = body.n or 1
 
     def whole(self, reply: Reply) -> Envelope[ChatChoice]:

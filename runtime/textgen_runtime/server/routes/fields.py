@@ -90,7 +90,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             raise ApiError("invalid_request", f"a request can ask for at most {_MAX_CHOICES} choices in all", "n")
         if not isinstance(prompts[0], Conversation):
             self._refuse_chat_fields()
-        spelled = [*self.spelled(), *spellings.in_format(text_format, format_field)]
+        spelled = [*self.spelled(), *(spellings.in_format(text_format, format_field) if text_format else ())]
         field, constraint = spellings.only(spelled) or (None, None)
         form = text_format or self.response_format
         passed = extras.screen(unknown) if unknown else {}

@@ -55,7 +55,7 @@ def message(given: ChatMessage, field: str) -> Message:
         raise unsupported(f"{field}.function_call", _USE_TOOLS)
     if given.audio:
         raise unsupported(f"{field}.audio", "send its transcript as content")
-    if given.role not in ("assistant", "tool"):
+    if given.content is None and given.role not in ("assistant", "tool"):
         required(given.content, f"{field}.content")
     if given.role == "tool":
         required(given.tool_call_id, f"{field}.tool_call_id")

@@ -1,6 +1,7 @@
 """Every spelling of a constraint, read into one value. Each engine knows only some, and ignores the rest."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 import msgspec
 from msgspec import Raw, Struct
@@ -22,6 +23,7 @@ _TOP_LEVEL = {
     "json_schema": Kind.SCHEMA,
     "ebnf": Kind.GRAMMAR,
 }
+_top_level_of = attrgetter(*_TOP_LEVEL)
 
 
 class NamedSchema(Struct):
@@ -56,12 +58,14 @@ class ConstraintFields(Struct, kw_only=True):
     ebnf: Raw = OPTIONAL
 
     def spelled(self) -> Iterator[Spelled]:
-        yield from in_format(self.response_format, "response_format")
+        if self.response_format is not None:
+            yield from in_format(self.response_format, "response_format")
         if self.structured_outputs is not None:
             yield from _in_structured_outputs(self.structured_outputs)
-        for field, kind in _TOP_LEVEL.items():
-            if (value := getattr(self, field)) is not NULL and value != NULL:
-                yield field, _constraint(kind, value, field)
+        if (values := _top_level_of(self)).count(NULL) < len(values):
+            for (field, kind), value in zip(_TOP_LEVEL.items(), values, strict=True):
+                if value != NULL:
+                    yield field, _constraint(kind, value, field)
 
 
 def only(spelled: list[Spelled]) -> Spelled | None:

@@ -115,6 +115,8 @@ def chosen(
 
 
 def in_chat(given: list[ChatTool] | None, choice: ToolChoice, parallel: bool | None) -> Tools | None:
+    if given is None and choice is None:
+        return None
     declared = (_chat_function(tool, f"tools[{index}]") for index, tool in enumerate(given or ()))
     return chosen(declared, choice, parallel, lambda reference: [function_name(reference)])
 
