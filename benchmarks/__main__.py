@@ -1,7 +1,7 @@
-"""Runs the benchmarks, and prints their figures as a table. Give it an idle machine.
+"""Runs the benchmarks, and puts their figures into the table of docs/performance.md. Give it an idle machine.
 
-Each runs in a process of its own, so one that fails costs only its own figures. The exit status is 1 if any failed.
-A missed target is marked in the table and is no failure: these are measurements, not tests.
+Each runs in a process of its own, with a time limit, so one that fails costs only its own figures. The exit status
+is 1 if any failed. A missed target is marked in the table and is no failure: these are measurements, not tests.
 """
 
 import argparse
@@ -14,34 +14,19 @@ from pathlib import Path
 import msgspec
 
 from benchmarks import cases, examples, report
-from benchmarks.figures import BenchmarkError, Figure
+from benchmarks.figures import BenchmarkError, Figure, say
+from benchmarks.parts import PARTS
 from testbed.cache import CHECKOUT
 from testbed.errors import SetupError
 
-_NAMES = (
-    "hop",
-    "memory",
-    "bystander",
-    "throughput",
-    "replies",
-    "accuracy",
-    "first_token",
-    "startup",
-    "fetch",
-    "worker",
-    "scale",
-)
-_ON_THE_CLUSTER = ("startup", "scale")
-# These benchmarks run only on the caller's files, which the option of this name gives.
-_NEEDS = {"replies": "schemas", "accuracy": "examples"}
 _ACCURACY_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(_NAMES)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(PARTS)}")
     parser.add_argument(
-        "--schemas", type=Path, metavar="FILE", help="for `replies`: see python -m benchmarks.schemas -h"
+        "--schemas", type=Path, metavar="FILE", help="for `replies` and `grammars`: see python -m benchmarks.schemas -h"
     )
     parser.add_argument(
         "--examples",
@@ -54,16 +39,17 @@ def main() -> int:
     parser.add_argument("--scores", action="store_true", help="for `accuracy`: also ask with `choice_scores`")
     parser.add_argument("--rounds", type=int, help="default: each benchmark's own")
     parser.add_argument("--out", type=Path, default=CHECKOUT / "build/bench", metavar="FOLDER")
+    parser.add_argument("--page", type=Path, default=CHECKOUT / "docs/performance.md", help="the page with the table")
     parser.add_argument("--here", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in _NAMES]:
-        parser.error(f"there is no benchmark {unknown[0]!r}: choose from {', '.join(_NAMES)}")
+    if unknown := [name for name in options.names if name not in PARTS]:
+        parser.error(f"there is no benchmark {unknown[0]!r}: choose from {', '.join(PARTS)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}, and must be at least 1")
     lacking = {
-        name: f"needs a file of {option}: give --{option}, or {option.upper()}= to make"
-        for name, option in _NEEDS.items()
-        if not getattr(options, option)
+        name: f"needs a file of {part.needs}: give --{part.needs}, or {part.needs.upper()}= to make"
+        for name, part in PARTS.items()
+        if part.needs and not getattr(options, part.needs)
     }
     for name in options.names:
         if name in lacking:
@@ -77,9 +63,13 @@ def main() -> int:
         _measure(options.here, options)
         return 0
 
-    names = options.names or [name for name in _NAMES if name not in lacking]
-    results = {name: _in_a_process(name, options.out) for name in names}
-    print(report.table(figure for figures in results.values() for figure in figures))
+    page = report.Page(options.page)
+    results = {}
+    for name in options.names or [name for name in PARTS if name not in lacking]:
+        results[name] = _in_a_process(name, options.out)
+        if results[name]:
+            page.replace(name, results[name])
+    print(report.table(results))
     if not options.names:
         for name, reason in lacking.items():
             print(f"\n`{name}` was left out, because it {reason}.")
@@ -90,10 +80,13 @@ def main() -> int:
 
 def _in_a_process(name: str, folder: Path) -> list[Figure]:
     print(f"{name}:", file=sys.stderr, flush=True)
-    wrapper = [str(CHECKOUT / "scripts/with-cluster")] if name in _ON_THE_CLUSTER else []
+    wrapper = [str(CHECKOUT / "scripts/with-cluster")] if PARTS[name].on_the_cluster else []
     with subprocess.Popen([*wrapper, sys.executable, "-m", "benchmarks", f"--here={name}", *sys.argv[1:]]) as process:
         try:
-            process.wait()
+            process.wait(60 * PARTS[name].minutes)
+        except subprocess.TimeoutExpired:
+            say(f"stopped at its limit of {PARTS[name].minutes} minutes")
+            process.terminate()
         except SystemExit:
             process.terminate()
             raise
@@ -102,6 +95,7 @@ def _in_a_process(name: str, folder: Path) -> list[Figure]:
 
 def _measure(name: str, options: argparse.Namespace) -> None:
     inputs = {
+        "grammars": (options.schemas, options.out),
         "replies": (options.schemas, options.out),
         "accuracy": (options.examples, options.out, options.model, options.scores),
     }.get(name, ())

@@ -1,10 +1,11 @@
-"""The front's CPU time for a plain request and for a streamed token, against vllm-router's.
+"""The front's CPU time for a plain request and for a streamed token, against vllm-router's, and what a schema adds.
 
 The same load goes through each to one scripted engine. Both keep metrics and write their logs to a file.
 """
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import aiohttp
@@ -33,11 +34,26 @@ class _Load:
     requests: int
     """From each client, one after another."""
     target: float
+    fields: Mapping[str, object] = field(default_factory=dict)
 
 
-_LOADS = (
-    _Load("streamed token", stream=True, tokens=256, requests=1, target=1.25),
-    _Load("plain request", stream=False, tokens=4, requests=30, target=2.0),
+_TOKEN = _Load("streamed token", stream=True, tokens=256, requests=1, target=0.9)
+_PLAIN = _Load("plain request", stream=False, tokens=4, requests=30, target=1.2)
+_PROPERTIES = {
+    "topic": {"enum": ["delivery", "refund", "other"], "description": "What the customer asks about."},
+    "days_late": {"type": "integer", "minimum": 0, "description": "How late the parcel is."},
+    "steps": {"type": "array", "items": {"type": "string"}, "description": "What the customer should do."},
+    "closing": {"const": " word" * _PLAIN.tokens, "description": "The last words."},
+}
+_SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": list(_PROPERTIES), "additionalProperties": False}
+_CONSTRAINED = replace(
+    _PLAIN,
+    unit="request under a cached schema",
+    target=1.5,
+    fields={
+        "max_tokens": 64,
+        "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": _SCHEMA}},
+    },
 )
 
 
@@ -52,17 +68,21 @@ def measure(rounds: int = 5) -> list[Figure]:
         servers.front(engine) as ours,
         servers.running([*router, f"--worker-urls={engine.url}"]) as theirs,
     ):
-        return [_compare(ours, theirs, load, rounds) for load in _LOADS]
+        return [
+            _compare(ours, _TOKEN, "vllm-router", partial(_microseconds, theirs, _TOKEN), rounds),
+            _compare(ours, _PLAIN, "vllm-router", partial(_microseconds, theirs, _PLAIN), rounds),
+            _compare(ours, _CONSTRAINED, "a plain request", partial(_microseconds, ours, _PLAIN), rounds),
+        ]
 
 
-def _compare(front: Server, router: Server, load: _Load, rounds: int) -> Figure:
-    sides = {"textgen": partial(_microseconds, front, load), "vllm-router": partial(_microseconds, router, load)}
+def _compare(front: Server, load: _Load, against: str, peer: Callable[[], float], rounds: int) -> Figure:
+    sides = {"textgen": partial(_microseconds, front, load), against: peer}
     for warm in sides.values():
         warm()
     ours, theirs = alternate(sides, rounds).values()
     return Figure(
         what=f"Front's CPU for a {load.unit}",
-        against="vllm-router",
+        against=against,
         values=ratios(ours, theirs),
         behind=medians(ours, theirs, "µs"),
         at_most=load.target,
@@ -77,6 +97,7 @@ def _microseconds(hop: Server, load: _Load) -> float:
 
 async def _send(url: str, load: _Load) -> None:
     body = {"model": servers.MODEL, "messages": _MESSAGES, "max_tokens": load.tokens, "stream": load.stream}
+    body |= load.fields
 
     async def client() -> None:
         for _ in range(load.requests):

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import plot
 from benchmarks.figures import Figure, alternate
 from benchmarks.judging import Outcome
-from benchmarks.report import table
+from benchmarks.report import Page, table
 from tests.support.manifests import CHECKOUT
 
 
@@ -34,7 +34,16 @@ def test_sides_swap_places_each_round_and_keep_their_own_results():
     ],
 )
 def test_a_target_is_held_against_the_median(figure, row):
-    assert row in table([Figure(what="It", **figure)])
+    assert row in table({"hop": [Figure(what="It", **figure)]})
+
+
+def test_a_benchmark_replaces_its_own_rows_of_the_manual_and_nothing_else(tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text(manual := (CHECKOUT / "docs/performance.md").read_text())
+    Page(page).replace("throughput", [Figure(what="It", values=[2.0])])
+
+    (old,) = (line for line in manual.splitlines() if line.startswith("| `throughput` | Tokens per second"))
+    assert page.read_text() == manual.replace(old, "| `throughput` | It |  | 2.00x |  |  |  |")
 
 
 def test_the_plot_leaves_out_no_reply(tmp_path):
@@ -52,6 +61,7 @@ def test_the_plot_leaves_out_no_reply(tmp_path):
         (["--schemas=README.md"], "cannot read README.md"),
         (["accuracy"], "needs a file of examples"),
         (["accuracy", "--examples", "README.md"], "README.md, line 1: "),
+        (["hop", "--page=README.md"], "README.md has no table"),
         (["--rounds=0"], "at least 1"),
     ],
 )

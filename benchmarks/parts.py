@@ -1,0 +1,28 @@
+"""The benchmarks. Each is the module of its name, with a function `measure`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    minutes: int
+    """After which it is stopped. It is about three times what a slow machine takes, installs included."""
+    on_the_cluster: bool = False
+    needs: str = ""
+    """The option that names the caller's files, without which it cannot run."""
+
+
+PARTS = {
+    "hop": Part(15),
+    "memory": Part(40),
+    "bystander": Part(30),
+    "throughput": Part(30),
+    "grammars": Part(20, needs="schemas"),
+    "replies": Part(180, needs="schemas"),
+    "accuracy": Part(90, needs="examples"),
+    "first_token": Part(60),
+    "startup": Part(60, on_the_cluster=True),
+    "fetch": Part(30),
+    "worker": Part(30),
+    "scale": Part(90, on_the_cluster=True),
+}
