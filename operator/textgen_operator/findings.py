@@ -1,6 +1,6 @@
 """Findings: the words in which the diagnosis, the plan and status all say how something stands."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -30,6 +30,11 @@ class Finding:
 SERVING = Finding(Phase.READY, "Serving", "")
 STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")
 MAKING_ROOM = "MakingRoom"
+
+
+def worst(findings: Iterable[Finding], default: Finding) -> Finding:
+    """Returns the most severe, and among equals the one that is furthest behind."""
+    return max(findings, key=lambda each: (each.severity, -list(Phase).index(each.phase)), default=default)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

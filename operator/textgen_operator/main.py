@@ -34,6 +34,7 @@ _CHILD_KINDS = (
     Kind.CONFIG_MAP,
     Kind.SERVICE,
     Kind.DEPLOYMENT,
+    Kind.STATEFUL_SET,
     Kind.DISRUPTION_BUDGET,
     Kind.CLAIM,
     Kind.JOB,

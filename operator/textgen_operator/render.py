@@ -7,13 +7,16 @@ from textgen_operator.children.blueprint import blueprint
 from textgen_operator.children.child_metadata import with_child_metadata
 from textgen_operator.children.claim import claim
 from textgen_operator.children.config_map import config_map
-from textgen_operator.children.deployment import Pace, deployment
-from textgen_operator.children.disruption_budget import disruption_budget, needs_budget
+from textgen_operator.children.deployment import Pace, deployment, paused
+from textgen_operator.children.disruption_budget import disruption_budget, group_budget, needs_budget
+from textgen_operator.children.group import group_name, stateful_set, surroundings
 from textgen_operator.children.job import fetch_step, inspect_step
 from textgen_operator.children.network_policy import network_policy
 from textgen_operator.children.pod import pod_template
 from textgen_operator.children.service import service
-from textgen_operator.kube.objects import Manifest
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest, name_of
+from textgen_operator.observe.groups import GroupRecord
 from textgen_operator.observe.shape import shape_of, variant_of
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults
 from textgen_runtime.config.resolve import SpecError
@@ -28,6 +31,7 @@ def render(
     if spec.service.is_exposed and not spec.auth:
         raise SpecError(EXPOSED_WITHOUT_AUTH)
     template = with_keys(pod_template(design), spec.keys_secret)
+    nodes = spec.accelerator.nodes
     objects = [
         inspect_step(design).job(),
         config_map(owner, {variant_of(template).live_file: design.resolved.live.dump()}),
@@ -36,11 +40,24 @@ def render(
     if defaults.network_policy:
         objects.append(network_policy(owner, defaults.network_policy))
     if needs_budget(spec.replicas, shape_of(template)):
-        objects.append(disruption_budget(owner))
+        objects.append(disruption_budget(owner) if nodes == 1 else group_budget(owner, spec.replicas * nodes))
     if design.store.managed:
         objects.append(claim(owner, design.store.managed, retained=spec.storage.retain))
     if design.store.shared:
         objects.append(fetch_step(design).job())
     pace = Pace(spec.rollout.max_surge, spec.rollout.max_unavailable or 0)
-    objects.append(deployment(owner, template, spec.replicas, pace))
+    if nodes == 1:
+        objects.append(deployment(owner, template, spec.replicas, pace))
+    else:
+        objects += [paused(deployment(owner, template, 0, pace)), *_groups(resource, template, defaults)]
     return [with_child_metadata(each, spec.child_metadata) for each in objects]
+
+
+def _groups(resource: TextGenService, template: Manifest, defaults: Defaults) -> list[Manifest]:
+    """Returns them as they are once each has had its turn to start."""
+    owner, record, objects = resource.metadata, GroupRecord(template=template, started=True), list[Manifest]()
+    for _ in range(resource.spec.replicas):
+        name = group_name(owner, template, names.SERVER, set(map(name_of, objects)))
+        objects += surroundings(owner, name, has_own_policy=bool(defaults.network_policy))
+        objects.append(stateful_set(owner, name, names.SERVER, record))
+    return objects

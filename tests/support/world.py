@@ -80,6 +80,8 @@ class World:
         self.status = Status()
         self.objects, self.pods, self.replica_sets, self.events = {}, [], [], []
         self.device_memory, self.uid, self.generation = None, "u1", 0
+        self.warnings = {}
+        """What Events say holds each object up."""
         self.others_workloads = []
         """The pods and Deployments of the namespace's other services."""
         self.refuses = lambda manifest: None
@@ -99,7 +101,7 @@ class World:
     def observe(self):
         stored = self.document | {"metadata": self.document["metadata"] | {"uid": self.uid}}
         resource = replace(Resource.read(stored), status=self.status)
-        observed = Observed.of(self.now, resource, self.objects.values(), self.pods, {}, self.replica_sets)
+        observed = Observed.of(self.now, resource, self.objects.values(), self.pods, self.warnings, self.replica_sets)
         in_use = models_in_use([*self.all(Kind.DEPLOYMENT).values(), *self.others_workloads])
         return replace(observed, device_memory=self.device_memory, models_in_use=in_use)
 

@@ -57,13 +57,16 @@ rules:
   resources: [textgenservices/status, textgengateways/status]
   verbs: [patch]
 - apiGroups: [""]
-  resources: [configmaps, services]
+  resources: [configmaps]
   verbs: [get, list, watch, create, patch]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [apps]
-  resources: [controllerrevisions]
+  resources: [controllerrevisions, statefulsets]
   verbs: [list, watch, create, patch, delete]
 # To tell which revision's pods a quota or a policy refuses.
 - apiGroups: [apps]
@@ -78,11 +81,10 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch, create, patch, delete]
-{{- if $.Values.networkPolicy.enabled }}
+# A model that spans nodes always gets one, which closes its ranks' ports.
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
-  verbs: [get, list, watch, create, patch]
-{{- end }}
+  verbs: [get, list, watch, create, patch, delete]
 # patch: a changed annotation makes the kubelet refresh a pod's settings and keys at once.
 - apiGroups: [""]
   resources: [pods]
@@ -96,7 +98,7 @@ rules:
   resources: [events]
   verbs: [create, list]
 {{- if not $namespace }}
-# Their labels tell the memory of their devices.
+# They tell how many devices they have, and with how much memory.
 - apiGroups: [""]
   resources: [nodes]
   verbs: [list]

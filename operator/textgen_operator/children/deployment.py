@@ -1,6 +1,7 @@
 """The Deployment, around a pod template that may be older than this release."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from textgen_crds.service import Metadata
@@ -17,6 +18,15 @@ class Pace(NamedTuple):
 
     max_surge: int | str
     max_unavailable: int | str
+
+    def counts(self, replicas: int) -> tuple[int, int]:
+        """Returns both as counts, rounded as a Deployment does."""
+        surge, unavailable = pods_in(self.max_surge, replicas, math.ceil), pods_in(self.max_unavailable, replicas)
+        return surge, unavailable if surge or unavailable else 1
+
+
+def pods_in(amount: int | str, replicas: int, rounded: Callable[[float], int] = math.floor) -> int:
+    return amount if isinstance(amount, int) else rounded(replicas * int(amount.removesuffix("%")) / 100)
 
 
 def deployment(
@@ -41,3 +51,9 @@ def deployment(
     }
     name = names.deployment_of(owner.name, component).name
     return child(owner, Kind.DEPLOYMENT, name=name, component=component, annotations=annotations) | {"spec": spec}
+
+
+def paused(running: Manifest) -> Manifest:
+    """Returns a Deployment that makes no pod of its template, and only scales the pods that it has, with none extra."""
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    return running | {"spec": running["spec"] | {"paused": True, "strategy": strategy}}

@@ -83,6 +83,7 @@ def pod_template(design: Blueprint) -> Manifest:
         {
             **{_annotation(file): text for file, text in files.items()},
             "kubectl.kubernetes.io/default-container": names.ENGINE,
+            names.NODES: str(nodes) if (nodes := service.spec.accelerator.nodes) > 1 else None,
             names.RESTART: service.metadata.annotations.get(names.RESTART),
         }
     )

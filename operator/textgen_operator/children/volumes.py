@@ -131,6 +131,11 @@ def store_of(resolved: Resolved, commit: str, inspection: Inspection | None, sha
 
     # Without the resource's UID, so that a service that is created again finds the claim that it retained.
     mode = storage.access_mode or "ReadWriteOnce"
+    if (nodes := resolved.service.spec.accelerator.nodes) > 1 and mode != "ReadWriteMany":
+        raise SpecError(
+            f"spec.storage.accessMode: accelerator.nodes is {nodes}, but only one node at a time can mount a {mode} "
+            "volume: set ReadWriteMany, or use type NodeCache or Ephemeral"
+        )
     managed = ManagedClaim(
         name=f"{owner.name}-{short_hash([folder, storage.size, storage.storage_class_name, mode])}",
         size=storage.size or f"{max(1, math.ceil(needed / 2**30))}Gi",

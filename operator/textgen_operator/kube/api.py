@@ -67,6 +67,16 @@ class Api:
         body = await self._call("GET", "/api/v1/nodes", {"resourceVersion": "0"}, accept=_METADATA_ONLY)
         return [node["metadata"].get("labels", {}) for node in json.loads(body)["items"] or []]
 
+    async def node_offers(self) -> list[dict[str, str]]:
+        """Returns what each node can allocate. They come a page at a time, since each is large."""
+        offers, query = [], {"limit": "100"}
+        while True:
+            page = json.loads(await self._call("GET", "/api/v1/nodes", query))
+            offers += [node.get("status", {}).get("allocatable", {}) for node in page["items"]]
+            if not (more := page["metadata"].get("continue")):
+                return offers
+            query["continue"] = more
+
     async def log(self, pod: str, container: str, *, previous: bool) -> str:
         query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL}
         return (await self._call("GET", self._path(Kind.POD, pod, "log"), query)).decode(errors="replace")

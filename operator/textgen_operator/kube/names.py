@@ -10,6 +10,7 @@ COMPONENT_LABEL = "textgen.dev/component"
 MANAGER_LABEL = "app.kubernetes.io/managed-by"
 SERVER, STORE, REVISION, PREFLIGHT = "server", "store", "revision", "preflight"
 SOURCE_CHECK = "check"
+RANK = "rank"
 CANARY = "canary"
 
 # Containers. The component of a Job with one container is that container's name.
@@ -40,6 +41,8 @@ ROLLOUT = "textgen.dev/rollout"
 KEPT_MODEL = "textgen.dev/kept-model"
 EARLIER_MODEL = "textgen.dev/earlier-model"
 KEPT_TEMPLATE = "textgen.dev/kept-template"
+GROUP_RECORD = "textgen.dev/group-record"
+REPLICAS = "textgen.dev/replicas"
 DISPOSABLE = "textgen.dev/disposable"
 CHILD_METADATA = "textgen.dev/child-metadata"
 
@@ -72,6 +75,11 @@ def deployment_of(service: str, component: str) -> Ref:
 def canary_children(service: str) -> list[Ref]:
     name = deployment_of(service, CANARY).name
     return [Ref(kind, name) for kind in (Kind.DEPLOYMENT, Kind.DISRUPTION_BUDGET)]
+
+
+def ranks_of(component: str) -> str:
+    """Returns the component of a group's pods that take no requests."""
+    return f"{component}-{RANK}"
 
 
 def claim_label(claim: str) -> str:

@@ -17,6 +17,7 @@ class Kind(Enum):
     SERVICE = ("v1", "Service", "services")
     DEPLOYMENT = ("apps/v1", "Deployment", "deployments")
     REPLICA_SET = ("apps/v1", "ReplicaSet", "replicasets")
+    STATEFUL_SET = ("apps/v1", "StatefulSet", "statefulsets")
     CONTROLLER_REVISION = ("apps/v1", "ControllerRevision", "controllerrevisions")
     DISRUPTION_BUDGET = ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
     NETWORK_POLICY = ("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")

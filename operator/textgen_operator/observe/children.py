@@ -134,6 +134,7 @@ def parse_claim(child: Child, warning: str | None) -> Claim:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Deployment:
     replicas: int
+    """How many were last asked for, be they its own pods or groups."""
     pods: DeployedPods
     model: PinnedModel
     earlier_model: PinnedModel | None
@@ -160,7 +161,7 @@ def parse_deployment(
     active = [each for each in replica_sets if each["spec"]["replicas"] and _component(each) == side]
     ready = (each["spec"]["template"] for each in active if each.get("status", {}).get("readyReplicas"))
     return Deployment(
-        replicas=manifest["spec"]["replicas"],
+        replicas=int(annotation(manifest, names.REPLICAS) or manifest["spec"]["replicas"]),
         pods=pods,
         model=model,
         earlier_model=PinnedModel.read(annotation(manifest, names.EARLIER_MODEL)),

@@ -28,6 +28,7 @@ from textgen_operator.observe.children import (
     parse_deployment,
     parse_job,
 )
+from textgen_operator.observe.groups import Group, folded, parse_groups
 from textgen_operator.observe.pods import Pod
 from textgen_operator.observe.revisions import PinnedModel, Revision, parse_revision
 from textgen_operator.observe.shape import Variant
@@ -111,6 +112,8 @@ class Observed:
     jobs: Sequence[Job]
     claims: Mapping[str, Claim]
     pods: Sequence[Pod]
+    """With one pod in the place of each group's."""
+    groups: Sequence[Group] = ()
     device_memory: int | None = None
     """The bytes of the largest device of the spec's type, by the nodes' labels."""
     models_in_use: frozenset[str] | None = None
@@ -137,6 +140,7 @@ class Observed:
         canary = ours.get(names.deployment_of(owner.name, names.CANARY))
         config_map = ours.get(names.fixed_child(owner.name, Kind.CONFIG_MAP))
         revisions = (parse_revision(each) for ref, each in ours.items() if ref.kind is Kind.CONTROLLER_REVISION)
+        groups = parse_groups(children, pods, warnings, now)
         return cls(
             now=now,
             resource=resource,
@@ -152,7 +156,8 @@ class Observed:
                 for ref, child in children.items()
                 if ref.kind is Kind.CLAIM
             },
-            pods=pods,
+            pods=folded(pods, groups),
+            groups=groups,
         )
 
     @property
@@ -160,6 +165,11 @@ class Observed:
         """Only for a plan, which is not made without them."""
         assert self.resource.controls
         return self.resource.controls
+
+    @property
+    def every_pod(self) -> list[Pod]:
+        """The pods as Kubernetes has them: each rank of a group, and nothing for a group that has none."""
+        return [each for pod in self.pods for each in (pod.ranks if pod.group else (pod,))]
 
     @property
     def servers(self) -> list[Pod]:

@@ -5,6 +5,7 @@ there is no copy of the cluster to keep in memory. Reconciles run only when some
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, is_de
 from textgen_operator.kube.work_queue import Key
 from textgen_operator.observe.children import is_refused_pods
 from textgen_operator.observe.events import latest_warning, no_node_because, node_is_coming
+from textgen_operator.observe.groups import is_of_a_group
 from textgen_operator.observe.model_use import models_in_use, seconds_to_sweep
 from textgen_operator.observe.nodes import Nodes
 from textgen_operator.observe.observed import Observed, Resource
@@ -25,6 +27,7 @@ from textgen_operator.observe.pods import Pod, parse_pod
 from textgen_operator.observe.revisions import Revision, parse_revision
 
 _LISTED = (Kind.POD, Kind.JOB, Kind.CLAIM, Kind.CONTROLLER_REVISION)
+_OF_GROUPS = (Kind.STATEFUL_SET, Kind.SERVICE, Kind.NETWORK_POLICY)
 _SET_UP_POLL_SECONDS = 5
 _CAPACITY_POLL_SECONDS = 15  # A pod may wait for a device for days.
 
@@ -58,6 +61,7 @@ class Observer:
                 node_is_coming=pod.node_is_coming or node_is_coming(events.get(Ref(Kind.POD, pod.name), []), now),
                 no_node_because=no_node_because(events.get(Ref(Kind.POD, pod.name), [])),
                 engine_log=await _engine_log(api, pod),
+                devices_of_nodes={name: await self._nodes.devices(api, name) for name in _awaited_devices(pod)},
             )
             for pod in pods
         ]
@@ -77,7 +81,7 @@ class Observer:
             if unschedulable or replica_sets or any(pod.wait for pod in observed.servers)
             else None
         )
-        if held_up and (observed.jobs or pods):  # At 0 replicas a claim may wait for its first pod for ever.
+        if held_up and (observed.jobs or observed.pods):  # At 0 replicas a claim may wait for its first pod for ever.
             look_again_in = _SET_UP_POLL_SECONDS
         return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)
 
@@ -88,6 +92,10 @@ class Observer:
         objects = {Ref.to(each): each for listed in lists for each in listed}
         revisions = [parse_revision(each) for ref, each in objects.items() if ref.kind is Kind.CONTROLLER_REVISION]
         managed = {each.pods.claim.name for each in revisions if each and each.pods.claim and not each.record.withdrawn}
+        if any(each.pods.nodes > 1 for each in revisions if each) or any(map(is_of_a_group, objects.values())):
+            of_groups = f"{label},{names.GROUP_LABEL}"
+            lists = await asyncio.gather(*(api.select(kind, labels=of_groups) for kind in _OF_GROUPS))
+            objects |= {Ref.to(each): each for listed in lists for each in listed}
         wanted = [ref for ref in names.fixed_children(key.name) if ref.kind in self._kinds]
         if _may_have_canary(resource, filter(None, revisions)):
             wanted += names.canary_children(key.name)
@@ -107,15 +115,20 @@ def _may_have_canary(resource: Resource, revisions: Iterable[Revision]) -> bool:
     return bool(is_asked_for or resource.status.canary or any(each.record.canary for each in revisions))
 
 
+def _awaited_devices(pod: Pod) -> set[str]:
+    return pod.unschedulable.lacking & pod.shape.devices if pod.unschedulable and not pod.gone else set()
+
+
 def _held_up(objects: dict[Ref, Manifest], pods: Sequence[Pod]) -> list[Ref]:
-    """Returns the Jobs that have no pod, the claims that have no volume, and the pods that have no container."""
-    busy_jobs = {pod.job for pod in pods}
+    """Returns the Jobs and groups that lack a pod, the claims with no volume, and the pods with no container."""
+    busy_jobs, ranks = {pod.job for pod in pods}, Counter(pod.group for pod in pods)
     refs = [Ref(Kind.POD, pod.name) for pod in pods if pod.is_being_set_up]
     for ref, manifest in objects.items():
         status = manifest.get("status", {})
         # In a burst, Jobs queue for their controller. Asking after each all that time would cost the burst's square.
         is_refused_job = ref.kind is Kind.JOB and "startTime" in status and name_of(manifest) not in busy_jobs
-        if is_refused_job or (ref.kind is Kind.CLAIM and status.get("phase") == "Pending"):
+        lacks_ranks = ref.kind is Kind.STATEFUL_SET and ranks[ref.name] < manifest["spec"]["replicas"]
+        if is_refused_job or lacks_ranks or (ref.kind is Kind.CLAIM and status.get("phase") == "Pending"):
             refs.append(ref)
     return refs
 

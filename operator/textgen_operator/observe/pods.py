@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, annotation, condition, is_deleting
+from textgen_operator.observe.children import Rejection
 from textgen_operator.observe.shape import Shape, Variant, shape_of
 from textgen_runtime.protocol.pod import RuntimeStatus
 from textgen_runtime.protocol.weights import Progress
@@ -97,6 +98,16 @@ class Pod:
     """What its admin port last said."""
     engine_log: str = ""
     """The end of the log of an engine that died."""
+    devices_of_nodes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For each kind of device that it waits for, how many the nodes have."""
+    lost_its_node: bool = False
+    """It is being deleted because its node does not answer."""
+
+    # Of a pod that stands for a group.
+    ranks: tuple["Pod", ...] = ()
+    unplaced: int = 0
+    """How many of its ranks have no node."""
+    rejection: Rejection | None = None
 
     def container(self, name: str) -> Container:
         return self.containers.get(name, Container())
@@ -110,12 +121,20 @@ class Pod:
         return self.labels.get(names.COMPONENT_LABEL, names.SERVER)
 
     @property
+    def group(self) -> str | None:
+        return self.labels.get(names.GROUP_LABEL)
+
+    @property
+    def rank(self) -> int:
+        return int(self.name.rpartition("-")[2]) if self.group else 0
+
+    @property
     def template(self) -> str | None:
         return self.variant.template if self.variant else None
 
     @property
     def has_node(self) -> bool:
-        return self.unschedulable is None and not self.shape.gates
+        return self.unschedulable is None and not self.shape.gates and not self.unplaced
 
     @property
     def is_being_set_up(self) -> bool:
@@ -148,10 +167,17 @@ def parse_pod(manifest: Manifest) -> Pod:
         eviction=status.get("message") if failed and not is_deleting(manifest) else None,
         unschedulable=_unschedulable(condition(manifest, "PodScheduled")),
         node_is_coming=bool(status.get("nominatedNodeName")),
+        lost_its_node=is_deleting(manifest) and _has_lost_its_node(manifest),
         wait=_wait(manifest),
         containers={entry["name"]: _container(entry) for entry in statuses},
         reload=annotation(manifest, names.RELOAD) or "",
     )
+
+
+def _has_lost_its_node(manifest: Manifest) -> bool:
+    """A node that is only tainted evicts for the same reason, but there a pod is still ready, and drains."""
+    is_evicted = condition(manifest, "DisruptionTarget").get("reason") == "DeletionByTaintManager"
+    return is_evicted and condition(manifest, "Ready").get("status") != "True"
 
 
 def _wait(manifest: Manifest) -> Wait | None:

@@ -21,7 +21,7 @@ from textgen_operator.observe.shape import Variant
 from textgen_runtime.protocol.weights import Inspection
 
 
-class _Stored(Model):
+class Stored(Model):
     model_config = ConfigDict(extra="ignore")
 
     version: Literal[1] = 1
@@ -39,7 +39,7 @@ class _Stored(Model):
         return json.dumps(fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
-class PinnedModel(_Stored):
+class PinnedModel(Stored):
     """A model's inspection, kept so that a branch that moves on the hub changes no pod."""
 
     key: str
@@ -62,7 +62,7 @@ class ManagedClaim(Model):
         return self.access_mode == "ReadWriteMany"
 
 
-class Pods(_Stored):
+class Pods(Stored):
     """A pod template as it was first built, kept so that a new release of the operator restarts no model."""
 
     key: str
@@ -78,6 +78,10 @@ class Pods(_Stored):
         return str(self.template["metadata"]["labels"][names.TEMPLATE_LABEL])
 
     @property
+    def nodes(self) -> int:
+        return int(annotation(self.template, names.NODES) or 1)
+
+    @property
     def restart(self) -> str | None:
         return annotation(self.template, names.RESTART)
 
@@ -88,7 +92,7 @@ class DeployedPods(Pods):
     has_served: bool = False
 
 
-class Settings(_Stored):
+class Settings(Stored):
     """The live settings that belong to a revision. It can be read from a pod's live config."""
 
     generation: Generation = Generation()
@@ -102,7 +106,7 @@ class Settings(_Stored):
         return other is not None and self.model_dump() == other.model_dump()
 
 
-class Content(_Stored):
+class Content(Stored):
     """All that decides what a pod answers."""
 
     model: PinnedModel
@@ -137,7 +141,7 @@ class CanaryRun(Model):
     last_breakdown: str | None = None
 
 
-class Record(_Stored):
+class Record(Stored):
     """What has become of a revision."""
 
     state: RevisionState
@@ -176,7 +180,7 @@ class Revision:
         return replace(self, record=self.record.model_copy(update=changes))
 
 
-class Rollout(_Stored):
+class Rollout(Stored):
     """How far the Deployment is with one variant. Each new variant starts afresh, but for `closed_at`."""
 
     variant: Variant

@@ -70,14 +70,15 @@ def shape_of(pod: Manifest) -> Shape:
     sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes", []))
     affinity = spec.get("affinity", {})
     claims = frozenset(source["claimName"] for source in sources if source)
+    nodes = int(annotation(pod, names.NODES) or 1)
     return Shape(
         variant=variant_of(pod) if names.TEMPLATE_LABEL in labels else None,
-        nodes=int(annotation(pod, names.NODES) or 1),
+        nodes=nodes,
         amounts=_amounts(spec),
         placement=short_hash(
             [spec.get("nodeSelector") or None, *map(affinity.get, ("nodeAffinity", "podAntiAffinity"))]
         ),
-        scheduling=short_hash([sorted(claims), *map(spec.get, _SCHEDULING_FIELDS)]),
+        scheduling=short_hash([nodes, sorted(claims), *map(spec.get, _SCHEDULING_FIELDS)]),
         gates=tuple(gate.get("name", "") for gate in spec.get("schedulingGates", [])),
         claims=claims,
         one_node_claims=frozenset(claim for claim in claims if names.claim_label(claim) in labels),

@@ -13,7 +13,7 @@ from textgen_operator.kube import names
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Content, PinnedModel, Pods, Revision, Settings
 from textgen_operator.plan import jobs
-from textgen_operator.plan.claims import has_lost_claim, missing_claim, usable_name
+from textgen_operator.plan.claims import has_lost_claim, missing_claim, unshared_claim, usable_name
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
 from textgen_operator.plan.recovery import resolved_status
@@ -56,7 +56,7 @@ def _propose(
 ) -> Proposal:
     shared = {name for name, claim in observed.claims.items() if claim.shared}
     design = blueprint(service, None, defaults, shared)
-    if missing := missing_claim(observed):
+    if missing := missing_claim(observed) or unshared_claim(observed, service.spec.accelerator.nodes):
         return _blocked(history, Work(finding=missing, again_in=_CLAIM_POLL_SECONDS))
 
     standing, inspecting = _standing(observed, history, service), Work()

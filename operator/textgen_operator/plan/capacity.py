@@ -18,7 +18,8 @@ from textgen_operator.observe.shape import Variant, amount_name
 _SCHEDULING_SECONDS = 15  # The scheduler tries a waiting pod again within 10.
 _NUDGE_SECONDS = 3
 _LONGEST_WAIT_FOR_KEYS_SECONDS = 120
-_STUCK_SECONDS = 60  # past its grace period, after which a stopping pod is taken to free nothing
+STUCK_SECONDS = 60
+"""How long past its grace period a stopping pod is still expected to go."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,11 +30,16 @@ class Shortage:
     since: datetime
     placement: str | None
     """Where the pod may go, or `None` if it is a quota that is full."""
+    pods: int = 1
+    """How many ranks of a group each lack as much."""
 
     def is_met_by(self, old: Pod) -> bool:
         if self.placement is not None and (not old.has_node or old.shape.placement != self.placement):
             return False
-        return all(old.shape.amounts.get(name, 0) >= amount for name, amount in self.amounts.items())
+        held = [(old.shape.amounts.get(name, Decimal(0)), amount) for name, amount in self.amounts.items() if amount]
+        if self.placement is None:
+            return all(each * old.shape.nodes >= amount for each, amount in held)
+        return all(each // amount * old.shape.nodes >= self.pods for each, amount in held)
 
 
 def shortage_of(observed: Observed, variant: Variant) -> Shortage | None:
@@ -46,7 +52,13 @@ def shortage_of(observed: Observed, variant: Variant) -> Shortage | None:
         # Nodes without the device may lack anything else as well.
         lacking = unschedulable.lacking & pod.shape.devices or unschedulable.lacking
         amounts = {name: pod.shape.amounts.get(name, Decimal(0)) for name in map(amount_name, lacking)}
-        return Shortage(amounts=amounts, since=unschedulable.since, placement=pod.shape.placement) if amounts else None
+        since, placement = unschedulable.since, pod.shape.placement
+        return Shortage(amounts=amounts, since=since, placement=placement, pods=pod.unplaced or 1) if amounts else None
+    for pod in observed.servers_of(variant):
+        if pod.rejection and (quota := pod.rejection.quota):  # It speaks of only one of the ranks that are missing.
+            others = {name: (pod.unplaced - 1) * pod.shape.amounts.get(name, 0) for name in quota.excess}
+            amounts = {name: excess + others[name] for name, excess in quota.excess.items()}
+            return Shortage(amounts=amounts, since=pod.rejection.since, placement=None)
     rejection = observed.deployment.rejections.get(variant) if observed.deployment else None
     if rejection and rejection.quota:
         return Shortage(amounts=rejection.quota.excess, since=rejection.since, placement=None)
@@ -113,7 +125,11 @@ def _lowest(floor: int | None, replicas: int, ready: int | None) -> int | None:
 
 def _stopping(observed: Observed, variant: Variant) -> list[Pod]:
     others = (pod for pod in observed.pods if pod.variant not in (None, variant))
-    return [pod for pod in others if pod.stops_by and observed.seconds_since(pod.stops_by) < _STUCK_SECONDS]
+    return [pod for pod in others if is_freeing(observed, pod)]
+
+
+def is_freeing(observed: Observed, pod: Pod) -> bool:
+    return pod.stops_by is not None and observed.seconds_since(pod.stops_by) < STUCK_SECONDS
 
 
 def _noting_freed(observed: Observed, rollout: Rollout, shortage: Shortage, *, freeing: bool) -> Rollout:

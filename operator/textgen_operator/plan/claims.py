@@ -44,6 +44,16 @@ def missing_claim(observed: Observed) -> Finding | None:
     return None
 
 
+def unshared_claim(observed: Observed, nodes: int) -> Finding | None:
+    """Returns the cause if a group would have to mount a user's claim that only one node can."""
+    unshared = [name for name in observed.resource.named_claims if not observed.claims[name].shared]
+    if nodes == 1 or not unshared:
+        return None
+    cause = f"accelerator.nodes is {nodes}, but only one node at a time can mount the claim {unshared[0]}"
+    remedy = "name a ReadWriteMany claim in storage.claimName, or a ReadWriteMany or ReadOnlyMany one in model.uri"
+    return Finding(Phase.PENDING, "ClaimNotShared", f"{cause}: {remedy}", Severity.FAILED)
+
+
 def managed_claims(observed: Observed, in_use: Iterable[Revision]) -> list[Manifest]:
     """Returns the claims of these revisions, as they should be."""
     wanted = {

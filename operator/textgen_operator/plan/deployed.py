@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from textgen_crds.status import Phase
 from textgen_operator.children.api_keys import with_keys
-from textgen_operator.children.deployment import Pace
+from textgen_operator.children.deployment import Pace, pods_in
 from textgen_operator.findings import MAKING_ROOM, Diagnosis, Finding, Severity
 from textgen_operator.kube.objects import Manifest
 from textgen_operator.observe.observed import Controls, Observed
@@ -31,6 +31,7 @@ class Deployed:
     progress: Progress
     preflight: Work
     again_in: float | None
+    makes_room: bool = False
 
 
 def deploying(
@@ -62,6 +63,7 @@ def deploying(
         shape=shape,
         rollout=rollout,
         pace=_pace(observed.controls, min(floors, default=None), unproven=checking.finding is not None),
+        makes_room=surge.makes_room,
         progress=progress,
         preflight=checking,
         again_in=min(filter(None, [surge.again_in, *_deadlines(observed, rollout)]), default=None),
@@ -120,10 +122,6 @@ def _pace(controls: Controls, floor: int | None, *, unproven: bool) -> Pace:
     surge, unavailable = controls.rollout.max_surge, controls.rollout.max_unavailable or 0
     if unproven:
         surge, unavailable = (surge if controls.rollout.allows_extra else 1), 0
-    if floor is not None and controls.replicas - floor > _count(unavailable, controls.replicas):
+    if floor is not None and controls.replicas - floor > pods_in(unavailable, controls.replicas):
         unavailable = controls.replicas - floor
     return Pace(surge, unavailable)
-
-
-def _count(pods: int | str, replicas: int) -> int:
-    return pods if isinstance(pods, int) else replicas * int(pods.removesuffix("%")) // 100

@@ -6,7 +6,7 @@ from textgen_crds.status import Phase
 from textgen_operator.children.child_metadata import metadata_patch, with_child_metadata
 from textgen_operator.children.config_map import config_map
 from textgen_operator.children.controller_revision import controller_revision
-from textgen_operator.children.disruption_budget import disruption_budget, needs_budget
+from textgen_operator.children.disruption_budget import disruption_budget, group_budget, needs_budget
 from textgen_operator.children.network_policy import network_policy
 from textgen_operator.children.service import service
 from textgen_operator.findings import Finding, Severity
@@ -15,6 +15,7 @@ from textgen_operator.kube.drift import differs, stamped
 from textgen_operator.kube.objects import Kind, Manifest, Ref
 from textgen_operator.kube.writes import Verb, Write
 from textgen_operator.observe.children import Child, Ownership
+from textgen_operator.observe.groups import is_of_a_group
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import DeployedPods, Revision
 from textgen_operator.plan.canary import Canary
@@ -44,7 +45,7 @@ def desired_children(
     if deployed:
         children += running(observed, _replicas(observed, history, deployed))
         if needs_budget(controls.replicas, deployed.shape):
-            children.append(disruption_budget(owner))
+            children.append(_budget(observed, deployed))
     return children
 
 
@@ -54,8 +55,7 @@ def canary_children(observed: Observed, history: History, canary: Canary | None)
     owner, side = observed.resource.metadata, observed.of_canary(canary.replicas)
     children = running(side, _replicas(side, history, canary.deployed))
     if needs_budget(canary.replicas, canary.deployed.shape):
-        name = names.deployment_of(owner.name, names.CANARY).name
-        children.append(disruption_budget(owner, component=names.CANARY, name=name))
+        children.append(_budget(side, canary.deployed, names.deployment_of(owner.name, names.CANARY).name))
     return children
 
 
@@ -85,7 +85,7 @@ def relabelling(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
         for ref, child in observed.children.items()
         if ref not in applied and child.is_ours and not child.deleting
     }
-    for pod in observed.pods:
+    for pod in observed.every_pod:
         if not pod.stops_by:
             metadata[Ref(Kind.POD, pod.name)] = {"labels": pod.labels, "annotations": pod.annotations}
     patches = {ref: metadata_patch(each, observed.controls.child_metadata) for ref, each in metadata.items()}
@@ -96,10 +96,11 @@ def pruning(observed: Observed, desired: Sequence[Manifest], jobs: Collection[st
     needed = {*map(Ref.to, desired), *(Ref(Kind.JOB, name) for name in jobs)}
     # A revision that cannot be read is a later release's, which may be installed again.
     readable = {revision.name for revision in observed.revisions}
+    of_canary = names.canary_children(observed.resource.metadata.name)
     return [
         Write(Verb.DELETE, child.manifest)
         for ref, child in observed.children.items()
-        if ref.kind in _COME_AND_GO or ref in names.canary_children(observed.resource.metadata.name)
+        if ref.kind in _COME_AND_GO or ref in of_canary or is_of_a_group(child.manifest)
         if ref not in needed and child.is_ours and not child.deleting
         if ref.kind is not Kind.CONTROLLER_REVISION or ref.name in readable
     ]
@@ -149,4 +150,15 @@ def _replicas(observed: Observed, history: History, deployed: Deployed) -> Repli
         pace=deployed.pace,
         annotations=annotations,
         component=observed.component,
+        makes_room=deployed.makes_room,
+        nudges=deployed.rollout.nudges,
     )
+
+
+def _budget(observed: Observed, deployed: Deployed, name: str | None = None) -> Manifest:
+    owner, ready, component = observed.resource.metadata, observed.ready, observed.component
+    if deployed.shape.nodes == 1 and not any(pod.group for pod in observed.servers):
+        return disruption_budget(owner, component=component, name=name)
+    missing = max(0, observed.controls.replicas - len(ready))
+    pods = sum(pod.shape.nodes for pod in ready) + missing * deployed.shape.nodes
+    return group_budget(owner, pods, component=component, name=name)

@@ -15,6 +15,7 @@ from textgen_operator.plan.candidate import invalid_spec, propose
 from textgen_operator.plan.claims import other_claims
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.exposure import guarded
+from textgen_operator.plan.group_placement import seconds_to_wait
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import unspent
 from textgen_operator.plan.objects import (
@@ -28,6 +29,7 @@ from textgen_operator.plan.objects import (
 )
 from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
+from textgen_operator.plan.replicas import labelling_leaders, with_surroundings
 from textgen_operator.plan.rollout import choose
 from textgen_operator.plan.settings import live_files
 from textgen_operator.plan.source_watch import watch_source
@@ -89,7 +91,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     desired = desired_children(observed, history, deployed, files, defaults) + canary_children(
         observed, history, canary
     )
-    desired += [work.create for work in works if work.create]
+    desired = with_surroundings(observed, desired, defaults) + [work.create for work in works if work.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
     obstacle = _refusal(observed) or conflict or proposal.work.finding or choice.waiting.finding
     jobs = {name for work in works for name in work.keep}
@@ -99,6 +101,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     refreshing = refreshes(observed, files)
     writes = [
         *applying(observed, desired),
+        *labelling_leaders(observed),
         *relabelling(observed, desired),
         *revision_labels(observed, history, files),
         *other_claims(observed, in_use(history, deployed), spec_serves=spec_serves),
@@ -109,6 +112,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         *(work.again_in for work in works),
         deployed.again_in if deployed else None,
         observed.look_again_in,
+        seconds_to_wait(observed),
         _CONFLICT_POLL_SECONDS if conflict else None,
         _REFUSED_RETRY_SECONDS if observed.refusals else None,
         refreshing.again_in,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from textgen_crds.status import Phase
-from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding, Severity
+from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding, Severity, worst
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.pods import Pod
 from textgen_operator.observe.shape import Shape
@@ -24,7 +24,7 @@ def progress_of(observed: Observed, diagnosis: Diagnosis, shape: Shape, making_r
     """`making_room` takes the place of the findings about pods that wait for capacity."""
     assert shape.variant
     pods = observed.servers_of(shape.variant)
-    findings = [making_room if making_room and pod.unschedulable else diagnosis.pods[pod.name] for pod in pods]
+    findings = [making_room if making_room and _lacks_capacity(pod) else diagnosis.pods[pod.name] for pod in pods]
     has_weights = any(_PHASES.index(each.phase) >= _PHASES.index(Phase.STARTING) for each in findings)
     findings += [diagnosis.claims[name] for name in sorted(shape.claims) if name in diagnosis.claims]
     rejection = observed.deployment.rejections.get(shape.variant) if observed.deployment else None
@@ -36,9 +36,11 @@ def progress_of(observed: Observed, diagnosis: Diagnosis, shape: Shape, making_r
         ][:1]
     if len(pods) < observed.controls.replicas and all(each is SERVING for each in findings):
         findings.append(STARTING_POD)
-    # The worst, and among equals the pod that is furthest behind.
-    worst = max(findings, key=lambda each: (each.severity, -_PHASES.index(each.phase)), default=SERVING)
-    return Progress(worst, has_weights)
+    return Progress(worst(findings, default=SERVING), has_weights)
+
+
+def _lacks_capacity(pod: Pod) -> bool:
+    return bool(pod.unschedulable or (pod.rejection and pod.rejection.quota))
 
 
 def expected_digest(pod: Pod, files: Mapping[str, str]) -> str | None:

@@ -41,7 +41,7 @@ def sweeping(observed: Observed, diagnosis: Diagnosis, history: History, default
 def _places(observed: Observed, revision: Revision, *, has_served: bool) -> list[str | None]:
     """Returns the nodes whose caches are to be swept, or one `None` for a claim."""
     store = named(revision.pods.template["spec"]["volumes"], names.STORE)
-    nodes = sorted({pod.node for pod in observed.servers if pod.node})
+    nodes = sorted({each.node for pod in observed.servers for each in (pod, *pod.ranks) if each.node})
     if "hostPath" in store:
         return [*nodes]
     name = store.get("persistentVolumeClaim", {}).get("claimName")

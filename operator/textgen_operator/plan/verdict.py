@@ -109,7 +109,8 @@ def _would_wait_too(observed: Observed, candidate: Shape, serving: Shape) -> boo
     if candidate.placement != serving.placement:
         return False
     if shortage := shortage_of(observed, candidate.variant):
-        return all(serving.amounts.get(name, 0) >= candidate.amounts.get(name, 0) for name in shortage.amounts)
+        asks_as_much = (serving.amounts.get(name, 0) >= candidate.amounts.get(name, 0) for name in shortage.amounts)
+        return serving.nodes >= candidate.nodes and all(asks_as_much)
     return candidate.scheduling == serving.scheduling and not all(
         pod.has_node for pod in observed.servers_of(candidate.variant)
     )

@@ -104,6 +104,8 @@ def _unschedulable(pod: Pod, verdict: Unschedulable) -> Finding:
             "make room near the volume or uncordon its node, or use a new claim: name another if this one is yours, "
             "or else change storage.size or storage.storageClassName"
         )
+    elif too_few := _too_few_devices(pod):
+        reason, (cause, remedy) = "TooFewDevices", too_few
     elif devices := sorted(verdict.lacking & pod.shape.devices):
         reason, cause = "WaitingForDevice", f"waiting for a free {' and '.join(devices)}"
         uncordon = "uncordon a node, " if re.search(_OBJECTIONS[0][0], said) else ""
@@ -116,6 +118,19 @@ def _unschedulable(pod: Pod, verdict: Unschedulable) -> Finding:
         if "Insufficient ephemeral-storage" in objections:
             remedy = _UNKNOWN_DISK
     return Finding(Phase.PENDING, reason, f"{cause}: {remedy}", Severity.HELD_UP)
+
+
+def _too_few_devices(pod: Pod) -> tuple[str, str] | None:
+    """Returns the cause and the remedy if the replica would not fit even with every device free."""
+    for device, of_nodes in pod.devices_of_nodes.items():
+        count, nodes = int(pod.shape.amounts.get(f"limits.{device}", 0)), pod.shape.nodes
+        if of_nodes and count > max(of_nodes):
+            cause = f"accelerator.count is {count}, but no node has more than {max(of_nodes)} {device}"
+            return cause, "lower it, and raise accelerator.nodes to spread the model, or add a larger node"
+        if of_nodes and count and (room := sum(each // count for each in of_nodes)) < nodes:
+            cause = f"accelerator.nodes is {nodes}, but all nodes together hold only {room} with {count} {device} each"
+            return cause, "lower it, or add a node"
+    return None
 
 
 def without_volume(claim: Claim) -> Finding | None:

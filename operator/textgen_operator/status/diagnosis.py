@@ -10,6 +10,7 @@ from textgen_operator.kube.names import ENGINE, FETCH, INSPECT, OWN_CONTAINERS, 
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.pods import Blocker, Exit, Pod
 from textgen_operator.status.admission import rejected, without_node, without_volume
+from textgen_operator.status.groups import group_finding
 from textgen_runtime.engines.failures import explain_exit
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, ENGINE_HUNG, State
 from textgen_runtime.protocol.weights import Progress, Report, Stage
@@ -38,10 +39,12 @@ _WAITS = {
 
 def diagnose(observed: Observed) -> Diagnosis:
     was_hung = any(old.type == "Ready" and old.reason == ENGINE_HUNG for old in observed.resource.status.conditions)
-    pods = {
-        pod.name: _overdue(pod, observed) or (_server(pod, was_hung=was_hung) if pod.variant else _job(pod))
-        for pod in observed.pods
-    }
+
+    def of_server(pod: Pod) -> Finding:
+        return _overdue(pod, observed) or _server(pod, was_hung=was_hung)
+
+    pods = {pod.name: of_server(pod) if pod.variant else _job(pod) for pod in observed.pods}
+    pods |= {group.pod.name: group_finding(group, of_server) for group in observed.groups}
     rejections = [job.rejection for job in observed.jobs if job.rejection]
     for deployment in filter(None, [observed.deployment, observed.canary_deployment]):
         rejections += deployment.rejections.values()

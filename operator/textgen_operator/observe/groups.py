@@ -1,0 +1,153 @@
+"""A group: the pods that serve one model over several nodes, and what their StatefulSet remembers of them.
+
+The rest of the operator sees a group as one pod, which stands for all its ranks.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Self
+
+from pydantic import Field
+
+from textgen_crds.base import Model
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, name_of
+from textgen_operator.observe.children import Child, Rejection
+from textgen_operator.observe.pods import Pod, Unschedulable
+from textgen_operator.observe.revisions import Stored
+from textgen_operator.observe.shape import shape_of
+
+
+class Lack(Model):
+    """Why a group is not placed. It is kept, so that the cause and its age outlast the pods that are given back."""
+
+    message: str
+    since: datetime
+    ranks: int
+    """How many got no node."""
+    refused: bool = False
+    """The words are the API server's, and not the scheduler's."""
+
+
+class GroupRecord(Stored):
+    template: Manifest
+    """As the revision gave it, so that a group can be repaired and replaced when the spec has moved on."""
+    started: bool = False
+    """Its pods are asked for."""
+    was_placed: bool = False
+    """Since it started, all its ranks have had nodes at the same time."""
+    lack: Lack | None = None
+    until: datetime | None = None
+    """When a half-placed group gives its devices back, or one that has done so may start again."""
+    tries: int = 0
+    """How often in a row it has given them back."""
+    nudges: int = 0
+    """Each change makes the StatefulSet ask the quota again at once."""
+    members: dict[int, str] = Field({})
+    """The UID of each rank's pod. The name stays the same when one is replaced."""
+    replacements: int = 0
+    """How often a pod has been replaced since the group was last ready."""
+    restart_cause: str | None = None
+
+    def with_(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group:
+    name: str
+    component: str
+    created: datetime
+    record: GroupRecord
+    ranks: Mapping[int, Pod]
+    pod: Pod
+    """What stands for it in `Observed.pods`."""
+    lack: Lack | None
+    """What its pods lack now, or else what they last did."""
+
+    @property
+    def placed(self) -> list[Pod]:
+        return [pod for pod in self.ranks.values() if pod.node and not pod.gone]
+
+
+def is_of_a_group(manifest: Manifest) -> bool:
+    return names.GROUP_LABEL in manifest["metadata"].get("labels", {})
+
+
+def parse_groups(
+    children: Mapping[Ref, Child], pods: Sequence[Pod], warnings: Mapping[Ref, str], now: datetime
+) -> list[Group]:
+    """Returns the oldest first. A StatefulSet that has lost its record is no group, and so is pruned."""
+    ranks, groups = _ranks_by_group(pods), []
+    for ref, child in children.items():
+        if ref.kind is not Kind.STATEFUL_SET or not child.is_ours or child.deleting:
+            continue
+        if record := GroupRecord.read(annotation(child.manifest, names.GROUP_RECORD)):
+            groups.append(_group(child.manifest, record, ranks.get(ref.name, {}), warnings.get(ref), now))
+    return sorted(groups, key=lambda group: (group.created, group.name))
+
+
+def folded(pods: Sequence[Pod], groups: Iterable[Group]) -> list[Pod]:
+    """Returns the pods with one in the place of each group's. Those of a deleted group count as one that stops."""
+    live = {group.name: group.pod for group in groups}
+    stopping = [_stopping(ranks) for name, ranks in _ranks_by_group(pods).items() if name not in live]
+    return [*(pod for pod in pods if not pod.group), *live.values(), *stopping]
+
+
+def _ranks_by_group(pods: Sequence[Pod]) -> dict[str, dict[int, Pod]]:
+    groups: dict[str, dict[int, Pod]] = defaultdict(dict)
+    for pod in sorted((pod for pod in pods if pod.group), key=lambda pod: pod.rank):
+        groups[str(pod.group)][pod.rank] = pod
+    return groups
+
+
+def _group(manifest: Manifest, record: GroupRecord, ranks: dict[int, Pod], warning: str | None, now: datetime) -> Group:
+    name, metadata, shape = name_of(manifest), manifest["metadata"], shape_of(record.template)
+    component = metadata["labels"].get(names.COMPONENT_LABEL, names.SERVER)
+    created = datetime.fromisoformat(metadata["creationTimestamp"])
+    present = [pod for pod in ranks.values() if not pod.gone] if record.started else []
+    unplaced = shape.nodes - sum(pod.node is not None for pod in present)
+    lack = _lack(record, present, unplaced, warning if len(ranks) < shape.nodes else None, now)
+    leader = ranks.get(0) or Pod(name=f"{name}-0", namespace=metadata.get("namespace", ""), shape=shape)
+    pod = replace(
+        leader,
+        labels={**leader.labels, names.GROUP_LABEL: name, names.COMPONENT_LABEL: component},
+        created=created,
+        # No Service finds a leader that does not have its label yet.
+        ready=leader.ready and leader.component == component and not leader.gone,
+        gone=False,
+        stops_by=None,
+        eviction=None,
+        unschedulable=Unschedulable(lack.message, lack.since) if lack and not lack.refused else None,
+        rejection=Rejection(name, lack.message, lack.since) if lack and lack.refused else None,
+        node_is_coming=any(pod.node_is_coming for pod in present),
+        ranks=tuple(ranks.values()),
+        unplaced=lack.ranks if lack else unplaced,
+    )
+    return Group(name=name, component=component, created=created, record=record, ranks=ranks, pod=pod, lack=lack)
+
+
+def _lack(record: GroupRecord, present: list[Pod], unplaced: int, refusal: str | None, now: datetime) -> Lack | None:
+    if not unplaced:
+        return None
+    since = record.lack.since if record.lack else now
+    if refusal and record.started:
+        missing = shape_of(record.template).nodes - len(present)
+        return Lack(message=refusal, since=since, ranks=missing, refused=True)
+    verdicts = [pod.unschedulable for pod in present if pod.unschedulable]
+    if verdicts and len(verdicts) == unplaced:  # Until the scheduler has seen each pod, their number is not known.
+        return Lack(message=verdicts[0].message, since=since, ranks=unplaced)
+    return record.lack
+
+
+def _stopping(ranks: dict[int, Pod]) -> Pod:
+    pods = tuple(ranks.values())
+    stops_by = max((pod.stops_by for pod in pods if pod.stops_by), default=None)
+    holder = next((pod for pod in pods if pod.node), pods[0])
+    unplaced = holder.shape.nodes - sum(pod.node is not None for pod in pods)
+    # Having no node only in part, it still frees what it has. A follower's answer says nothing of requests.
+    answer = ranks[0].answer if 0 in ranks else None
+    shape = replace(holder.shape, nodes=holder.shape.nodes - unplaced)
+    return replace(holder, gone=True, ready=False, stops_by=stops_by, answer=answer, ranks=pods, shape=shape)
