@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import background
 from tests.support.background import PATIENCE_SECONDS, until
 from textgen_runtime.constraints.service import Constraints
-from textgen_runtime.protocol.pod import ServerConfig, digest, last_good_name
+from textgen_runtime.protocol.pod import IDENTITY_FILE, ServerConfig, digest, last_good_name
 from textgen_runtime.server import front
 from textgen_runtime.server.keys import read_keys
 
@@ -28,6 +28,8 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 class _Front:
     """A context manager. `live` is the live config as in YAML, `keys` a Secret's folder, the rest ServerConfig's."""
+
+    address = front.Address("127.0.0.1", 0, 0)
 
     def __init__(self, engine_url, folder, *, live=None, keys=None, **config):
         names = {"engine": "vllm", "served_name": "smol", "model_id": "org/smol"}
@@ -41,8 +43,9 @@ class _Front:
         with contextlib.ExitStack() as stack:
             self._stack = stack
             self.port, self.admin_port = self._start(stack)
-            self.url = f"http://127.0.0.1:{self.port}"
-            self.api, self.admin = (stack.enter_context(_client(port)) for port in (self.port, self.admin_port))
+            host = f"[{self.address.host}]" if ":" in self.address.host else self.address.host
+            self.url, admin_url = (f"http://{host}:{port}" for port in (self.port, self.admin_port))
+            self.api, self.admin = (stack.enter_context(_client(url)) for url in (self.url, admin_url))
             self._stack = stack.pop_all()
         return self
 
@@ -92,13 +95,11 @@ class LocalFront(_Front):
         return background.begin(self._front.drain(linger))
 
     def _start(self, stack):
-        keys = self._keys and functools.partial(read_keys, self._keys)
-        with mock.patch.object(front, "Constraints", _shared_constraints):
-            self._front = front.Front(self.config, self.live_file.read_text, keys, self.last_good_file.read_text)
+        self._front = self._make(self._keys and functools.partial(read_keys, self._keys))
         stop, bound = asyncio.Event(), []
 
         async def serve():
-            async with self._front.running(front.Address("127.0.0.1", 0, 0)) as address:
+            async with self._front.running(self.address) as address:
                 bound.extend((address.port, address.admin_port))
                 await stop.wait()
 
@@ -107,6 +108,11 @@ class LocalFront(_Front):
         stack.callback(background.loop().call_soon_threadsafe, stop.set)
         until(lambda: bound or serving.done())
         return bound
+
+    def _make(self, keys):
+        last_good, identity = self.last_good_file.read_text, (self._folder / IDENTITY_FILE).read_text
+        with mock.patch.object(front, "Constraints", _shared_constraints):
+            return front.Front(self.config, self.live_file.read_text, keys, last_good, identity)
 
 
 class FrontProcess(_Front):
@@ -234,8 +240,8 @@ def _shared_constraints():
     return mock.Mock(wraps=shared, start=mock.AsyncMock(), close=mock.AsyncMock())
 
 
-def _client(port):
-    return httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE_SECONDS, verify=False, trust_env=False)
+def _client(url):
+    return httpx.Client(base_url=url, timeout=PATIENCE_SECONDS, verify=False, trust_env=False)
 
 
 def _family(pid):

@@ -17,7 +17,7 @@ from textgen_operator.plan.planner import plan
 from textgen_operator.status.diagnosis import diagnose
 from textgen_operator.status.report import report
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.protocol.pod import RuntimeStatus, State, digest
+from textgen_runtime.protocol.pod import IDENTITY_FILE, RuntimeStatus, State, digest
 from textgen_runtime.protocol.weights import Inspection, Report
 
 RUNNING = {
@@ -193,7 +193,9 @@ class World:
 
     @property
     def files(self):
-        return (self.child(Kind.CONFIG_MAP) or {}).get("data", {})
+        """The live configs."""
+        data = (self.child(Kind.CONFIG_MAP) or {}).get("data", {})
+        return {name: text for name, text in data.items() if name != IDENTITY_FILE}
 
     @property
     def digest(self):

@@ -7,7 +7,7 @@ from textgen_operator.children.common import child, without_empty
 from textgen_operator.kube.objects import Kind, Manifest
 from textgen_operator.observe.observed import Controls
 from textgen_operator.observe.revisions import Settings
-from textgen_runtime.protocol.pod import LiveConfig
+from textgen_runtime.protocol.pod import IDENTITY_FILE, LiveConfig, service_identity
 
 
 def live_config(settings: Settings, controls: Controls, *, closed: bool = False) -> str:
@@ -18,4 +18,5 @@ def live_config(settings: Settings, controls: Controls, *, closed: bool = False)
 
 
 def config_map(owner: Metadata, files: Mapping[str, str], annotations: Mapping[str, str] | None = None) -> Manifest:
-    return without_empty(child(owner, Kind.CONFIG_MAP, annotations=annotations) | {"data": dict(files)})
+    identity = {IDENTITY_FILE: service_identity(owner.namespace, owner.name)} if owner.namespace else {}
+    return without_empty(child(owner, Kind.CONFIG_MAP, annotations=annotations) | {"data": {**files, **identity}})

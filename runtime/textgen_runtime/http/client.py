@@ -29,7 +29,8 @@ passed_on: ContextVar[bytes] = ContextVar("passed_on", default=b"")
 class Client:
     """Failures are OSError, an ApiError for a lack of our own memory or descriptors, or what was given to `abort`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, connect_seconds: float = _CONNECT_SECONDS) -> None:
+        self._connect_seconds = connect_seconds
         parts = urlsplit(url)
         self._tls = parts.scheme == "https"
         self._address = (parts.hostname or "", parts.port or (443 if self._tls else 80))
@@ -41,15 +42,20 @@ class Client:
 
     async def send(self, path: bytes, body: bytes | None = None) -> "Response":
         """GET, or POST of JSON. Returns once the head is in. Use the response as a context manager."""
-        head = b"%b %b%b HTTP/1.1\r\nhost: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n" % (
-            b"GET" if body is None else b"POST",
+        fields = b"content-type: application/json\r\n" + passed_on.get()
+        return await self.request(b"GET" if body is None else b"POST", path, fields, body or b"")
+
+    async def request(self, method: bytes, path: bytes, fields: bytes, body: bytes) -> "Response":
+        """As `send`, with any method, and with these header lines beside the host and the length."""
+        head = b"%b %b%b HTTP/1.1\r\nhost: %b\r\ncontent-length: %d\r\n%b\r\n" % (
+            method,
             self._prefix,
             path,
             self._host,
-            len(body or b""),
-            passed_on.get(),
+            len(body),
+            fields,
         )
-        request = [head, body] if body and len(body) > _READ_BUFFER else [head + (body or b"")]
+        request = [head, body] if len(body) > _READ_BUFFER else [head + body]
         loop = asyncio.get_running_loop()
         if reused := self._reusable(loop.time()):
             # The server may have closed it just now. It has sent no reply, and our requests change nothing there.
@@ -76,7 +82,7 @@ class Client:
 
     async def _connect(self, loop: asyncio.AbstractEventLoop) -> "Response":
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
+            async with asyncio.timeout(self._connect_seconds):
                 host, port = self._address
                 _, fresh = await loop.create_connection(lambda: Response(self, loop), host, port, ssl=self._tls or None)
         except OSError as error:
@@ -121,6 +127,8 @@ class Response(asyncio.Protocol):
         self._account = budget.UNLIMITED
         self._gathered = 0  # bytes of this response that the account has been charged for
         self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        """By lower-case name."""
         self.reusable = False
         self.idle_since = 0.0
 
@@ -138,6 +146,7 @@ class Response(asyncio.Protocol):
 
     async def begin(self, request: list[bytes]) -> None:
         self._buffer, self._complete, self.status, self.reusable = b"", False, 0, False
+        self.headers = {}
         self._account = budget.current.get()
         if self.transport.is_closing():
             raise ConnectionResetError("the connection was closed")
@@ -204,6 +213,9 @@ class Response(asyncio.Protocol):
             self._paused = True
             self.transport.pause_reading()
         self._wake()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
         self.status = self._parser.get_status_code()

@@ -143,11 +143,13 @@ class Connection(asyncio.Protocol):
         if parser.should_upgrade():
             return
         current = parser.get_http_version() == "1.1"
-        path = self._url.partition(b"?")[0].decode("latin-1")
+        target, _, query = self._url.partition(b"?")
+        path = target.decode("latin-1")
         keep_alive = current and parser.should_keep_alive()
         self._exchange = Exchange(
             self.outlet, parser.get_method().decode(), path, self._headers, keep_alive=keep_alive, chunked=current
         )
+        self._exchange.query = query
         head_bytes = self._framing_bytes  # or less: what came with the head has been counted too
         if head_bytes > _MAX_HEAD_BYTES:
             head_bytes = len(self._url) + len(self._fields())

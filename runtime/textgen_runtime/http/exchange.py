@@ -55,6 +55,7 @@ class Exchange:
         self.outlet = outlet
         self.method = method
         self.path = path
+        self.query = b""
         self.headers = headers
         """By lower-case name."""
         self.body = b""
@@ -80,10 +81,10 @@ class Exchange:
             self.outlet.write(head)
             self.outlet.write(body)
 
-    def open_stream(self, content_type: str) -> None:
+    def open_stream(self, content_type: str, status: int = 200) -> None:
         framing = "transfer-encoding: chunked\r\n" if self._chunked else ""
         self.keep_alive &= self._chunked
-        self.outlet.write(self._head(200, f"content-type: {content_type}\r\n{framing}"))
+        self.outlet.write(self._head(status, f"content-type: {content_type}\r\n{framing}"))
 
     def send(self, data: bytes) -> None:
         self.outlet.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)

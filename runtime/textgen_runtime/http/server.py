@@ -79,6 +79,14 @@ class Server:
             self._emptied.clear()
             await self._emptied.wait()
 
+    async def drain_within(self, seconds: float) -> bool:
+        """Returns whether every request has ended in that time."""
+        try:
+            await asyncio.wait_for(self.drain(), seconds)
+        except TimeoutError:
+            return False
+        return True
+
     def close(self) -> None:
         self._listener.close()
         self._sweeper.cancel()

@@ -48,12 +48,16 @@ class RouterConfig(Config):
     """As `service_identity` gives it. A pod that names another service in its status gets no request."""
     stable: PodSet
     canary: Canary | None = None
+    revisions: dict[str, int] = Field({})
+    """By address, the pods whose revision is not their side's, as during a rollout."""
     policy: Policy = "prefix"
     served_name: str
     adapters: list[str] = Field([])
     presets: list[str] = Field([])
     context_length: int | None = None
     """This and the three before it are what /v1/models says while no pod is ready."""
+    preset_adapters: dict[str, str] = Field({})
+    """The adapter of each preset that has one."""
     limits: Limits = Limits()
     """A router holds as many requests as one replica takes and queues, each for `requestTimeoutSeconds` at most."""
     cors_origins: list[str] = Field([])
@@ -65,7 +69,7 @@ class RouterConfig(Config):
 
 
 class RouterStatus(Model):
-    """The body of /status. It costs little, so ask twice a second while the service sleeps.
+    """The body of /status. With `?wait=SECONDS` it comes only once a request is held, or after that long, 10 at most.
 
     Only requests for the model count here: never one with a wrong key, /health or /v1/models.
     """
@@ -90,3 +94,5 @@ class RouterStatus(Model):
     ready_canary_pods: int = 0
     unknown_keys: int = 0
     """Grows when an unknown API key is first seen, as a pod's does."""
+    has_keys: bool | None = None
+    """Whether the Secret gave any key; unknown without `auth`."""

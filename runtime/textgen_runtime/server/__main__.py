@@ -10,7 +10,14 @@ from pathlib import Path
 
 import uvloop
 
-from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig, last_good_name
+from textgen_runtime.protocol.pod import (
+    ADMIN_PORT,
+    API_PORT,
+    IDENTITY_FILE,
+    LINGER_SECONDS,
+    ServerConfig,
+    last_good_name,
+)
 from textgen_runtime.server import log
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.keys import read_keys
@@ -38,6 +45,7 @@ async def main() -> None:
         partial(arguments.live_config.read_text, encoding="utf-8"),
         arguments.api_keys and partial(read_keys, arguments.api_keys),
         partial(last_good.read_text, encoding="utf-8"),
+        partial(arguments.live_config.with_name(IDENTITY_FILE).read_text, encoding="utf-8"),
     )
     async with front.running(Address(arguments.host, arguments.port, arguments.admin_port)) as bound:
         gc.freeze()  # so that a collection need not look at every module again

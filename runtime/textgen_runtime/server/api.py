@@ -59,12 +59,12 @@ class Api:
         self._pages.screen(exchange, keyed=self._keys is not None)
         if origins.is_preflight(exchange):  # which browsers send without the key
             return 0
-        if key := self._identify(exchange, _route(exchange.path)):  # before the body is held in memory
+        if key := self._identify(exchange, route_for(exchange.path)):  # before the body is held in memory
             exchange.caller = key.name
         return self._pipeline.admission.limits.max_body_bytes
 
     def refuse(self, exchange: Exchange, error: ApiError) -> None:
-        visit = self._visit(exchange, _route(exchange.path))
+        visit = self._visit(exchange, route_for(exchange.path))
         _fail(visit, error)
         self._account(visit)
 
@@ -72,7 +72,7 @@ class Api:
         if origins.is_preflight(exchange):
             origins.answer_preflight(exchange)
             return
-        route = _route(exchange.path)
+        route = route_for(exchange.path)
         visit = self._visit(exchange, route)
         _work_for(visit)
         seconds = self._pipeline.admission.limits.request_timeout_seconds
@@ -120,10 +120,7 @@ class Api:
         return self._keys.identify(exchange.headers) if self._keys else None
 
     def _admit(self, exchange: Exchange, route: Route | None) -> Route:
-        if route is None:
-            raise ApiError("not_found", f"there is no route {quoted(exchange.path)}: see /openapi.json")
-        if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):
-            raise ApiError("method_not_allowed", f"{route.path} takes {route.method}", headers={"allow": route.method})
+        route = require_route(exchange, route)
         if route.task not in (None, task := self._pipeline.config.task):
             usual = next(each.path for each in ROUTES if each.task == task)
             cause = f"{route.path} is for task {route.task}, and this service's task is {task}"
@@ -133,12 +130,7 @@ class Api:
         return route
 
     def _visit(self, exchange: Exchange, route: Route | None) -> Visit:
-        given = exchange.headers.get(b"x-request-id")
-        id = given.decode() if given and _REQUEST_ID.fullmatch(given) else random.randbytes(12).hex()
-        exchange.reply_headers["x-request-id"] = id
-        if b"anthropic-version" in exchange.headers:
-            exchange.reply_headers["request-id"] = id
-        record = Record(id, route.path if route else "other", time.monotonic(), key=exchange.caller)
+        record = Record(name_request(exchange), route.path if route else "other", time.monotonic(), key=exchange.caller)
         if self._tracer and (route is None or route.needs_key):  # not for health checks
             record.trace = self._tracer.begin(exchange, record)
         exchange.late_headers = record.headers
@@ -164,8 +156,26 @@ def _work_for(visit: Visit) -> None:
         visit.record.trace.pass_on()
 
 
-def _route(path: str) -> Route | None:
+def route_for(path: str) -> Route | None:
     return _BY_PATH.get(path) or next((route for prefix, route in _BY_PREFIX.items() if path.startswith(prefix)), None)
+
+
+def require_route(exchange: Exchange, route: Route | None) -> Route:
+    if route is None:
+        raise ApiError("not_found", f"there is no route {quoted(exchange.path)}: see /openapi.json")
+    if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):
+        raise ApiError("method_not_allowed", f"{route.path} takes {route.method}", headers={"allow": route.method})
+    return route
+
+
+def name_request(exchange: Exchange) -> str:
+    """Returns the id that the caller gave, or a new one, and puts it in the reply's headers."""
+    given = exchange.headers.get(b"x-request-id")
+    id = given.decode() if given and _REQUEST_ID.fullmatch(given) else random.randbytes(12).hex()
+    exchange.reply_headers["x-request-id"] = id
+    if b"anthropic-version" in exchange.headers:
+        exchange.reply_headers["request-id"] = id
+    return id
 
 
 def _fail(visit: Visit, error: ApiError) -> None:
@@ -174,7 +184,7 @@ def _fail(visit: Visit, error: ApiError) -> None:
         visit.exchange.keep_alive = False  # a Service leads only a new connection to another replica
     if not visit.exchange.status:
         visit.exchange.reply_headers.update(error.headers)
-        route = _route(visit.exchange.path)
+        route = route_for(visit.exchange.path)
         visit.exchange.reply(error.status, msgspec.json.encode(route.error_body(error) if route else error.body()))
     elif visit.stream:
         visit.stream.fail(error)

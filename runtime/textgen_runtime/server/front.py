@@ -43,7 +43,10 @@ class Front:
         live_config: live.Source,
         api_keys: KeySource | None,
         last_good: live.Source | None = None,
+        identity: live.Source | None = None,
     ) -> None:
+        self._identity = identity
+        self._service: str | None = None
         self._engine = Engine(config.engine_url, dialect_for(config.engine))
         self._pipeline = Pipeline(config, self._engine, Constraints())
         self._reloader = live.Reloader(live_config, last_good, self._pipeline)
@@ -70,6 +73,7 @@ class Front:
     def status(self) -> RuntimeStatus:
         return RuntimeStatus(
             state=self.lifecycle.state,
+            service=self._service,
             problem=self.lifecycle.problem,
             config_digest=self._reloader.in_use,
             rejected_digest=self._reloader.rejected,
@@ -115,11 +119,11 @@ class Front:
         self.lifecycle.begin_draining()
         self._api.wind_down()
         await asyncio.sleep(linger_seconds)
-        if not await _within(self._pipeline.config.drain_seconds, self._api):
+        if not await self._api.drain_within(self._pipeline.config.drain_seconds):
             self._pipeline.shut(ApiError("not_ready", "this replica was stopped before the reply was finished"))
-            await _within(_LAST_WORDS_SECONDS, self._api)
+            await self._api.drain_within(_LAST_WORDS_SECONDS)
         self.lifecycle.end_draining()
-        await _within(_LAST_WORDS_SECONDS, self._admin)  # the engine's preStop hook waits for its answer
+        await self._admin.drain_within(_LAST_WORDS_SECONDS)  # the engine's preStop hook waits for its answer
 
     async def _keep_fresh(self) -> None:
         while True:
@@ -127,6 +131,9 @@ class Front:
             self._refresh()
 
     def _refresh(self) -> None:
+        if self._identity and not self._service:
+            with contextlib.suppress(OSError):
+                self._service = self._identity()
         if self._keys and self._keys.refresh():
             self._app.end_revoked()
             self._metrics.follow_keys(self._keys.names)
@@ -134,11 +141,3 @@ class Front:
         self._reloader.refresh()
         limits = self._pipeline.admission.limits
         self._pipeline.constraints.limit_lowerings(limits.max_concurrency + limits.max_queue)
-
-
-async def _within(seconds: float, server: Server) -> bool:
-    try:
-        await asyncio.wait_for(server.drain(), seconds)
-    except TimeoutError:
-        return False
-    return True

@@ -208,11 +208,11 @@ def _read(source: Source, known: _File) -> _File | None:
         name = digest(text)
         return None if name == known.digest else _File(name, LiveConfig.model_validate_json(text))
     except (OSError, ValueError) as problem:
-        unusable = _File(name, rejection=_explained(problem))
+        unusable = _File(name, rejection=explained(problem))
         return None if unusable == known else unusable
 
 
-def _explained(problem: Exception) -> str:
+def explained(problem: Exception) -> str:
     if isinstance(problem, ValidationError):  # its own text quotes the input, which may be a prompt
         return "; ".join(
             f"{'.'.join(map(str, each['loc'])) or 'config'}: {each['msg']}" for each in problem.errors()[:5]

@@ -10,7 +10,10 @@ from textgen_runtime.http.exchange import Exchange
 
 _ORIGIN = re.compile(r"[!-~]{1,300}")
 _HEADER_NAMES = re.compile(rb"[\w ,.-]{1,4096}")
-_EXPOSED = "retry-after, request-id, x-request-id, x-textgen-attempts, x-textgen-notice, x-textgen-truncated"
+_EXPOSED = (
+    "retry-after, request-id, x-request-id, "
+    "x-textgen-attempts, x-textgen-notice, x-textgen-revision, x-textgen-truncated"
+)
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _LOCAL_DOMAINS = (".localhost", ".localdomain", ".local", ".internal")
 _PREFLIGHT_SECONDS = "600"

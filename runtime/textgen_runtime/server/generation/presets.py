@@ -1,6 +1,7 @@
 """The defaults and the named presets of a service, as layers of settings."""
 
 import json
+from collections.abc import Collection
 
 from textgen_crds.serving import Generation, GenerationFields, PresetConstraint
 from textgen_runtime.constraints.types import Constraint, Kind
@@ -17,8 +18,7 @@ class Presets:
         if name is None:
             return UNSET
         if name not in self.named:
-            known = f"choose one of {', '.join(self.named)}" if self.named else "this service has none"
-            raise ApiError("unknown_preset", f"there is no preset {quoted(name)}: {known}", "preset")
+            raise unknown_preset(name, self.named)
         return self.named[name]
 
 
@@ -30,6 +30,11 @@ def preset_in(model: str | None, served_name: str) -> str | None:
     if name != served_name:
         raise ApiError("model_not_found", f"this service serves {served_name!r}, not {quoted(model)}", "model")
     return preset
+
+
+def unknown_preset(name: str, presets: Collection[str]) -> ApiError:
+    known = f"choose one of {', '.join(presets)}" if presets else "this service has none"
+    return ApiError("unknown_preset", f"there is no preset {quoted(name)}: {known}", "preset")
 
 
 def _settings(fields: GenerationFields) -> Settings:

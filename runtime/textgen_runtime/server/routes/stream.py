@@ -18,6 +18,8 @@ from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
 
 HEARTBEAT_SECONDS = 7.5  # a stream is silent for at most twice this, which is within the idle limits of proxies
+HEARTBEAT = b": waiting\n\n"
+HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 _BACKLOG_BYTES = 64 * 1024
 DONE = b"data: [DONE]\n\n"
 
@@ -103,7 +105,7 @@ class EventStream:
     def flush(self) -> bool:
         if self._pending:
             if not self._exchange.status:
-                self._exchange.reply_headers.update({"cache-control": "no-cache", "x-accel-buffering": "no"})
+                self._exchange.reply_headers.update(HEADERS)
                 self._exchange.open_stream("text/event-stream")
                 self._pending = self._open() + self._pending
             self._exchange.send(self._pending)
@@ -131,7 +133,7 @@ class EventStream:
 
     def _beat(self) -> None:
         if not self._spoke and not self._outlet.congested:
-            self._pending += b": waiting\n\n"
+            self._pending += HEARTBEAT
             self.flush()
         self._spoke = False
         self.admitted()

@@ -15,7 +15,7 @@ from textgen_runtime.server.routes.content import Piece
 from textgen_runtime.server.routes.refusals import required, unsupported
 
 # Claude Code opens its system prompt with this line. It differs in each request, and so would defeat the prefix cache.
-_BILLING_LINE = "x-anthropic-billing-header:"
+BILLING_LINE = "x-anthropic-billing-header:"
 _ROLE_OF_BLOCK = {
     "tool_use": "assistant",
     "thinking": "assistant",
@@ -126,7 +126,7 @@ def _messages(role: Role, blocks: Iterable[tuple[Block, str]]) -> Iterator[Messa
 
 
 def _is_billing_line(text: str) -> bool:
-    return text.startswith(_BILLING_LINE) and "\n" not in text.rstrip()
+    return text.startswith(BILLING_LINE) and "\n" not in text.rstrip()
 
 
 def _call(block: Block, field: str) -> ToolCall:

@@ -1,0 +1,88 @@
+"""The real router before real fronts, in this process. Each pod has an address of its own on loopback."""
+
+import contextlib
+import itertools
+import socket
+
+from tests.support.background import until
+from tests.support.front import LocalFront
+from tests.support.scripted_engine import ScriptedEngine
+from textgen_runtime.protocol.pod import IDENTITY_FILE
+from textgen_runtime.protocol.router import RouterConfig
+from textgen_runtime.router.config_file import ConfigFile
+from textgen_runtime.router.program import Program
+from textgen_runtime.router.service import ServiceRouter
+from textgen_runtime.server.front import Address
+
+SERVICE = "team/smol"
+
+
+class LocalRouter(LocalFront):
+    """It is called and watched as a front is. Its live config is a RouterConfig as in YAML."""
+
+    def __init__(self, folder, settings, keys=None):
+        self.settings = settings
+        super().__init__("", folder, live=settings, keys=keys)
+
+    def change(self, **fields):
+        self.settings = self.settings | fields
+        self.reconfigure(self.settings)
+
+    def _make(self, keys):
+        return Program(ServiceRouter(ConfigFile(self.live_file, RouterConfig), keys))
+
+
+class Pod(LocalFront):
+    """A front with a scripted engine of its own."""
+
+    def __init__(self, engine, folder, address, service, **config):
+        super().__init__(engine.url, folder, **{"warmup": {"builtin": False}} | config)
+        self.engine, self.address = engine, address
+        if service:
+            (folder / IDENTITY_FILE).write_text(service)
+
+    def kill(self):
+        self.__exit__()
+
+
+class Site(contextlib.ExitStack):
+    """Starts pods and routers, and stops them all at its end. Routers list HOSTS, whether or not a pod is there."""
+
+    HOSTS = ("127.0.0.2", "127.0.0.3", "127.0.0.4")
+    CANARY_HOST = "127.0.0.5"
+
+    def __init__(self, folder):
+        super().__init__()
+        self._folder = folder
+        self._numbers = itertools.count()
+        self._hosts = iter(self.HOSTS)
+        self._ports = [self._reserved_port(), self._reserved_port()]
+
+    def side(self, *hosts, **fields):
+        return {"hosts": hosts, "port": self._ports[0], "adminPort": self._ports[1], **fields}
+
+    def pod(self, host=None, *, service=SERVICE, **config):
+        engine = self.enter_context(ScriptedEngine())
+        address = Address(host or next(self._hosts), *self._ports)
+        pod = self.enter_context(Pod(engine, self._new_folder(), address, service, **config))
+        pod.until_status(state="Ready")
+        engine.requests.clear()
+        return pod
+
+    def settings(self, **fields):
+        return {"service": SERVICE, "servedName": "smol", "stable": self.side(*self.HOSTS), **fields}
+
+    def router(self, keys=None, **fields):
+        router = self.enter_context(LocalRouter(self._new_folder(), self.settings(**fields), keys))
+        until(lambda: router.admin.get("/readyz").is_success)
+        return router
+
+    def _new_folder(self):
+        folder = self._folder / f"program-{next(self._numbers)}"
+        folder.mkdir()
+        return folder
+
+    def _reserved_port(self):
+        holder = self.enter_context(socket.socket())
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
