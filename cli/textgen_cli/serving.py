@@ -97,6 +97,11 @@ def _own_engine(
     service: TextGenService, cache_dir: Path | None, python: Path, while_serving: ExitStack
 ) -> tuple[ServerConfig, Command]:
     spec = service.spec
+    if spec.accelerator.nodes > 1:
+        raise UserError(
+            f"spec.accelerator.nodes: textgen serve runs on this machine alone, not on {spec.accelerator.nodes} nodes: "
+            "leave it out, or apply the manifest to a cluster"
+        )
     launch = resolve(service).engine
     version = spec.engine.version or engine_process.installed_version(python, launch)
     engine = spec.engine.model_copy(update={"version": version})

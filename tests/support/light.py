@@ -27,6 +27,9 @@ if "--still-importing" in sys.argv:
     threading.Event().wait()
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 signal.signal(signal.SIGUSR1, lambda *_: background.loop().call_soon_threadsafe(threading.Event().wait))
+if "--headless" in sys.argv:
+    print("following", flush=True)
+    threading.Event().wait()
 sys.argv[1:] = ["--token-seconds=0.02", *(flag for flag in sys.argv if flag.startswith("--port="))]
 scripted_engine.main()
 """

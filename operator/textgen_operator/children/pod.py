@@ -17,6 +17,7 @@ from textgen_operator.children.pod_parts import (
     prepare_container,
     source_volumes,
 )
+from textgen_operator.children.ranks import GROUP_FILE, as_rank, group_file
 from textgen_operator.children.volumes import Volume
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, named, short_hash
@@ -74,6 +75,8 @@ def pod_template(design: Blueprint) -> Manifest:
     files = {_SERVER_FILE: resolved.server_config(f"http://{LOOPBACK}:{_ENGINE_PORT}", design.store.weights).dump()}
     if resolved.chat_template:
         files[_CHAT_TEMPLATE_FILE] = resolved.chat_template
+    if spans_nodes := service.spec.accelerator.nodes > 1:
+        files[GROUP_FILE] = group_file(design)
     settings, live = _settings(list(files)), _live(design)
     both_read = [design.store.volume, *filter(None, [design.source]), settings]
     volumes = [design.store.volume, *source_volumes(design), settings, live, _RUNTIME_TMP, _ENGINE_TMP, _SHM]
@@ -98,6 +101,8 @@ def pod_template(design: Blueprint) -> Manifest:
     }
     if resolved.device.groups and resolved.defaults.fixed_ids:
         template["spec"]["securityContext"]["supplementalGroups"] = list(resolved.device.groups)
+    if spans_nodes:
+        template = as_rank(template, design, _SETTINGS_PATH)
 
     template = over_server(template, service.spec.pod_template)
     if not resolved.defaults.pod_template.allow_privilege:

@@ -43,6 +43,7 @@ def engine_settings(
     usual = launcher.parsers_for(profile, version) if profile and task == "generate" else Parsers()
     settings = Settings(
         served_name=spec.model.served_name or service.metadata.name,
+        version=version,
         task=task,
         profile=profile or Profile(),
         images=profile.images and launcher.takes_images if profile else None,

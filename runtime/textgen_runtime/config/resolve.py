@@ -87,7 +87,7 @@ def resolve(
         ("spec.engine.extraArgs", spec.engine.extra_args),
         (f"the chart's engines.{admin_key}.extraArgs", admin.extra_args),
     ):
-        if refusal := launcher.refusal(extra_args):
+        if refusal := launcher.refusal(extra_args, in_group=spec.accelerator.nodes > 1):
             raise SpecError(f"{field}: {refusal}")
 
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
@@ -125,6 +125,12 @@ def resolve_for_pods(service: TextGenService, inspection: Inspection | None, def
     resolved, spec = resolve(service, inspection, defaults), service.spec
     if spec.model.uri.startswith("file://"):
         raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use pvc://claim/path or a hub")
+    own_claim = spec.storage.type == "Volume" and not spec.storage.claim_name
+    if spec.accelerator.nodes > 1 and own_claim and spec.storage.access_mode != "ReadWriteMany":
+        raise SpecError(
+            "spec.storage.accessMode: only one node can mount a ReadWriteOnce volume, and accelerator.nodes is "
+            f"{spec.accelerator.nodes}: set ReadWriteMany, or use type Ephemeral or NodeCache"
+        )
     if not resolved.engine_image:
         raise SpecError(
             f"spec.engine.image: required, as {spec.engine.name} has no stock {spec.accelerator.type} image; "

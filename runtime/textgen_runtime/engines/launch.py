@@ -14,6 +14,12 @@ LOOPBACK = "127.0.0.1"
 # The weights are on disk before an engine starts, so it has no reason to call anyone.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
+MEETING_PORT = 29501
+"""Where the engines of a group find rank 0. SGLang also takes the next few."""
+
+# Left alone, each library picks an interface by its own rule. AMD's RCCL reads NCCL's variables, and HCCL is Ascend's.
+_INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME", "TP_SOCKET_IFNAME")
+
 # Flags that both engines spell alike, and that the front depends on; each with what to do instead.
 RESERVED_FLAGS = {
     "--host": "the engine listens on loopback, behind the runtime",
@@ -67,6 +73,8 @@ class Settings:
     """The spec's engine settings, resolved. `None` leaves a choice to the engine."""
 
     served_name: str
+    version: Version | None = None
+    """The engine's, if its image or the spec tells."""
     task: Task = "generate"
     profile: Profile = field(default_factory=Profile)
     images: bool | None = None
@@ -97,6 +105,35 @@ class Location:
     chat_template: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class Command:
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rank:
+    """What differs between the pods of a group, and is known only once they run."""
+
+    index: int
+    address: str
+    interface: str
+    leader: str
+    """The address of rank 0."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spreading:
+    """How an engine runs on several nodes."""
+
+    arguments: Callable[[Degrees, Rank], list[str]]
+    """What one rank adds to the arguments that all have."""
+    address_variable: str
+    """Tells the engine its own address. Without it, the engine finds that by opening a socket toward a public one."""
+    reserved_flags: tuple[str, ...]
+    """What a group's pods set themselves."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Launcher:
     name: str
@@ -117,6 +154,13 @@ class Launcher:
     takes_images: bool = True
     modules: tuple[str, ...] = ()
     """What its Python must have beside the distribution of its name, which does not bring these along."""
+    spreading: Spreading | None = None
+
+    def for_rank(self, degrees: Degrees, rank: Rank) -> Command:
+        """Returns what one rank adds to its group's command. A variable that its container has already wins."""
+        assert self.spreading, "the spec gives several nodes to no other engine"
+        env = {self.spreading.address_variable: rank.address, **dict.fromkeys(_INTERFACE_VARIABLES, rank.interface)}
+        return Command(tuple(self.spreading.arguments(degrees, rank)), env)
 
     def parsers_for(self, profile: Profile, version: Version | None) -> Parsers:
         """An engine of unknown version gets only what every supported one has."""
@@ -130,26 +174,22 @@ class Launcher:
             first(profile.tool_formats, self.tool_parsers), first(profile.reasoning_formats, self.reasoning_parsers)
         )
 
-    def refusal(self, extra_args: Sequence[str]) -> str | None:
+    def refusal(self, extra_args: Sequence[str], *, in_group: bool = False) -> str | None:
         """Why these arguments may not be added, if so. Both engines take abbreviations; vLLM also `_` and `.key`."""
+        of_ranks = self.spreading.reserved_flags if in_group and self.spreading else ()
+        reserved = {**self.reserved_flags, **dict.fromkeys(of_ranks, "set accelerator.nodes and engine.parallelism")}
         for argument in extra_args:
             name = re.split(r"[=.\s]", argument, maxsplit=1)[0]
             if not name.startswith("--"):
                 continue
             if name == "--":
                 return "a bare -- is not a flag"
-            for flag, remedy in self.reserved_flags.items():
+            for flag, remedy in reserved.items():
                 if flag.startswith(name.replace("_", "-")):
                     return f"{name} would set {flag}, which textgen manages: {remedy}"
             if argument[len(name) :][:1].isspace():
                 return f"{name} and its value are one item: write {name}=VALUE, or two items"
         return None
-
-
-@dataclass(frozen=True, slots=True)
-class Command:
-    argv: tuple[str, ...]
-    env: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -163,7 +203,11 @@ class Launch:
 
     def command(self, *, python: str, weights: str, port: int, chat_template: str | None = None) -> Command:
         arguments = self.launcher.arguments(self.settings, Location(weights, port, chat_template))
-        return Command((python, *arguments, *self.extra_args), {**_OFFLINE, **self.launcher.env, **self.env})
+        env = {**_OFFLINE, **self.launcher.env}
+        if self.settings.nodes > 1 and self.launcher.spreading:  # Each rank has its own, in place of loopback.
+            for name in (self.launcher.spreading.address_variable, *_INTERFACE_VARIABLES):
+                env.pop(name, None)
+        return Command((python, *arguments, *self.extra_args), {**env, **self.env})
 
 
 def flags(values: Mapping[str, object]) -> list[str]:

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Mapping
 
+from textgen_crds.engine import Degrees
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines.dialect import Dialect, Scoring
 from textgen_runtime.engines.launch import (
     LOOPBACK,
+    MEETING_PORT,
     RESERVED_FLAGS,
     Launcher,
     Location,
+    Rank,
     Settings,
     Since,
+    Spreading,
     Version,
     flags,
 )
@@ -59,12 +63,35 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--disable-decode-cuda-graph": settings.enforce_eager,
         "--disable-prefill-cuda-graph": settings.enforce_eager,
         "--cpu-offload-gb": math.ceil(settings.cpu_offload_gib) if settings.cpu_offload_gib else None,
-        "--tp-size": settings.degrees.tensor,
-        "--pp-size": settings.degrees.pipeline,
+        **_parallelism(settings),
         "--tool-call-parser": settings.parsers.tool,
         "--reasoning-parser": settings.parsers.reasoning,
     }
     return ["-m", "sglang.launch_server", *flags(options)]
+
+
+def _parallelism(settings: Settings) -> dict[str, object]:
+    """SGLang's tensor size counts all the devices of a stage, of which attention then takes a part for each request."""
+    tensor, pipeline, data, expert = settings.degrees
+    return {
+        "--tp-size": tensor * data,
+        "--pp-size": pipeline,
+        **(_data_parallel_attention(data, settings.version) if data > 1 else {}),
+        "--ep-size": tensor * data if expert else None,
+        "--nnodes": settings.nodes if settings.nodes > 1 else None,
+    }
+
+
+def _data_parallel_attention(parts: int, version: Version | None) -> dict[str, object]:
+    """No spelling suits every supported version, so one that is unknown counts as new."""
+    if version and version < Version(0, 5, 23):
+        return {"--dp-size": parts, "--enable-dp-attention": True}
+    return {"--attn-dp-size": parts}
+
+
+def _rank_arguments(_: Degrees, rank: Rank) -> list[str]:
+    host = f"[{rank.leader}]" if ":" in rank.leader else rank.leader
+    return flags({"--node-rank": rank.index, "--dist-init-addr": f"{host}:{MEETING_PORT}"})
 
 
 _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
@@ -152,5 +179,13 @@ LAUNCHER = Launcher(
     },
     tool_parsers=_TOOL_PARSERS,
     reasoning_parsers=_REASONING_PARSERS,
+    spreading=Spreading(
+        arguments=_rank_arguments,
+        address_variable="SGLANG_HOST_IP",
+        reserved_flags=(
+            *("--nnodes", "--node-rank", "--dist-init-addr", "--nccl-init-addr"),
+            *("--tp-size", "--tensor-parallel-size", "--pp-size", "--pipeline-parallel-size"),
+        ),
+    ),
     pooling=lambda model_type: _POOLING.get(model_type or "", "lasttoken"),
 )

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 
+from textgen_crds.engine import Degrees
 from textgen_runtime.constraints.types import Lowered
 from textgen_runtime.engines import vllm_on_cpu
 from textgen_runtime.engines.dialect import Dialect, Scoring
 from textgen_runtime.engines.launch import (
     LOOPBACK,
+    MEETING_PORT,
     RESERVED_FLAGS,
     Launcher,
     Location,
+    Rank,
     Settings,
     Since,
+    Spreading,
     Version,
     flags,
 )
@@ -61,6 +65,10 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--cpu-offload-gb": settings.cpu_offload_gib,
         "--tensor-parallel-size": settings.degrees.tensor,
         "--pipeline-parallel-size": settings.degrees.pipeline,
+        "--data-parallel-size": settings.degrees.data if settings.degrees.data > 1 else None,
+        "--enable-expert-parallel": settings.degrees.expert,
+        **({"--nnodes": settings.nodes, "--distributed-executor-backend": "mp"} if settings.nodes > 1 else {}),
+        **(_api_server(settings.degrees) if settings.nodes == 1 else {}),
         "--enable-auto-tool-choice": settings.parsers.tool is not None,
         "--tool-call-parser": settings.parsers.tool,
         "--reasoning-parser": settings.parsers.reasoning,
@@ -68,6 +76,16 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
     if settings.on_cpu:
         return [*vllm_on_cpu.running(_MAIN), "serve", location.weights, *flags(options | vllm_on_cpu.FLAGS)]
     return ["-m", _MAIN, "serve", location.weights, *flags(options)]
+
+
+def _rank_arguments(degrees: Degrees, rank: Rank) -> list[str]:
+    meeting = {"--node-rank": rank.index, "--master-addr": rank.leader, "--master-port": MEETING_PORT}
+    return flags(meeting | ({"--headless": True} if rank.index else _api_server(degrees)))
+
+
+def _api_server(degrees: Degrees) -> dict[str, object]:
+    """It would start one for each data-parallel part, all on one port, and each would know only its own adapters."""
+    return {"--api-server-count": 1} if degrees.data > 1 else {}
 
 
 def _file_formats(profile: Profile) -> dict[str, str]:
@@ -168,5 +186,14 @@ LAUNCHER = Launcher(
     },
     tool_parsers=_TOOL_PARSERS,
     reasoning_parsers=_REASONING_PARSERS,
+    spreading=Spreading(
+        arguments=_rank_arguments,
+        address_variable="VLLM_HOST_IP",
+        reserved_flags=(
+            *("--nnodes", "--node-rank", "--master-addr", "--master-port", "--headless", "--api-server-count"),
+            *("--distributed-executor-backend", "--tensor-parallel-size", "--pipeline-parallel-size"),
+            *(f"--data-parallel-{name}" for name in ("size-local", "rank", "start-rank", "address", "backend")),
+        ),
+    ),
     dropped_quantizations={"bitsandbytes": Version(0, 29)},
 )

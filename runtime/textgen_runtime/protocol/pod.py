@@ -16,6 +16,7 @@ from textgen_crds.base import Model
 from textgen_crds.serving import Generation, Guided, Limits, Warmup
 from textgen_runtime.models.profile import Task
 from textgen_runtime.protocol.adapters import AdapterReport, PinnedAdapter
+from textgen_runtime.protocol.group import GroupStatus
 
 API_PORT = 8000
 ADMIN_PORT = 9090
@@ -146,6 +147,8 @@ class RuntimeStatus(Model):
     """The Secret's entries that the pod accepts. The requests of any other have been ended."""
     keys_changed_at: datetime | None = None
     """When the pod last saw the keys change, or else first read them."""
+    group: GroupStatus | None = None
+    """From rank 0 of a replica that spans nodes."""
     adapters: list[str] = Field([])
     """The names of the adapters that it has warmed, and answers for."""
     adapter_reports: list[AdapterReport] = Field([])

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.engines import dialect_for
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.server import Server
+from textgen_runtime.protocol.group import GroupStatus
 from textgen_runtime.protocol.pod import RuntimeStatus, ServerConfig, State
 from textgen_runtime.server import live, log, process
 from textgen_runtime.server.admin import Admin
@@ -69,6 +70,7 @@ class Front:
         self._api: Server = Server(self._app, descriptor_share=_API_DESCRIPTORS, reuse_seconds=_REUSE_SECONDS)
         admin = Admin(lifecycle, self.status, metrics, self._engine, self._origins)
         self._admin = Server(admin, descriptor_share=_ADMIN_DESCRIPTORS)
+        self.group_status: Callable[[], GroupStatus | None] = lambda: None
 
     def status(self) -> RuntimeStatus:
         return RuntimeStatus(
@@ -86,6 +88,7 @@ class Front:
             keys_changed_at=self._keys.changed_at if self._keys else None,
             closed=self._reloader.closed,
             context_length=self._pipeline.context_length,
+            group=self.group_status(),
         )
 
     @contextlib.asynccontextmanager

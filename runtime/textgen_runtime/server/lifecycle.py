@@ -28,6 +28,8 @@ class Lifecycle:
         self._draining = False
         self._drained = False
         self._changed = asyncio.Event()
+        self._expected, self._given_up = asyncio.Event(), asyncio.Event()
+        self.expect_engine()
         self.problem: Problem | None = None
         self.engine_started = False
         self.hung = False
@@ -54,6 +56,17 @@ class Lifecycle:
         self._drained = True
         self._announce()
 
+    def give_up_engine(self, error: ApiError) -> None:
+        """Ends its requests and turns unready, for an engine that is about to be stopped and may not look it yet."""
+        self._pipeline.shut(error)
+        self._expected.clear()
+        self._given_up.set()
+
+    def expect_engine(self) -> None:
+        """Looks for an engine again after `give_up_engine`."""
+        self._given_up.clear()
+        self._expected.set()
+
     async def changed(self) -> None:
         await self._changed.wait()
 
@@ -64,9 +77,10 @@ class Lifecycle:
 
     async def run(self) -> None:
         while True:
+            await self._expected.wait()
             await self._watchdog.until_up()
             self.engine_started = True
-            health = await first(self._watchdog.until_down(), self._serve())
+            health = await first(self._until_given_up(), self._watchdog.until_down(), self._serve())
             self.engine_started = False
             self._reloader.engine_lost()
             if health is Health.GONE:
@@ -74,6 +88,10 @@ class Lifecycle:
             elif health is not Health.RESTARTED:
                 await self._wait_out_hang()
             self._enter(State.STARTING)
+
+    async def _until_given_up(self) -> Health:
+        await self._given_up.wait()
+        return Health.GONE
 
     async def _wait_out_hang(self) -> None:
         cause = "the engine has stopped making progress"
