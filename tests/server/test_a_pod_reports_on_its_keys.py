@@ -45,7 +45,7 @@ def test_status_says_whether_the_secret_gave_a_key(serve, secret):
 
 def refuse(known, key):
     with pytest.raises(ApiError):
-        known.identify({b"authorization": b"Bearer " + key})
+        known.identify(SimpleNamespace(path="/generate", headers={b"authorization": b"Bearer " + key}))
 
 
 def test_a_stale_key_counts_three_times_and_no_more(monkeypatch):

@@ -21,9 +21,12 @@ class Lru(Generic[K, V]):
 
     def add(self, key: K, value: V, size: int) -> None:
         """The newest entry stays whatever its size, as it is about to be used again."""
-        if key in self._entries:
-            self._free += self._entries.pop(key)[1]
+        self.discard(key)
         self._free -= size
         while self._free < 0 and self._entries:
             self._free += self._entries.popitem(last=False)[1][1]
         self._entries[key] = value, size
+
+    def discard(self, key: K) -> None:
+        if key in self._entries:
+            self._free += self._entries.pop(key)[1]

@@ -5,6 +5,7 @@ import time
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.exchange import Exchange
+from textgen_runtime.protocol.gateway import PROOF_HEADER
 from textgen_runtime.protocol.router import RouterConfig, RouterStatus
 from textgen_runtime.router import asleep, question
 from textgen_runtime.router.config_file import ConfigFile
@@ -24,7 +25,7 @@ class ServiceRouter:
 
     def __init__(self, file: ConfigFile[RouterConfig], api_keys: KeySource | None) -> None:
         self._file = file
-        self._keys = Keys(api_keys) if api_keys else None
+        self._keys = Keys(api_keys, lambda: file.value.service) if api_keys else None
         self._pages = origins.Origins(lambda: file.value.cors_origins)
         self.metrics = metrics = Metrics()
         self._dispatcher = Dispatcher(lambda: file.value, lambda visit: self._require_key(visit.exchange), metrics)
@@ -85,6 +86,7 @@ class ServiceRouter:
             if not (self._pods.stable or self._pods.canary):
                 raise
             exchange.caller = _UNKNOWN_KEY  # so that all such requests together get one key's share of the memory
+        exchange.reply_headers.pop(PROOF_HEADER, None)  # It is for whoever answers to say that a proof was checked.
         return self._file.value.limits.max_body_bytes
 
     def refuse(self, exchange: Exchange, error: ApiError) -> None:
@@ -115,7 +117,7 @@ class ServiceRouter:
 
     def _require_key(self, exchange: Exchange) -> None:
         if self._keys and ((route := route_for(exchange.path)) is None or route.needs_key):
-            exchange.caller = self._keys.identify(exchange.headers).name
+            exchange.caller = self._keys.identify(exchange).name
 
     def _refresh(self) -> None:
         if self._keys and self._keys.refresh():

@@ -19,11 +19,11 @@ def client_for(host: str, port: int) -> Client:
     return Client(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", _CONNECT_SECONDS)
 
 
-def send(client: Client, exchange: Exchange) -> Awaitable[Response]:
+def send(
+    client: Client, exchange: Exchange, without: frozenset[bytes] = OF_ONE_CONNECTION, added: bytes = b""
+) -> Awaitable[Response]:
     """Gives the response once its head is in. Use it as a context manager: leaving early ends the pod's work."""
-    fields = b"".join(
-        [b"%b: %b\r\n" % field for field in exchange.headers.items() if field[0] not in OF_ONE_CONNECTION]
-    )
+    fields = b"".join([b"%b: %b\r\n" % field for field in exchange.headers.items() if field[0] not in without]) + added
     # The parser cannot be told that a reply has no body, so the body is asked for, and Exchange leaves it out.
     method = "GET" if exchange.method == "HEAD" else exchange.method
     target = exchange.path.encode("latin-1") + (exchange.query and b"?" + exchange.query)

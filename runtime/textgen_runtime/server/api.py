@@ -117,7 +117,7 @@ class Api:
             return None
         if self._closed():
             raise unauthorized("this replica does not have the service's API keys yet, and lets no one in")
-        return self._keys.identify(exchange.headers) if self._keys else None
+        return self._keys.identify(exchange) if self._keys else None
 
     def _admit(self, exchange: Exchange, route: Route | None) -> Route:
         route = require_route(exchange, route)

@@ -51,7 +51,7 @@ class Front:
         self._engine = Engine(config.engine_url, dialect_for(config.engine))
         self._pipeline = Pipeline(config, self._engine, Constraints())
         self._reloader = live.Reloader(live_config, last_good, self._pipeline)
-        self._keys = Keys(api_keys) if api_keys else None
+        self._keys = Keys(api_keys, lambda: self._service) if api_keys else None
         self.lifecycle = lifecycle = Lifecycle(self._pipeline, self._reloader)
         self._origins = Origins(lambda: self._reloader.cors_origins)
         self._tracer = tracer_for(config)

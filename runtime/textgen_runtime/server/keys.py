@@ -9,10 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.exchange import Exchange
+from textgen_runtime.protocol.gateway import PROOF_HEADER, PROOF_PATH, key_proof
 
 KeySource = Callable[[], Mapping[str, bytes]]
 """Returns the keys by name."""
 
+KEY_HEADERS = (b"authorization", b"x-api-key")
+ASK_FOR_KEY = "send an API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`"
+
+_PROOF_HEADER = PROOF_HEADER.encode()
 # Seconds after its first sight at which an unknown key counts again, in case the Secret was read before it had the key.
 _RECOUNT_SECONDS = (5, 20)
 _REMEMBERED_KEYS = 4096
@@ -24,8 +30,11 @@ class Key(NamedTuple):
 
 
 class Keys:
-    def __init__(self, source: KeySource) -> None:
+    def __init__(self, source: KeySource, service: Callable[[], str | None] = lambda: None) -> None:
+        """`service` gives the identity that a gateway's proofs are made for, once it is known."""
         self._source = source
+        self._service = service
+        self._by_proof: dict[bytes, Key] = {}  # filled when first needed
         self._by_digest: dict[bytes, Key] = {}  # so the time of a look-up says nothing about any key
         self.names: list[str] = []
         self.changed_at: datetime | None = None
@@ -45,25 +54,26 @@ class Keys:
         if self.changed_at and (by_digest, names) == (self._by_digest, self.names):
             return False
         self._by_digest, self.names, self.changed_at = by_digest, names, datetime.now(UTC)
+        self._by_proof = {}
         return True
 
     def accepts(self, key: Key) -> bool:
         return key.digest in self._by_digest
 
-    def identify(self, headers: Mapping[bytes, bytes]) -> Key:
-        """Either header will do, since some clients fill the one that they do not use with a placeholder."""
-        scheme, _, bearer = headers.get(b"authorization", b"").strip().partition(b" ")
-        digests = []
-        for given, usable in ((bearer, scheme.lower() == b"bearer"), (headers.get(b"x-api-key", b""), True)):
-            if given := given.strip():
-                digests.append(digest := _digest(given))
-                if usable and (key := self._by_digest.get(digest)):
-                    return key
-        for digest in digests:
-            if digest not in self._by_digest:
-                self._count(digest)
-        ask = "send an API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`"
-        raise unauthorized("the API key is not valid" if digests else ask)
+    def identify(self, exchange: Exchange) -> Key:
+        headers, known = exchange.headers, self._by_digest
+        if exchange.path == PROOF_PATH and (proofs := headers.get(_PROOF_HEADER)) and (service := self._service()):
+            exchange.reply_headers[PROOF_HEADER] = "checked"
+            self._by_proof = known = self._by_proof or {key_proof(each, service): key for each, key in known.items()}
+            offered = tuple(proofs.split()[: len(KEY_HEADERS)])
+        else:
+            offered = offered_keys(headers)
+        for each in offered:
+            if key := known.get(each):
+                return key
+        for each in offered:
+            self._count(_digest(each))
+        raise unauthorized("the API key is not valid" if offered else ASK_FOR_KEY)
 
     def _count(self, digest: bytes) -> None:
         now = time.monotonic()
@@ -73,6 +83,13 @@ class Keys:
         self._sightings[digest] = since, due
         if len(self._sightings) > _REMEMBERED_KEYS:
             del self._sightings[next(iter(self._sightings))]  # the one that has gone unsent the longest
+
+
+def offered_keys(headers: Mapping[bytes, bytes]) -> tuple[bytes, ...]:
+    """Returns their digests. Either header will do, since some clients fill the other with a placeholder."""
+    scheme, _, bearer = headers.get(b"authorization", b"").strip().partition(b" ")
+    given = (bearer.strip() if scheme.lower() == b"bearer" else b"", headers.get(b"x-api-key", b"").strip())
+    return tuple([_digest(key) for key in given if key])
 
 
 def unauthorized(cause: str) -> ApiError:

@@ -14,7 +14,7 @@ from textgen_runtime.server.routes import (
     tokens,
 )
 
-_DESCRIBED = (
+DESCRIBED = (
     chat.ROUTE,
     completions.ROUTE,
     responses.ROUTE,
@@ -26,4 +26,4 @@ _DESCRIBED = (
     *tokens.ROUTES,
     *models.ROUTES,
 )
-ROUTES = (*_DESCRIBED, openapi.describing(_DESCRIBED))
+ROUTES = (*DESCRIBED, openapi.describing(DESCRIBED))

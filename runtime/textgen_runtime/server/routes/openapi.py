@@ -24,12 +24,12 @@ class Error(Struct):
 
 def describing(routes: Sequence[Route]) -> Route:
     async def handle(visit: Visit) -> None:
-        visit.reply(_document(routes))
+        visit.reply(document(routes))
 
     return Route("GET", "/openapi.json", "This description", handle, needs_engine=False)
 
 
-def _document(routes: Sequence[Route]) -> dict[str, object]:
+def document(routes: Sequence[Route]) -> dict[str, object]:
     types = [Error, *{each: None for route in routes for each in (route.body, route.returns, route.error_type) if each}]
     found, components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}", schema_hook=lambda _: {"description": "Any JSON value"}
