@@ -29,6 +29,7 @@ _GROUPS = {
     "textgenservices": "apis/textgen.dev/v1alpha1",
     "deployments": "apis/apps/v1",
     "replicasets": "apis/apps/v1",
+    "statefulsets": "apis/apps/v1",
     "controllerrevisions": "apis/apps/v1",
     "poddisruptionbudgets": "apis/policy/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",

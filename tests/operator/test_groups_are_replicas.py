@@ -12,11 +12,11 @@ from tests.support.world import RUNNING
 from textgen_crds.manifest import parse
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind
-from textgen_operator.observe.pods import Container, Exit
+from textgen_operator.observe.pods import Container, Exit, Supply
 from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.protocol.group import EXIT_WITH_GROUP
-from textgen_runtime.protocol.pod import Problem, RuntimeStatus, State
+from textgen_runtime.protocol.group import EXIT_WITH_GROUP, GroupStatus, Loss
+from textgen_runtime.protocol.pod import RuntimeStatus, State
 
 PAIR = spanning(2)
 CHANGED = {"engine": {"maxModelLen": 512}}
@@ -186,19 +186,41 @@ def test_a_gang_scheduler_is_told_of_each_group_and_left_to_place_it(overlay, fi
     assert all(expected.items() <= each["metadata"][field].items() for each in world.groups.values())
 
 
-def test_a_death_is_explained_with_the_log_of_the_rank_that_caused_it():
+def losing_rank_1(world, cause, *, missing):
+    loss = Loss(rank=1, cause=cause, at=world.now)
+    answer = RuntimeStatus(state=State.STARTING, group=GroupStatus(missing=missing, loss=loss))
+    world.change(world.pods[0], ready=False, answer=answer)
+
+
+@pytest.mark.parametrize("leaders_code", [EXIT_WITH_GROUP, 1])
+def test_a_death_is_explained_with_the_log_of_the_rank_that_caused_it(leaders_code):
     world = serving(2)
     leader, follower = world.pods
-    lost = RuntimeStatus(state=State.FAILED, problem=Problem(reason="RankLost", message="rank 1 is lost"))
-    world.change(leader, ready=False, answer=lost)
+    losing_rank_1(world, "its engine ended with code 1", missing=[])
+    world.change(leader, containers=RUNNING | {"engine": Container(running=True, exit=Exit(code=leaders_code))})
+    loads_again = RUNNING | {"engine": Container(running=True, started=True, exit=Exit(code=1))}
+    world.change(
+        follower, ready=False, containers=loads_again, engine_log="torch.OutOfMemoryError: CUDA out of memory."
+    )
     world.reconcile()
-    assert (world.condition().reason, "rank 1 is lost" in world.status.message) == ("RankLost", True)
-
-    world.change(leader, containers=RUNNING | {"engine": Container(exit=Exit(code=EXIT_WITH_GROUP))})
-    died = RUNNING | {"engine": Container(exit=Exit(code=1))}
-    world.change(follower, ready=False, containers=died, engine_log="torch.OutOfMemoryError: CUDA out of memory.")
-    world.reconcile()
+    assert world.condition().reason == "DeviceOutOfMemory"
     assert f'rank 1 of group {leader.group}: the engine said "torch.OutOfMemoryError' in world.status.message
+
+
+def test_a_rank_that_stays_away_is_named_with_its_node():
+    world = serving(2)
+    running = Container(running=True, running_since=world.now - timedelta(days=1))
+    for pod in world.pods:
+        world.change(pod, containers=RUNNING | {"engine": running, "runtime": running})
+    losing_rank_1(world, "it was silent for 7 seconds", missing=[1])
+    world.reconcile()
+    assert world.condition().reason == "RankLost"
+    assert "was lost (it was silent for 7 seconds), so the group starts again" in world.status.message
+
+    world.wait(60)
+    world.reconcile()
+    assert world.condition().reason == "RankUnreachable"
+    assert "does not reach port 9091 of rank 0: check its node node" in world.status.message
 
 
 def test_a_pod_that_was_replaced_between_two_looks_is_noticed():
@@ -208,7 +230,7 @@ def test_a_pod_that_was_replaced_between_two_looks_is_noticed():
     world.change(leader, ready=False, answer=RuntimeStatus(state=State.STARTING))
     world.reconcile()
     world.reconcile()
-    assert "the pod of rank 1 was replaced, so the group starts again" in world.status.message
+    assert f"the pod of rank 1 of group {leader.group} was replaced, so the group starts" in world.status.message
     world.until("Serving")
     assert world.pods[0].uid == leader.uid
 
@@ -235,19 +257,20 @@ def test_a_group_with_a_pod_on_a_dead_node_is_replaced_whole(seen_by_kubernetes)
 
 
 @pytest.mark.parametrize(
-    ("accelerator", "words"),
+    ("accelerator", "pods", "words"),
     [
-        (spanning(1, count=8), f"accelerator.count is 8, but no node has more than 4 {GPU}"),
-        (spanning(3, count=4), f"accelerator.nodes is 3, but all nodes together hold only 2 with 4 {GPU} each"),
+        (spanning(1, count=8), 0, f"accelerator.count is 8, but no node has more than 4 {GPU}"),
+        (spanning(3, count=4), 2, f"accelerator.nodes is 3, but all nodes together hold only 2 with 4 {GPU} each"),
     ],
 )
-def test_devices_that_the_cluster_does_not_have_are_named(accelerator, words):
+def test_devices_that_the_cluster_does_not_have_are_named(accelerator, pods, words):
     world = GroupSimulation(devices=4)
     world.write(**accelerator)
     world.run(15)
-    world.pods = [replace(pod, devices_of_nodes={GPU: (4, 4, 2)}) for pod in world.pods]
-    world.reconcile()
-    assert (world.condition().reason, words in world.status.message) == ("TooFewDevices", True)
+    for _ in range(12):  # also while a half-placed group rests, and has no pod
+        world.pods = [replace(pod, supply=Supply(GPU, 4, pods)) for pod in world.pods]
+        world.tick()
+        assert (world.condition().reason, words in world.status.message) == ("TooFewDevices", True)
 
 
 @pytest.mark.parametrize(
@@ -266,11 +289,12 @@ def test_storage_for_one_node_is_refused_by_name(sections, words):
     assert (world.status.phase, world.groups, words in world.status.message) == ("Failed", {}, True)
 
 
-def test_no_rank_starts_if_its_ports_cannot_be_closed():
-    world = GroupSimulation(devices=2)
-    world.refuses = lambda each: "not here" if each["kind"] == "NetworkPolicy" else None
-    world.write(**PAIR)
-    world.run(30)
+@pytest.mark.parametrize("kind", ["NetworkPolicy", "StatefulSet"])
+def test_no_rank_starts_and_no_replica_goes_if_a_groups_child_is_refused(kind):
+    world = serving(3, **spanning(1))
+    world.refuses = lambda each: "not here" if each["kind"] == kind else None
+    world.write(**PAIR, rollout={"maxSurge": 0, "maxUnavailable": 1})
+    assert world.run(60) == 1
     assert (world.groups, world.condition().reason) == ({}, "ChildRejected")
 
 

@@ -15,9 +15,10 @@ from textgen_crds.base import Model
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, name_of
 from textgen_operator.observe.children import Child, Rejection
-from textgen_operator.observe.pods import Pod, Unschedulable
+from textgen_operator.observe.pods import Pod, Supply, Unschedulable
 from textgen_operator.observe.revisions import Stored
 from textgen_operator.observe.shape import shape_of
+from textgen_runtime.protocol.group import GroupStatus
 
 
 class Lack(Model):
@@ -29,6 +30,8 @@ class Lack(Model):
     """How many got no node."""
     refused: bool = False
     """The words are the API server's, and not the scheduler's."""
+    supply: Supply | None = None
+    no_node_because: str | None = None
 
 
 class GroupRecord(Stored):
@@ -70,6 +73,11 @@ class Group:
     @property
     def placed(self) -> list[Pod]:
         return [pod for pod in self.ranks.values() if pod.node and not pod.gone]
+
+    @property
+    def status(self) -> GroupStatus | None:
+        """What rank 0 says of the others."""
+        return self.pod.runtime.group if self.pod.runtime else None
 
 
 def is_of_a_group(manifest: Manifest) -> bool:
@@ -116,13 +124,15 @@ def _group(manifest: Manifest, record: GroupRecord, ranks: dict[int, Pod], warni
         labels={**leader.labels, names.GROUP_LABEL: name, names.COMPONENT_LABEL: component},
         created=created,
         # No Service finds a leader that does not have its label yet.
-        ready=leader.ready and leader.component == component and not leader.gone,
+        ready=leader.ready and leader.component == component and not unplaced,
         gone=False,
         stops_by=None,
         eviction=None,
         unschedulable=Unschedulable(lack.message, lack.since) if lack and not lack.refused else None,
         rejection=Rejection(name, lack.message, lack.since) if lack and lack.refused else None,
         node_is_coming=any(pod.node_is_coming for pod in present),
+        no_node_because=lack.no_node_because if lack else None,
+        supply=lack.supply if lack else None,
         ranks=tuple(ranks.values()),
         unplaced=lack.ranks if lack else unplaced,
     )
@@ -136,18 +146,29 @@ def _lack(record: GroupRecord, present: list[Pod], unplaced: int, refusal: str |
     if refusal and record.started:
         missing = shape_of(record.template).nodes - len(present)
         return Lack(message=refusal, since=since, ranks=missing, refused=True)
-    verdicts = [pod.unschedulable for pod in present if pod.unschedulable]
-    if verdicts and len(verdicts) == unplaced:  # Until the scheduler has seen each pod, their number is not known.
-        return Lack(message=verdicts[0].message, since=since, ranks=unplaced)
-    return record.lack
+    waiting = [(pod, pod.unschedulable) for pod in present if pod.unschedulable]
+    if len(waiting) < unplaced:  # Until the scheduler has seen each pod, their number is not known.
+        return record.lack
+    pod, verdict = waiting[0]
+    return Lack(
+        message=verdict.message, since=since, ranks=unplaced, supply=pod.supply, no_node_because=pod.no_node_because
+    )
 
 
 def _stopping(ranks: dict[int, Pod]) -> Pod:
     pods = tuple(ranks.values())
-    stops_by = max((pod.stops_by for pod in pods if pod.stops_by), default=None)
-    holder = next((pod for pod in pods if pod.node), pods[0])
-    unplaced = holder.shape.nodes - sum(pod.node is not None for pod in pods)
-    # Having no node only in part, it still frees what it has. A follower's answer says nothing of requests.
-    answer = ranks[0].answer if 0 in ranks else None
-    shape = replace(holder.shape, nodes=holder.shape.nodes - unplaced)
-    return replace(holder, gone=True, ready=False, stops_by=stops_by, answer=answer, ranks=pods, shape=shape)
+    placed = [pod for pod in pods if pod.node]
+    # Only rank 0 has an address that is sent requests, and an answer that tells of them.
+    leader = ranks.get(0) or replace(pods[0], ip=None, answer=None)
+    return replace(
+        leader,
+        labels={**leader.labels, names.COMPONENT_LABEL: leader.component.removesuffix(names.ranks_of(""))},
+        # Having a node only in part, it still frees what it has.
+        shape=replace(leader.shape, nodes=len(placed)),
+        unschedulable=None if placed else leader.unschedulable,
+        ready=False,
+        gone=True,
+        eviction=None,
+        stops_by=max((pod.stops_by for pod in pods if pod.stops_by), default=None),
+        ranks=pods,
+    )

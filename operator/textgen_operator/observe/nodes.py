@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 
 from textgen_crds.quantity import parse_quantity
 from textgen_operator.kube.api import Api, ApiError
+from textgen_operator.observe.pods import Pod, Supply
 from textgen_runtime.config.fit.check import labelled_memory
 
 _FRESH_SECONDS = 300
@@ -24,12 +25,16 @@ class Nodes:
             self._read_at = time.monotonic()
         return labelled_memory(accelerator, self._labels)
 
-    async def devices(self, api: Api, resource: str) -> tuple[int, ...]:
-        """Returns how many of these devices each node has that has any."""
+    async def supply(self, api: Api, pod: Pod) -> Supply | None:
+        """Returns `None` unless the pod waits for a device."""
+        awaited = pod.unschedulable.lacking & pod.shape.devices if pod.unschedulable and not pod.gone else set()
+        if not (device := min(awaited, default=None)) or not (count := pod.shape.count_of(device)):
+            return None
         if time.monotonic() - self._offers_read_at > _FRESH_OFFERS_SECONDS:
             self._offers = await _if_allowed(api.node_offers())
             self._offers_read_at = time.monotonic()
-        return tuple(filter(None, (int(parse_quantity(offer.get(resource, "0"))) for offer in self._offers)))
+        offers = [int(parse_quantity(offer.get(device, "0"))) for offer in self._offers]
+        return Supply(device, max(offers), sum(each // count for each in offers)) if any(offers) else None
 
 
 async def _if_allowed(listing: Awaitable[list[dict[str, str]]]) -> list[dict[str, str]]:

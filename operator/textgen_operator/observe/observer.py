@@ -61,7 +61,7 @@ class Observer:
                 node_is_coming=pod.node_is_coming or node_is_coming(events.get(Ref(Kind.POD, pod.name), []), now),
                 no_node_because=no_node_because(events.get(Ref(Kind.POD, pod.name), [])),
                 engine_log=await _engine_log(api, pod),
-                devices_of_nodes={name: await self._nodes.devices(api, name) for name in _awaited_devices(pod)},
+                supply=await self._nodes.supply(api, pod),
             )
             for pod in pods
         ]
@@ -76,11 +76,8 @@ class Observer:
             workloads = [await api.select(kind, labels=names.SERVICE_LABEL) for kind in (Kind.DEPLOYMENT, Kind.POD)]
             observed = replace(observed, models_in_use=models_in_use(each for listed in workloads for each in listed))
 
-        look_again_in = (
-            _CAPACITY_POLL_SECONDS
-            if unschedulable or replica_sets or any(pod.wait for pod in observed.servers)
-            else None
-        )
+        waits = any(pod.wait for pod in observed.servers) or any(not group.pod.ready for group in observed.groups)
+        look_again_in = _CAPACITY_POLL_SECONDS if unschedulable or replica_sets or waits else None
         if held_up and (observed.jobs or observed.pods):  # At 0 replicas a claim may wait for its first pod for ever.
             look_again_in = _SET_UP_POLL_SECONDS
         return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)
@@ -115,10 +112,6 @@ def _may_have_canary(resource: Resource, revisions: Iterable[Revision]) -> bool:
     return bool(is_asked_for or resource.status.canary or any(each.record.canary for each in revisions))
 
 
-def _awaited_devices(pod: Pod) -> set[str]:
-    return pod.unschedulable.lacking & pod.shape.devices if pod.unschedulable and not pod.gone else set()
-
-
 def _held_up(objects: dict[Ref, Manifest], pods: Sequence[Pod]) -> list[Ref]:
     """Returns the Jobs and groups that lack a pod, the claims with no volume, and the pods with no container."""
     busy_jobs, ranks = {pod.job for pod in pods}, Counter(pod.group for pod in pods)
@@ -149,7 +142,8 @@ async def _replica_sets(api: Api, key: Key, objects: dict[Ref, Manifest]) -> lis
 async def _engine_log(api: Api, pod: Pod) -> str:
     """A termination message would not do: it holds 80 lines, and an engine's root cause is further up."""
     engine = pod.container(names.ENGINE)
-    if pod.variant and engine.exit and not engine.started and not pod.gone:
+    is_well = pod.ready if pod.rank else engine.started  # A follower counts as started while its group still loads.
+    if pod.variant and engine.exit and not is_well and not pod.gone:
         with suppress(ApiError, TimeoutError):
             return await api.log(pod.name, names.ENGINE, previous=engine.exit_is_previous)
     return ""

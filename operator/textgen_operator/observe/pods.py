@@ -29,6 +29,7 @@ class Exit:
 class Container:
     image: str = ""
     running: bool = False
+    running_since: datetime | None = None
     started: bool = False
     """It runs, and is past its startup probe."""
     restarts: int = 0
@@ -49,6 +50,16 @@ class Unschedulable:
         """The resources that some node has too little of. A node that anti-affinity limits to one pod lacks `pods`."""
         found = {name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", self.message)}
         return found | ({"pods"} if re.search("Too many pods|anti-affinity", self.message) else set())
+
+
+class Supply(NamedTuple):
+    """What the nodes have of a device, be it free or not."""
+
+    device: str
+    most: int
+    """On one node."""
+    pods: int
+    """How many pods like the one that waits they could hold."""
 
 
 class Blocker(Enum):
@@ -98,8 +109,8 @@ class Pod:
     """What its admin port last said."""
     engine_log: str = ""
     """The end of the log of an engine that died."""
-    devices_of_nodes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """For each kind of device that it waits for, how many the nodes have."""
+    supply: Supply | None = None
+    """Of the device that it waits for, if the operator may list the nodes and some has it."""
     lost_its_node: bool = False
     """It is being deleted because its node does not answer."""
 
@@ -122,7 +133,9 @@ class Pod:
 
     @property
     def group(self) -> str | None:
-        return self.labels.get(names.GROUP_LABEL)
+        """A copy that someone has made of a rank's pod has its labels, and is no member."""
+        group, _, ordinal = self.name.rpartition("-")
+        return group if group == self.labels.get(names.GROUP_LABEL) and ordinal.isdecimal() else None
 
     @property
     def rank(self) -> int:
@@ -215,6 +228,7 @@ def _container(status: Manifest) -> Container:
     return Container(
         image=status.get("image", ""),
         running="running" in state,
+        running_since=_time(state.get("running", {}).get("startedAt")),
         started=bool(status.get("started")),
         restarts=status.get("restartCount", 0),
         waiting_reason=state.get("waiting", {}).get("reason", ""),

@@ -57,6 +57,9 @@ class Shape:
     def devices(self) -> set[str]:
         return {name.removeprefix("limits.") for name in self.amounts if name.startswith("limits.") and "/" in name}
 
+    def count_of(self, device: str) -> int:
+        return int(self.amounts.get(f"limits.{device}", 0))
+
 
 def amount_name(resource: str) -> str:
     """Returns the one name that `Shape.amounts` has for what the scheduler or a quota calls `resource`."""

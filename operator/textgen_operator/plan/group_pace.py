@@ -31,6 +31,8 @@ def mix(observed: Observed, pods: Sequence[Pod], single_pods: int, shape: Shape,
     else:
         current = [pod for pod in best_first if pod.group and pod.variant == shape.variant][:count]
         old = [pod for pod in best_first if pod in singles or (pod.group and pod.variant != shape.variant)]
+        if not current:  # No replica goes until the API server has taken a group.
+            surge, unavailable = max(surge, 1), 0
 
     needed = max(0, count - unavailable - sum(pod.ready for pod in current))
     staying = old[:needed]

@@ -28,7 +28,7 @@ def noting_members(group: Group) -> GroupRecord:
         return record
     members = record.members | {rank: pod.uid for rank, pod in group.ranks.items()}
     if replaced := [rank for rank, uid in record.members.items() if members[rank] != uid]:
-        cause = f"the pod of rank {replaced[0]} was replaced"
+        cause = f"the pod of rank {replaced[0]} of group {group.name} was replaced"
         return record.with_(members=members, replacements=record.replacements + 1, restart_cause=cause)
     if group.pod.ready:
         return record.with_(members=members, replacements=0, restart_cause=None)

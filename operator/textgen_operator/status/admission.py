@@ -122,14 +122,16 @@ def _unschedulable(pod: Pod, verdict: Unschedulable) -> Finding:
 
 def _too_few_devices(pod: Pod) -> tuple[str, str] | None:
     """Returns the cause and the remedy if the replica would not fit even with every device free."""
-    for device, of_nodes in pod.devices_of_nodes.items():
-        count, nodes = int(pod.shape.amounts.get(f"limits.{device}", 0)), pod.shape.nodes
-        if of_nodes and count > max(of_nodes):
-            cause = f"accelerator.count is {count}, but no node has more than {max(of_nodes)} {device}"
-            return cause, "lower it, and raise accelerator.nodes to spread the model, or add a larger node"
-        if of_nodes and count and (room := sum(each // count for each in of_nodes)) < nodes:
-            cause = f"accelerator.nodes is {nodes}, but all nodes together hold only {room} with {count} {device} each"
-            return cause, "lower it, or add a node"
+    if not pod.supply:
+        return None
+    device, most, pods = pod.supply
+    count, nodes = pod.shape.count_of(device), pod.shape.nodes
+    if count > most:
+        cause = f"accelerator.count is {count}, but no node has more than {most} {device}"
+        return cause, "lower it, and raise accelerator.nodes to spread the model, or add a larger node"
+    if pods < nodes:
+        cause = f"accelerator.nodes is {nodes}, but all nodes together hold only {pods} with {count} {device} each"
+        return cause, "lower it, or add a node"
     return None
 
 

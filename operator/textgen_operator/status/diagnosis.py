@@ -44,7 +44,7 @@ def diagnose(observed: Observed) -> Diagnosis:
         return _overdue(pod, observed) or _server(pod, was_hung=was_hung)
 
     pods = {pod.name: of_server(pod) if pod.variant else _job(pod) for pod in observed.pods}
-    pods |= {group.pod.name: group_finding(group, of_server) for group in observed.groups}
+    pods |= {group.pod.name: group_finding(group, of_server, observed.now) for group in observed.groups}
     rejections = [job.rejection for job in observed.jobs if job.rejection]
     for deployment in filter(None, [observed.deployment, observed.canary_deployment]):
         rejections += deployment.rejections.values()

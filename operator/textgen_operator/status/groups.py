@@ -2,42 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from textgen_crds.status import Phase
 from textgen_operator.findings import SERVING, STARTING_POD, Finding, Severity, worst
-from textgen_operator.kube.names import ENGINE
+from textgen_operator.kube.names import ENGINE, RUNTIME
 from textgen_operator.observe.groups import Group
 from textgen_operator.observe.pods import Pod
 from textgen_operator.status.admission import rejected, without_node
-from textgen_runtime.protocol.group import EXIT_WITH_GROUP
+from textgen_runtime.protocol.group import EXIT_WITH_GROUP, GROUP_PORT
 
 _QUEUED = Finding(Phase.PENDING, "WaitingForTurn", "groups start one at a time, and the one before is not placed yet")
 _PATIENT_REPLACEMENTS = 1
+_TIME_TO_MEET = timedelta(seconds=60)  # A cache of DNS may deny a new name for 30.
 
 
-def group_finding(group: Group, of_pod: Callable[[Pod], Finding]) -> Finding:
+def group_finding(group: Group, of_pod: Callable[[Pod], Finding], now: datetime) -> Finding:
+    """`of_pod` gives the finding about one pod, as if it were a whole replica."""
     if group.pod.ready:
         return SERVING
     if unplaced := _unplaced(group):
         return unplaced
     if not group.record.started:
         return _QUEUED
-    finding, record = _of_ranks(group, of_pod), group.record
-    if not record.restart_cause or finding.severity is Severity.FAILED:
-        return finding
-    if record.replacements > _PATIENT_REPLACEMENTS:
-        events = f"kubectl get events -n {group.pod.namespace}"
-        message = f"the pods of group {group.name} are replaced again and again, as by evictions"
-        return Finding(finding.phase, "RankReplaced", message, Severity.HELD_UP, logs=events)
-    return replace(finding, message=f"{record.restart_cause}, so the group starts again: {finding.message}")
+    findings = {rank: of_pod(_as_rank(group, pod)) for rank, pod in group.ranks.items() if not pod.stops_by}
+    if fault := _fault(group, findings) or _replaced_again(group) or _apart(group, now):
+        return fault
+    finding = _progress(group, findings)
+    if cause := _restart_cause(group):
+        return replace(finding, reason="RankLost", message=f"{cause}, so the group starts again: {finding.message}")
+    return finding
 
 
 def _unplaced(group: Group) -> Finding | None:
     pod, lack = group.pod, group.lack
-    waiting = next((rank for rank in pod.ranks if rank.unschedulable), pod)
-    # The autoscaler's word and the nodes' sizes come with a real pod.
-    verdict = replace(waiting, unschedulable=pod.unschedulable, node_is_coming=pod.node_is_coming)
-    finding = rejected(pod.rejection) if pod.rejection else without_node(verdict)
+    finding = rejected(pod.rejection) if pod.rejection else without_node(pod)
     if not (lack and finding):
         return None
     state = f"group {group.name} lacks a place for {lack.ranks} of its {pod.shape.nodes} ranks"
@@ -46,28 +45,64 @@ def _unplaced(group: Group) -> Finding | None:
     return replace(finding, message=f"{state}: {finding.message}")
 
 
-def _of_ranks(group: Group, of_pod: Callable[[Pod], Finding]) -> Finding:
-    ranks = {rank: pod for rank, pod in group.ranks.items() if not pod.stops_by}
-    if stopping := sorted(group.ranks.keys() - ranks.keys()):
-        message = f"the pod of rank {stopping[0]} of group {group.name} is stopping, so the group starts again"
-        return Finding(Phase.PENDING, "RankStopping", message)
-    findings = {rank: of_pod(_as_rank(pod, rank)) for rank, pod in ranks.items()}
-    # Rank 0 only echoes that it has lost a rank, whose own finding says why.
-    causes = {rank: each for rank, each in findings.items() if each.reason != "RankLost" and each is not SERVING}
-    if 0 in findings and findings[0].reason == "RankLost" and not any(each.severity for each in causes.values()):
-        return replace(findings[0], severity=Severity.HELD_UP, message=f"group {group.name}: {findings[0].message}")
-    finding = worst(causes.values(), default=STARTING_POD)
-    if finding is STARTING_POD or (not finding.severity and finding.phase is not Phase.FETCHING):
-        return finding
-    rank = next(rank for rank, each in causes.items() if each is finding)
-    return replace(finding, message=f"rank {rank} of group {group.name}: {finding.message}")
-
-
-def _as_rank(pod: Pod, rank: int) -> Pod:
-    """An engine that was ended for another's sake has no fault, and a follower's status only mirrors its leader's."""
+def _as_rank(group: Group, pod: Pod) -> Pod:
+    """An engine that was ended for another's sake has no fault. One that died is well again only when rank 0's is."""
     engine = pod.container(ENGINE)
-    if engine.exit and engine.exit.code == EXIT_WITH_GROUP:
-        pod = replace(pod, containers={**pod.containers, ENGINE: replace(engine, exit=None)})
-    if rank and pod.runtime:
-        pod = replace(pod, answer=pod.runtime.model_copy(update={"problem": None}))
-    return pod
+    is_blameless = engine.exit is not None and engine.exit.code == EXIT_WITH_GROUP
+    started = engine.started and group.pod.container(ENGINE).started
+    engine = replace(engine, exit=None if is_blameless else engine.exit, started=started)
+    return replace(pod, ready=False, containers={**pod.containers, ENGINE: engine})
+
+
+def _fault(group: Group, findings: dict[int, Finding]) -> Finding | None:
+    """An engine may die of another's death. So among equal faults, that of the rank which was lost first is told."""
+    lost = group.status.loss.rank if group.status and group.status.loss else None
+    ranked = sorted(findings, key=lambda rank: (-findings[rank].severity, rank != lost))
+    return _of_rank(group, ranked[0], findings[ranked[0]]) if ranked and findings[ranked[0]].severity else None
+
+
+def _replaced_again(group: Group) -> Finding | None:
+    if group.record.replacements <= _PATIENT_REPLACEMENTS:
+        return None
+    message = f"the pods of group {group.name} are replaced again and again, as by evictions"
+    events = f"kubectl get events -n {group.pod.namespace}"
+    return Finding(Phase.PENDING, "RankReplaced", message, Severity.HELD_UP, logs=events)
+
+
+def _apart(group: Group, now: datetime) -> Finding | None:
+    """Returns the cause if a rank has been running beside rank 0 for a while, and has not reached it."""
+    if not group.status:
+        return None
+    lost_at = [group.status.loss.at] if group.status.loss else []
+    for pod in (group.ranks[rank] for rank in group.status.missing if rank and rank in group.ranks):
+        containers = (pod.container(ENGINE), pod.container(RUNTIME), group.pod.container(RUNTIME))
+        starts = [each.running_since for each in containers if each.running_since]
+        if len(starts) == len(containers) and not pod.gone and now - max(starts + lost_at) >= _TIME_TO_MEET:
+            remedy = f"check its node {pod.node}, the cluster's DNS, and that no policy or mesh keeps it from there"
+            message = f"it does not reach port {GROUP_PORT} of rank 0: {remedy}"
+            logs = f"kubectl logs -n {pod.namespace} {pod.name} -c {RUNTIME}"
+            finding = Finding(Phase.STARTING, "RankUnreachable", message, Severity.HELD_UP, logs=logs)
+            return _of_rank(group, pod.rank, finding)
+    return None
+
+
+def _progress(group: Group, findings: dict[int, Finding]) -> Finding:
+    """Returns the finding about the rank that is furthest behind."""
+    finding = worst(findings.values(), default=STARTING_POD)
+    if len(findings) < group.pod.shape.nodes:
+        return STARTING_POD
+    if finding.download:
+        return _of_rank(group, next(rank for rank, each in findings.items() if each is finding), finding)
+    return finding
+
+
+def _restart_cause(group: Group) -> str | None:
+    if stopping := [rank for rank, pod in group.ranks.items() if pod.stops_by]:
+        return f"the pod of rank {stopping[0]} of group {group.name} is stopping"
+    if group.status and (loss := group.status.loss):
+        return f"rank {loss.rank} of group {group.name} was lost ({loss.cause})"
+    return group.record.restart_cause
+
+
+def _of_rank(group: Group, rank: int, finding: Finding) -> Finding:
+    return replace(finding, message=f"rank {rank} of group {group.name}: {finding.message}")
