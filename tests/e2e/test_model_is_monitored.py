@@ -22,7 +22,7 @@ def scrape_job(monitor, kubeconfig):
             "regex": value,
         }
 
-    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    selector, (endpoint,) = monitor["spec"]["selector"], monitor["spec"]["podMetricsEndpoints"]
     own = [
         {"source_labels": each["sourceLabels"], "target_label": each["targetLabel"], "action": each["action"]}
         for each in endpoint.get("relabelings", [])
@@ -32,7 +32,8 @@ def scrape_job(monitor, kubeconfig):
         "honor_labels": endpoint.get("honorLabels", False),
         "kubernetes_sd_configs": [{"role": "pod", "kubeconfig_file": str(kubeconfig)}],
         "relabel_configs": [
-            *(keep(f"label_{key}", value) for key, value in monitor["spec"]["selector"]["matchLabels"].items()),
+            *(keep(f"label_{key}", value) for key, value in selector.get("matchLabels", {}).items()),
+            *(keep(f"label_{each['key']}", "|".join(each["values"])) for each in selector.get("matchExpressions", [])),
             keep("container_port_name", endpoint["port"]),
             {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
             *own,

@@ -136,13 +136,14 @@ def test_the_model_writes_the_value_that_is_still_required(front, engine, route,
     assert (answer["summary"][:13], answer["stars"], ending_of(reply)["shortened"]) == ("It goes on go", 4, True)
     assert len(text_of(reply).split()) <= 40
     assert grammar.parse(engine.grammar_in(engine.requests[-1])).check(" 4}") is None
-    assert front.metric("textgen_shortened_total") == 1
+    assert [front.metric(f"textgen_{name}_total") for name in ("answers", "shortened", "cut")] == [1, 1, 0]
 
 
 def test_by_default_it_stays_cut(front, engine):
     engine.script(rambling(40))
     (choice,) = front.chat(json_schema=REVIEW, max_tokens=40).json()["choices"]
     assert (choice["finish_reason"], "shortened" in choice, len(engine.requests)) == ("length", False, 1)
+    assert (front.metric("textgen_answers_total"), front.metric("textgen_cut_total")) == (1, 1)
 
 
 def test_an_answer_that_just_fits_is_not_touched(front, engine):

@@ -49,6 +49,19 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.textgen_service }} often uses up its attempts at a valid reply"
+  - alert: TextGenCanaryFails
+    expr: |
+      sum by (namespace, textgen_service) (rate(textgen_requests_total{textgen_component="canary", code=~"internal_error|engine_error|not_ready|timeout|constraint_violation"}[5m]))
+        / sum by (namespace, textgen_service) (rate(textgen_requests_total{textgen_component="canary"}[5m]))
+      > 0.02 + (
+        sum by (namespace, textgen_service) (rate(textgen_requests_total{textgen_component="server", code=~"internal_error|engine_error|not_ready|timeout|constraint_violation"}[5m]))
+          / (sum by (namespace, textgen_service) (rate(textgen_requests_total{textgen_component="server"}[5m])) > 0)
+        or 0 * sum by (namespace, textgen_service) (rate(textgen_requests_total[5m]))
+      )
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The canary of {{ $labels.namespace }}/{{ $labels.textgen_service }} fails {{ $value | humanizePercentage }} of its requests, more than the serving pods: set rollout.canary.weight to 0, or revert the change"
   - alert: TextGenOperatorFails
     expr: sum(rate(textgen_operator_reconcile_errors_total[5m])) > 0
     for: 15m

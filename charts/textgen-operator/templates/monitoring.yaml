@@ -8,11 +8,14 @@ metadata:
 spec:
   namespaceSelector: {{ ternary (dict "any" true) (dict "matchNames" .Values.namespaces) (empty .Values.namespaces) | toJson }}
   selector:
-    matchLabels: {textgen.dev/component: server}
+    matchExpressions:
+    - {key: textgen.dev/component, operator: In, values: [server, canary]}
   podMetricsEndpoints:
   - port: admin
     relabelings:
     - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_textgen_dev_service], targetLabel: textgen_service}
+    - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_textgen_dev_component], targetLabel: textgen_component}
+    - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_textgen_dev_revision], targetLabel: textgen_revision}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

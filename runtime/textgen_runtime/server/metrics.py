@@ -35,6 +35,8 @@ class Metrics:
         self._stream_errors = counter("stream_errors", "Errors after a stream had opened with 200", "code")
         self._attempts = counter("attempts", "Attempts at a choice, retries included")
         self._violations = counter("constraint_violations", "Attempts that failed their check", "constraint")
+        self._answers = counter("answers", "Choices that were answered")
+        self._cut = counter("cut", "Answers that ran into their token limit")
         self._shortened = counter("shortened", "Answers brought to an early end to fit their token limit")
         tokens = counter("tokens", "Tokens in the usage of finished requests", "kind")
         self._prompt_tokens, self._completion_tokens = tokens.labels("prompt"), tokens.labels("completion")
@@ -82,6 +84,10 @@ class Metrics:
             self._duration.observe(time.monotonic() - record.began)
         if record.violations:
             self._violations.labels(record.constraint or "arguments").inc(record.violations)
+        if record.answers:
+            self._answers.inc(record.answers)
+        if record.cut:
+            self._cut.inc(record.cut)
         if record.shortened:
             self._shortened.inc(record.shortened)
         if record.usage:

@@ -36,6 +36,9 @@ class Record(Struct, weakref=True):
     most_attempts: int = 0
     """At any one choice."""
     violations: int = 0
+    answers: int = 0
+    cut: int = 0
+    """Of the answers, those that ran into their token limit."""
     shortened: int = 0
     usage: Usage | None = None
     """As the reply gives it."""
@@ -98,6 +101,8 @@ class Attempt:
     def keep(self, choice: Choice) -> None:
         """The choice has passed, and stays in memory until the reply is written. Raises ApiError if it cannot."""
         self.finish_reason = choice.finish_reason
+        self._record.answers += 1
+        self._record.cut += choice.finish_reason == "length"
         size = len(choice.text) + len(choice.reasoning)
         for call in choice.tool_calls:
             size += len(call.function.arguments)
