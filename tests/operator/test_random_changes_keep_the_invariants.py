@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.simulation import CRASHES, FAILS_PROBES, MISSING_IMAGE, MISSING_MODEL, Simulation
 from textgen_operator.kube.objects import Kind, named
+from textgen_operator.observe.shape import shape_of
+from textgen_operator.plan.history import History
 from textgen_runtime.config.defaults import Defaults
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:60").split(":")))
@@ -20,6 +22,7 @@ CHOICES = {
     "secret": [None, "keys", "other-keys"],
     "replicas": [0, 1, 1, 2, 2, 3],
     "rollout": [{}, {}, {"surgeWaitSeconds": 10}, {"maxUnavailable": 0}, {"maxSurge": 0, "maxUnavailable": 1}],
+    "canary": [None, None, {"weight": 20}, {"weight": 20}, {"weight": 100, "replicas": 2}, {"weight": 0}],
     "queue": [1, 2],
     "restart": [None, "1", "2"],
 }
@@ -30,6 +33,7 @@ class Trial:
         self.random = random.Random(seed)
         self.world = Simulation(devices=self.random.choice([1, 2, 3, 6]), quota=self.random.choice([None, None, 1, 2]))
         self.spec = {name: values[0] for name, values in CHOICES.items()} | {"replicas": 1}
+        self.spec["canary"] = self.random.choice(CHOICES["canary"])
         self.token_failed_at = None
         self.write()
 
@@ -44,7 +48,7 @@ class Trial:
             generation={"defaults": {"systemPrompt": json.dumps([spec["model"], spec["engine"], spec["prompt"]])}},
             limits={"maxQueue": spec["queue"]},
             replicas=spec["replicas"],
-            rollout=spec["rollout"],
+            rollout=spec["rollout"] | ({"canary": spec["canary"]} if spec["canary"] else {}),
             **({"auth": {"apiKeysSecretRef": {"name": spec["secret"]}}} if spec["secret"] else {}),
         )
 
@@ -55,7 +59,7 @@ class Trial:
 
     def disturb(self):
         world = self.world
-        pod = self.random.choice(world.servers) if world.servers else None
+        pod = self.random.choice([*world.servers, *world.canaries] or [None])
         match self.random.choice([*["spec"] * 8, "evict", "crash", "kill", "upgrade", "token", "branch", "delete"]):
             case "spec":
                 self.change_spec()
@@ -82,7 +86,12 @@ class Trial:
         deployed_before = world.child(Kind.DEPLOYMENT) and world.deployment["template"]
         closed = {json.dumps(world.template_of(pod)) for pod in world.ready if pod.runtime.closed}
         world.given_up.clear()
+        had_served, canaries = "Serving" in dict(world.history).values(), world.canaries
         steps = world.tick(killed_after)
+        if killed_after is None:
+            self._check_canary(canaries)
+        if self.spec["canary"] and had_served:
+            self._check_that_the_serving_side_tries_nothing(deployed_before)
 
         # A template that is first deployed while the token is dead cannot have passed a preflight.
         if world.token_works or not world.child(Kind.DEPLOYMENT):
@@ -94,7 +103,7 @@ class Trial:
                 assert named(favoured["spec"]["containers"], "engine")["image"] != MISSING_IMAGE
                 assert favoured != self.unprovable
 
-        for pod in world.ready:
+        for pod in (pod for pod in (*world.servers, *world.canaries) if pod.ready):
             model, engine, prompt = json.loads(
                 json.loads(world.settings_of[pod.name])["generation"]["defaults"]["systemPrompt"]
             )
@@ -106,6 +115,18 @@ class Trial:
         return steps
 
     unprovable = None
+
+    def _check_canary(self, pods):
+        """Of the canary's `pods` that the plan saw, one must be fit for the traffic that it was given."""
+        if (canary := self.world.status.canary) and canary.weight:
+            assert any(pod.ready and self.spec["secret"] in (None, pod.variant.keys) for pod in pods)
+            assert (canary.revision, "Failed") not in self.world.history or not self.world.ready
+
+    def _check_that_the_serving_side_tries_nothing(self, deployed_before):
+        world = self.world
+        if world.child(Kind.DEPLOYMENT) and world.deployment["template"] != deployed_before:
+            serving = History.of("smol", world.observe().revisions).serving
+            assert shape_of(world.deployment["template"]).variant.template == serving.label
 
     def _has_passed_preflight(self, steps):
         """Its Job may have succeeded just before the token died."""
@@ -142,14 +163,16 @@ def test_the_invariants_hold(seed):
         assert json.loads(world.files[pod.variant.live_file])["limits"] == {"maxQueue": spec["queue"]}
     has_served = "Serving" in {state for _, state in world.history}
     if has_served and world.token_works and spec["replicas"]:
-        assert world.ready, world.status.message
+        assert world.ready or (world.status.canary and world.status.canary.weight), world.status.message
+    assert spec["canary"] or not world.canaries or not world.ready, world.status.message
 
     # Whatever came before, a sound spec ends up served, and then costs no write at all.
     world.token_works = True
-    spec |= {"model": "hf://org/last", "engine": "last", "prompt": "last", "replicas": 1, "rollout": {}}
+    spec |= {"model": "hf://org/last", "engine": "last", "prompt": "last", "replicas": 1}
+    spec |= {"rollout": {}, "canary": None}
     trial.write()
     assert trial.settle().idle
-    assert (world.state, world.jobs) == (("Ready", "Serving"), {})
+    assert (world.state, world.jobs, world.canary_deployment) == (("Ready", "Serving"), {}, None)
     (pod,) = world.servers
     assert "last" in world.settings_of[pod.name]
     assert (pod.variant.keys, pod.runtime.closed) == (spec["secret"], False)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from tests.support.world import RUNNING, World
+from textgen_operator.children.canary import is_canary
+from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, name_of, named
 from textgen_operator.observe.pods import Container, Exit, Pod, Unschedulable
 from textgen_operator.observe.shape import shape_of
@@ -51,6 +53,7 @@ class Simulation(World):
         self.source_failure = None
         """What the source says to whoever asks for a revision that was resolved earlier."""
         self.sets, self._set_of, self._age, self._scaled_for = [], {}, {}, None
+        self.canary_sets = []
         self.settings_of = {}
         """The live config that each pod runs under."""
         self.given_up = []
@@ -96,7 +99,15 @@ class Simulation(World):
 
     @property
     def servers(self):
-        return [pod for pod in self.pods if pod.variant and not pod.gone]
+        return [pod for pod in self.pods if pod.variant and not pod.gone and not is_canary(pod.variant)]
+
+    @property
+    def canaries(self):
+        return [pod for pod in self.pods if pod.variant and not pod.gone and is_canary(pod.variant)]
+
+    @property
+    def canary_deployment(self):
+        return self.objects.get(names.deployment_of("smol", names.CANARY), {}).get("spec")
 
     @property
     def ready(self):
@@ -137,9 +148,19 @@ class Simulation(World):
                 each.replicas = 0
         else:
             self._scale_sets()
-        for each in self.sets:
+        self._scale_canary_sets()
+        # The canary's come first, which is the worse order for the serving pods under a quota.
+        for each in (*self.canary_sets, *self.sets):
             self._fill(each)
-        self.replica_sets = [self._manifest(each) for each in self.sets]
+        self.replica_sets = [self._manifest(each) for each in (*self.sets, *self.canary_sets)]
+
+    def _scale_canary_sets(self):
+        if spec := self.canary_deployment:
+            assert spec["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": "100%"}
+            if all(each.template != spec["template"] for each in self.canary_sets):
+                self.canary_sets.append(ReplicaSet(spec["template"]))
+        for each in self.canary_sets:
+            each.replicas = spec["replicas"] if spec and each.template == spec["template"] else 0
 
     def _scale_sets(self):
         spec, pace = self.deployment, self.deployment["strategy"]["rollingUpdate"]
@@ -169,7 +190,7 @@ class Simulation(World):
                     self.given_up.append((each.template, new.template))
 
     def _pods_of(self, replica_set):
-        return [pod for pod in self.servers if self._set_of[pod.name] is replica_set]
+        return [pod for pod in (*self.servers, *self.canaries) if self._set_of[pod.name] is replica_set]
 
     def _available(self, replica_set):
         return min(replica_set.replicas, sum(pod.ready for pod in self._pods_of(replica_set)))
@@ -183,11 +204,18 @@ class Simulation(World):
             if self.quota is not None and self._used(self.pods) + _devices(replica_set.shape) > self.quota:
                 replica_set.refused_since = since or self.now
                 return
-            name, waiting = f"pod-{next(self._numbers)}", Unschedulable("", self.now)
-            self.pods.append(
-                Pod(name=name, namespace="team", created=self.now, shape=replica_set.shape, unschedulable=waiting)
+            number = next(self._numbers)
+            pod = Pod(
+                name=f"pod-{number}",
+                namespace="team",
+                labels=replica_set.template["metadata"]["labels"],
+                created=self.now,
+                ip=f"10.0.{number // 256}.{number % 256}",
+                shape=replica_set.shape,
+                unschedulable=Unschedulable("", self.now),
             )
-            self._set_of[name], self._age[name] = replica_set, 0
+            self.pods.append(pod)
+            self._set_of[pod.name], self._age[pod.name] = replica_set, 0
 
     def _manifest(self, replica_set):
         template = json.loads(json.dumps(replica_set.template))
@@ -200,7 +228,7 @@ class Simulation(World):
             )
             failure = {"type": "ReplicaFailure", "status": "True", "message": f'pods "x" is forbidden: {message}'}
             status["conditions"] = [failure | {"lastTransitionTime": replica_set.refused_since.isoformat()}]
-        metadata = {"name": f"set-{self.sets.index(replica_set)}"}
+        metadata = {"name": f"set-{[*self.sets, *self.canary_sets].index(replica_set)}"}
         return {
             "metadata": metadata,
             "spec": {"replicas": replica_set.replicas, "template": template},
