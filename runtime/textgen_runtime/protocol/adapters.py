@@ -7,15 +7,17 @@ list and leaves a `Delivery` for each on a volume. The front loads and warms wha
 import hashlib
 import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
+
+from pydantic import ValidationError
 
 from textgen_runtime.models.lora import Lora
 from textgen_runtime.models.profile import Value
 from textgen_runtime.protocol.weights import Failure, ModelRequest
 
 TEMPLATE_VARIABLE = "TEXTGEN_TEMPLATE"  # tells the fetcher which files of the ConfigMap are its pod's
-UNSUPPORTED, WRONG_BASE = "UnsupportedAdapter", "WrongBaseModel"
 
 _ID = re.compile(r".+-lora-[0-9a-f]{12}")
 
@@ -33,7 +35,12 @@ class PinnedAdapter(Value):
     @property
     def id(self) -> str:
         """The engine's name for these weights. Other weights get another, and so meet none of their KV cache."""
-        return f"{self.name}-lora-{hashlib.sha256(f'{self.key} {self.commit}'.encode()).hexdigest()[:12]}"
+        return f"{self.name}-lora-{_digest(self.key, self.commit)}"
+
+
+@lru_cache(1024)
+def _digest(key: str, commit: str) -> str:
+    return hashlib.sha256(f"{key} {commit}".encode()).hexdigest()[:12]
 
 
 def is_adapter_id(name: str) -> bool:
@@ -45,9 +52,10 @@ def fallbacks(
 ) -> list[PinnedAdapter]:
     """Returns the earlier weights that answer for each wanted adapter whose id is not yet among the `warm`.
 
-    Where `earlier` has several of one name, the first counts.
+    Where `earlier` has several of one name, the first that is warm counts, or else the first.
     """
-    by_name = {each.name: each for each in reversed(earlier)}
+    warm_first = sorted(earlier, key=lambda each: each.id not in warm)
+    by_name = {each.name: each for each in reversed(warm_first)}
     pairs = ((each, by_name.get(each.name)) for each in wanted if each.id not in warm)
     return [before for each, before in pairs if before and before.id != each.id]
 
@@ -65,8 +73,11 @@ class Delivery(Value):
         return board / f"{id}.json"
 
     @classmethod
-    def failed(cls, reason: str, message: str) -> Self:
-        return cls(failure=Failure(reason=reason, message=message, permanent=True))
+    def read(cls, board: Path, id: str) -> Self | None:
+        try:
+            return cls.model_validate_json(cls.path(board, id).read_bytes())
+        except (OSError, ValidationError):
+            return None
 
 
 class AdapterReport(Value):

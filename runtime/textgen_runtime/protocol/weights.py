@@ -16,9 +16,11 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError
 
+from textgen_runtime.models.lora import Lora
 from textgen_runtime.models.profile import Dimensions, Profile, Quantization, Value
 
 CLAIM_MOUNT = PurePosixPath("/mnt/claim")  # where a pod has the whole claim of a pvc:// model, read-only
+ADAPTER_CLAIMS = PurePosixPath("/mnt/adapter-claims")  # has a folder like it for each claim of pvc:// adapters
 EXIT_PASSING = 1
 EXIT_PERMANENT = 3
 PROGRESS_PATH = "/progress"
@@ -36,6 +38,12 @@ class WeightsFormat(StrEnum):
     SAFETENSORS = "safetensors"
     MINDFORMERS = "mindformers"  # a .ckpt
     MINDFORMERS_ASCEND = "mindformers-ascend"  # a .ckpt, or safetensors for the newer families
+    LORA = "lora"  # an adapter, as peft saves it
+
+    @property
+    def config_file(self) -> str:
+        """The file by which a folder is known for what is asked for."""
+        return "adapter_config.json" if self is WeightsFormat.LORA else "config.json"
 
     @property
     def takes_ckpt(self) -> bool:
@@ -95,6 +103,8 @@ class Inspection(Value):
     has_chat_template: bool = False
     profile: Profile | None = None
     """Release 0.1.0 made none."""
+    lora: Lora | None = None
+    """Of an adapter, which has only this, its revision and its sizes."""
 
 
 class Reason(StrEnum):
@@ -109,6 +119,8 @@ class Reason(StrEnum):
     PAYMENT_REQUIRED = "PaymentRequired"
     UNTRUSTED_CERTIFICATE = "UntrustedCertificate"
     UNUSABLE_MODEL = "UnusableModel"
+    UNSUPPORTED_ADAPTER = "UnsupportedAdapter"
+    WRONG_BASE_MODEL = "WrongBaseModel"
     CONVERSION_FAILED = "ConversionFailed"
     VOLUME_FULL = "VolumeFull"
     STORE_NOT_WRITABLE = "StoreNotWritable"
@@ -194,11 +206,11 @@ class Claim(NamedTuple):
     """The model's folder, as a pod sees it."""
 
 
-def claim_of(uri: str) -> Claim | None:
+def claim_of(uri: str, format: WeightsFormat = WeightsFormat.HUGGINGFACE) -> Claim | None:
     if not uri.startswith("pvc://"):
         return None
     name, _, path = uri.removeprefix("pvc://").partition("/")
-    return Claim(name, CLAIM_MOUNT / path.lstrip("/"))
+    return Claim(name, (ADAPTER_CLAIMS / name if format is WeightsFormat.LORA else CLAIM_MOUNT) / path.lstrip("/"))
 
 
 def store_folder(request: ModelRequest, revision: str) -> PurePosixPath:
@@ -221,6 +233,11 @@ def fetch_command(request: ModelRequest, revision: str, store: str, progress_por
     """Fills `store_folder(request, revision)` under `store`."""
     options = [f"--revision={revision}", f"--store={store}", f"--progress-port={progress_port}"]
     return [*_STEP, "fetch", f"--request={_argument(request)}", *options]
+
+
+def adapters_command(live: str, board: str, model: str) -> list[str]:
+    """Keeps delivering to `board` the adapters that the live configs in the folder `live` list."""
+    return [*_STEP, "adapters", f"--live={live}", f"--board={board}", f"--model={model}"]
 
 
 def sweep_command(store: str, days: int, in_use: Collection[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """*.safetensors: the length of a JSON header, the header, and the tensors' bytes."""
 
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from textgen_runtime.tensor_files.tensor import DTYPES, FormatError, Span, Tensor, naturals
@@ -9,12 +10,18 @@ from textgen_runtime.tensor_files.tensor import DTYPES, FormatError, Span, Tenso
 _TYPES = {dtype.safetensors: dtype for dtype in DTYPES}
 _LARGEST_HEADER = 16 * 2**20
 
+Part = Callable[[int, int], bytes]
+"""Gives a file's bytes from a start to an end."""
+
 
 def read(path: Path) -> dict[str, Tensor]:
-    try:
-        return _read(path)
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise FormatError(f"{path.name} is no sound safetensors file ({error})") from None
+    with path.open("rb") as stream:
+        return _tensors(path, path.stat().st_size, lambda start, end: os.pread(stream.fileno(), end - start, start))
+
+
+def shapes(name: str, size: int, part: Part) -> dict[str, tuple[int, ...]]:
+    """Reads only the header, of a file that may be elsewhere."""
+    return {name: tensor.shape for name, tensor in _tensors(Path(name), size, part).items()}
 
 
 def encode(tensors: Mapping[str, Tensor]) -> Iterator[bytes]:
@@ -32,13 +39,18 @@ def encode(tensors: Mapping[str, Tensor]) -> Iterator[bytes]:
         yield from tensor.blocks()
 
 
-def _read(path: Path) -> dict[str, Tensor]:
-    size = path.stat().st_size
-    with path.open("rb") as stream:
-        length = int.from_bytes(stream.read(8), "little")
-        if length > min(size - 8, _LARGEST_HEADER):
-            raise ValueError("it does not begin with a header")
-        entries = json.loads(stream.read(length))
+def _tensors(path: Path, size: int, part: Part) -> dict[str, Tensor]:
+    try:
+        return _parsed(path, size, part)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise FormatError(f"{path.name} is no sound safetensors file ({error})") from None
+
+
+def _parsed(path: Path, size: int, part: Part) -> dict[str, Tensor]:
+    length = int.from_bytes(part(0, 8), "little") if size > 8 else 0
+    if not 0 < length <= min(size - 8, _LARGEST_HEADER):
+        raise ValueError("it does not begin with a header")
+    entries = json.loads(part(8, 8 + length))
     tensors = {}
     for name, entry in entries.items():
         if name == "__metadata__":

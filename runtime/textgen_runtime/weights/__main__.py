@@ -2,11 +2,14 @@
 
 import argparse
 import logging
+import os
 import signal
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
+from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE
 from textgen_runtime.protocol.weights import (
     EXIT_PASSING,
     EXIT_PERMANENT,
@@ -31,6 +34,12 @@ def main() -> int:
     log.setLevel(logging.INFO)
     # Process 1 ignores a signal that it has no handler for, and the pod's deletion would wait out its grace period.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if arguments.step == "adapters":
+        from textgen_runtime.weights.adapter_fetcher import Fetcher, listed_in
+
+        Fetcher(arguments.board, arguments.model).follow(
+            partial(listed_in, arguments.live, os.environ[TEMPLATE_VARIABLE])
+        )
     report = _report(arguments)
     try:
         arguments.report.write_bytes(report.encode())
@@ -99,6 +108,9 @@ def _parser() -> argparse.ArgumentParser:
     sweeping.add_argument("--store", type=Path, required=True)
     sweeping.add_argument("--days", type=int, required=True)
     sweeping.add_argument("--in-use", action="append", default=[], help="a folder that stays")
+    following = steps.add_parser("adapters")
+    for folder in ("--live", "--board", "--model"):
+        following.add_argument(folder, type=Path, required=True)
     return parser
 
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from textgen_runtime.models.config import ModelConfig
-from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason, WeightsFormat
 from textgen_runtime.weights.conversion.planning import Conversion, plan
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
+from textgen_runtime.weights.lora_inspection import examine_adapter
 from textgen_runtime.weights.profiling import ModelFiles, profile_of
 from textgen_runtime.weights.reading import LFS_POINTER, Reader
 from textgen_runtime.weights.retry import with_backoff
@@ -30,6 +31,9 @@ def examine(source: Source, request: ModelRequest, revision: str) -> Contents:
     listing = {file.path: file for file in with_backoff(lambda: source.files(revision))}
     chosen = reader.served(listing, request)
     files = chosen.weights + chosen.others
+    if request.format is WeightsFormat.LORA:
+        total, lora = sum(file.size for file in files), examine_adapter(reader, listing)
+        return Contents(Inspection(revision=revision, total_bytes=total, weight_bytes=files[0].size, lora=lora), files)
     small = ModelFiles(listing, reader)
     document, templates = small.document("config.json"), small.templates()
     if chosen.is_mistrals and MISTRAL_CONFIG in listing:

@@ -8,10 +8,11 @@ from contextlib import closing
 import msgspec
 
 from textgen_crds.quantity import format_bytes
-from textgen_runtime.protocol.weights import ModelRequest, Reason
+from textgen_runtime.protocol.weights import ModelRequest, Reason, WeightsFormat
 from textgen_runtime.tensor_files import ckpt
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import Checksum, ModelFile
+from textgen_runtime.weights.lora_files import select_adapter
 from textgen_runtime.weights.retry import with_backoff
 from textgen_runtime.weights.selection import Selection, select
 
@@ -35,6 +36,8 @@ class Reader:
         self._read, self._retries = read, retries
 
     def served(self, listing: Mapping[str, ModelFile], request: ModelRequest) -> Selection:
+        if request.format is WeightsFormat.LORA:
+            return select_adapter(listing)
         checkpoints = [file for file in listing.values() if request.format.takes_ckpt and self._is_checkpoint(file)]
         return select(listing, self._shards, with_code=request.trust_remote_code, checkpoints=checkpoints)
 
@@ -51,6 +54,20 @@ class Reader:
             if not checksum.matches():
                 raise file.arrived_damaged()
             return bytes(data)
+
+        return self._tried(attempt)
+
+    def part(self, file: ModelFile, start: int, end: int) -> bytes:
+        """No hash vouches for these bytes."""
+
+        def attempt() -> bytes:
+            data = bytearray()
+            with closing(self._read(file, start, end)) as chunks:
+                while len(data) < end - start and (chunk := next(chunks, None)) is not None:
+                    data += chunk
+            if len(data) < end - start:
+                raise file.arrived_damaged()
+            return bytes(data[: end - start])
 
         return self._tried(attempt)
 

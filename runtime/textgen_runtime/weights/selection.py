@@ -41,7 +41,7 @@ _CODE = re.compile(r"[^.].*\.py")
 _UNUSABLE = {
     r"model_index\.json": "it is a diffusion pipeline: textgen serves models that generate, embed or rerank text",
     r"blobs/\w{40,}|refs/main": "it is a hub cache: add /snapshots/COMMIT to model.uri; refs/main has the commit",
-    r"adapter_model\.\w+": "it is a LoRA adapter: merge it into its base model first",
+    r"adapter_model\.\w+": "it is a LoRA adapter: name its base model in model.uri, and list it in adapters",
     r".*\.gguf": "its weights are GGUF: use the model that they were made from, or an AWQ or GPTQ copy",
     r"[^/]+\.ckpt": "of the engines only mindformers reads a .ckpt, and only MindSpore's: use a copy in safetensors",
     r"(.*/)?rank_\d+/[^/]+\.ckpt": "its .ckpt is split by rank: merge it into one file beside config.json",

@@ -5,12 +5,13 @@ converts is imported only once it is needed.
 """
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason
+from textgen_runtime.protocol.weights import Inspection, ModelRequest, Reason, WeightsFormat
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.progress import Listener
 from textgen_runtime.weights.retry import with_backoff
@@ -30,7 +31,7 @@ def inspect(request: ModelRequest) -> Inspection:
     """Resolves the revision and describes the model. Downloads no weights and writes nothing."""
     from textgen_runtime.weights.inspection import examine
 
-    with _about(request):
+    with about(request):
         source = open_source(request)
         return examine(source, request, with_backoff(source.resolve)).inspection
 
@@ -38,7 +39,7 @@ def inspect(request: ModelRequest) -> Inspection:
 def stored(request: ModelRequest, root: Path, revision: str) -> Fetched | None:
     """The model, if the store under `root` has it whole. Costs no request, and counts as a use."""
     store = Store(root)
-    with _about(request):
+    with about(request):
         inspection = _intact(store, request, revision)
     return Fetched(inspection, store.folder(request, revision)) if inspection else None
 
@@ -63,9 +64,10 @@ def fetch(
     from textgen_runtime.weights.inspection import examine
 
     store = Store(root)
-    with _about(request):
+    with about(request):
         source = open_source(request)
-        if source.folder and not request.converted:
+        # An adapter is copied, so that files which are overwritten never reach an engine under the old name.
+        if source.folder and not request.converted and request.format is not WeightsFormat.LORA:
             inspection = examine(source, request, revision or source.resolve()).inspection
             if not inspection.converted_bytes:
                 return Fetched(inspection, source.folder)
@@ -99,9 +101,13 @@ def _resolve(source: Source, remembered: str | None) -> str:
 
 
 @contextmanager
-def _about(request: ModelRequest) -> Iterator[None]:
+def about(request: ModelRequest) -> Iterator[None]:
     """Puts the model's name before every message."""
     try:
         yield
     except WeightsError as error:
-        raise WeightsError(error.reason, f"{request.uri}: {error}") from None
+        message = str(error)
+        if request.format is WeightsFormat.LORA:  # The sources speak of a model's fields and files.
+            message = re.sub(r"\bmodel\.(uri|revision|endpoint)\b", r"the adapter's \1", message)
+            message = message.replace("holds config.json", f"holds {request.format.config_file}")
+        raise WeightsError(error.reason, f"{request.uri}: {message}") from None

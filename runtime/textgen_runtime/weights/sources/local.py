@@ -23,7 +23,7 @@ class LocalFolder:
 
     def __init__(self, request: ModelRequest) -> None:
         self._request = request
-        claim = claim_of(request.uri)
+        claim = claim_of(request.uri, request.format)
         self.folder = Path(claim.folder if claim else unquote(request.uri.removeprefix("file://")))
         self._to_move_on = _RESTART if claim else "try again when nothing writes to the folder"
         for field, value in (("revision", request.revision), ("endpoint", request.endpoint)):

@@ -73,7 +73,8 @@ class S3(ListedSource):
         """A training run may write any number of objects below a model, and they are not its own."""
         folders = (self._bucket.objects(prefix, deep=False) for prefix in self._own_folders())
         objects = [each for folder in folders for each in islice(folder, _MOST_OBJECTS + 1)]
-        if len(objects) > _MOST_OBJECTS or all(each.key != f"{self._prefix}config.json" for each in objects):
+        config = self._prefix + self._request.format.config_file
+        if len(objects) > _MOST_OBJECTS or all(each.key != config for each in objects):
             message = f"it holds over {_MOST_OBJECTS:,} objects: name the prefix that holds config.json"
             raise WeightsError(Reason.UNUSABLE_MODEL, message)
         return objects

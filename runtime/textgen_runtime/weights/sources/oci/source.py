@@ -42,6 +42,7 @@ class Oci:
         self._reference = Reference.of(request)
         self._registry = Registry(self._reference, request.endpoint)
         self.server = self._registry.server
+        self._config_file = request.format.config_file
         self._manifests: dict[str, bytes] = {}
         self._members: dict[Layer, list[Member]] = {}
         self._documents: dict[_Place, bytes] = {}
@@ -141,7 +142,8 @@ class Oci:
                 places = {path: each for path, each in places.items() if not _is_within(path, hidden)}
             places |= {each.path: _Place(layer, each) for each in members if each.kind != "removal" and each.path}
         # Tools differ in whether they keep the name of the folder that they packed.
-        folders = [path.removesuffix("config.json") for path in places if f"/{path}".endswith("/config.json")]
+        config = self._config_file
+        folders = [path.removesuffix(config) for path in places if f"/{path}".endswith(f"/{config}")]
         tops = [
             folder for folder in folders if not any(folder != other and folder.startswith(other) for other in folders)
         ]
