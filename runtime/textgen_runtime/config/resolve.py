@@ -10,6 +10,7 @@ from textgen_crds.core import Resources
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
 from textgen_crds.uri import hub_location
+from textgen_runtime.config.adapters import check_adapters, room_for
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
 from textgen_runtime.config.engine_settings import engine_settings, version_of
 from textgen_runtime.config.errors import SpecError
@@ -18,6 +19,8 @@ from textgen_runtime.config.resources import engine_resources, runtime_resources
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
 from textgen_runtime.engines.launch import Launch
+from textgen_runtime.engines.lora import LORA, LORA_FLAGS
+from textgen_runtime.protocol.adapters import AdapterRoom
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, WeightsFormat, claim_of
 
@@ -37,12 +40,14 @@ class Resolved:
     runtime_image: str
     runtime_pull_policy: str
     runtime_resources: Resources
+    adapters: AdapterRoom | None = None
+    """`None` if the engine is started without LoRA."""
 
     @property
     def chat_template(self) -> str | None:
         return self.service.spec.model.chat_template
 
-    def server_config(self, engine_url: str, weights: str | None) -> ServerConfig:
+    def server_config(self, engine_url: str, weights: str | None, adapters_dir: str | None = None) -> ServerConfig:
         """`weights` is `None` for an engine that someone else started, whose parsers we then do not know either."""
         spec, settings = self.service.spec, self.engine.settings
         config = ServerConfig(
@@ -53,6 +58,7 @@ class Resolved:
             weights_dir=weights,
             tool_parser=settings.parsers.tool is not None if weights else None,
             images=settings.images if weights else None,
+            adapters_dir=adapters_dir if self.adapters else None,
             warmup=spec.warmup,
             drain_seconds=spec.rollout.drain_seconds,
             hang_seconds=spec.engine.hang_seconds or self.device.hang_seconds,
@@ -73,10 +79,19 @@ def weights_request(service: TextGenService, defaults: Defaults = NO_DEFAULTS) -
 
 
 def resolve(
-    service: TextGenService, inspection: Inspection | None = None, defaults: Defaults = NO_DEFAULTS
+    service: TextGenService,
+    inspection: Inspection | None = None,
+    defaults: Defaults = NO_DEFAULTS,
+    room: AdapterRoom | None = None,
 ) -> Resolved:
-    """Without an inspection, all that depends on the model is left to the engine or sized for an empty model."""
+    """Without an inspection, all that depends on the model is left to the engine or sized for an empty model.
+
+    Without a `room`, adapters that have not been inspected are taken to be of the smallest rank.
+    """
     spec = service.spec
+    check_adapters(service)
+    if room is None and spec.adapters is not None:
+        room = room_for((), (adapter.uri for adapter in spec.adapters))
     launcher = launcher_for(spec.engine.name)
     device, build = _table_row(spec)
     admin_key = _admin_key(spec, defaults)
@@ -87,15 +102,20 @@ def resolve(
         ("spec.engine.extraArgs", spec.engine.extra_args),
         (f"the chart's engines.{admin_key}.extraArgs", admin.extra_args),
     ):
-        if refusal := launcher.refusal(extra_args, in_group=spec.accelerator.nodes > 1):
+        refusal = replace(launcher, reserved_flags=LORA_FLAGS).refusal(extra_args)
+        if refusal := refusal or launcher.refusal(extra_args, in_group=spec.accelerator.nodes > 1):
             raise SpecError(f"{field}: {refusal}")
 
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
-    version, extra = version_of(spec, launcher, image), (*build.args, *admin.extra_args, *spec.engine.extra_args)
+    lora_args = LORA[spec.engine.name].arguments(room.rank, spec.accelerator.type) if room else ()
+    version, extra = (
+        version_of(spec, launcher, image),
+        (*build.args, *lora_args, *admin.extra_args, *spec.engine.extra_args),
+    )
     launch = Launch(
         launcher=launcher,
         settings=engine_settings(service, inspection, launcher, version, device, extra),
-        env={**build.env, **admin.env, **own_env},
+        env={**build.env, **(LORA[spec.engine.name].env if room else {}), **admin.env, **own_env},
         extra_args=extra,
     )
     if inspection:
@@ -117,14 +137,19 @@ def resolve(
         runtime_image=spec.runtime.image or defaults.runtime_image,
         runtime_pull_policy=defaults.runtime_pull_policy,
         runtime_resources=runtime_resources(spec),
+        adapters=room,
     )
 
 
-def resolve_for_pods(service: TextGenService, inspection: Inspection | None, defaults: Defaults) -> Resolved:
+def resolve_for_pods(
+    service: TextGenService, inspection: Inspection | None, defaults: Defaults, room: AdapterRoom | None = None
+) -> Resolved:
     """Also refuses what works only on the user's own machine."""
-    resolved, spec = resolve(service, inspection, defaults), service.spec
+    resolved, spec = resolve(service, inspection, defaults, room), service.spec
     if spec.model.uri.startswith("file://"):
         raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use pvc://claim/path or a hub")
+    if local := next((each for each in spec.adapters or () if each.uri.startswith("file://")), None):
+        raise SpecError(f"spec.adapters[{local.name}].uri: pods cannot read {local.uri}: use pvc://claim/path or a hub")
     own_claim = spec.storage.type == "Volume" and not spec.storage.claim_name
     if spec.accelerator.nodes > 1 and own_claim and spec.storage.access_mode != "ReadWriteMany":
         raise SpecError(

@@ -37,6 +37,7 @@ def _unused_fields(spec: Spec, task: Task) -> list[str]:
         "generation": spec.generation.model_dump(exclude_defaults=True).keys() - {"defaults"},
         "generation.defaults": spec.generation.defaults.model_dump(exclude_defaults=True).keys() - {"truncation"},
         "guided": spec.guided.model_dump(exclude_defaults=True),
+        "adapters": spec.adapters is not None,
         "warmup.probes": spec.warmup.probes,
         "model.chatTemplate": task == "embed" and spec.model.chat_template,  # A reranker may join its pair with one.
         "engine.toolParser": spec.engine.tool_parser,

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.spec import Spec
 from textgen_runtime.config.fit.cache import Cache, Layout, cache_of
+from textgen_runtime.engines.lora import reserved_ranks
 from textgen_runtime.engines.memory import MemoryRules, memory_rules
 from textgen_runtime.protocol.weights import Inspection
 
@@ -29,6 +30,8 @@ class Footprint:
     least_weights: int
     working: int
     """What the engine needs beside the weights, within its fraction of the device."""
+    adapters: int = 0
+    """What it sets aside for LoRA adapters, which `working` includes."""
     cache: Cache | None
     """Unknown where config.json does not give the dimensions."""
     context: int | None
@@ -56,10 +59,15 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
         prefill_tokens=_CPU_PREFILL_TOKENS if spec.accelerator.type == "cpu" else _PREFILL_TOKENS,
         rules=rules,
     )
+    ranks = reserved_ranks(spec.engine.name, extra_args, len(spec.adapters or ()))
+    adapters = ranks * _values_per_rank(inspection) * width // layout.stages
     return Footprint(
         weights=max(0, likely // spec.accelerator.count - offload),
         least_weights=max(0, least // spec.accelerator.count - math.ceil(offload / 2**30) * 2**30),
-        working=rules.working_inside + (_IMAGE_ENCODER if inspection.profile and inspection.profile.images else 0),
+        adapters=adapters,
+        working=rules.working_inside
+        + adapters
+        + (_IMAGE_ENCODER if inspection.profile and inspection.profile.images else 0),
         cache=cache_of(inspection.dimensions, layout),
         context=spec.engine.max_model_len or inspection.context_length,
     )
@@ -82,6 +90,15 @@ def quantized_bytes(inspection: Inspection, bits: float) -> int:
 
 def lacks_quantized_checkpoint(method: str | None, inspection: Inspection) -> bool:
     return inspection.quantization is None and bool(_NEEDS_CHECKPOINT.search(method or ""))
+
+
+def _values_per_rank(inspection: Inspection) -> int:
+    """Returns about the sum of the inputs and outputs of all linear layers. The widths of the MLP are not known."""
+    shape, quantization = inspection.dimensions, inspection.quantization
+    if not (shape.hidden_size and shape.layers):
+        return 0
+    bits = (quantization.bits or 8) if quantization else 8 * _WIDTHS.get(inspection.dtype or "", 2)
+    return 7 * shape.hidden_size * shape.layers + inspection.weight_bytes * 8 // bits // shape.hidden_size
 
 
 def _automatic_width(spec: Spec, stored: int | None, rules: MemoryRules) -> int:
