@@ -11,10 +11,11 @@ from pathlib import Path
 
 from textgen_runtime.engines import worker
 from textgen_runtime.engines.launch import LOOPBACK
+from textgen_runtime.worker.api.adapters import AdapterRoutes
 from textgen_runtime.worker.api.app import App
 from textgen_runtime.worker.api.listener import listening
 from textgen_runtime.worker.api.text_side import TextSide
-from textgen_runtime.worker.backend import Backend, Options, StartError
+from textgen_runtime.worker.backend import Adaptable, Backend, Options, StartError
 from textgen_runtime.worker.decoding.scheduler import ModelFailed, Scheduler
 
 _STACK_BYTES = 64 * 2**20  # of the threads that compile grammars; only what is used gets memory
@@ -46,6 +47,8 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--memory-fraction", type=float)
     flags.add_argument("--enforce-eager", action="store_true")
     flags.add_argument("--trust-remote-code", action="store_true")
+    flags.add_argument("--enable-lora", action="store_true")
+    flags.add_argument("--max-lora-rank", type=_count, default=16)
     return flags
 
 
@@ -62,7 +65,8 @@ def serve(flags: argparse.Namespace) -> None:
     _log.info("Context of %d tokens, KV cache of %d, batches of up to %d.", limits.context, cache, limits.batch)
 
     threading.stack_size(_STACK_BYTES)
-    app = App(text_side, scheduler, model=flags.served_model_name, engine=flags.backend)
+    adapters = AdapterRoutes(backend, scheduler) if flags.enable_lora and isinstance(backend, Adaptable) else None
+    app = App(text_side, scheduler, model=flags.served_model_name, engine=flags.backend, adapters=adapters)
     with listening(app, flags.host, flags.port) as port:
         _log.info("Listening on http://%s:%d", flags.host, port)
         scheduler.run()

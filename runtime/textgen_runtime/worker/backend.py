@@ -8,7 +8,7 @@ without a cache may ignore the blocks and run all of a row's tokens each time. A
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,10 @@ Logits = NDArray[np.float32]
 
 class StartError(Exception):
     """The worker cannot start. The message is one line that names the cause and the remedy."""
+
+
+class AdapterError(Exception):
+    """An adapter cannot be loaded. The model is as it was."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,6 +39,8 @@ class Options:
     memory_fraction: float | None = None
     enforce_eager: bool = False
     trust_remote_code: bool = False
+    enable_lora: bool = False
+    max_lora_rank: int = 16
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,6 +66,7 @@ class Row:
     """How many of the tokens are in the cache already."""
     blocks: Sequence[int]
     """Covers all the tokens: position `p` lies in `blocks[p // block_size]`, at `p % block_size`."""
+    adapter: str | None = None
 
 
 class Backend(Protocol):
@@ -74,3 +81,13 @@ class Backend(Protocol):
 
     def decode(self, rows: Sequence[Row]) -> Logits:
         """Run each row's one new token, which is its last. The rows differ in length, and from call to call."""
+
+
+@runtime_checkable
+class Adaptable(Protocol):
+    """What a back end does besides, if it takes LoRA adapters. A `Row` may then name one that it has loaded."""
+
+    def load_adapter(self, name: str, folder: Path) -> None:
+        """Raises `AdapterError`."""
+
+    def unload_adapter(self, name: str) -> None: ...

@@ -13,6 +13,7 @@ from textgen_runtime.constraints.types import ConstraintError
 from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.worker.api import requests
+from textgen_runtime.worker.api.adapters import AdapterRoutes
 from textgen_runtime.worker.api.metrics import Metrics
 from textgen_runtime.worker.api.replies import Reply, event
 from textgen_runtime.worker.api.requests import ChatRequest, CompletionRequest, DetokenizeRequest
@@ -31,7 +32,15 @@ _log = logging.getLogger(__name__)
 
 
 class App:
-    def __init__(self, text_side: TextSide, scheduler: Scheduler, *, model: str, engine: str) -> None:
+    def __init__(
+        self,
+        text_side: TextSide,
+        scheduler: Scheduler,
+        *,
+        model: str,
+        engine: str,
+        adapters: AdapterRoutes | None = None,
+    ) -> None:
         self._text_side = text_side
         self._scheduler = scheduler
         self._model = model
@@ -48,6 +57,10 @@ class App:
             ("GET", "/health"): self._health,
             ("GET", "/metrics"): self._report,
         }
+        self._adapters = adapters
+        if adapters:
+            self._routes["POST", "/v1/load_lora_adapter"] = adapters.load
+            self._routes["POST", "/v1/unload_lora_adapter"] = adapters.unload
 
     def screen(self, exchange: Exchange) -> int:
         if (exchange.method, exchange.path) not in self._routes:
@@ -76,7 +89,8 @@ class App:
 
     async def _generate(self, shape: type[ChatRequest] | type[CompletionRequest], exchange: Exchange) -> None:
         request: ChatRequest | CompletionRequest = requests.read(exchange.body, shape)
-        if request.model not in (None, self._model):
+        adapter = None if request.model == self._model else request.model
+        if adapter is not None and not (self._adapters and adapter in self._adapters.loaded):
             raise ApiError("model_not_found", f"this engine serves {self._model!r}", "model")
         if len(self._scheduler.waiting) >= _MAX_WAITING:
             raise ApiError("overloaded", f"{_MAX_WAITING} requests are waiting already")
@@ -87,7 +101,7 @@ class App:
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
         tokenizer = self._text_side.tokenizer
-        generation = await self._aside(lambda: Generation(self._tasks.of(request), tokenizer, deliver))
+        generation = await self._aside(lambda: Generation(self._tasks.of(request, adapter), tokenizer, deliver))
         reply = Reply(request, generation.task, tokenizer, self._model)
         self._scheduler.submit(generation)
         try:
@@ -118,7 +132,8 @@ class App:
     async def _models(self, exchange: Exchange) -> object:
         context = self._scheduler.limits.context
         card = {"id": self._model, "object": "model", "owned_by": self._engine, "max_model_len": context}
-        return {"object": "list", "data": [card]}
+        adapters = sorted(self._adapters.loaded) if self._adapters else []
+        return {"object": "list", "data": [card, *(card | {"id": name, "parent": self._model} for name in adapters)]}
 
     async def _health(self, exchange: Exchange) -> object:
         """The process ends with its decode loop, so to answer is to be alive."""

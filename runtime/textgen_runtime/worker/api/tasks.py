@@ -21,7 +21,7 @@ class Tasks:
         self._ends = frozenset(token for token in text_side.ends if 0 <= token < limits.vocabulary)
         self._guides = Guides(text_side.tokenizer, limits.vocabulary, self._ends)
 
-    def of(self, request: ChatRequest | CompletionRequest) -> Task:
+    def of(self, request: ChatRequest | CompletionRequest, adapter: str | None = None) -> Task:
         prompt = self._text_side.prompt(request, self._limits.context)
         if not prompt:
             raise ApiError("invalid_request", "the prompt is empty", "prompt")
@@ -45,6 +45,7 @@ class Tasks:
             logprobs=logprobs,
             score_prompt=echo and logprobs is not None,
             stream=request.stream,
+            adapter=adapter,
         )
 
     def check_ids(self, field: str, tokens: list[int]) -> None:

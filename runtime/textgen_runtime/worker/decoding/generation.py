@@ -38,6 +38,7 @@ class Task:
     """How many alternatives to report with each token's logprob."""
     score_prompt: bool = False
     stream: bool = False
+    adapter: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

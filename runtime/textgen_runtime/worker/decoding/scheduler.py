@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,7 +41,7 @@ class Totals:
 
 
 class Scheduler:
-    """`submit` and `stop` may be called from any thread."""
+    """`submit`, `between_steps` and `stop` may be called from any thread."""
 
     def __init__(self, backend: Backend) -> None:
         self.limits = backend.limits
@@ -50,6 +51,7 @@ class Scheduler:
         self._backend = backend
         # A stack, so that a pool in host memory touches only as many pages as its busiest moment needed.
         self._free = list(reversed(range(self.limits.blocks)))
+        self._chores: deque[tuple[Callable[[], None], Future[None]]] = deque()
         self._woken = threading.Event()
         self._stopping = False
         self._failures = 0
@@ -61,6 +63,20 @@ class Scheduler:
     def submit(self, generation: Generation) -> None:
         self.waiting.append(generation)
         self._woken.set()
+
+    def between_steps(self, work: Callable[[], None]) -> Future[None]:
+        """Has the decode loop do work that touches the back end."""
+        done: Future[None] = Future()
+        self._chores.append((work, done))
+        self._woken.set()
+        return done
+
+    def end_adapter(self, name: str) -> None:
+        """Fails the requests for an adapter that is about to go, which would otherwise fail a whole batch."""
+        for generation in (*self.running, *self.waiting.copy()):
+            if generation.task.adapter == name and not generation.finished:
+                generation.fail(LookupError("its adapter has been unloaded"))
+                generation.cancelled = True
 
     def stop(self) -> None:
         self._stopping = True
@@ -75,11 +91,23 @@ class Scheduler:
                 self._woken.clear()
 
     def step(self) -> None:
+        self._do_chores()
         self._retire()
         self._prefill()
         self._retire()
         self._decode()
         self._retire()
+
+    def _do_chores(self) -> None:
+        while self._chores:
+            work, done = self._chores.popleft()
+            if done.set_running_or_notify_cancel():
+                try:
+                    work()
+                except Exception as error:
+                    done.set_exception(error)
+                else:
+                    done.set_result(None)
 
     def _retire(self) -> None:
         for generation in self.running:
@@ -95,7 +123,7 @@ class Scheduler:
         while budget > 0 and (generation := next(filter(_needs_prefill, self.running), None) or self._admit()):
             start, scoring = generation.cached, generation.scores_prompt
             end = min(len(generation.tokens), start + self.limits.prefill_chunk)
-            row = Row(generation.tokens[:end], start, generation.blocks)
+            row = Row(generation.tokens[:end], start, generation.blocks, generation.task.adapter)
             logits = self._ask([generation], partial(self._backend.prefill, row, every_position=scoring))
             budget -= end - start
             if logits is None:
@@ -128,7 +156,7 @@ class Scheduler:
                     self._preempt()
         ready, now = [generation for generation in self.running if not _needs_prefill(generation)], time.monotonic()
         batch = [generation for generation in ready if generation.rests_until <= now] or ready
-        rows = [Row(generation.tokens, generation.cached, generation.blocks) for generation in batch]
+        rows = [Row(each.tokens, each.cached, each.blocks, each.task.adapter) for each in batch]
         if batch and (logits := self._ask(batch, lambda: self._backend.decode(rows))) is not None:
             for generation, scores in zip(batch, logits, strict=True):
                 generation.cached += 1

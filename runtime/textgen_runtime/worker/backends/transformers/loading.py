@@ -27,6 +27,8 @@ def load(options: Options) -> Model:
     _prepare_device(options.device)
     model = _weights(options)
     network = Network(model)
+    if options.enable_lora:
+        _enable_adapters(network, options.max_lora_rank)
     vocabulary, one_token = _probe(network)
     if options.device == "cpu":
         packing.pack(model)
@@ -53,6 +55,15 @@ def load(options: Options) -> Model:
             "lower --kv-cache-tokens"
         ) from None
     return Model(network, pool, limits)
+
+
+def _enable_adapters(network: Network, largest_rank: int) -> None:
+    try:
+        from textgen_runtime.worker.backends.transformers.adapters import Adapters
+    except ImportError as problem:
+        remedy = "install textgen-operator[transformers] again, or build its image again"
+        raise StartError(f"adapters need peft, which cannot be imported ({problem}): {remedy}") from None
+    network.adapters = Adapters(network.model, largest_rank)
 
 
 def _prepare_device(device: str) -> None:

@@ -8,12 +8,18 @@ attention remain the model's business, and any decoder that keeps only keys and 
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from transformers import Cache, DynamicLayer, PreTrainedModel
 
 from textgen_runtime.worker.backend import Limits, Logits, Row
+
+if TYPE_CHECKING:
+    from textgen_runtime.worker.backends.transformers.adapters import Adapters
 
 # For each layer, its keys and its values, of shape (slot, head, channel).
 Pool = Sequence[tuple[torch.Tensor, torch.Tensor]]
@@ -26,15 +32,19 @@ class Network:
 
     def __init__(self, model: PreTrainedModel) -> None:
         self.model = model
+        self.adapters: Adapters | None = None
         self.arguments = frozenset(inspect.signature(model.forward).parameters)
 
-    def logits(self, tokens: torch.Tensor, cache: Cache, kept: int, **inputs: object) -> torch.Tensor:
+    def logits(
+        self, tokens: torch.Tensor, cache: Cache, kept: int, adapters: Sequence[str | None] = (), **inputs: object
+    ) -> torch.Tensor:
         """Of the last `kept` positions."""
         inputs["cache" if "cache" in self.arguments else "past_key_values"] = cache
         if "logits_to_keep" in self.arguments:
             inputs["logits_to_keep"] = kept
+        forward = partial(self.adapters.forward, adapters) if self.adapters and any(adapters) else self.model
         with torch.inference_mode():
-            return self.model(input_ids=tokens, use_cache=True, **inputs).logits[:, -kept:]
+            return forward(input_ids=tokens, use_cache=True, **inputs).logits[:, -kept:]
 
 
 class Model:
@@ -47,6 +57,14 @@ class Model:
         """Nothing compiles, but a model that cannot work this way should fail now."""
         self.prefill(Row([0], 0, [0]))
         self.decode([Row([0, 0], 1, [0])])
+
+    def load_adapter(self, name: str, folder: Path) -> None:
+        assert self._network.adapters
+        self._network.adapters.load(name, folder)
+
+    def unload_adapter(self, name: str) -> None:
+        assert self._network.adapters
+        self._network.adapters.unload(name)
 
     def prefill(self, row: Row, *, every_position: bool = False) -> Logits:
         return _to_numpy(self._forward([row], kept=len(row.tokens) - row.start if every_position else 1)[0])
@@ -91,6 +109,7 @@ class Model:
             tensor([row.tokens[row.start :] for row in rows]),
             Cache(layers=[_PooledLayer(stores, indices) for stores in self._pool]),
             kept,
+            [row.adapter for row in rows],
             position_ids=tensor(positions[:, -new:].copy()),
             attention_mask=tensor(positions >= 0),
         )
