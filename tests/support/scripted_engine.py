@@ -13,6 +13,7 @@ import re
 import threading
 import weakref
 from collections import deque
+from pathlib import Path
 
 from aiohttp import web
 
@@ -38,6 +39,8 @@ class ScriptedEngine:
         """Gives the prompt for a request's body, or raises ValueError as a template that refuses it does."""
         self.settings = {}
         """What SGLang says of itself."""
+        self.adapters = {}
+        """Those that are loaded, each with the `scripted` of its config: what it `says`, its `logprob`, its `fault`."""
         self.health = 200
         self.drops_reused_connections = False
         """As if it closed each idle connection at the moment when it is used again."""
@@ -63,8 +66,18 @@ class ScriptedEngine:
         """The next replies, in order. A string is a reply of one piece."""
         self._script.extend(Say(reply) if isinstance(reply, str) else reply for reply in replies)
 
+    def adapter_in(self, body):
+        """As the real ones choose: SGLang takes a name without its prefix for the base model."""
+        name = body.get("model", "inner")
+        name = name.partition(":")[2] if self.dialect == "sglang" else name.removeprefix("inner")
+        if "-lora-" in name and name not in self.adapters:
+            raise ValueError(f"The model `{name}` does not exist.")
+        return self.adapters.get(name, {})
+
     def obey(self, body):
         grammar = self.grammar_in(body)
+        if not grammar and (word := self.adapter_in(body).get("says")):
+            return Say(word)
         return Say(shortest_sentence(grammar)) if grammar else Say("Hello", " there.")
 
     def grammar_in(self, body):
@@ -85,8 +98,11 @@ class ScriptedEngine:
 
     async def _start(self):
         app = web.Application(client_max_size=2**30, middlewares=[self._drop_if_reused, _refusing])
+        lora = "" if self.dialect == "sglang" else "/v1"
         app.add_routes(
             [
+                web.post(f"{lora}/load_lora_adapter", self._load_adapter),
+                web.post(f"{lora}/unload_lora_adapter", self._unload_adapter),
                 web.post("/v1/chat/completions", self._generate),
                 web.post("/v1/completions", self._generate),
                 web.post("/generate", self._score_span),
@@ -99,7 +115,7 @@ class ScriptedEngine:
                 web.get("/model_info" if self.dialect == "sglang" else "/ping", self._health),
             ]
         )
-        self._frozen = None
+        self._frozen, self.adapters = None, {}
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
@@ -127,7 +143,22 @@ class ScriptedEngine:
         return web.Response(status=self.health)
 
     async def _models(self, request):
-        return web.json_response({"data": [{"id": "inner", "owned_by": self.dialect, "max_model_len": self.context}]})
+        card = {"owned_by": self.dialect, "max_model_len": self.context}
+        return web.json_response({"data": [{"id": name, **card} for name in ("inner", *self.adapters)]})
+
+    async def _load_adapter(self, request):
+        body = await request.json()
+        config = await asyncio.to_thread(Path(body["lora_path"], "adapter_config.json").read_text)
+        orders = json.loads(config).get("scripted", {})
+        if orders.get("fault") == "dies":
+            await asyncio.shield(self._kill())
+        if orders.get("fault") or body["lora_name"] in self.adapters:
+            raise ValueError(orders.get("fault", "it has already been loaded"))
+        self.adapters[body["lora_name"]] = orders
+        return web.Response(text="Success")
+
+    async def _unload_adapter(self, request):
+        return web.Response(status=404 if self.adapters.pop((await request.json())["lora_name"], None) is None else 200)
 
     async def _settings(self, request):
         return web.json_response(self.settings)
@@ -162,6 +193,9 @@ class ScriptedEngine:
         prompt = body.get("prompt")
         if self.chances and (scored := body.get("allowed_token_ids") or (body.get("echo") and prompt)):
             return web.json_response({"choices": [{"logprobs": {"token_logprobs": self._logprobs(scored)}}]})
+        if self.adapters and body.get("logprobs") == 1:
+            logprob = self.adapter_in(body).get("logprob", -2) if body["model"] != "inner" else -1
+            return web.json_response({"choices": [{"logprobs": {"token_logprobs": [logprob]}}]})
         used = len(prompt if isinstance(prompt, list) else _TOKEN.findall(self.template(body)))
         if used + (body.get("max_tokens") or 0) > self.context:
             say = Say(Fail(400, f"This model's maximum context length is {self.context} tokens."))
@@ -315,11 +349,12 @@ def main():
     parser.add_argument("--dialect", choices=("vllm", "sglang"), default="vllm")
     parser.add_argument("--token-seconds", type=float, default=0, help="the pause after each token")
     arguments = parser.parse_args()
-    token = (" word", Pause(arguments.token_seconds)) if arguments.token_seconds else (" word",)
+    pause = (Pause(arguments.token_seconds),) if arguments.token_seconds else ()
 
     def reply(body):
         if engine.grammar_in(body):
             return engine.obey(body)
+        token = (engine.adapter_in(body).get("says", " word"), *pause)
         return Say(*token * (body.get("max_tokens") or 16), finish="length")
 
     with ScriptedEngine(arguments.dialect, port=arguments.port, context=2**17) as engine:

@@ -6,7 +6,7 @@ from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.router import RouterConfig
 from textgen_runtime.router.visit import Visit
 from textgen_runtime.server.api import require_route
-from textgen_runtime.server.generation.presets import preset_in, unknown_preset
+from textgen_runtime.server.generation.presets import parts_of, unknown_preset
 from textgen_runtime.server.routes.models import ModelCard, ModelList
 
 
@@ -31,8 +31,7 @@ def answer(visit: Visit, config: RouterConfig, context_length: int | None) -> No
 
 def require_model(model: str | None, config: RouterConfig) -> None:
     """Raises the error that a pod would."""
-    name = (model or "").partition("@")[0]
-    preset = preset_in(model, name if name in config.adapters else config.served_name)
+    _, preset = parts_of(model or config.served_name, config.served_name, config.adapters)
     if preset is not None and preset not in config.presets:
         raise unknown_preset(preset, config.presets)
 

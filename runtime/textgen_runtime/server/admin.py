@@ -7,6 +7,7 @@ from collections.abc import Callable
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.protocol.pod import RuntimeStatus, State
+from textgen_runtime.server.engine.adapters import bounded
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.lifecycle import Lifecycle
 from textgen_runtime.server.metrics import Metrics
@@ -63,5 +64,5 @@ class Admin:
             async with asyncio.timeout(_ENGINE_METRICS_SECONDS):
                 status, text = await self._engine.fetch(b"/metrics")
             if status == 200:
-                return text
+                return bounded(text, self._engine.dialect.name)
         return b""

@@ -86,6 +86,8 @@ class Front:
             has_keys=bool(self._keys.names) if self._keys else None,
             key_names=self._keys.names[:_MOST_KEY_NAMES] if self._keys else None,
             keys_changed_at=self._keys.changed_at if self._keys else None,
+            adapters=self._pipeline.adapters.answering,
+            adapter_reports=self.lifecycle.adapters.reports(),
             closed=self._reloader.closed,
             context_length=self._pipeline.context_length,
             group=self.group_status(),
@@ -142,5 +144,6 @@ class Front:
             self._metrics.follow_keys(self._keys.names)
             log.event("keys loaded", names=self._keys.names[:_MOST_KEY_NAMES])
         self._reloader.refresh()
+        self._metrics.adapters.follow(self._pipeline.adapters.pins, self._pipeline.adapters.answering)
         limits = self._pipeline.admission.limits
         self._pipeline.constraints.limit_lowerings(limits.max_concurrency + limits.max_queue)

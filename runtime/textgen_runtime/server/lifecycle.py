@@ -6,6 +6,7 @@ import contextlib
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, ENGINE_HUNG, Problem, State
 from textgen_runtime.server import log
+from textgen_runtime.server.adapter_keeper import AdapterKeeper
 from textgen_runtime.server.claim_files import ClaimFiles
 from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.engine.model import WrongEngine, discover
@@ -24,6 +25,7 @@ class Lifecycle:
         self._reloader = reloader
         self._watchdog = Watchdog(pipeline.engine, pipeline.config.hang_seconds, pipeline.config.task)
         self._claim_files = ClaimFiles(pipeline.config.weights_dir)
+        self.adapters = AdapterKeeper(pipeline)
         self._state = State.STARTING
         self._draining = False
         self._drained = False
@@ -83,6 +85,7 @@ class Lifecycle:
             health = await first(self._until_given_up(), self._watchdog.until_down(), self._serve())
             self.engine_started = False
             self._reloader.engine_lost()
+            self.adapters.engine_lost()
             if health is Health.GONE:
                 self._pipeline.shut(ApiError("engine_error", "the engine has stopped"))
             elif health is not Health.RESTARTED:
@@ -117,6 +120,10 @@ class Lifecycle:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._reloader.changed.wait(), delay)
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
+        return await first(self._be_ready(), self.adapters.keep())
+
+    async def _be_ready(self) -> Health:
+        await self.adapters.until_settled()
         if not self._pipeline.config.engine_is_ours:  # Someone else's address may be several engines, counting apart.
             self._enter(State.READY)
             return await first(self._watchdog.until_stalled(), self._reloader.try_changes())

@@ -123,6 +123,7 @@ def request(record: Record, status: int) -> None:
         code=record.code,
         key=record.key,
         preset=record.preset,
+        adapter=record.adapter,
         constraint=record.constraint,
         stream=record.stream,
         attempts=record.attempts,

@@ -8,6 +8,7 @@ from functools import cache
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 
 from textgen_runtime.server import log
+from textgen_runtime.server.adapter_metrics import AdapterMetrics
 from textgen_runtime.server.admission import Admission
 from textgen_runtime.server.record import Record
 
@@ -49,6 +50,7 @@ class Metrics:
         self._uncounted: defaultdict[Counter, int] = defaultdict(int)
         self._first_token = histogram("time_to_first_token", "From a streamed request to its first token")
         self._duration = histogram("request_duration", "From a request that reached the engine to its end")
+        self.adapters = AdapterMetrics(registry)
         gauge("queue_depth", "Requests that wait for a place", lambda: admission.queued)
         gauge("requests_in_flight", "Requests that have a place", lambda: admission.in_flight)
         gauge("ready", "1 while the model is warm and takes traffic", ready)
@@ -76,6 +78,8 @@ class Metrics:
             self._key_requests.labels(key, record.code).inc()
             self._key_tokens.labels(key, "prompt").inc(record.prompt_tokens)
             self._key_tokens.labels(key, "completion").inc(record.completion_tokens)
+        if record.adapter:
+            self.adapters.observe(record)
         if status == 200 and record.code not in ("ok", "disconnected"):
             self._stream_errors.labels(record.code).inc()
         if record.attempts:

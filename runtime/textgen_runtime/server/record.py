@@ -24,6 +24,7 @@ class Record(Struct, weakref=True):
     key: str = ""
     """The API key's name, never its value."""
     preset: str = ""
+    adapter: str = ""
     constraint: str = ""
     """Its kind, never its text."""
     stream: bool = False

@@ -60,17 +60,17 @@ class Engine:
     def connections_made(self) -> int:
         return self._http.connections_made
 
-    async def generate(self, call: EngineCall) -> wire.Chunk:
-        return wire.read_chunk(await self._watched(call.path, call.encode(self.dialect, self.model)))
+    async def generate(self, call: EngineCall, model: str | None = None) -> wire.Chunk:
+        return wire.read_chunk(await self._watched(call.path, call.encode(self.dialect, model or self.model)))
 
     async def compute(self, path: bytes, fields: dict[str, object], shape: type[T]) -> T:
         """Runs the model through a route of the engine's own."""
         return _read(path, await self._watched(path, msgspec.json.encode(fields)), shape)
 
-    def stream(self, call: EngineCall, *, running_usage: bool = False) -> "ChunkStream":
+    def stream(self, call: EngineCall, model: str | None = None, *, running_usage: bool = False) -> "ChunkStream":
         """With `running_usage` every chunk counts the tokens so far, for a caller that may not read to the end."""
         options = {"include_usage": True, "continuous_usage_stats": running_usage}
-        return ChunkStream(self, self._http, call.path, call.encode(self.dialect, self.model, options))
+        return ChunkStream(self, self._http, call.path, call.encode(self.dialect, model or self.model, options))
 
     async def tokenize(self, call: EngineCall) -> list[int]:
         if isinstance(call.prompt, list):

@@ -13,8 +13,9 @@ from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
+from textgen_runtime.server.generation.adapters import Adapters
 from textgen_runtime.server.generation.job import Job, prepare
-from textgen_runtime.server.generation.presets import Presets, preset_in
+from textgen_runtime.server.generation.presets import Presets, parts_of
 from textgen_runtime.server.generation.writer import Writer
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Listener, Reply, Usage
@@ -28,15 +29,18 @@ class Pipeline:
         self.constraints = constraints
         self.admission = Admission(Limits())
         self._model: Model | None = None
+        self.adapters = Adapters(LiveConfig(), {})
         self.configure(LiveConfig())
 
     def configure(self, live: LiveConfig) -> None:
         """Takes the settings that decide what is generated. The limits are admission's."""
         self.presets, self._guided = Presets(live.generation), live.guided
+        self.adapters = Adapters(live, self.adapters.weights)
 
     def under(self, live: LiveConfig) -> "Pipeline":
         """A pipeline to the same engine with other settings, which does not queue behind this one's callers."""
         other = Pipeline(self.config, self.engine, self.constraints)
+        other.adapters = self.adapters
         other.configure(live)
         other._model = self._model
         return other
@@ -71,14 +75,21 @@ class Pipeline:
             yield self.engine
 
     def preset_for(self, model: str | None, asked: str | None) -> str | None:
-        in_name = preset_in(model, self.config.served_name)
-        return in_name if asked is None else asked
+        return self._chosen(model, asked)[1]
+
+    def _chosen(self, model: str | None, preset: str | None) -> tuple[str | None, str | None]:
+        """Returns the adapter and the preset that a request names. Raises ApiError unless that adapter is warm."""
+        adapter = None
+        if model and model != self.config.served_name:
+            adapter, in_name = parts_of(model, self.config.served_name, self.adapters.pins)
+            preset = in_name if preset is None else preset
+        return self.adapters.chosen(adapter, preset) if adapter or preset else None, preset
 
     async def prepare(self, request: Request, record: Record) -> Job:
         self.admission.screen()
-        name = self.preset_for(request.model, request.preset)
+        adapter, name = self._chosen(request.model, request.preset)
         preset = self.presets.layer(name)
-        record.preset = name or ""
+        record.preset, record.adapter = name or "", adapter or ""
         job = await prepare(request, preset, self.presets.defaults, self.model, self.constraints, record)
         if lowered := job.calls[0].lowered:  # which a short schema can make large
             account = budget.current.get()
@@ -93,14 +104,20 @@ class Pipeline:
         if listener is None and "logprobs" in request.extras:
             budget.current.get().keeps_streams = True
 
+        # All choices and attempts get the same weights, even if the adapter is replaced meanwhile.
+        weights = self.adapters.required(record.adapter) if record.adapter else None
+        engine = weights.take(self.engine) if weights else self.engine
         arrived = time.monotonic()
-        async with self.admission:
-            record.queue_seconds = time.monotonic() - arrived
-            writer = Writer(job, self.engine, self.model, self.constraints, self._guided, record, listener)
-            try:
+        try:
+            async with self.admission:
+                record.queue_seconds = time.monotonic() - arrived
+                writer = Writer(job, engine, self.model, self.constraints, self._guided, record, listener)
                 choices = await writer.choices(request.n)
-            except Busy as error:  # no fault of the answer, and another attempt would only add to the load
-                raise overloaded(str(error)) from None
+        except Busy as error:  # no fault of the answer, and another attempt would only add to the load
+            raise overloaded(str(error)) from None
+        finally:
+            if weights:
+                weights.release()
         record.usage = _total(choices, request.n)
         return Reply(choices, record.usage)
 

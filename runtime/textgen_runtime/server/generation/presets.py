@@ -22,14 +22,13 @@ class Presets:
         return self.named[name]
 
 
-def preset_in(model: str | None, served_name: str) -> str | None:
-    """The preset that a model name such as `qwen@sentiment` asks for."""
-    if not model or model == served_name:
-        return None
-    name, _, preset = model.rpartition("@")
-    if name != served_name:
-        raise ApiError("model_not_found", f"this service serves {served_name!r}, not {quoted(model)}", "model")
-    return preset
+def parts_of(model: str, served_name: str, adapters: Collection[str]) -> tuple[str | None, str | None]:
+    """Returns the adapter and the preset that a model name such as `qwen@sentiment` or `sql@short` asks for."""
+    name, at, preset = model.partition("@")
+    if name != served_name and name not in adapters:
+        others = " and the adapters that /v1/models lists" if adapters else ""
+        raise ApiError("model_not_found", f"this service serves {served_name!r}{others}, not {quoted(model)}", "model")
+    return None if name == served_name else name, preset if at else None
 
 
 def unknown_preset(name: str, presets: Collection[str]) -> ApiError:

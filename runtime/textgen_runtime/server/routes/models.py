@@ -25,7 +25,10 @@ class ModelList(Struct):
 
 async def list_models(visit: Visit) -> None:
     """A preset is listed as a model, so that a client with only a model picker can choose it."""
-    names = [visit.served_name, *(f"{visit.served_name}@{preset}" for preset in visit.pipeline.presets.named)]
+    adapters = visit.pipeline.adapters
+    warm = adapters.answering
+    presets = (name for name in visit.pipeline.presets.named if adapters.of_preset.get(name) in (None, *warm))
+    names = [visit.served_name, *(f"{visit.served_name}@{preset}" for preset in presets), *warm]
     visit.reply(ModelList([ModelCard(name, visit.pipeline.model.context_length) for name in names]))
 
 
@@ -40,7 +43,7 @@ async def health(visit: Visit) -> None:
 
 
 ROUTES = (
-    Route("GET", "/v1/models", "The model and its presets", list_models, None, ModelList),
+    Route("GET", "/v1/models", "The model, its presets and its warm adapters", list_models, None, ModelList),
     Route("GET", "/v1/models/{model}", "One entry of /v1/models", retrieve_model, None, ModelCard),
     Route("GET", "/health", "200 while the model is warm", health, None, dict[str, str], needs_key=False),
 )

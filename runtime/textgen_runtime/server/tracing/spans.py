@@ -86,7 +86,7 @@ class RequestTrace:
 
     def end(self, record: Record, status: int) -> None:
         span = self._span
-        ours = {"key": record.key, "preset": record.preset, "constraint": record.constraint}
+        ours = {"key": record.key, "preset": record.preset, "adapter": record.adapter, "constraint": record.constraint}
         span.set_attributes({f"textgen.{name}": value for name, value in ours.items() if value})
         span.set_attributes({**self._gen_ai, "http.response.status_code": status})
         if record.ran_model:

@@ -25,14 +25,18 @@ async def check_settings(pipeline: Pipeline, live: LiveConfig) -> None:
         return
     trial, warmup = pipeline.under(live), pipeline.config.warmup
     await lower_constraints(trial)
+    # An adapter holds up no settings. Until it is warm, its presets are tried on the model, and its probes wait for it.
+    adapters = trial.adapters
+    cold = {preset for preset, name in adapters.of_preset.items() if not adapters.is_warm(adapters.pins.get(name))}
+    adapters.of_preset = {preset: name for preset, name in adapters.of_preset.items() if preset not in cold}
     for attempt in range(1, _FAULTS_TO_BLAME_SETTINGS + 1):
         try:
             for preset in (None, *(trial.presets.named if warmup.builtin else ())):
                 await _exercise(trial, live.generation, preset)
             if warmup.builtin:
                 await proofs.require_content(trial)
-            for probe in warmup.probes:
-                await _probe(trial, probe)
+            for probe in (each for each in warmup.probes if each.preset not in cold):
+                await run_probe(trial, probe)
             return
         except EngineFault as fault:
             # The settings are to blame if the engine keeps failing with them, and working without them.
@@ -78,7 +82,7 @@ async def _exercise(pipeline: Pipeline, generation: Generation, preset: str | No
         raise failure("WarmupFailed", summary, error, settings) from None
 
 
-async def _probe(pipeline: Pipeline, probe: Probe) -> None:
+async def run_probe(pipeline: Pipeline, probe: Probe) -> None:
     layered = _layered(pipeline, probe.preset)
     settings = Settings(temperature=0, max_tokens=layered.max_tokens or _PROBE_TOKENS)
     try:
