@@ -8,6 +8,7 @@ from textgen_operator.children.guards import check_overlay
 from textgen_operator.children.volumes import Store, Volume, source_claim, store_of
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.resolve import Resolved, resolve_for_pods
+from textgen_runtime.protocol.adapters import AdapterRoom
 from textgen_runtime.protocol.weights import Inspection
 
 
@@ -25,11 +26,15 @@ class Blueprint:
 
 
 def blueprint(
-    service: TextGenService, inspection: Inspection | None, defaults: Defaults, shared_claims: Collection[str] = ()
+    service: TextGenService,
+    inspection: Inspection | None,
+    defaults: Defaults,
+    shared_claims: Collection[str] = (),
+    room: AdapterRoom | None = None,
 ) -> Blueprint:
     """Raises `SpecError`. Without an inspection, the commit is as the spec spells it and the model has no size."""
     check_overlay(service.spec.pod_template, defaults.pod_template)
-    resolved = resolve_for_pods(service, inspection, defaults)
+    resolved = resolve_for_pods(service, inspection, defaults, room)
     commit = inspection.revision if inspection else service.spec.model.revision or "main"
     return Blueprint(
         resolved=resolved,

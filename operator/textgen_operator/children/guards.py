@@ -9,7 +9,7 @@ from typing import Any
 
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.spec import PodTemplate
-from textgen_operator.kube.names import ENGINE, FETCH, OWN_PREFIXES, PREPARE, RUNTIME
+from textgen_operator.kube.names import ENGINE, FETCH, FETCH_ADAPTERS, OWN_PREFIXES, PREPARE, RUNTIME
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config.defaults import PodTemplateRights
 from textgen_runtime.config.resolve import SpecError
@@ -133,8 +133,8 @@ def _check_container(container: Manifest, path: str, own: tuple[str, ...]) -> No
     if name in own:
         for field in container.keys() & _SET_ELSEWHERE:
             raise SpecError(f"spec.podTemplate.{path}.{field} cannot be set for {name}: {_SET_ELSEWHERE[field]}")
-    elif name == PREPARE:
-        raise SpecError(f"spec.podTemplate.{path}: the name {PREPARE} belongs to the operator")
+    elif name in (PREPARE, FETCH_ADAPTERS):
+        raise SpecError(f"spec.podTemplate.{path}: the name {name} belongs to the operator")
     elif not name or "image" not in container:
         raise SpecError(f"spec.podTemplate.{path}: name {' or '.join(own)} to change it, or give a new one an image")
 

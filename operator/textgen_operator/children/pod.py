@@ -4,6 +4,7 @@ Settings that are tied to the engine are annotations of the pod, projected as fi
 model's settings, and users' text passes through no command line.
 """
 
+from textgen_operator.children.adapters import ADAPTERS, adapter_volumes, with_fetcher
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import without_empty
 from textgen_operator.children.overlay import over_server
@@ -72,7 +73,8 @@ if not handled >> signal.SIGTERM - 1 & 1:
 def pod_template(design: Blueprint) -> Manifest:
     """Returns the template without API keys, which `with_keys` adds."""
     resolved, service = design.resolved, design.resolved.service
-    files = {_SERVER_FILE: resolved.server_config(f"http://{LOOPBACK}:{_ENGINE_PORT}", design.store.weights).dump()}
+    config = resolved.server_config(f"http://{LOOPBACK}:{_ENGINE_PORT}", design.store.weights, ADAPTERS.path)
+    files = {_SERVER_FILE: config.dump()}
     if resolved.chat_template:
         files[_CHAT_TEMPLATE_FILE] = resolved.chat_template
     if spans_nodes := service.spec.accelerator.nodes > 1:
@@ -81,7 +83,7 @@ def pod_template(design: Blueprint) -> Manifest:
     both_read = [design.store.volume, *filter(None, [design.source]), settings]
     volumes = [design.store.volume, *source_volumes(design), settings, live, _RUNTIME_TMP, _ENGINE_TMP, _SHM]
 
-    template = pod_frame(design, names.SERVER, volumes)
+    template = pod_frame(design, names.SERVER, [*volumes, *adapter_volumes(design, volumes)])
     template["metadata"]["annotations"] = without_empty(
         {
             **{_annotation(file): text for file, text in files.items()},
@@ -104,7 +106,7 @@ def pod_template(design: Blueprint) -> Manifest:
     if spans_nodes:
         template = as_rank(template, design, _SETTINGS_PATH)
 
-    template = over_server(template, service.spec.pod_template)
+    template = with_fetcher(over_server(template, service.spec.pod_template), design, live)
     if not resolved.defaults.pod_template.allow_privilege:
         # Left to Kubernetes' defaults, an added container could become root through a setuid file of its image.
         for field in ("initContainers", "containers"):

@@ -67,10 +67,12 @@ def authorities(resolved: Resolved) -> Volume | None:
 
 
 def pull_secrets(resolved: Resolved) -> Volume | None:
-    """Returns the logins for an oci:// model: its own Secret, and then those with which the pod's images are pulled."""
+    return registry_logins(resolved) if resolved.service.spec.model.uri.startswith("oci://") else None
+
+
+def registry_logins(resolved: Resolved) -> Volume | None:
+    """Returns the logins for oci://: the model's own Secret, and then those with which the pod's images are pulled."""
     spec = resolved.service.spec
-    if not spec.model.uri.startswith("oci://"):
-        return None
     overlay: Manifest = spec.pod_template.spec
     own = [spec.model.credentials_secret_ref.name] if spec.model.credentials_secret_ref else []
     secrets = [

@@ -16,6 +16,7 @@ CANARY = "canary"
 # Containers. The component of a Job with one container is that container's name.
 INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
 SWEEP = "sweep"
+FETCH_ADAPTERS = "fetch-adapters"  # It runs beside the engine, and is diagnosed as one from podTemplate is.
 OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE, SWEEP)
 
 # On pods: which template made this one, and which claims hold it to a node.
@@ -44,6 +45,7 @@ KEPT_TEMPLATE = "textgen.dev/kept-template"
 GROUP_RECORD = "textgen.dev/group-record"
 REPLICAS = "textgen.dev/replicas"
 DISPOSABLE = "textgen.dev/disposable"
+ADAPTER = "textgen.dev/adapter"
 CHILD_METADATA = "textgen.dev/child-metadata"
 
 # On the resource, set by users: a new value has pods read their Secret again, or replaces them. Both are also on pods.

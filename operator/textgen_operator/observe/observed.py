@@ -94,6 +94,11 @@ class Resource:
         store = self.controls.storage.claim_name if self.controls else None
         return [name for name in (source and source.name, store) if name]
 
+    @property
+    def adapter_claims(self) -> list[str]:
+        adapters = self.service.spec.adapters if isinstance(self.service, TextGenService) else None
+        return [claim.name for adapter in adapters or () if (claim := claim_of(adapter.uri))]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Observed:

@@ -88,7 +88,9 @@ class Observer:
         lists = await asyncio.gather(*(api.select(kind, labels=label) for kind in _LISTED))
         objects = {Ref.to(each): each for listed in lists for each in listed}
         revisions = [parse_revision(each) for ref, each in objects.items() if ref.kind is Kind.CONTROLLER_REVISION]
-        managed = {each.pods.claim.name for each in revisions if each and each.pods.claim and not each.record.withdrawn}
+        in_use = [each.pods for each in revisions if each and not each.record.withdrawn]
+        mounted = {pods.claim.name for pods in in_use if pods.claim}
+        mounted |= {name for pods in in_use if pods.adapters for name in pods.adapters.claims}
         if any(each.pods.nodes > 1 for each in revisions if each) or any(map(is_of_a_group, objects.values())):
             of_groups = f"{label},{names.GROUP_LABEL}"
             lists = await asyncio.gather(*(api.select(kind, labels=of_groups) for kind in _OF_GROUPS))
@@ -96,7 +98,7 @@ class Observer:
         wanted = [ref for ref in names.fixed_children(key.name) if ref.kind in self._kinds]
         if _may_have_canary(resource, filter(None, revisions)):
             wanted += names.canary_children(key.name)
-        wanted += [Ref(Kind.CLAIM, name) for name in {*resource.named_claims, *managed}]
+        wanted += [Ref(Kind.CLAIM, name) for name in {*resource.named_claims, *resource.adapter_claims, *mounted}]
         found = await asyncio.gather(*(api.get(*ref) for ref in wanted if ref not in objects))
         return objects | {Ref.to(each): each for each in found if each}
 

@@ -5,11 +5,12 @@ Deployment has the `Rollout`, and a copy of its revision from which a lost histo
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, Self
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from textgen_crds.base import Model
 from textgen_crds.serving import Generation, Guided
@@ -18,6 +19,7 @@ from textgen_crds.status import ResolvedStatus, RevisionState
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, annotation, name_of, short_hash
 from textgen_operator.observe.shape import Variant
+from textgen_runtime.protocol.adapters import AdapterRoom, PinnedAdapter
 from textgen_runtime.protocol.weights import Inspection
 
 
@@ -72,6 +74,7 @@ class Pods(Stored):
     claim: ManagedClaim | None = None
     store: str = ""
     """Names the volume and the folder of the weights."""
+    adapters: AdapterRoom | None = None
 
     @property
     def label(self) -> str:
@@ -97,10 +100,12 @@ class Settings(Stored):
 
     generation: Generation = Generation()
     guided: Guided = Guided()
+    adapters: list[PinnedAdapter] = Field([])
 
     @classmethod
-    def of(cls, spec: Spec) -> Self:
-        return cls(generation=spec.generation, guided=spec.guided)
+    def of(cls, spec: Spec, adapters: Sequence[PinnedAdapter] = ()) -> Self:
+        settings = cls(generation=spec.generation, guided=spec.guided)
+        return settings.model_copy(update={"adapters": list(adapters)}) if adapters else settings
 
     def same_as(self, other: "Settings | None") -> bool:
         return other is not None and self.model_dump() == other.model_dump()

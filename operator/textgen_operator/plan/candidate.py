@@ -1,5 +1,6 @@
 """From the spec to the revision that it asks for: inspect, fit, and fill a shared volume."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from textgen_crds.manifest import ManifestError
@@ -14,6 +15,7 @@ from textgen_operator.kube import names
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Content, PinnedModel, Pods, Revision, Settings
 from textgen_operator.plan import jobs
+from textgen_operator.plan.adapters import Accepted, Inspected, accept, with_room
 from textgen_operator.plan.claims import has_lost_claim, missing_claim, unshared_claim, usable_name
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
@@ -35,14 +37,17 @@ class Proposal:
     work: Work = field(default_factory=Work)
     """What stands between the spec and a revision that could be deployed."""
     fit: Fit | None = None
+    refused_adapters: Mapping[str, Finding] = field(default_factory=dict)
 
 
-def propose(observed: Observed, diagnosis: Diagnosis, history: History, defaults: Defaults) -> Proposal:
+def propose(
+    observed: Observed, diagnosis: Diagnosis, history: History, adapters: Inspected, defaults: Defaults
+) -> Proposal:
     service = observed.resource.service
     if isinstance(service, ManifestError):
         return _blocked(history, Work(finding=invalid_spec(service)))
     try:
-        return _propose(observed, diagnosis, history, _remembering_restart(service, history), defaults)
+        return _propose(observed, diagnosis, history, _remembering_restart(service, history), adapters, defaults)
     except SpecError as error:
         # The error may rest on the inspection, which would otherwise be run again and again.
         return _blocked(history, Work(finding=invalid_spec(error), keep=jobs.unspent(observed)))
@@ -53,7 +58,12 @@ def invalid_spec(error: ManifestError | SpecError) -> Finding:
 
 
 def _propose(
-    observed: Observed, diagnosis: Diagnosis, history: History, service: TextGenService, defaults: Defaults
+    observed: Observed,
+    diagnosis: Diagnosis,
+    history: History,
+    service: TextGenService,
+    inspected: Inspected,
+    defaults: Defaults,
 ) -> Proposal:
     shared = {name for name, claim in observed.claims.items() if claim.shared}
     design = blueprint(service, None, defaults, shared)
@@ -62,6 +72,11 @@ def _propose(
     check_claims(design)
 
     standing, inspecting = _standing(observed, history, service), Work()
+    if standing and inspected.awaited:
+        return Proposal(history=history, work=Work(finding=inspected.awaited))
+    if standing:
+        adapters = accept(observed, history, inspected, service.spec, standing.content.model)
+        standing = _standing(observed, history, service, adapters)
     model = standing.content.model if standing else _known_model(observed, history, service)
     if not model or (not standing and model.profile_key != profile_key(service)):
         working = Finding(Phase.PENDING, "Inspecting", f"inspecting {service.spec.model.uri}")
@@ -69,8 +84,12 @@ def _propose(
         if not inspecting.inspection:
             return _blocked(history, inspecting)
         model = PinnedModel(key=model_key(service), inspection=inspecting.inspection, profile_key=profile_key(service))
+    if inspected.awaited:
+        return _blocked(history, replace(inspecting, finding=inspected.awaited))
 
-    design = blueprint(service, model.inspection, defaults, shared)
+    adapters = accept(observed, history, inspected, service.spec, model)
+    room = standing.pods.adapters if standing else adapters.wanted
+    design = blueprint(service, model.inspection, defaults, shared, room)
     if managed := design.store.managed:
         claim = standing.pods.claim if standing else None
         name = claim.name if claim else usable_name(observed, history, managed.name)
@@ -81,9 +100,9 @@ def _propose(
         return replace(_blocked(history, replace(inspecting, finding=misfit)), fit=fit)
 
     pods = standing.pods if standing else _pods(design, model)
-    content = Content(model=model, pods=pods, settings=Settings.of(service.spec))
+    content = Content(model=model, pods=pods, settings=Settings.of(service.spec, adapters.pins))
     history = history.proposing(content, service.metadata.annotations.get(names.RESTART))
-    return replace(_fetching(observed, diagnosis, history, design), fit=fit)
+    return replace(_fetching(observed, diagnosis, history, design), fit=fit, refused_adapters=adapters.refusals)
 
 
 def _inspect_step(design: Blueprint, known: PinnedModel | None) -> Step:
@@ -110,12 +129,16 @@ def _remembering_restart(service: TextGenService, history: History) -> TextGenSe
     return service.model_copy(update={"metadata": service.metadata.model_copy(update={"annotations": annotations})})
 
 
-def _standing(observed: Observed, history: History, service: TextGenService) -> Revision | None:
+def _standing(
+    observed: Observed, history: History, service: TextGenService, adapters: Accepted | None = None
+) -> Revision | None:
     """Returns the revision whose template goes on standing for the spec, or `None` if one is to be built."""
     serving, candidate = (
         each if each and has_pods_of(each, service) and not has_lost_claim(observed, each) else None
         for each in (history.serving, history.candidate)
     )
+    if adapters:
+        serving, candidate = with_room(observed, adapters, serving, candidate)
     if (restart := service.metadata.annotations.get(names.RESTART)) != history.restart:
         return serving if serving and serving.pods.restart == restart else None
     if not candidate or (serving and serving.label == candidate.label):
@@ -148,6 +171,7 @@ def _pods(design: Blueprint, model: PinnedModel) -> Pods:
         key=template_key(service, design.commit, service.metadata.annotations.get(names.RESTART)),
         template=pod_template(design),
         claim=design.store.managed,
+        adapters=resolved.adapters,
         store=f"{design.store.volume.claim or ''}:{design.store.weights}",
         resolved=resolved_status(model, resolved.engine_image, resolved.runtime_image),
     )

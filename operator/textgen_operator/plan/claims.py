@@ -33,14 +33,17 @@ def usable_name(observed: Observed, history: History, name: str) -> str:
 
 
 def missing_claim(observed: Observed) -> Finding | None:
-    for name in observed.resource.named_claims:
-        if name not in observed.claims:
-            message = f"there is no PersistentVolumeClaim {name} in this namespace: create it, or mend the name"
-            return Finding(Phase.PENDING, "ClaimNotFound", message, Severity.FAILED)
-        if observed.claims[name].deleting:
-            remedy = "name another, or scale all that mounts it to 0 and create it again"
-            message = f"the PersistentVolumeClaim {name} is being deleted, so no new pod can mount it: {remedy}"
-            return Finding(Phase.PENDING, "ClaimDeleted", message, Severity.FAILED)
+    return next(filter(None, (unusable_claim(observed, name) for name in observed.resource.named_claims)), None)
+
+
+def unusable_claim(observed: Observed, name: str) -> Finding | None:
+    if name not in observed.claims:
+        message = f"there is no PersistentVolumeClaim {name} in this namespace: create it, or mend the name"
+        return Finding(Phase.PENDING, "ClaimNotFound", message, Severity.FAILED)
+    if observed.claims[name].deleting:
+        remedy = "name another, or scale all that mounts it to 0 and create it again"
+        message = f"the PersistentVolumeClaim {name} is being deleted, so no new pod can mount it: {remedy}"
+        return Finding(Phase.PENDING, "ClaimDeleted", message, Severity.FAILED)
     return None
 
 

@@ -10,6 +10,8 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
 from textgen_operator.kube.writes import Verb, Write
 from textgen_operator.observe.observed import Observed
+from textgen_operator.plan.adapter_fallbacks import with_fallbacks
+from textgen_operator.plan.adapters import inspect_adapters
 from textgen_operator.plan.canary import Canary, covered, follow_canary, is_held, keeping_canary, noting
 from textgen_operator.plan.candidate import invalid_spec, propose
 from textgen_operator.plan.claims import other_claims
@@ -55,6 +57,8 @@ class Plan:
     canary: Canary | None = None
     files: Mapping[str, str] = field(default_factory=dict)
     fit: Fit | None = None
+    adapters: Mapping[str, Finding] = field(default_factory=dict)
+    """What keeps each adapter, by its name, from being given to the pods."""
     writes: list[Write] = field(default_factory=list)
     """In the order of execution. Deleting comes after applying, so a Job's result is stored before the Job goes."""
     again_in: float | None = None
@@ -70,7 +74,8 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         return Plan(history=history, obstacle=conflict, again_in=_CONFLICT_POLL_SECONDS)
 
     history = judged(observed, diagnosis, history)
-    proposal = keeping_canary(observed, history, propose(observed, diagnosis, history, defaults))
+    adapters = inspect_adapters(observed, diagnosis, history, defaults)
+    proposal = keeping_canary(observed, history, propose(observed, diagnosis, history, adapters, defaults))
     refused = {each.write.ref.kind for each in observed.refusals if each.write.verb is not Verb.DELETE}
     may_begin = proposal.work.finding is None and refused.isdisjoint(_NEEDED_BY_PODS)
     stable = proposal.history.without_candidate() if is_held(observed, proposal.history) else proposal.history
@@ -82,12 +87,13 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         files = live_files(observed, stable.without_candidate(), deployed)
     else:
         files = live_files(observed, stable, deployed, canary.deployed if canary else None)
+    files = with_fallbacks(observed, history, files)
 
     upkeep = [
         watch_source(observed, diagnosis, history.serving, defaults),
         *sweeping(observed, diagnosis, history, defaults),
     ]
-    works = [proposal.work, choice.waiting, *upkeep, *([deployed.preflight] if deployed else [])]
+    works = [proposal.work, choice.waiting, *adapters.works, *upkeep, *([deployed.preflight] if deployed else [])]
     desired = desired_children(observed, history, deployed, files, defaults) + canary_children(
         observed, history, canary
     )
@@ -125,6 +131,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         canary=canary,
         files=files,
         fit=proposal.fit,
+        adapters={**adapters.findings, **proposal.refused_adapters},
         writes=[write for write in writes if all(write != each.write for each in observed.refusals)],
         again_in=min(filter(None, timers), default=None),
     )

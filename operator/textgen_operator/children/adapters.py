@@ -1,0 +1,83 @@
+"""What a serving pod needs to take adapters while it runs, and the Job that inspects one."""
+
+from dataclasses import replace
+
+from textgen_crds.adapters import Adapter
+from textgen_operator.children.blueprint import Blueprint
+from textgen_operator.children.pod_parts import literal
+from textgen_operator.children.volumes import PULL_SECRETS_PATH, Volume, registry_logins
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Manifest, named
+from textgen_runtime.config.adapters import adapter_request
+from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE
+from textgen_runtime.protocol.weights import ADAPTER_CLAIMS, PULL_SECRETS_VARIABLE, adapters_command, claim_of
+
+ADAPTERS = Volume("adapters", "/var/lib/textgen/adapters", {"emptyDir": {}})
+
+
+def adapter_volumes(design: Blueprint, present: list[Volume]) -> list[Volume]:
+    """Returns those that the pod needs beside the `present` ones."""
+    if not design.resolved.adapters:
+        return []
+    taken = {each.name for each in present}
+    return [each for each in (ADAPTERS, *_sources(design)) if each.name not in taken]
+
+
+def with_fetcher(template: Manifest, design: Blueprint, live: Volume) -> Manifest:
+    """Adds the container that fetches adapters. It is cut from `fetch`, so it has what podTemplate gave that one."""
+    if not design.resolved.adapters:
+        return template
+    spec = template["spec"]
+    fetch, runtime = named(spec["initContainers"], names.FETCH), named(spec["containers"], names.RUNTIME)
+    label = {"fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.labels['{names.TEMPLATE_LABEL}']"}}
+    env = [
+        *(each for each in fetch.get("env", []) if each["name"] != PULL_SECRETS_VARIABLE),
+        {"name": TEMPLATE_VARIABLE, "valueFrom": label},
+        *([{"name": PULL_SECRETS_VARIABLE, "value": PULL_SECRETS_PATH}] if registry_logins(design.resolved) else []),
+    ]
+    # It only reads the model, to hold each adapter's shapes against it.
+    own = [each.mount() for each in (design.store.volume, live, *_sources(design))] + [ADAPTERS.mount(writable=True)]
+    mounts = {mount["mountPath"]: mount for mount in (*fetch["volumeMounts"], *own)}
+    requests = {name: amount for name, amount in fetch["resources"]["requests"].items() if name != "ephemeral-storage"}
+    fetcher = fetch | {
+        "name": names.FETCH_ADAPTERS,
+        "command": literal(adapters_command(live.path, ADAPTERS.path, design.store.weights)),
+        "env": env,
+        "resources": fetch["resources"] | {"requests": requests | {"cpu": "10m"}},
+        "lifecycle": runtime["lifecycle"],
+        "volumeMounts": list(mounts.values()),
+    }
+    readers = [
+        each | {"volumeMounts": [*each["volumeMounts"], ADAPTERS.mount()]}
+        if each["name"] in (names.RUNTIME, names.ENGINE)
+        else each
+        for each in spec["containers"]
+    ]
+    # The kubelet starts them in order, and the download should not wait for the engine's image.
+    return template | {"spec": spec | {"containers": [readers[0], fetcher, *readers[1:]]}}
+
+
+def of_adapter(design: Blueprint, adapter: Adapter) -> Blueprint:
+    """Returns the blueprint with this adapter in the model's place, from which its inspection is built."""
+    resolved, service = design.resolved, design.resolved.service
+    request = adapter_request(service.spec, adapter, resolved.defaults)
+    model = service.spec.model.model_copy(update={"uri": adapter.uri})
+    service = service.model_copy(update={"spec": service.spec.model_copy(update={"model": model})})
+    claim = claim_of(adapter.uri)
+    resolved = replace(resolved, service=service, request=request)
+    return replace(design, resolved=resolved, source=_claim(0, claim.name) if claim else None)
+
+
+def _sources(design: Blueprint) -> list[Volume]:
+    """Registries' logins are mounted before any adapter needs them, so that the first restarts nothing."""
+    assert design.resolved.adapters
+    claims = [_claim(number, name) for number, name in enumerate(design.resolved.adapters.claims)]
+    # A pod that has one claim as two volumes never starts, with some drivers.
+    held = {each.claim: each for each in (design.store.volume, design.source) if each and each.claim}
+    shared = [replace(held[each.claim], path=each.path) if each.claim in held else each for each in claims]
+    return [*shared, *filter(None, [registry_logins(design.resolved)])]
+
+
+def _claim(number: int, name: str) -> Volume:
+    source = {"persistentVolumeClaim": {"claimName": name, "readOnly": True}}
+    return Volume(f"adapter-claim-{number}", str(ADAPTER_CLAIMS / name), source)
