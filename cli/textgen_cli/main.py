@@ -109,7 +109,13 @@ def fetch(
     from textgen_cli import manifest
 
     with manifest.explained():
-        _, folder = manifest.fetch(manifest.given(source, engine, accelerator, python=Path(sys.executable)), cache_dir)
+        service = manifest.given(source, engine, accelerator, python=Path(sys.executable))
+        inspection, folder = manifest.fetch(service, cache_dir)
+    if service.spec.adapters:
+        from textgen_cli.download import store_root
+        from textgen_cli.local_adapters import pin_all
+
+        pin_all(service.spec, inspection, store_root(cache_dir))
     print(folder)
 
 

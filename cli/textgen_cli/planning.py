@@ -3,6 +3,7 @@
 import json
 
 from textgen_cli import manifest
+from textgen_cli.local_adapters import pin_all
 from textgen_crds.quantity import format_bytes
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
@@ -23,7 +24,7 @@ def plan(service: TextGenService, as_json: bool) -> int:
     with manifest.explained():
         resolve(service)  # A mistake in the spec should not wait for a hub.
         inspection = manifest.inspect(service)
-        resolved = resolve(service, inspection)
+        resolved = resolve(service, inspection, room=pin_all(service.spec, inspection))
     fit = check_fit(resolved, inspection)
     print((_for_scripts if as_json else _for_people)(resolved, inspection, fit))
     return int(fit.verdict is Verdict.REFUSED)
@@ -31,7 +32,7 @@ def plan(service: TextGenService, as_json: bool) -> int:
 
 def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     spec, use = resolved.service.spec, fit.budget.use
-    settings = resolved.engine.settings
+    settings, room = resolved.engine.settings, resolved.adapters
     generates = settings.task == "generate"
     method = inspection.quantization.method if inspection.quantization else None
     request = f"{format_bytes(use.request_bytes)} for one request of {use.context or 0:,} tokens"
@@ -45,6 +46,7 @@ def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
         "Reasoning": _parser(settings.parsers.reasoning, "all text is content") if generates else "",
         "Context": _context(resolved, fit),
         "Weights": f"{format_bytes(use.weights)} on each device",
+        "Adapters": f"up to rank {room.rank}, about {format_bytes(use.adapters)} on each device" if room else "",
         "KV cache": f"{request}, on each device" if use.request_bytes else "",
     }
     lines = [f"{name:<12}{value}" for name, value in rows.items() if value]
@@ -99,6 +101,7 @@ def _for_scripts(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
             "message": fit.message,
             "deviceBytes": fit.memory,
             "weightBytes": use.weights,
+            "adapterBytes": use.adapters,
             "cacheBytesPerToken": use.cache.token_bytes if use.cache else None,
             "requestBytes": use.request_bytes or None,
             "contextLength": _context_length(resolved, fit),

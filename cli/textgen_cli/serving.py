@@ -18,6 +18,7 @@ from textgen_cli import engine_process, manifest, running_engine
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import checked_url
 from textgen_cli.local import KEYS_VARIABLE, free_port, http_url, listen
+from textgen_cli.local_adapters import LocalAdapters
 from textgen_crds.manifest import load
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import ServiceSpec
@@ -29,7 +30,7 @@ from textgen_runtime.server.concurrency import first
 from textgen_runtime.server.front import Address, Front
 from textgen_runtime.server.tracing import TracingError
 
-_LIVE_FIELDS = "generation, guided, limits and service.corsOrigins"
+_LIVE_FIELDS = "adapters, generation, guided, limits and service.corsOrigins"
 
 
 def serve(
@@ -68,17 +69,19 @@ def serve(
             if not file:
                 spec = service.spec
                 say(f"Serving {spec.model.uri} with {spec.engine.name} on {spec.accelerator.type}.")
-            config, command = _own_engine(service, cache_dir, python, while_serving)
+            config, command, adapters = _own_engine(service, cache_dir, python, while_serving)
         else:
-            config, command = _running_engine(service, engine_url), None
+            config, command, adapters = _running_engine(service, engine_url), None, None
         if sys.stdout.isatty():
             log.use_words(_in_words)
         log.include_libraries()
-        live = _LiveFile(file, service) if file else resolve(service).live.dump
+        live = _LiveFile(file, service, adapters) if file else None
         try:
-            front = Front(config, live, (lambda: keys) if keys else None)
+            front = Front(config, live or resolve(service).live.dump, (lambda: keys) if keys else None)
         except TracingError as error:
             raise UserError(str(error)) from None
+        if live:
+            live.front = front
         uvloop.run(_run(front, config, address, command, keyed=bool(keys)))
 
 
@@ -95,7 +98,7 @@ def _with_origins(service: TextGenService, origins: list[str]) -> TextGenService
 
 def _own_engine(
     service: TextGenService, cache_dir: Path | None, python: Path, while_serving: ExitStack
-) -> tuple[ServerConfig, Command]:
+) -> tuple[ServerConfig, Command, LocalAdapters | None]:
     spec = service.spec
     if spec.accelerator.nodes > 1:
         raise UserError(
@@ -109,7 +112,13 @@ def _own_engine(
     resolve(service)  # what it refuses should not wait for the download
     manifest.note_references("engine.env", engine.env)
     inspection, weights = while_serving.enter_context(manifest.in_use(service, cache_dir))
-    resolved = resolve(service, inspection)
+    adapters = None
+    if spec.adapters is not None:
+        from textgen_cli.download import store_root
+
+        board = Path(while_serving.enter_context(tempfile.TemporaryDirectory(prefix="textgen-")))
+        adapters = LocalAdapters(service.spec, inspection, weights, store_root(cache_dir), board, while_serving)
+    resolved = resolve(service, inspection, room=adapters.room if adapters else None)
     template = None
     if resolved.chat_template:
         scratch = while_serving.enter_context(tempfile.TemporaryDirectory(prefix="textgen-"))
@@ -119,10 +128,13 @@ def _own_engine(
     command = resolved.engine.command(
         python=str(python), weights=str(weights), port=port, chat_template=str(template) if template else None
     )
-    return resolved.server_config(http_url(LOOPBACK, port), str(weights)), command
+    config = resolved.server_config(http_url(LOOPBACK, port), str(weights), str(adapters.board) if adapters else None)
+    return config, command, adapters
 
 
 def _running_engine(service: TextGenService, url: str) -> ServerConfig:
+    if service.spec.adapters is not None:
+        raise UserError("spec.adapters needs an engine that textgen starts: leave out --engine-url")
     launching = service.spec.engine.model_dump(exclude_defaults=True, exclude={"name"})
     unused = [f"engine.{name}" for name in launching]
     if service.spec.model.chat_template:
@@ -146,23 +158,32 @@ def _keys(service: TextGenService) -> dict[str, bytes]:
 class _LiveFile:
     """The live part of a manifest that may be edited while it is served."""
 
-    def __init__(self, file: Path, service: TextGenService) -> None:
+    def __init__(self, file: Path, service: TextGenService, adapters: LocalAdapters | None) -> None:
+        self.front: Front | None = None
         self._file = file
+        self._adapters = adapters
         self._started_with = service
         self._seen = _stamp(file)
-        self._text = resolve(service).live.dump()
+        self._live = resolve(service).live
 
     def __call__(self) -> str:
         if (stamp := _stamp(self._file)) and stamp != self._seen:
             service = load(self._file)
-            self._text, self._seen = resolve(service).live.dump(), stamp
+            self._live, self._seen = resolve(service).live, stamp
+            if self._adapters:
+                self._adapters.want(service.spec.adapters or [])
+            elif service.spec.adapters is not None:
+                log.say("The engine was started without adapters, so the first needs a restart.")
             if _needing_restart(service) != _needing_restart(self._started_with):
                 log.say(f"{self._file} has changes beyond {_LIVE_FIELDS}. Those need a restart.")
-        return self._text
+        if not (self._adapters and self.front):
+            return self._live.dump()
+        warm = {each.id for each in self.front.lifecycle.adapters.reports() if each.state == "Ready"}
+        return self._adapters.added_to(self._live, warm).dump()
 
 
 def _needing_restart(service: TextGenService) -> object:
-    spec = service.spec.model_dump(exclude={"generation", "guided", "limits"})
+    spec = service.spec.model_dump(exclude={"adapters", "generation", "guided", "limits"})
     del spec["service"]["corsOrigins"]
     return service.metadata, spec
 
