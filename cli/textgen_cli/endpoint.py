@@ -1,6 +1,5 @@
 """A running service, as the commands that call one see it."""
 
-import ipaddress
 import json
 import os
 import socket
@@ -16,6 +15,7 @@ import httpx2
 import msgspec
 
 from textgen_cli.console import UserError
+from textgen_runtime.loopback import is_loopback
 
 _Client = TypeVar("_Client", httpx2.Client, httpx2.AsyncClient)
 
@@ -102,7 +102,7 @@ class Endpoint:
         self.headers = {"authorization": f"Bearer {key}"} if key else {}
         parts = urlsplit(self.url)
         named = getproxies().keys() & {parts.scheme, "all"}
-        self.proxied = bool(named) and not _is_loopback(parts.hostname or "") and not proxy_bypass(parts.netloc)
+        self.proxied = bool(named) and not is_loopback(parts.hostname) and not proxy_bypass(parts.netloc)
         """A proxy would take loopback for its own, and should not see the key and the prompts of a local service."""
 
     def presets(self) -> list[str]:
@@ -166,13 +166,6 @@ class Endpoint:
                 raise UserError(unreachable(self.url, error)) from None
         if not reply.finish_reason:
             raise UserError(f"the reply broke off: the connection to {self.url} was lost")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _events(response: httpx2.Response, reply: Reply) -> httpx2.EventSource:

@@ -358,12 +358,24 @@ def test_a_pod_tries_each_pull_secret(repository, model, log_in, step, store, co
         ("reg.example", "https://reg.example:5000", False),
         ("reg.example", "https://reg.example.other.example", False),
         ("reg.example", "http://reg.example", False),
+        ("localhost", "http://localhost", True),
+        ("localhost.example", "http://localhost.example", False),
+        ("127.0.0.1.example", "http://127.0.0.1.example", False),
     ],
 )
 def test_a_saved_login_is_only_for_its_own_registry_over_tls(log_in, key, endpoint, is_sent):
     log_in({"auths": {key: {"auth": basic()}}})
 
     assert bool(logins_for(endpoint, "org/tiny")) is is_sent
+
+
+@pytest.mark.parametrize(("bypass", "is_sent"), [("", False), ("127.0.0.1", True)])
+def test_a_saved_login_for_loopback_goes_to_no_proxy_in_the_clear(log_in, monkeypatch, bypass, is_sent):
+    log_in({"auths": {"127.0.0.1:5000": {"auth": basic()}}})
+    monkeypatch.setenv("http_proxy", "http://proxy.example:3128")
+    monkeypatch.setenv("no_proxy", bypass)
+
+    assert bool(logins_for("http://127.0.0.1:5000", "org/tiny")) is is_sent
 
 
 def test_a_manifests_endpoint_gets_no_login_of_the_uris_registry(via):

@@ -4,10 +4,11 @@ The server holds the service's key and has no login, and Chainlit takes a WebSoc
 site open in the same browser could use the model.
 """
 
-import ipaddress
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
+
+from textgen_runtime.loopback import is_loopback
 
 _Event = dict[str, Any]
 _Receive = Callable[[], Awaitable[_Event]]
@@ -49,7 +50,6 @@ class Guard:
 
 def _is_local(host: str) -> bool:
     try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+        return is_loopback(urlsplit(f"//{host}").hostname)
     except ValueError:
         return False

@@ -4,7 +4,6 @@ Importing Chainlit reads its settings and writes files beside them, so it is fir
 """
 
 import contextlib
-import ipaddress
 import logging
 import os
 import re
@@ -19,6 +18,7 @@ from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint, NotReady
 from textgen_cli.local import http_url, listen
 from textgen_cli.ui.guard import Guard
+from textgen_runtime.loopback import is_loopback
 
 _HERE = Path(__file__).parent
 # Set for some other program, these would have Chainlit store chats elsewhere, start bots, or fail to read its settings.
@@ -74,7 +74,7 @@ def _serve(endpoint: Endpoint, listener: socket.socket) -> None:
     page.register(endpoint)
     sio.eio.max_http_buffer_size = tab.LARGEST_MESSAGE
     host, port = listener.getsockname()[:2]
-    local = ipaddress.ip_address(host).is_loopback
+    local = is_loopback(host)
     if not local:
         say(f"The page has no login: whoever reaches {host} can use the model.")
     say(f"Chat at {http_url(host, port)} (Ctrl-C stops it)")

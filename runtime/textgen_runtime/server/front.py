@@ -9,6 +9,7 @@ from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.engines import dialect_for
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.server import Server
+from textgen_runtime.loopback import is_loopback
 from textgen_runtime.protocol.group import GroupStatus
 from textgen_runtime.protocol.pod import RuntimeStatus, ServerConfig, State
 from textgen_runtime.server import live, log, process
@@ -19,7 +20,7 @@ from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.keys import Keys, KeySource
 from textgen_runtime.server.lifecycle import Lifecycle
 from textgen_runtime.server.metrics import Metrics
-from textgen_runtime.server.origins import Origins, is_loopback
+from textgen_runtime.server.origins import Origins
 from textgen_runtime.server.tracing import tracer_for
 
 _LAST_WORDS_SECONDS = 1

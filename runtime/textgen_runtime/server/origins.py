@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.http.exchange import Exchange
+from textgen_runtime.loopback import is_loopback
 
 _ORIGIN = re.compile(r"[!-~]{1,300}")
 _HEADER_NAMES = re.compile(rb"[\w ,.-]{1,4096}")
@@ -74,13 +75,6 @@ def answer_preflight(exchange: Exchange) -> None:
     if b"access-control-request-private-network" in exchange.headers:
         headers["access-control-allow-private-network"] = "true"
     exchange.reply(200, b"", "text/plain")
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address((host or "").removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return False
 
 
 def _is_own_page(page: str, exchange: Exchange, *, keyed: bool) -> bool:

@@ -1,7 +1,6 @@
 """Finds the logins for one registry, in pull secrets and in the files that `docker login` and `podman login` write."""
 
 import base64
-import ipaddress
 import json
 import logging
 import os
@@ -13,7 +12,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+from textgen_runtime.loopback import is_loopback
 from textgen_runtime.protocol.weights import PULL_SECRETS_VARIABLE, Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.sources.oci.reference import canonical_host
@@ -38,16 +39,10 @@ def logins_for(endpoint: str, repository: str) -> list[Login]:
     folder = os.getenv(PULL_SECRETS_VARIABLE)
     files = sorted(Path(folder).glob("*.json")) if folder else []
     # A manifest may be anyone's, and must not make a saved login cross a network in the clear.
-    if url.scheme == "https" or is_loopback(url.hostname or ""):
+    is_proxied = getproxies().keys() & {"http", "all"} and not proxy_bypass(url.hostname or "")
+    if url.scheme == "https" or (is_loopback(url.hostname) and not is_proxied):
         files += _saved_files()
     return [login for file in files for login in _read(file, host, repository)]
-
-
-def is_loopback(hostname: str) -> bool:
-    try:
-        return ipaddress.ip_address(hostname).is_loopback
-    except ValueError:
-        return hostname == "localhost"
 
 
 def _saved_files() -> list[Path]:

@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import httpx2
 
+from textgen_runtime.loopback import is_loopback
 from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.sources import network
-from textgen_runtime.weights.sources.oci.logins import IDENTITY_TOKEN, Login, is_loopback, logins_for
+from textgen_runtime.weights.sources.oci.logins import IDENTITY_TOKEN, Login, logins_for
 from textgen_runtime.weights.sources.oci.reference import Reference, is_digest
 
 _T = TypeVar("_T")
