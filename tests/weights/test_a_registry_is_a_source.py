@@ -1,6 +1,7 @@
 """oci://, against a real registry that wants a login. Faults and token servers are put in front of it."""
 
 import gzip
+import hashlib
 import http.client
 import itertools
 import json
@@ -238,6 +239,46 @@ def test_bytes_that_are_not_the_layers_are_never_published(repository, via, rela
     assert failure_of(lambda: fetch(via(changed), store)).reason == "CorruptDownload"
     assert not list(store.glob("[!.]*"))
     assert max(path.stat().st_size for path in store.rglob("*")) < 1.1 * len(WEIGHTS)
+
+
+NEWER = {"models/model.safetensors": WEIGHTS[::-1]}
+
+
+@pytest.mark.parametrize(
+    ("layers", "hidden", "shown"),
+    [
+        pytest.param((IN_MODELS, NEWER), 1, "models/pytorch_model.bin", id="newer weights as unused ones"),
+        pytest.param((IN_MODELS, NEWER), 1, "etc/motd", id="newer weights as no part of the model"),
+        pytest.param(({"models/chat_template.jinja": b"x"}, IN_MODELS), 0, "etc/motd", id="a lower layer's file"),
+    ],
+)
+def test_a_forged_listing_hides_nothing_of_a_pinned_image(repository, via, relay, store, layers, hidden, shown):
+    digest = repository.image(*layers, packing="tar")["digest"]
+    true, (content,) = tar(layers[hidden]), layers[hidden].values()
+    forged = repository.blob(tar({shown: content}), "")["digest"]
+
+    def swapped(handler):
+        handler.path = handler.path.replace(f"sha256:{hashlib.sha256(true).hexdigest()}", forged)
+        return relay(handler)
+
+    assert failure_of(lambda: fetch(via(swapped), store, revision=digest)).reason == "CorruptDownload"
+    assert not list(store.glob("[!.]*"))
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_unused_weights_are_downloaded_only_to_prove_a_listing_and_never_unpacked(
+    repository, counted, store, contents, is_named
+):
+    unused, (request, sent) = WEIGHTS * 2, counted
+    if is_named:
+        repository.modelpack(MODEL | {"pytorch_model.bin": unused}, "tar")
+    else:
+        repository.image(IN_MODELS, {"models/pytorch_model.bin": unused}, packing="tar")
+
+    fetched = fetch(request, store)
+
+    assert (contents(fetched.folder), sum(sent) > 3 * len(WEIGHTS)) == (MODEL, not is_named)
+    assert fetched.inspection.unpacking_bytes < (2.1 if is_named else 3.1) * len(WEIGHTS)
 
 
 def test_a_manifest_that_is_not_the_pinned_one_is_refused(repository, via, relay, store):

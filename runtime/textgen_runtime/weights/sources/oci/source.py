@@ -7,7 +7,6 @@ through, so inspection streams it and keeps its few small documents, and a fetch
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import dropwhile
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
@@ -87,21 +86,20 @@ class Oci:
     def unpacking_bytes(self, revision: str, files: Sequence[ModelFile]) -> int:
         places = self._places(revision)
         served = {places[file.path] for file in files}
-        unpacked = {
-            *self._archives_for(revision, files),
-            *(each for each in self._layers(revision) if each.is_compressed),
-        }
+        compressed = {each for each in self._layers(revision) if each.is_compressed}
+        unpacked = compressed | {each.layer for each in served if each.layer.packing is not Packing.RAW}
         staged = (_Place(layer, each) for layer in unpacked for each in self._members[layer] if each.may_be_served)
         surplus = sum(each.member.size for each in staged if each not in served or each.member.size <= LARGEST_DOCUMENT)
-        return surplus + max((layer.size for layer in unpacked), default=0)
+        return surplus + max((layer.size for layer in (*compressed, *self._archives_for(revision, files))), default=0)
 
     def deliver(self, revision: str, files: Sequence[ModelFile], folder: Path) -> list[ModelFile]:
         places, staging = self._places(revision), self._staged(revision)
         assert staging
         delivered = [file for file in files if places[file.path].layer.packing is Packing.RAW]
         transfer(self._registry.read, delivered, folder, staging.meter)
+        holding = {places[file.path].layer for file in files}
         for layer in self._archives_for(revision, files):
-            if _as_listed(staging.members(layer)) != _as_listed(self._members[layer]):
+            if _as_listed(staging.members(layer, unpack=layer in holding)) != _as_listed(self._members[layer]):
                 raise layer.blob.arrived_damaged()
         for file in files:
             layer, member = places[file.path]
@@ -112,14 +110,17 @@ class Oci:
         return delivered
 
     def _archives_for(self, revision: str, files: Sequence[ModelFile]) -> list[Layer]:
-        """The archives that hold these files, and an image's later ones that only seem to hold nothing of a model."""
-        places, layers = self._places(revision), self._layers(revision)
+        """Returns the archives that must be downloaded and hashed before these files are known to be the model's.
+
+        No digest covers a listing by ranges, so a forged one could hide a file, a newer copy or a removal. Only an
+        archive that lists just the one file which the manifest names for it can be left out.
+        """
+        places = self._places(revision)
         holding = {places[file.path].layer for file in files}
         return [
             layer
-            for layer in dropwhile(lambda each: each not in holding, layers)
-            if layer.packing is not Packing.RAW
-            and (layer in holding or not (layer.path or any(each.may_be_served for each in self._members[layer])))
+            for layer in self._layers(revision)
+            if layer.packing is not Packing.RAW and (layer in holding or not _is_as_named(layer, self._members[layer]))
         ]
 
     def _layers(self, revision: str) -> list[Layer]:
@@ -185,6 +186,11 @@ class Oci:
             meter = Meter(listener, Stage.DOWNLOADING, sum(layer.size for layer in self._layers(revision)))
             self._staging = Staging(folder, self._registry.read, meter)
         return self._staging
+
+
+def _is_as_named(layer: Layer, members: list[Member]) -> bool:
+    named = clean_path(layer.path or "")
+    return bool(named) and [(each.kind, each.path) for each in members] == [("file", named)]
 
 
 def _as_listed(members: list[Member]) -> list[Member]:

@@ -43,8 +43,8 @@ class Staging:
         path = self.path(layer, member)
         return path.read_bytes() if member.size <= LARGEST_DOCUMENT and _is_sound(path, member) else None
 
-    def members(self, layer: Layer) -> list[Member]:
-        """Returns the layer's members, after unpacking it unless an earlier try has."""
+    def members(self, layer: Layer, *, unpack: bool = True) -> list[Member]:
+        """Returns the layer's members, after checking it and unpacking it unless an earlier try has."""
         folder = self._folder / layer.sha256
         if index := _Index.load(folder / _INDEX):
             self.meter.add(0 if layer in self._counted else layer.size)
@@ -53,7 +53,8 @@ class Staging:
             transfer(self._read, [layer.blob], folder, self.meter)
             with (folder / layer.name).open("rb") as blob:
                 archive = Archive(layer, blob)
-                index = _Index(members=[self._unpacked(layer, archive, member) for member in archive.members()])
+                members = (self._unpacked(layer, archive, each) if unpack else each for each in archive.members())
+                index = _Index(members=list(members))
             index.save(folder / _INDEX)
         (folder / layer.name).unlink(missing_ok=True)
         self._counted.add(layer)
