@@ -65,6 +65,12 @@ class Model:
     most_stops: int = 0
     """How many stop strings its engine takes."""
 
+    def require_known_ids(self, ids: list[int], param: str, remedy: str) -> None:
+        """SGLang does not check this, and an index past the embeddings is a fatal error on the device."""
+        if self.vocabulary_size and (highest := max(ids)) >= self.vocabulary_size:
+            cause = f"{param} has the token id {highest}, and this model's ids end at {self.vocabulary_size - 1}"
+            raise ApiError("invalid_request", f"{cause}: {remedy}", param)
+
 
 class _AddedToken(Struct):
     content: str

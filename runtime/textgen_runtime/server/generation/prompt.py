@@ -45,10 +45,8 @@ def _defused(messages: list[Message], tokens: ControlTokens) -> list[Message]:
 
 def raw(prompt: str | list[int], preset: Settings, model: Model) -> Prompt:
     """The caller has laid the prompt out, so only a preset that they chose may add to it; the defaults may not."""
-    # SGLang does not check this, and an index past the embeddings is a fatal error on the device.
-    if isinstance(prompt, list) and model.vocabulary_size and max(prompt) >= model.vocabulary_size:
-        cause = f"the prompt has the token id {max(prompt)}, and this model's ids end at {model.vocabulary_size - 1}"
-        raise ApiError("invalid_request", f"{cause}: send text, or ids from /tokenize", "prompt")
+    if isinstance(prompt, list):
+        model.require_known_ids(prompt, "prompt", "send text, or ids from /tokenize")
     if preset.system_prompt is None:
         return prompt
     if isinstance(prompt, list):

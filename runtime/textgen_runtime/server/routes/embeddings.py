@@ -9,6 +9,7 @@ from msgspec import Meta, Raw, Struct
 from textgen_runtime.engines.pooling import POOLING
 from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError
+from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.engine.pooling import Input, embed
 from textgen_runtime.server.routes import pooling
 from textgen_runtime.server.routes.body import read_body
@@ -42,7 +43,7 @@ async def create(visit: Visit) -> None:
     if body.dimensions:
         given["dimensions"] = Raw(b"%d" % body.dimensions)
     options = pooling.options(visit, body, given, POOLING[visit.pipeline.config.engine].embed_fields)
-    inputs = _inputs(body, visit.pipeline.model.vocabulary_size)
+    inputs = _inputs(body, visit.pipeline.model)
 
     def written(vector: "array[float]") -> Raw:
         encoded = msgspec.json.encode(vector.tobytes() if body.encoding_format == "base64" else vector.tolist())
@@ -53,7 +54,7 @@ async def create(visit: Visit) -> None:
     visit.reply(Embeddings([Embedding(*each) for each in enumerate(vectors)], visit.served_name, usage))
 
 
-def _inputs(body: EmbeddingRequest, vocabulary_size: int | None) -> list[Input]:
+def _inputs(body: EmbeddingRequest, model: Model) -> list[Input]:
     given = [body.input] if isinstance(body.input, str) else body.input
     if len({type(each) for each in given}) > 1:
         raise ApiError("invalid_request", "input: send texts or token ids, not both", "input")
@@ -62,12 +63,9 @@ def _inputs(body: EmbeddingRequest, vocabulary_size: int | None) -> list[Input]:
     ]
     if len(inputs) > pooling.MAX_INPUTS:
         raise ApiError("invalid_request", f"input has {len(inputs)} items: send at most {pooling.MAX_INPUTS}", "input")
-    # SGLang does not check this, and an index past the embeddings is a fatal error on the device.
-    highest = max((max(each) for each in inputs if isinstance(each, list)), default=0)
-    if vocabulary_size and highest >= vocabulary_size:
-        cause = f"input has the token id {highest}, and this model's ids end at {vocabulary_size - 1}"
-        remedy = "send text; LangChain does with check_embedding_ctx_length=False"
-        raise ApiError("invalid_request", f"{cause}: {remedy}", "input")
+    for each in inputs:
+        if isinstance(each, list):
+            model.require_known_ids(each, "input", "send text; LangChain does with check_embedding_ctx_length=False")
     return inputs
 
 

@@ -57,12 +57,10 @@ async def computed(
 ) -> tuple[list[W], TokenCount]:
     """Every input's result, in order. Tokens count toward the caller's usage even if a later input fails."""
     results: list[W] = []
-    tokens = 0
     try:
         async with visit.pipeline.admitted(visit.record) as engine:
             async for part in ask(engine):
                 visit.record.spend(Usage(prompt_tokens=part.tokens))
-                tokens += part.tokens
                 results += map(written, part.results)
     except ApiError as error:
         if error.code != "context_length_exceeded":
@@ -70,5 +68,6 @@ async def computed(
         context = visit.pipeline.model.context_length
         cause = f"{error.param} does not fit the model's context of {context} tokens"
         raise ApiError(error.code, f'{cause}: split it, or send truncation "auto" to cut it', error.param) from None
+    tokens = visit.record.prompt_tokens
     visit.record.usage = Usage(prompt_tokens=tokens)
     return results, TokenCount(tokens, tokens)
