@@ -37,6 +37,12 @@ def worst(findings: Iterable[Finding], default: Finding) -> Finding:
     return max(findings, key=lambda each: (each.severity, -list(Phase).index(each.phase)), default=default)
 
 
+def no_api_keys(secret: str | None) -> Finding:
+    remedy = "create it with a key, or mend auth.apiKeysSecretRef"
+    message = f"the Secret {secret} is missing or empty, so every request gets a 401: {remedy}"
+    return Finding(Phase.READY, "NoApiKeys", message, Severity.FAILED)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Diagnosis:
     """The findings about single objects, each by that object's name. A plan weighs them and never words them."""

@@ -92,7 +92,8 @@ async def _operate(defaults: Defaults) -> None:
 async def _lead(api_in: Callable[[str], Api], queue: WorkQueue, kinds: Collection[Kind], defaults: Defaults) -> None:
     """Reconciles until cancelled."""
     queue.hurry()
-    async with aiohttp.ClientSession() as session:
+    # Each router of a sleeping service keeps a connection waiting, so a limit on their number would starve the rest.
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         poller = PodPoller(session, queue.add)
         reconciler = partial(reconcile, api_in, Observer(poller, kinds), defaults)
         try:

@@ -14,7 +14,7 @@ LEADER = Gauge("textgen_operator_leader", "1 while this operator holds the Lease
 
 _SERVICE = ["namespace", "textgen_service"]
 _PHASE = Gauge("textgen_service_phase", "1 for the phase that a service is in", [*_SERVICE, "phase"])
-_WANTED = Gauge("textgen_service_wanted_replicas", "The replicas that the spec asks for", _SERVICE)
+_WANTED = Gauge("textgen_service_wanted_replicas", "The replicas that the spec or the load asks for", _SERVICE)
 _READY = Gauge("textgen_service_ready_replicas", "The pods that get traffic", _SERVICE)
 _DOWN = Gauge("textgen_service_down", "1 while a service that has served answers no one", _SERVICE)
 

@@ -12,6 +12,7 @@ from textgen_operator.kube.writes import Refusal
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.observer import Observer
 from textgen_operator.plan.planner import Plan, plan
+from textgen_operator.plan.scaling import scaled
 from textgen_operator.status.diagnosis import diagnose
 from textgen_operator.status.health import seconds_until_stalled
 from textgen_operator.status.report import Report, report
@@ -48,7 +49,7 @@ async def _reconcile(api: Api, observer: Observer, defaults: Defaults, key: Key)
         observed = replace(observed, refusals=[*observed.refusals, refusal])
         steps = plan(observed, diagnosis, defaults)
     told = report(observed, steps)
-    await _publish(api, key, observed, told)
+    await _publish(api, key, scaled(observed, steps.scale), told)
     timers = (steps.again_in, seconds_until_stalled(told.status, observed.now))
     return min(filter(None, timers), default=_RESYNC_SECONDS)
 

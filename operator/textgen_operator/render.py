@@ -13,10 +13,13 @@ from textgen_operator.children.group import group_name, stateful_set, surroundin
 from textgen_operator.children.job import fetch_step, inspect_step
 from textgen_operator.children.network_policy import network_policy
 from textgen_operator.children.pod import pod_template
+from textgen_operator.children.routing import read_by_routers, router_config, running_routers
 from textgen_operator.children.service import service
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, name_of
 from textgen_operator.observe.groups import GroupRecord
+from textgen_operator.observe.observed import Controls
+from textgen_operator.observe.revisions import Settings
 from textgen_operator.observe.shape import shape_of, variant_of
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults
 from textgen_runtime.config.resolve import SpecError
@@ -32,13 +35,14 @@ def render(
         raise SpecError(EXPOSED_WITHOUT_AUTH)
     template = with_keys(pod_template(design), spec.keys_secret)
     nodes = spec.accelerator.nodes
+    controls = Controls(**{field: getattr(spec, field) for field in Controls.model_fields})
     objects = [
         inspect_step(design).job(),
         config_map(owner, {variant_of(template).live_file: design.resolved.live.dump()}),
-        service(owner, spec.service),
+        service(owner, spec.service, component=names.ROUTER if controls.routed else names.SERVER),
     ]
     if defaults.network_policy:
-        objects.append(network_policy(owner, defaults.network_policy))
+        objects.append(network_policy(owner, defaults.network_policy, routed=controls.routed))
     if needs_budget(spec.replicas, shape_of(template)):
         objects.append(disruption_budget(owner) if nodes == 1 else group_budget(owner, spec.replicas * nodes))
     if design.store.managed:
@@ -50,6 +54,9 @@ def render(
         objects.append(deployment(owner, template, spec.replicas, pace))
     else:
         objects += [paused(deployment(owner, template, 0, pace)), *_groups(resource, template, defaults)]
+    if controls.routed:
+        objects += read_by_routers(owner, router_config(owner, controls, template, Settings.of(spec)))
+        objects += running_routers(owner, controls, template, defaults)
     return [with_child_metadata(each, spec.child_metadata) for each in objects]
 
 

@@ -9,6 +9,7 @@ import json
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from tests.support.simulated_routers import Traffic
 from tests.support.world import RUNNING, World
 from textgen_operator.children.canary import is_canary
 from textgen_operator.kube import names
@@ -58,7 +59,11 @@ class Simulation(World):
         """The live config that each pod runs under."""
         self.given_up = []
         """Each ready pod that was stopped while that left too few, with the template that it was stopped for."""
+        self.traffic = Traffic(self)
         self._numbers = itertools.count(1)
+
+    def observe(self):
+        return replace(super().observe(), demand=self.traffic.demand)
 
     def write(self, annotations=None, **sections):
         super().write(annotations, **{"accelerator": {"type": "nvidia"}} | sections)
@@ -71,6 +76,7 @@ class Simulation(World):
             self._step()
 
     def tick(self, killed_after=None):
+        self.traffic.measure()
         steps = self.reconcile(killed_after)
         self._step()
         return steps
@@ -80,6 +86,7 @@ class Simulation(World):
         self._control()
         self.pods = [self._advanced(pod) if pod.variant else pod for pod in self.pods]
         self._schedule()
+        self.traffic.step()
         self.wait(TICK_SECONDS)
 
     def run(self, seconds):
@@ -266,7 +273,9 @@ class Simulation(World):
         if self._age[pod.name] < _START_TICKS:
             return replace(pod, containers=RUNNING, answer=RuntimeStatus(state=State.STARTING))
         answer = self._runtime(pod)
-        return replace(pod, containers=RUNNING, ready=answer.state is State.READY, answer=answer)
+        ready = answer.state is State.READY
+        since = (pod.ready_since if pod.ready else self.now) if ready else None
+        return replace(pod, containers=RUNNING, ready=ready, ready_since=since, answer=answer)
 
     def _runtime(self, pod):
         file, before = pod.variant.live_file, self.settings_of.get(pod.name)

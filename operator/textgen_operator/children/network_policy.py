@@ -8,8 +8,12 @@ from textgen_runtime.config.defaults import NetworkPeers
 from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT
 
 
-def network_policy(owner: Metadata, peers: NetworkPeers) -> Manifest:
-    rules = ((API_PORT, peers.api_from), (ADMIN_PORT, peers.admin_from))
+def network_policy(owner: Metadata, peers: NetworkPeers, *, routed: bool = False) -> Manifest:
+    routers: list[Manifest] = (
+        [{"podSelector": {"matchLabels": names.selector_labels(owner.label, names.ROUTER)}}] if routed else []
+    )
+    listed = ((API_PORT, peers.api_from), (ADMIN_PORT, peers.admin_from))
+    rules = ((port, [*who, *routers] if who else []) for port, who in listed)  # An empty list already lets everyone in.
     spec = {
         "podSelector": {"matchLabels": {names.SERVICE_LABEL: owner.name}},
         "policyTypes": ["Ingress"],

@@ -24,7 +24,7 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, named, short_hash
 from textgen_runtime.engines.accelerators import Device
 from textgen_runtime.engines.launch import LOOPBACK
-from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig
 
 LIVE_PATH = "/etc/textgen/live"
 _ENGINE_PORT = 8001
@@ -115,6 +115,10 @@ def pod_template(design: Blueprint) -> Manifest:
     # Each template has a live config of its own, so an old pod never reads the settings of a new model.
     named(template["spec"]["containers"], names.RUNTIME)["command"].append(f"{names.LIVE_FLAG}{live.path}/{label}.json")
     return template
+
+
+def server_config_of(template: Manifest) -> ServerConfig:
+    return ServerConfig.model_validate_json(template["metadata"]["annotations"][_annotation(_SERVER_FILE)])
 
 
 def _confined_by_default(container: Manifest) -> Manifest:

@@ -1,4 +1,4 @@
-"""The Service. It exposes the API and not the admin port."""
+"""The Service, which exposes the API and not the admin port, and the headless ones by which routers find pods."""
 
 from textgen_crds.service import Metadata
 from textgen_crds.spec import ServiceSpec
@@ -8,11 +8,14 @@ from textgen_operator.kube.objects import Kind, Manifest
 from textgen_runtime.protocol.pod import API_PORT
 
 
-def service(owner: Metadata, settings: ServiceSpec, live: Manifest | None = None) -> Manifest:
+def service(
+    owner: Metadata, settings: ServiceSpec, live: Manifest | None = None, *, component: str = names.SERVER
+) -> Manifest:
+    """`component` is that of the pods which take its traffic."""
     spec = {
         "type": settings.type,
         "ipFamilyPolicy": settings.ip_family_policy or _default_families(settings, live),
-        "selector": names.selector_labels(owner.name, names.SERVER),
+        "selector": names.selector_labels(owner.label, component),
         "ports": [{"name": "http", "port": settings.port, "targetPort": API_PORT, "protocol": "TCP"}],
     }
     return child(owner, Kind.SERVICE, annotations=settings.annotations) | {"spec": spec}
@@ -24,6 +27,24 @@ def _default_families(settings: ServiceSpec, live: Manifest | None) -> str:
         return "PreferDualStack"
     standing = live["spec"] if live and live["spec"].get("type") != "ClusterIP" else {}
     return str(standing.get("ipFamilyPolicy", "SingleStack"))
+
+
+def pods_service(owner: Metadata, component: str) -> Manifest:
+    """It lists a pod from its start to its end, so that no cache of DNS hides one that is ready."""
+    spec = {
+        "clusterIP": "None",
+        "ipFamilyPolicy": "SingleStack",  # With two addresses, a pod would count twice.
+        "publishNotReadyAddresses": True,
+        "selector": names.selector_labels(owner.label, component),
+        "ports": [{"name": "http", "port": API_PORT, "protocol": "TCP"}],
+    }
+    name = names.pods_service(owner.name, component).name
+    return child(owner, Kind.SERVICE, name=name, component=component) | {"spec": spec}
+
+
+def pods_host(owner: Metadata, component: str) -> str:
+    name = names.pods_service(owner.name, component).name
+    return f"{name}.{owner.namespace}.svc" if owner.namespace else name
 
 
 def url(owner: Metadata, settings: ServiceSpec) -> str:

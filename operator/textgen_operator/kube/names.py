@@ -12,6 +12,9 @@ SERVER, STORE, REVISION, PREFLIGHT = "server", "store", "revision", "preflight"
 SOURCE_CHECK = "check"
 RANK = "rank"
 CANARY = "canary"
+ROUTER = "router"
+RELAYS = (ROUTER,)
+"""The components that run the router's program."""
 
 # Containers. The component of a Job with one container is that container's name.
 INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
@@ -39,6 +42,7 @@ LIVE_FLAG = "--live-config="
 APPLIED = "textgen.dev/applied"
 RECORD = "textgen.dev/record"
 ROLLOUT = "textgen.dev/rollout"
+SCALE = "textgen.dev/scale"
 KEPT_MODEL = "textgen.dev/kept-model"
 EARLIER_MODEL = "textgen.dev/earlier-model"
 KEPT_TEMPLATE = "textgen.dev/kept-template"
@@ -82,6 +86,21 @@ def canary_children(service: str) -> list[Ref]:
 def ranks_of(component: str) -> str:
     """Returns the component of a group's pods that take no requests."""
     return f"{component}-{RANK}"
+
+
+def pods_service(service: str, component: str) -> Ref:
+    """Returns the headless Service by which routers find the pods of this component."""
+    return Ref(Kind.SERVICE, f"{service}-textgen-{component}")
+
+
+def router_child(service: str, kind: Kind) -> Ref:
+    return Ref(kind, deployment_of(service, ROUTER).name)
+
+
+def router_children(service: str) -> list[Ref]:
+    """Returns what a service has for the sake of its routers. The ConfigMap is made first, and deleted last."""
+    running = (router_child(service, kind) for kind in (Kind.DEPLOYMENT, Kind.DISRUPTION_BUDGET))
+    return [*running, pods_service(service, SERVER), router_child(service, Kind.CONFIG_MAP)]
 
 
 def claim_label(claim: str) -> str:

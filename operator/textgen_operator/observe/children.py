@@ -181,6 +181,11 @@ def is_refused_pods(workload: Manifest) -> bool:
     return condition(workload, "ReplicaFailure").get("status") == "True"
 
 
+def refusal_cause(message: str) -> str:
+    """Each try has a new pod name, which would make each a new message."""
+    return re.sub(r'^.*?[Pp]ods? "[^"]*" is (forbidden|invalid): ', "", message)
+
+
 def _rejection(replica_set: Manifest, warnings: Mapping[Ref, str]) -> Rejection | None:
     """The condition keeps the first error for as long as any follows, so an Event has the present one."""
     if not is_refused_pods(replica_set):

@@ -1,7 +1,7 @@
 """Everything that a plan depends on, the time included."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from pydantic import ConfigDict, ValidationError
@@ -28,9 +28,10 @@ from textgen_operator.observe.children import (
     parse_deployment,
     parse_job,
 )
+from textgen_operator.observe.demand import Demand
 from textgen_operator.observe.groups import Group, folded, parse_groups
 from textgen_operator.observe.pods import Pod
-from textgen_operator.observe.revisions import PinnedModel, Revision, parse_revision
+from textgen_operator.observe.revisions import PinnedModel, Revision, Scale, parse_revision
 from textgen_operator.observe.shape import Variant
 from textgen_runtime.protocol.pod import is_closed
 from textgen_runtime.protocol.weights import claim_of
@@ -62,7 +63,11 @@ class Controls(Model):
     @property
     def routed(self) -> bool:
         """Whether the service is to have routers."""
-        return bool(self.routing or self.zero_after_seconds)
+        return bool(self.routing or self.zero_after_seconds or self.rollout.canary)
+
+    @property
+    def routers(self) -> Routing:
+        return self.routing or Routing()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,6 +91,10 @@ class Resource:
             controls = None
         metadata, status = Metadata.model_validate(manifest["metadata"]), Status.read(manifest.get("status"))
         return cls(metadata=metadata, status=status, service=service, controls=controls)
+
+    @property
+    def reload(self) -> str | None:
+        return self.metadata.annotations.get(names.RELOAD)
 
     @property
     def named_claims(self) -> list[str]:
@@ -119,6 +128,8 @@ class Observed:
     pods: Sequence[Pod]
     """With one pod in the place of each group's."""
     groups: Sequence[Group] = ()
+    scale: Scale | None = None
+    demand: Demand = field(default_factory=Demand)
     device_memory: int | None = None
     """The bytes of the largest device of the spec's type, by the nodes' labels."""
     models_in_use: frozenset[str] | None = None
@@ -163,6 +174,7 @@ class Observed:
             },
             pods=folded(pods, groups),
             groups=groups,
+            scale=Scale.read(annotation(config_map, names.SCALE)),
         )
 
     @property
@@ -206,6 +218,26 @@ class Observed:
     def has_canary(self) -> bool:
         """Whether the spec asks for a canary, or one still runs, as it does while it is being promoted."""
         return self.controls.rollout.canary is not None or any(each.record.canary for each in self.revisions)
+
+    @property
+    def asleep(self) -> bool:
+        return self.scale is not None and self.scale.slept_at is not None
+
+    @property
+    def wants_routers(self) -> bool:
+        return self.controls.routed or self.has_canary
+
+    @property
+    def routers(self) -> list[Pod]:
+        """The routers' pods, less those that are stopping or have ended."""
+        return [pod for pod in self.pods if pod.is_router and not pod.gone]
+
+    @property
+    def routes_traffic(self) -> bool:
+        """Whether the Service selects the routers."""
+        live = self.children.get(names.fixed_child(self.resource.metadata.name, Kind.SERVICE))
+        selector = live.manifest["spec"].get("selector", {}) if live and live.is_ours else {}
+        return bool(selector.get(names.COMPONENT_LABEL) == names.ROUTER)
 
     @property
     def closed_files(self) -> set[str]:

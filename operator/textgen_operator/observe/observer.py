@@ -52,7 +52,8 @@ class Observer:
         unschedulable = [Ref(Kind.POD, pod.name) for pod in pods if pod.unschedulable and not pod.gone]
         events = {ref: await _events(api, objects[ref]) for ref in (*held_up, *unschedulable)}
         warnings = {ref: warning for ref in held_up if (warning := latest_warning(events[ref]))}
-        answers = await self._poller.answers(key, pods)
+        answers = await self._poller.answers(key, pods, resource.controls)
+        demand = self._poller.demand(key)
         pods = [
             replace(
                 pod,
@@ -70,7 +71,7 @@ class Observer:
         for refused in filter(is_refused_pods, replica_sets):
             if warning := latest_warning(await _events(api, refused)):
                 warnings[Ref.to(refused)] = warning
-        observed = Observed.of(now, resource, children, pods, warnings, replica_sets)
+        observed = replace(Observed.of(now, resource, children, pods, warnings, replica_sets), demand=demand)
 
         if seconds_to_sweep(observed) == 0:
             workloads = [await api.select(kind, labels=names.SERVICE_LABEL) for kind in (Kind.DEPLOYMENT, Kind.POD)]
@@ -78,7 +79,8 @@ class Observer:
 
         waits = any(pod.wait for pod in observed.servers) or any(not group.pod.ready for group in observed.groups)
         look_again_in = _CAPACITY_POLL_SECONDS if unschedulable or replica_sets or waits else None
-        if held_up and (observed.jobs or observed.pods):  # At 0 replicas a claim may wait for its first pod for ever.
+        # At 0 replicas a claim may wait for its first pod for ever.
+        if held_up and (observed.jobs or any(not (pod.is_router and pod.ready) for pod in observed.pods)):
             look_again_in = _SET_UP_POLL_SECONDS
         return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)
 
@@ -99,8 +101,12 @@ class Observer:
         if _may_have_canary(resource, filter(None, revisions)):
             wanted += names.canary_children(key.name)
         wanted += [Ref(Kind.CLAIM, name) for name in {*resource.named_claims, *resource.adapter_claims, *mounted}]
-        found = await asyncio.gather(*(api.get(*ref) for ref in wanted if ref not in objects))
-        return objects | {Ref.to(each): each for each in found if each}
+        wanted.append(routers_config := names.router_child(key.name, Kind.CONFIG_MAP))
+        objects |= await _named(api, set(wanted) - objects.keys())
+        # A service that has no routers, and asks for none, is spared the other reads.
+        if routers_config in objects or (resource.controls and resource.controls.routed):
+            objects |= await _named(api, set(names.router_children(key.name)) - {*wanted, *objects})
+        return objects
 
     async def _device_memory(self, api: Api, resource: Resource) -> int | None:
         if not isinstance(resource.service, TextGenService):
@@ -112,6 +118,11 @@ def _may_have_canary(resource: Resource, revisions: Iterable[Revision]) -> bool:
     """Status is written last, so it still names a canary whose children a killed operator has left behind."""
     is_asked_for = resource.controls and resource.controls.rollout.canary
     return bool(is_asked_for or resource.status.canary or any(each.record.canary for each in revisions))
+
+
+async def _named(api: Api, refs: Collection[Ref]) -> dict[Ref, Manifest]:
+    found = await asyncio.gather(*(api.get(*ref) for ref in sorted(refs, key=str)))
+    return {Ref.to(each): each for each in found if each}
 
 
 def _held_up(objects: dict[Ref, Manifest], pods: Sequence[Pod]) -> list[Ref]:

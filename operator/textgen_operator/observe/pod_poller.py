@@ -1,13 +1,14 @@
-"""A watch on what Kubernetes cannot tell: each pod's download progress and its runtime's /status.
+"""A watch on what Kubernetes cannot tell: each pod's download progress, and its runtime's or router's /status.
 
-Like the other watches it only enqueues a key, and only when an answer changed. A pod that cannot be reached, as from an
-operator outside the cluster, has no answer, and its status then rests on what the kubelet says.
+Like the other watches it only enqueues a key, and only when an answer or the demand changed. A pod that cannot be
+reached, as from an operator outside the cluster, has no answer, and its status then rests on what the kubelet says.
 """
 
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 
 import aiohttp
 from pydantic import ValidationError
@@ -15,17 +16,22 @@ from yarl import URL
 
 from textgen_operator.kube.names import FETCH, RUNTIME
 from textgen_operator.kube.work_queue import Key
+from textgen_operator.observe.demand import Demand, Meter
+from textgen_operator.observe.observed import Controls
 from textgen_operator.observe.pods import Answer, Pod
 from textgen_runtime.protocol.pod import ADMIN_PORT, RuntimeStatus, State
+from textgen_runtime.protocol.router import RouterStatus
 from textgen_runtime.protocol.weights import PROGRESS_PATH, Progress
 
-_STARTING_PERIOD_SECONDS = 1
+_QUICK_PERIOD_SECONDS = 1  # while a pod starts, and with autoscaling
 _PERIOD_SECONDS = 3
-_TIMEOUT = aiohttp.ClientTimeout(total=2)
+_TIMEOUT_SECONDS = 2
 _FORGIVEN_MISSES = 3
 _LONGEST_ANSWER = 65536
 _KEY_BURST = 5
 _KEY_QUIET_SECONDS = 60
+# They change all the time, and start a reconcile only by way of the demand.
+_FLEETING = {"in_flight", "queued", "held", "relaying", "idle_seconds", "up_seconds"}
 
 
 class _UnknownKeys:
@@ -49,9 +55,30 @@ class _UnknownKeys:
 
 @dataclass(slots=True)
 class _Follower:
+    pod: Pod
+    """With its latest answer."""
+    url: URL
     task: asyncio.Task[None] = field(init=False)
     asked: asyncio.Event = field(default_factory=asyncio.Event)
-    answer: Answer | None = None
+
+
+@dataclass(slots=True)
+class _Service:
+    followers: dict[tuple[str, URL], _Follower] = field(default_factory=dict)
+    meter: Meter | None = None
+    """Only with autoscaling."""
+    metering: asyncio.Task[None] | None = None
+    demand: Demand = field(default_factory=Demand)
+
+    def measure(self) -> bool:
+        """Returns whether the demand has changed."""
+        pods = [follower.pod for follower in self.followers.values() if follower.asked.is_set()]
+        before, self.demand = self.demand, self.meter.measure(datetime.now(UTC), pods) if self.meter else Demand()
+        return self.demand != before
+
+    def close(self) -> None:
+        for task in filter(None, [self.metering, *(follower.task for follower in self.followers.values())]):
+            task.cancel()
 
 
 class PodPoller:
@@ -59,27 +86,35 @@ class PodPoller:
         self._session = session
         self._changed = changed
         self._port = port
-        self._followers: dict[Key, dict[tuple[str, URL], _Follower]] = {}
+        self._services: dict[Key, _Service] = {}
 
-    async def answers(self, key: Key, pods: Sequence[Pod]) -> dict[str, Answer | None]:
+    async def answers(
+        self, key: Key, pods: Sequence[Pod], controls: Controls | None = None
+    ) -> dict[str, Answer | None]:
         """Returns the answers by pod UID. From now on exactly these pods of the service are followed."""
-        before, now = self._followers.pop(key, {}), {}
+        service = self._services.setdefault(key, _Service())
+        before, service.followers = service.followers, {}
         for pod in pods:
             if url := self._url(pod):
-                now[pod.uid, url] = before.pop((pod.uid, url)) if (pod.uid, url) in before else self._start(key, url)
+                follower = before.pop((pod.uid, url), None) or self._start(key, service, pod, url)
+                follower.pod = replace(pod, answer=follower.pod.answer)
+                service.followers[pod.uid, url] = follower
         for follower in before.values():
             follower.task.cancel()
-        if now:
-            self._followers[key] = now
         # Waiting for each first answer keeps a restarted operator from writing a status that knows less.
-        for follower in now.values():
+        for follower in service.followers.values():
             await follower.asked.wait()
-        return {uid: follower.answer for (uid, _), follower in now.items()}
+        self._set_meter(key, service, controls)
+        if not (service.followers or service.meter):
+            del self._services[key]
+        return {uid: follower.pod.answer for (uid, _), follower in service.followers.items()}
+
+    def demand(self, key: Key) -> Demand:
+        return self._services[key].demand if key in self._services else Demand()
 
     def close(self) -> None:
-        for followers in self._followers.values():
-            for follower in followers.values():
-                follower.task.cancel()
+        for service in self._services.values():
+            service.close()
 
     def _url(self, pod: Pod) -> URL | None:
         for container, path in ((RUNTIME, "/status"), (FETCH, PROGRESS_PATH)):
@@ -87,32 +122,55 @@ class PodPoller:
                 return URL.build(scheme="http", host=pod.ip, port=self._port, path=path)
         return None
 
-    def _start(self, key: Key, url: URL) -> _Follower:
-        follower = _Follower()
-        follower.task = asyncio.create_task(self._follow(key, url, follower))
+    def _set_meter(self, key: Key, service: _Service, controls: Controls | None) -> None:
+        settings = (controls.autoscaling, controls.limits) if controls and controls.autoscaling else None
+        if settings == (service.meter.settings if service.meter else None):
+            return
+        if service.metering:
+            service.metering.cancel()
+        service.meter = Meter(*settings) if settings else None
+        service.metering = asyncio.create_task(self._keep_measuring(key, service)) if settings else None
+        service.measure()
+
+    async def _keep_measuring(self, key: Key, service: _Service) -> None:
+        while True:
+            await asyncio.sleep(_QUICK_PERIOD_SECONDS)
+            if service.measure():
+                self._changed(key)
+
+    def _start(self, key: Key, service: _Service, pod: Pod, url: URL) -> _Follower:
+        follower = _Follower(replace(pod, answer=None), url)
+        follower.task = asyncio.create_task(self._follow(key, service, follower))
         return follower
 
-    async def _follow(self, key: Key, url: URL, follower: _Follower) -> None:
-        misses, unknown_keys = 0, _UnknownKeys()
+    async def _follow(self, key: Key, service: _Service, follower: _Follower) -> None:
+        misses, unknown_keys, clock = 0, _UnknownKeys(), asyncio.get_running_loop().time
         while True:
-            answer = await self._ask(url)
-            if isinstance(answer, RuntimeStatus):
-                damped = unknown_keys.damped(answer.unknown_keys, asyncio.get_running_loop().time())
-                # The load changes all the time, and no plan depends on it.
-                answer = answer.model_copy(update={"in_flight": 0, "queued": 0, "unknown_keys": damped})
+            began, before = clock(), follower.pod.answer
+            listens = bool(service.meter and follower.pod.router)
+            answer = await self._ask(follower, wait=_PERIOD_SECONDS if listens else 0)
+            if isinstance(answer, RuntimeStatus | RouterStatus):
+                answer = answer.model_copy(update={"unknown_keys": unknown_keys.damped(answer.unknown_keys, clock())})
             misses = 0 if answer else misses + 1
-            if answer != follower.answer and (answer or misses > _FORGIVEN_MISSES):
-                follower.answer = answer
-                if follower.asked.is_set():
+            if answer or misses > _FORGIVEN_MISSES:
+                follower.pod = replace(follower.pod, answer=answer)
+            if follower.asked.is_set():
+                is_news = _lasting(follower.pod.answer) != _lasting(before)
+                begins_holding = isinstance(answer, RouterStatus) and answer.held and not service.demand.is_holding
+                if (begins_holding and service.measure()) or is_news:
                     self._changed(key)
             follower.asked.set()
             starting = isinstance(answer, RuntimeStatus) and answer.state in (State.STARTING, State.WARMING)
-            await asyncio.sleep(_STARTING_PERIOD_SECONDS if starting else _PERIOD_SECONDS)
+            period = _QUICK_PERIOD_SECONDS if starting or service.meter else _PERIOD_SECONDS
+            await asyncio.sleep(max(0, began + period - clock()) if listens else period)
 
-    async def _ask(self, url: URL) -> Answer | None:
+    async def _ask(self, follower: _Follower, wait: float) -> Answer | None:
+        """A router that is told to wait answers as soon as it holds a request, so a wake needs no quick polling."""
+        url = follower.url.with_query(wait=wait) if wait else follower.url
+        timeout = aiohttp.ClientTimeout(total=wait + _TIMEOUT_SECONDS)
         try:
             # A user may bring the pod's image, so its answer is bounded and may send us nowhere else.
-            async with self._session.get(url, timeout=_TIMEOUT, allow_redirects=False, auto_decompress=False) as reply:
+            async with self._session.get(url, timeout=timeout, allow_redirects=False, auto_decompress=False) as reply:
                 body = bytearray()
                 while len(body) < _LONGEST_ANSWER and (chunk := await reply.content.readany()):
                     body += chunk
@@ -120,6 +178,10 @@ class PodPoller:
                     return None
             if url.path == PROGRESS_PATH:
                 return Progress.model_validate_json(body)
-            return RuntimeStatus.model_validate_json(body)
+            return (RouterStatus if follower.pod.is_router else RuntimeStatus).model_validate_json(body)
         except (aiohttp.ClientError, TimeoutError, ValidationError):
             return None
+
+
+def _lasting(answer: Answer | None) -> object:
+    return answer and answer.model_dump(exclude=_FLEETING)

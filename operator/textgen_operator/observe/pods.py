@@ -12,9 +12,10 @@ from textgen_operator.kube.objects import Manifest, annotation, condition, is_de
 from textgen_operator.observe.children import Rejection
 from textgen_operator.observe.shape import Shape, Variant, shape_of
 from textgen_runtime.protocol.pod import RuntimeStatus
+from textgen_runtime.protocol.router import RouterStatus
 from textgen_runtime.protocol.weights import Progress
 
-Answer = RuntimeStatus | Progress
+Answer = RuntimeStatus | RouterStatus | Progress
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,6 +91,7 @@ class Pod:
     shape: Shape = field(default_factory=Shape)
     job: str | None = None
     ready: bool = False
+    ready_since: datetime | None = None
     gone: bool = False
     """It is stopping, or has ended and was left behind."""
     stops_by: datetime | None = None
@@ -158,11 +160,26 @@ class Pod:
     def runtime(self) -> RuntimeStatus | None:
         return self.answer if isinstance(self.answer, RuntimeStatus) else None
 
+    @property
+    def load(self) -> int:
+        """The requests that it works on or has queued."""
+        return self.runtime.in_flight + self.runtime.queued if self.runtime else 0
+
+    @property
+    def is_router(self) -> bool:
+        return self.component in names.RELAYS
+
+    @property
+    def router(self) -> RouterStatus | None:
+        return self.answer if isinstance(self.answer, RouterStatus) else None
+
 
 def parse_pod(manifest: Manifest) -> Pod:
     metadata, status = manifest["metadata"], manifest.get("status", {})
     statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     failed = status.get("phase") == "Failed"
+    readiness = condition(manifest, "Ready")
+    ready = readiness.get("status") == "True"
     return Pod(
         name=metadata["name"],
         namespace=metadata.get("namespace", ""),
@@ -174,7 +191,8 @@ def parse_pod(manifest: Manifest) -> Pod:
         node=manifest.get("spec", {}).get("nodeName"),
         shape=shape_of(manifest),
         job=next((owner["name"] for owner in metadata.get("ownerReferences", []) if owner["kind"] == "Job"), None),
-        ready=condition(manifest, "Ready").get("status") == "True",
+        ready=ready,
+        ready_since=_time(readiness.get("lastTransitionTime")) if ready else None,
         gone=is_deleting(manifest) or failed or status.get("phase") == "Succeeded",
         stops_by=_time(metadata.get("deletionTimestamp")),
         eviction=status.get("message") if failed and not is_deleting(manifest) else None,

@@ -204,6 +204,16 @@ class Rollout(Stored):
     """When the pods that lack the spec's keys were told to let no one in."""
 
 
+class Scale(Stored):
+    """The autoscaler's last decision. The ConfigMap has it."""
+
+    replicas: int
+    slept_at: datetime | None = None
+    """Set while it sleeps."""
+    woken_at: datetime | None = None
+    """Set from a wake until a pod is ready."""
+
+
 def parse_revision(manifest: Manifest) -> Revision | None:
     """Returns `None` for one that this release cannot read."""
     try:

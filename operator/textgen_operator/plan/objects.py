@@ -23,13 +23,19 @@ from textgen_operator.plan.claims import managed_claims
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.history import History
 from textgen_operator.plan.replicas import Replicas, running
+from textgen_operator.plan.routing import Routes
 from textgen_runtime.config.defaults import Defaults
 
 _COME_AND_GO = (Kind.DISRUPTION_BUDGET, Kind.JOB, Kind.CONTROLLER_REVISION)
 
 
 def desired_children(
-    observed: Observed, history: History, deployed: Deployed | None, files: Mapping[str, str], defaults: Defaults
+    observed: Observed,
+    history: History,
+    deployed: Deployed | None,
+    files: Mapping[str, str],
+    routes: Routes,
+    defaults: Defaults,
 ) -> list[Manifest]:
     """Returns all but the Jobs. Each comes after what it needs, so a plan may be cut short at any point."""
     owner, controls = observed.resource.metadata, observed.controls
@@ -37,16 +43,16 @@ def desired_children(
     live = observed.children.get(names.fixed_child(owner.name, Kind.SERVICE))
     children += [
         _config_map(observed, history, files),
-        service(owner, controls.service, live.manifest if live else None),
+        service(owner, controls.service, live.manifest if live else None, component=routes.entrance),
     ]
     if defaults.network_policy:
-        children.append(network_policy(owner, defaults.network_policy))
+        children.append(network_policy(owner, defaults.network_policy, routed=bool(routes.children)))
     children += managed_claims(observed, in_use(history, deployed))
     if deployed:
         children += running(observed, _replicas(observed, history, deployed))
         if needs_budget(controls.replicas, deployed.shape):
             children.append(_budget(observed, deployed))
-    return children
+    return children + routes.children
 
 
 def canary_children(observed: Observed, history: History, canary: Canary | None) -> list[Manifest]:
@@ -126,9 +132,8 @@ def _config_map(observed: Observed, history: History, files: Mapping[str, str]) 
     """The commit that 0.1.0 had resolved for a change under way is kept until a revision has it."""
     model = observed.inspected
     is_pending = model and all(each.content.model.key != model.key for each in history.revisions)
-    return config_map(
-        observed.resource.metadata, files, {names.KEPT_MODEL: model.dump()} if model and is_pending else None
-    )
+    kept = {names.KEPT_MODEL: model if is_pending else None, names.SCALE: observed.scale}
+    return config_map(observed.resource.metadata, files, {key: each.dump() for key, each in kept.items() if each})
 
 
 def _revision(observed: Observed, revision: Revision) -> Manifest:

@@ -10,11 +10,13 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
 from textgen_operator.kube.writes import Verb, Write
 from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.revisions import Scale
 from textgen_operator.plan.adapter_fallbacks import with_fallbacks
 from textgen_operator.plan.adapters import inspect_adapters
 from textgen_operator.plan.canary import Canary, covered, follow_canary, is_held, keeping_canary, noting
 from textgen_operator.plan.candidate import invalid_spec, propose
 from textgen_operator.plan.claims import other_claims
+from textgen_operator.plan.departures import departures
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.exposure import guarded
 from textgen_operator.plan.group_placement import seconds_to_wait
@@ -33,6 +35,8 @@ from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
 from textgen_operator.plan.replicas import labelling_leaders, with_surroundings
 from textgen_operator.plan.rollout import choose
+from textgen_operator.plan.routing import Routes, routing
+from textgen_operator.plan.scaling import scaled, scaling, unknown_load
 from textgen_operator.plan.settings import live_files
 from textgen_operator.plan.source_watch import watch_source
 from textgen_operator.plan.split import revision_labels
@@ -53,6 +57,8 @@ class Plan:
     """What stands between the spec and the Deployment."""
     warning: Finding | None = None
     """What is wrong with the source or the store, though no pod suffers from it yet."""
+    scale: Scale | None = None
+    routes: Routes = field(default_factory=Routes)
     deployed: Deployed | None = None
     canary: Canary | None = None
     files: Mapping[str, str] = field(default_factory=dict)
@@ -71,12 +77,14 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         return Plan(history=history, obstacle=invalid_spec(observed.resource.service))
     observed = guarded(observed)
     if conflict := name_conflict(observed, _essential_children(observed)):
-        return Plan(history=history, obstacle=conflict, again_in=_CONFLICT_POLL_SECONDS)
+        return Plan(history=history, obstacle=conflict, scale=observed.scale, again_in=_CONFLICT_POLL_SECONDS)
 
+    sized = scaling(observed, diagnosis, history, defaults)
+    observed = scaled(observed, sized.scale)
     history = judged(observed, diagnosis, history)
     adapters = inspect_adapters(observed, diagnosis, history, defaults)
     proposal = keeping_canary(observed, history, propose(observed, diagnosis, history, adapters, defaults))
-    refused = {each.write.ref.kind for each in observed.refusals if each.write.verb is not Verb.DELETE}
+    refused = _refused_kinds(observed)
     may_begin = proposal.work.finding is None and refused.isdisjoint(_NEEDED_BY_PODS)
     stable = proposal.history.without_candidate() if is_held(observed, proposal.history) else proposal.history
     choice = choose(covered(observed, stable), diagnosis, stable, may_begin=may_begin)
@@ -94,9 +102,9 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         *sweeping(observed, diagnosis, history, defaults),
     ]
     works = [proposal.work, choice.waiting, *adapters.works, *upkeep, *([deployed.preflight] if deployed else [])]
-    desired = desired_children(observed, history, deployed, files, defaults) + canary_children(
-        observed, history, canary
-    )
+    routes = routing(observed, diagnosis, history, deployed, defaults)
+    desired = desired_children(observed, history, deployed, files, routes, defaults)
+    desired += canary_children(observed, history, canary)
     desired = with_surroundings(observed, desired, defaults) + [work.create for work in works if work.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
     obstacle = _refusal(observed) or conflict or proposal.work.finding or choice.waiting.finding
@@ -106,6 +114,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     spec_serves = bool(history.serving and observed.ready) and not history.candidate and not obstacle
     refreshing = refreshes(observed, files)
     writes = [
+        *departures(observed),
         *applying(observed, desired),
         *labelling_leaders(observed),
         *relabelling(observed, desired),
@@ -113,6 +122,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         *other_claims(observed, in_use(history, deployed), spec_serves=spec_serves),
         *pruning(observed, desired, jobs),
         *refreshing.writes,
+        *routes.writes,
     ]
     timers = [
         *(work.again_in for work in works),
@@ -122,11 +132,15 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         _CONFLICT_POLL_SECONDS if conflict else None,
         _REFUSED_RETRY_SECONDS if observed.refusals else None,
         refreshing.again_in,
+        sized.again_in,
+        routes.again_in,
     ]
     return Plan(
         history=history,
         obstacle=obstacle,
-        warning=next((work.finding for work in upkeep if work.finding), None),
+        warning=next((work.finding for work in upkeep if work.finding), unknown_load(observed)),
+        scale=sized.scale,
+        routes=routes,
         deployed=deployed,
         canary=canary,
         files=files,
@@ -141,6 +155,13 @@ def _essential_children(observed: Observed) -> list[Ref]:
     """Returns the children whose names must be ours before anything is written. Running pods need no new Service."""
     kinds = [Kind.DEPLOYMENT, Kind.CONFIG_MAP, *([] if observed.deployment else [Kind.SERVICE])]
     return [names.fixed_child(observed.resource.metadata.name, kind) for kind in kinds]
+
+
+def _refused_kinds(observed: Observed) -> set[Kind]:
+    """The routers' children do not count, since no pod of the model needs them."""
+    for_routers = names.router_children(observed.resource.metadata.name)
+    writes = (each.write for each in observed.refusals if each.write.verb is not Verb.DELETE)
+    return {write.ref.kind for write in writes if write.ref not in for_routers}
 
 
 def _refusal(observed: Observed) -> Finding | None:

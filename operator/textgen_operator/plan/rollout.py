@@ -40,7 +40,8 @@ def choose(observed: Observed, diagnosis: Diagnosis, history: History, *, may_be
     fallback = deploying(observed, diagnosis, history, current) if current else None
     if not may_begin:
         return Choice(fallback)
-    if not fallback or not observed.controls.replicas or not (serving or observed.ready):
+    is_stopped = not (observed.controls.replicas or observed.asleep)
+    if not fallback or is_stopped or not (serving or observed.ready):
         return Choice(deploying(observed, diagnosis, history, candidate))
     if unfinished := _unfinished(observed, fallback):
         return Choice(fallback, _after(fallback.revision, unfinished))

@@ -4,7 +4,7 @@ import re
 
 from textgen_crds.status import Phase
 from textgen_operator.findings import Finding, Severity
-from textgen_operator.observe.children import Claim, Rejection
+from textgen_operator.observe.children import Claim, Rejection, refusal_cause
 from textgen_operator.observe.pods import Pod, Unschedulable
 
 _RESOURCE_FIELDS = (
@@ -61,8 +61,7 @@ _UNKNOWN_DISK = (
 
 
 def rejected(rejection: Rejection) -> Finding:
-    # Each try has a new pod name, which would make each a new message.
-    cause = re.sub(r'^.*?[Pp]ods? "[^"]*" is (forbidden|invalid): ', "", rejection.message)
+    cause = refusal_cause(rejection.message)
     severity = Severity.FAILED
     if quota := rejection.quota:
         field = "accelerator.count" if any("/" in name for name in quota.excess) else "engine.resources"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from textgen_crds.status import Phase
-from textgen_operator.findings import SERVING, STARTING_POD, Finding, Severity
+from textgen_operator.findings import SERVING, STARTING_POD, Finding, Severity, no_api_keys
 from textgen_operator.kube.names import ENGINE, RUNTIME
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
@@ -11,6 +11,7 @@ from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.planner import Plan
 from textgen_operator.plan.progress import lags, rejected_settings
 from textgen_operator.plan.verdict import ROLLED_BACK
+from textgen_operator.status.sleep import holds_requests, idle, waking
 
 _STOPPED = Finding(Phase.STOPPED, "ScaledToZero", "replicas is 0")
 
@@ -31,7 +32,7 @@ def assess(observed: Observed, plan: Plan) -> Assessment:
     pods = _of_pods(observed, plan, plan.deployed) if plan.deployed else None
     if not (obstacle := plan.obstacle or _given_up(observed, plan, pods)):
         assert pods  # A spec that nothing holds up is deployed.
-        return replace(pods, finding=plan.warning) if plan.warning and pods.finding is SERVING else pods
+        return _with_warnings(observed, plan, pods)
     if pods and pods.finding.severity > obstacle.severity:
         return Assessment(finding=pods.finding, about=pods.about)
     if pods and pods.finding.severity and not observed.answering and plan.history.serving:
@@ -42,9 +43,27 @@ def assess(observed: Observed, plan: Plan) -> Assessment:
     return Assessment(finding=obstacle, about=None if is_past else candidate, has_weights=has_weights)
 
 
+def _with_warnings(observed: Observed, plan: Plan, pods: Assessment) -> Assessment:
+    """What is wrong beside the pods is told once nothing is left to say of those."""
+    if pods.finding is not SERVING and pods.finding.phase is not Phase.IDLE:
+        return pods
+    if finding := plan.routes.finding:
+        routed = observed.routes_traffic and any(pod.ready for pod in observed.routers)
+        phase = finding.phase if observed.ready else Phase.PENDING
+        return replace(pods, finding=replace(finding, phase=phase), serves=routed, progressing=not routed)
+    return replace(pods, finding=plan.warning or pods.finding)
+
+
 def _changes_only_settings(plan: Plan) -> bool:
     serving, candidate = plan.history.serving, plan.history.candidate
     return bool(serving and candidate and serving.label == candidate.label)
+
+
+def _is_proven(plan: Plan, deployed: Deployed) -> bool:
+    """Whether a new pod would get only what has served before."""
+    serving, candidate = plan.history.serving, plan.history.candidate
+    has_new_settings = _changes_only_settings(plan) and not (candidate and candidate.record.failure)
+    return serving is not None and deployed.revision.label == serving.label and not has_new_settings
 
 
 def _given_up(observed: Observed, plan: Plan, pods: Assessment | None) -> Finding | None:
@@ -68,6 +87,13 @@ def _of_pods(observed: Observed, plan: Plan, deployed: Deployed) -> Assessment:
     replicas, finding = observed.controls.replicas, deployed.progress.finding
     about = plan.history.candidate if _changes_only_settings(plan) else deployed.revision
     state = Assessment(finding=finding, about=about, has_weights=deployed.progress.has_weights)
+    is_proven = _is_proven(plan, deployed)
+    if observed.asleep and is_proven:
+        return replace(state, finding=idle(deployed.revision), serves=True, progressing=False)
+    if observed.asleep:
+        return replace(state, finding=STARTING_POD)
+    if replicas and is_proven and not observed.ready and holds_requests(observed, plan):
+        return replace(state, finding=waking(finding), serves=True, progressing=False)
     if replicas == 0:
         stopped = finding if finding.severity else _STOPPED
         return replace(state, finding=stopped, serves=stopped is _STOPPED, progressing=False)
@@ -102,9 +128,7 @@ def _unfinished_change(observed: Observed, plan: Plan, deployed: Deployed) -> Fi
     if len(current) < len(observed.ready):
         return Finding(Phase.READY, "RollingOut", "replacing the old pods")
     if any(pod.runtime and pod.runtime.has_keys is False for pod in current):
-        remedy = "create it with a key, or mend auth.apiKeysSecretRef"
-        message = f"the Secret {observed.controls.secret} is missing or empty, so every request gets a 401: {remedy}"
-        return Finding(Phase.READY, "NoApiKeys", message, Severity.FAILED)
+        return no_api_keys(observed.controls.secret)
     if lagging := next((pod for pod in current if lags(pod, plan.files)), None):
         logs = f"kubectl logs -n {lagging.namespace} {lagging.name} -c {RUNTIME}"
         return Finding(Phase.READY, "Reloading", "the pods are trying the new settings", logs=logs)

@@ -19,6 +19,7 @@ from textgen_operator.status.api_keys import api_keys
 from textgen_operator.status.assessment import Assessment
 from textgen_operator.status.canary import canary_status
 from textgen_operator.status.health import health
+from textgen_operator.status.sleep import IDLE, WAKING, holds_requests
 from textgen_runtime.config.fit.check import Verdict
 
 OUTAGE = "Outage"
@@ -36,7 +37,7 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         "Fits": (_FITS.get(fit.verdict), fit.reason, shortened(fit.message)) if fit else (None, "NotChecked", ""),
         "WeightsReady": (True, "Fetched", "") if assessment.has_weights else (False, *why),
         "Progressing": (assessment.progressing and finding.severity is not Severity.FAILED, *why),
-        "Available": _availability(observed, outage=outage),
+        "Available": _availability(observed, plan, outage=outage),
         "Ready": (assessment.serves, *why),
     }
     if for_flux := health(observed, assessment):
@@ -46,7 +47,7 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
     owner, ready = observed.resource.metadata, len(observed.ready)
     service = observed.children.get(names.fixed_child(owner.name, Kind.SERVICE))
     return Status(
-        phase=_phase(observed, finding, outage=outage),
+        phase=_phase(observed, plan, finding, outage=outage),
         message=why[1] or (EXPOSED_WITHOUT_AUTH if unprotected else None),
         observed_generation=owner.generation,
         url=url(owner, controls.service) if controls and service and service.is_ours else observed.resource.status.url,
@@ -68,24 +69,27 @@ def is_outage(status: Status) -> bool:
 
 
 def _is_outage(observed: Observed, plan: Plan, finding: Finding) -> bool:
-    """A service that has served and should, and does not. A first start, or one from 0 replicas, is none."""
+    """A service that has served and should, and does not. A first start, a wake, or a start from 0 is none."""
     controls, before = observed.resource.controls, observed.resource.status
-    if observed.is_available or (controls and controls.replicas == 0):
+    is_stopped = controls and controls.replicas == 0 and not observed.asleep
+    if observed.is_available or holds_requests(observed, plan) or is_stopped:
         return False
-    was_available = any((each.type, each.status) == ("Available", "True") for each in before.conditions)
+    was_available = any((each.type, each.reason) == ("Available", "Serving") for each in before.conditions)
     return was_available or is_outage(before) or bool(plan.history.serving and finding.severity)
 
 
-def _availability(observed: Observed, *, outage: bool) -> tuple[bool, str, str]:
+def _availability(observed: Observed, plan: Plan, *, outage: bool) -> tuple[bool, str, str]:
     if observed.is_available:
         return True, "Serving", ""
+    if holds_requests(observed, plan):
+        return True, IDLE if observed.asleep else WAKING, "a request is held until a pod is ready"
     return (False, OUTAGE, "the service is down") if outage else (False, "NoPodReady", "no pod gets traffic")
 
 
-def _phase(observed: Observed, finding: Finding, *, outage: bool) -> Phase:
+def _phase(observed: Observed, plan: Plan, finding: Finding, *, outage: bool) -> Phase:
     if not finding.severity:
         return finding.phase
-    if observed.is_available:
+    if observed.is_available or holds_requests(observed, plan):
         return Phase.DEGRADED
     return Phase.FAILED if outage or finding.severity is Severity.FAILED else finding.phase
 

@@ -6,6 +6,7 @@ from textgen_crds.status import Status
 from textgen_operator.kube.objects import Manifest
 from textgen_operator.observe.observed import Observed
 from textgen_operator.plan.planner import Plan
+from textgen_operator.plan.scaling import scaled
 from textgen_operator.status.adapters import adapter_statuses, with_adapters
 from textgen_operator.status.assessment import assess
 from textgen_operator.status.canary import with_canary
@@ -20,6 +21,7 @@ class Report(NamedTuple):
 
 
 def report(observed: Observed, plan: Plan) -> Report:
+    observed = scaled(observed, plan.scale)
     adapters = adapter_statuses(observed, plan)
     assessment = with_adapters(with_canary(observed, plan, assess(observed, plan)), adapters)
     status = _with_context(status_of(observed, plan, assessment), observed, plan)

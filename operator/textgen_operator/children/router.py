@@ -1,0 +1,123 @@
+"""The routers' pods and their Deployment. They run the operator's own image, and follow it through upgrades."""
+
+from collections.abc import Sequence
+
+from textgen_crds.service import Metadata
+from textgen_operator.children.common import child, labels, without_empty
+from textgen_operator.children.derived_pod import job_metadata
+from textgen_operator.children.overlay import job_fields
+from textgen_operator.children.placement import off_the_pool
+from textgen_operator.children.pod_parts import HOSTNAME, USER, confined
+from textgen_operator.children.volumes import Volume
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import Kind, Manifest, named
+from textgen_operator.observe.shape import shape_of, variant_of
+from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.protocol import router
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
+
+CONFIG_PATH = "/etc/textgen/live"
+_KEYS_PATH = "/etc/textgen/api-keys"
+_EXIT_SECONDS = 10
+_SETTLED_SECONDS = 2  # for which a new router is ready before an old one stops, so that kube-proxy has heard of it
+
+_AS_THE_SERVERS = {"affinity", "nodeSelector", "priorityClassName", "securityContext", "tolerations"}
+# They are about the engine's container, or would keep an autoscaler from removing a node that only a router is on.
+_NOT_FOR_ROUTERS = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "karpenter.sh/do-not-disrupt",
+    "kubectl.kubernetes.io/default-container",
+}
+
+
+def router_pod(
+    owner: Metadata,
+    component: str,
+    config_map: str,
+    command: list[str],
+    defaults: Defaults,
+    *,
+    resources: Manifest,
+    drain_seconds: int,
+    volumes: Sequence[Volume] = (),
+) -> Manifest:
+    """Returns a template with the ConfigMap in `CONFIG_PATH`. It has no emptyDir, which would pin its node."""
+    volumes = [Volume("live", CONFIG_PATH, {"configMap": {"name": config_map}}), *volumes]
+    container = {
+        "name": names.RUNTIME,
+        "image": defaults.runtime_image,
+        "imagePullPolicy": defaults.runtime_pull_policy,
+        "command": command,
+        "ports": [{"name": "http", "containerPort": API_PORT}, {"name": "admin", "containerPort": ADMIN_PORT}],
+        "resources": resources,
+        "securityContext": confined() | {"readOnlyRootFilesystem": True},
+        "readinessProbe": _probe("/readyz", period=1, timeout=5, failures=3),
+        "livenessProbe": _probe("/healthz", period=10, timeout=15, failures=6) | {"terminationGracePeriodSeconds": 5},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [volume.mount() for volume in volumes],
+    }
+    ids = {"runAsUser": USER, "runAsGroup": USER} if defaults.fixed_ids else {}
+    spread = {"topologyKey": HOSTNAME, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    spec = {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {"runAsNonRoot": True, **ids, "seccompProfile": {"type": "RuntimeDefault"}},
+        "imagePullSecrets": [{"name": name} for name in defaults.image_pull_secrets],
+        "terminationGracePeriodSeconds": LINGER_SECONDS + drain_seconds + _EXIT_SECONDS,
+        "topologySpreadConstraints": [spread | {"labelSelector": _selector(owner, component)}],
+        "containers": [container],
+        "volumes": [volume.manifest() for volume in volumes],
+    }
+    return {"metadata": {"labels": labels(owner, component)}, "spec": without_empty(spec)}
+
+
+def router_deployment(owner: Metadata, component: str, name: str, template: Manifest, replicas: int) -> Manifest:
+    spec = {
+        "replicas": replicas,
+        "selector": _selector(owner, component),
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+        "minReadySeconds": _SETTLED_SECONDS,
+        "revisionHistoryLimit": 1,
+        "template": template,
+    }
+    return child(owner, Kind.DEPLOYMENT, name=name, component=component) | {"spec": spec}
+
+
+def service_router_pod(owner: Metadata, server: Manifest, drain_seconds: int, defaults: Defaults) -> Manifest:
+    """Returns the template of a service's routers.
+
+    `server` is that of its pods, with their keys. What a namespace demands of those, it demands of routers too.
+    """
+    given = server["spec"]
+    keys = named(given["volumes"], names.KEYS_VOLUME) if variant_of(server).keys else {}
+    source = {field: value for field, value in keys.items() if field != "name"}
+    template = router_pod(
+        owner,
+        names.ROUTER,
+        names.router_child(owner.name, Kind.CONFIG_MAP).name,
+        router.command(f"{CONFIG_PATH}/{router.CONFIG_FILE}", _KEYS_PATH if keys else None),
+        defaults,
+        resources=named(given["containers"], names.RUNTIME)["resources"],
+        drain_seconds=drain_seconds,
+        volumes=[Volume(names.KEYS_VOLUME, _KEYS_PATH, source)] if keys else [],
+    )
+    spec = template["spec"] | {field: value for field, value in job_fields(given).items() if field in _AS_THE_SERVERS}
+    logins = (each["name"] for pod in (given, spec) for each in pod.get("imagePullSecrets", []))
+    spec["imagePullSecrets"] = [{"name": name} for name in dict.fromkeys(logins)]
+    if "csi" in keys:  # A secrets driver asks for the keys as the pod's account.
+        spec["serviceAccountName"] = given.get("serviceAccountName")
+    metadata = job_metadata(owner, server["metadata"], names.ROUTER)
+    metadata["annotations"] = {
+        key: text for key, text in metadata["annotations"].items() if key not in _NOT_FOR_ROUTERS
+    }
+    template = {"metadata": without_empty(metadata), "spec": without_empty(spec)}
+    return off_the_pool(template, defaults.jobs, ()) if shape_of(server).devices else template
+
+
+def _selector(owner: Metadata, component: str) -> Manifest:
+    return {"matchLabels": names.selector_labels(owner.label, component)}
+
+
+def _probe(path: str, *, period: int, timeout: int, failures: int) -> Manifest:
+    asking = {"httpGet": {"path": path, "port": ADMIN_PORT}}
+    return asking | {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": failures}

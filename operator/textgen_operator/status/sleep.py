@@ -1,0 +1,36 @@
+"""The words for a service that sleeps, or is waking."""
+
+from dataclasses import replace
+
+from textgen_crds.status import Phase
+from textgen_operator.findings import Finding, Severity
+from textgen_operator.kube import names
+from textgen_operator.kube.objects import named
+from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.revisions import Revision
+from textgen_operator.plan.planner import Plan
+from textgen_runtime.config.waking import ephemeral_wake_cost
+from textgen_runtime.protocol.weights import pinned_request
+
+IDLE, WAKING = "Idle", "Waking"
+
+
+def idle(revision: Revision) -> Finding:
+    spec, message = revision.pods.template["spec"], "asleep until a request comes"
+    if "emptyDir" in named(spec["volumes"], names.STORE):
+        uri = pinned_request(named(spec["initContainers"], names.FETCH)["command"]).uri
+        if cost := ephemeral_wake_cost(uri, revision.content.model.inspection):
+            message = f"{message}; {cost}"
+    return Finding(Phase.IDLE, IDLE, message)
+
+
+def waking(progress: Finding) -> Finding:
+    """A pod that is held up is no fault for as long as the routers still wait for it."""
+    return replace(progress, reason=WAKING, message=f"waking: {progress.message}", severity=Severity.NORMAL)
+
+
+def holds_requests(observed: Observed, plan: Plan) -> bool:
+    """Whether it has no pod because it sleeps or has just slept, and a request would be answered once it has one."""
+    is_resting = observed.scale is not None and bool(observed.scale.slept_at or observed.scale.woken_at)
+    has_router = observed.routes_traffic and any(pod.ready for pod in observed.routers)
+    return is_resting and has_router and not plan.routes.unavailable
