@@ -83,6 +83,10 @@ def _load_images(store: ImageStore, engine_names: Sequence[str]) -> None:
             store.load(base_image.sleeper())
     _load_runtime(store, runtime_image.NAME, cache.CHECKOUT, "runtime-image")
     _load_runtime(store, f"{runtime_image.REPOSITORY}:{released.VERSION}", released.checkout(), "released-image")
+    load_engines(store, engine_names)
+
+
+def load_engines(store: ImageStore, engine_names: Sequence[str]) -> None:
     for engine in engine_names:
         if not store.has(inputs := engine_images.inputs(engine)):
             name = engine_images.name_of(engine)

@@ -7,6 +7,7 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 _EPOCH = "1970-01-01T00:00:00Z"
 
@@ -37,20 +38,25 @@ class Image:
             _add_json(archive, "manifest.json", [{"RepoTags": [self.name], "Config": "config.json", "Layers": digests}])
 
 
-def write_new_parts(layout: Path, name: str, known_blobs: Path, path: Path) -> None:
-    """Archive the tagged image of an OCI layout, less the layers that containerd has: most of it, on a rebuild."""
+def blob(digest: str) -> str:
+    """Returns its path in an OCI layout, and in containerd's content store."""
+    return f"blobs/{digest.replace(':', '/')}"
 
-    def blob(digest: str) -> str:
-        return f"blobs/{digest.replace(':', '/')}"
 
-    # Earlier builds stay in the index, without their tag.
-    (entry,) = (
-        each for each in json.loads((layout / "index.json").read_text())["manifests"] if each.get("annotations")
-    )
+def tagged_entry(layout: Path) -> Mapping[str, Any]:
+    """Earlier builds stay in the index, without their tag."""
+    entries: list[dict[str, Any]] = json.loads((layout / "index.json").read_text())["manifests"]
+    (entry,) = (each for each in entries if each.get("annotations"))
+    return entry
+
+
+def write_new_parts(layout: Path, entry: Mapping[str, Any], name: str, known_blobs: Path, path: Path) -> None:
+    """Archive the image with this manifest, less the layers that containerd has: most of it, on a rebuild."""
     manifest = json.loads((layout / blob(entry["digest"])).read_text())
     new_layers = [layer for layer in manifest["layers"] if not (known_blobs / blob(layer["digest"])).exists()]
     with tarfile.open(path, "w") as archive:
-        for file in ("oci-layout", *(blob(part["digest"]) for part in (entry, manifest["config"], *new_layers))):
+        _add_json(archive, "oci-layout", {"imageLayoutVersion": "1.0.0"})
+        for file in (blob(part["digest"]) for part in (entry, manifest["config"], *new_layers)):
             archive.add(layout / file, file)
         named = {**entry, "annotations": {"io.containerd.image.name": name}}
         _add_json(archive, "index.json", {"schemaVersion": 2, "manifests": [named]})

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import programs
 from testbed.errors import SetupError
-from testbed.image_archive import Image, write_new_parts
+from testbed.image_archive import Image, blob, tagged_entry, write_new_parts
 from testbed.node import Node
 
 
@@ -31,7 +30,16 @@ class ImageStore:
 
     def load_layout(self, name: str, layout: Path) -> None:
         with self._inbox() as archive:
-            write_new_parts(layout, _in_full(name), self.node.images / "io.containerd.content.v1.content", archive)
+            write_new_parts(layout, tagged_entry(layout), _in_full(name), self._content, archive)
+
+    def copy(self, name: str, source: "ImageStore") -> None:
+        if not (found := source._manifest(name)):
+            raise SetupError(f"the test cluster has no image {name}: load it with `make cluster-up`")
+        if found != self._manifest(name):
+            media_type, digest = found
+            entry = {"mediaType": media_type, "digest": digest, "size": (source._content / blob(digest)).stat().st_size}
+            with self._inbox() as archive:
+                write_new_parts(source._content, entry, _in_full(name), self._content, archive)
 
     def layer_holding(self, file: str) -> Path:
         """The folder of the unpacked layer that holds this file."""
@@ -39,6 +47,15 @@ class ImageStore:
             if (layer / file).exists():
                 return layer
         raise SetupError(f"containerd has unpacked no layer that holds {file} under {self.node.images}")
+
+    @property
+    def _content(self) -> Path:
+        return self.node.images / "io.containerd.content.v1.content"
+
+    def _manifest(self, name: str) -> list[str]:
+        """Returns the media type and the digest of an image's manifest, or nothing if there is no such image."""
+        _, *rows = self._ctr("list", f'name=="{_in_full(name)}"').splitlines()
+        return rows[0].split()[1:3] if rows else []
 
     @contextlib.contextmanager
     def _inbox(self) -> Iterator[Path]:
@@ -55,7 +72,7 @@ class ImageStore:
             self._ctr("label", _in_full(name), f"inputs={inputs}")
 
     def _ctr(self, *arguments: str | Path) -> str:
-        return self.node.run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "images", *arguments)
+        return self.node.ctr("images", *arguments)
 
 
 def _in_full(name: str) -> str:

@@ -14,10 +14,9 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
-from testbed import programs
+from testbed import second_node
 from testbed.cache import CHECKOUT
 from testbed.errors import SetupError
-from testbed.shell import run
 from testbed.target import Target
 
 Json = dict[str, Any]
@@ -68,7 +67,7 @@ def container_status(pod: Json, name: str) -> Json:
 def kill_container(pod: Json, name: str, signal: str = "SIGKILL") -> None:
     """On the test cluster, from the node: inside its container, a first process cannot be sent SIGKILL."""
     container = container_status(pod, name)["containerID"].removeprefix("containerd://")
-    run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", "tasks", "kill", f"--signal={signal}", container)
+    second_node.named(pod["spec"]["nodeName"]).ctr("tasks", "kill", f"--signal={signal}", container)
 
 
 class Namespace:

@@ -1,4 +1,4 @@
-"""A one-node Kubernetes seen from outside: start it, run commands in it, stop it. node_init.py is the inside."""
+"""A node of the test cluster, seen from outside: start it, run commands in it, stop it. node_init.py is the inside."""
 
 import contextlib
 import os
@@ -8,22 +8,16 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from testbed import model, node_config, node_network, programs
 from testbed.errors import SetupError
 from testbed.shell import run
 
 _START_SECONDS = 300
-_READY_WHEN = (
-    ("test", "-e", str(node_config.MARKER)),
-    ("kubectl", "wait", "--for=condition=Ready", f"node/{node_config.NAME}"),
-    ("kubectl", "get", "serviceaccount/default", "configmap/kube-root-ca.crt"),
-    # By name and through its Service: DNS and kube-proxy work.
-    ("kubectl", "--server=https://kubernetes.default", "--request-timeout=2s", "get", "--raw=/readyz"),
-)
 
 
 def identity(pid: int) -> str | None:
@@ -38,6 +32,15 @@ def identity(pid: int) -> str | None:
 @dataclass(frozen=True)
 class Node:
     home: Path
+
+    _FIRST_PROCESS: ClassVar[str] = "testbed.node_init"
+    _READY_WHEN: ClassVar[Sequence[Sequence[str]]] = (
+        ("test", "-e", str(node_config.MARKER)),
+        ("kubectl", "wait", "--for=condition=Ready", f"node/{node_config.NAME}"),
+        ("kubectl", "get", "serviceaccount/default", "configmap/kube-root-ca.crt"),
+        # By name and through its Service: DNS and kube-proxy work.
+        ("kubectl", "--server=https://kubernetes.default", "--request-timeout=2s", "get", "--raw=/readyz"),
+    )
 
     @property
     def images(self) -> Path:
@@ -91,7 +94,7 @@ class Node:
         with (self.logs / "init.log").open("w") as log:
             namespaces = ("unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--kill-child")
             process = subprocess.Popen(
-                [*namespaces, sys.executable, "-m", "testbed.node_init", self.home],
+                [*namespaces, sys.executable, "-m", self._FIRST_PROCESS, self.home],
                 cwd=Path(__file__).parents[1],
                 env=environment,
                 stdin=leash_end,
@@ -135,6 +138,9 @@ class Node:
     def run(self, *words: str | Path, stdin: str = "") -> str:
         return run(*self.command(*words), env=self.environment(), stdin=stdin)
 
+    def ctr(self, *arguments: str | Path) -> str:
+        return self.run(programs.system() / "usr/bin/ctr", "--namespace=k8s.io", *arguments)
+
     def _client_settings(self) -> dict[str, str]:
         return {"KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(self.state / "kubectl-cache")}
 
@@ -145,7 +151,7 @@ class Node:
 
     def _wait_until_ready(self, process: subprocess.Popen[bytes]) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        for check in _READY_WHEN:
+        for check in self._READY_WHEN:
             while True:
                 try:
                     self.run(*check)

@@ -1,8 +1,8 @@
-"""The addresses of the one node, and the settings of the programs that make it a cluster."""
+"""The nodes' names, and the settings of the programs that make them a cluster."""
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import yaml
@@ -10,15 +10,17 @@ import yaml
 from testbed.base_image import SLEEPER
 from testbed.node_network import authority, families
 
-NAME = "node1"
+NAME, SECOND_NAME = "node1", "node2"
+SECOND_TAINT = "testbed.invalid/second-node"
+"""Keeps off the second node all pods but those of the test that started it."""
 ADDRESS = families()[0].node
 HUB_PORT = 8080
 HUB = f"http://{authority(ADDRESS, HUB_PORT)}"
 MARKER = Path("/run/textgen-test-node")
 """Exists only inside the node's namespaces."""
+SECOND_MARKER = Path("/run/textgen-test-second-node")
 
-_NODE = ",".join(each.node for each in families())
-_PODS = ",".join(each.pods for each in families())
+_PODS, _SECOND_PODS = [each.pods for each in families()], [each.second_pods for each in families()]
 _SERVICES = ",".join(each.services for each in families())
 
 
@@ -28,13 +30,39 @@ def files(state: Path, images: Path, cni_plugins: Path) -> Mapping[str, str]:
     return {
         "tokens.csv": f"{token},admin,admin,system:masters\n",
         "kubeconfig": _kubeconfig(token, state / "certificates/apiserver.crt"),
-        "kubelet.yaml": _kubelet(state),
-        "containerd.toml": _containerd(state, images, cni_plugins),
-        "cni/pods.conflist": _pod_network(),
         "Corefile": f".:53 {{\nbind {ADDRESS}\nkubernetes cluster.local {{\nkubeconfig kubeconfig testbed\n}}\n}}\n",
+        **_any_nodes_files(state, images, cni_plugins, _PODS, []),
+    }
+
+
+def second_files(state: Path, images: Path, cni_plugins: Path) -> Mapping[str, str]:
+    return _any_nodes_files(state, images, cni_plugins, _SECOND_PODS, [SECOND_TAINT])
+
+
+def _any_nodes_files(
+    state: Path, images: Path, cni_plugins: Path, pods: Sequence[str], taints: Sequence[str]
+) -> Mapping[str, str]:
+    return {
+        "kubelet.yaml": _kubelet(state, taints),
+        "containerd.toml": _containerd(state, images, cni_plugins),
+        "cni/pods.conflist": _pod_network(pods),
         "resolv.conf": f"nameserver {ADDRESS}\nsearch default.svc.cluster.local svc.cluster.local cluster.local\n"
         "options ndots:5\n",
         "hosts": f"127.0.0.1 localhost\n{ADDRESS} {NAME}\n",
+    }
+
+
+def _agents(addresses: Sequence[str], pods: Sequence[str]) -> Mapping[str, tuple[str, ...]]:
+    return {
+        "kubelet": ("--kubeconfig=kubeconfig", "--config=kubelet.yaml", f"--node-ip={','.join(addresses)}"),
+        "kube-proxy": (
+            "--kubeconfig=kubeconfig",
+            "--proxy-mode=nftables",
+            f"--cluster-cidr={','.join(pods)}",
+            # Both defaults would need rights over the whole machine.
+            "--conntrack-max-per-core=0",
+            "--oom-score-adj=0",
+        ),
     }
 
 
@@ -71,25 +99,19 @@ CLIENTS: Mapping[str, tuple[str, ...]] = {
         "--node-monitor-grace-period=10m",
     ),
     "kube-scheduler": ("--kubeconfig=kubeconfig", "--leader-elect=false"),
-    "kubelet": ("--kubeconfig=kubeconfig", "--config=kubelet.yaml", f"--node-ip={_NODE}"),
-    "kube-proxy": (
-        "--kubeconfig=kubeconfig",
-        "--proxy-mode=nftables",
-        f"--cluster-cidr={_PODS}",
-        # Both defaults would need rights over the whole machine.
-        "--conntrack-max-per-core=0",
-        "--oom-score-adj=0",
-    ),
+    **_agents([each.node for each in families()], _PODS),
     "coredns": ("-conf=Corefile",),
 }
 """What starts once the API server answers."""
 
+SECOND_AGENTS = _agents([each.second_node for each in families()], _SECOND_PODS)
 
-def _pod_network() -> str:
+
+def _pod_network(subnets: Sequence[str]) -> str:
     """Routed, not bridged: traffic between pods then meets kube-proxy's rules without br_netfilter."""
     addresses = {
         "type": "host-local",
-        "ranges": [[{"subnet": each.pods}] for each in families()],
+        "ranges": [[{"subnet": subnet}] for subnet in subnets],
         "routes": [{"dst": each.everywhere} for each in families()],
     }
     return json.dumps({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]})
@@ -109,7 +131,7 @@ def _kubeconfig(token: str, certificate: Path) -> str:
     )
 
 
-def _kubelet(state: Path) -> str:
+def _kubelet(state: Path, taints: Sequence[str]) -> str:
     return yaml.safe_dump(
         {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -117,6 +139,7 @@ def _kubelet(state: Path) -> str:
             "clusterDomain": "cluster.local",
             "clusterDNS": [ADDRESS],
             "resolvConf": "",
+            "registerWithTaints": [{"key": key, "effect": "NoSchedule"} for key in taints],
             "podLogsDir": str(state / "logs/pods"),
             "volumePluginDir": "/run/volume-plugins",
             # Nothing outside the node's network can reach the kubelet.

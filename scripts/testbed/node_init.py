@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from testbed import model, node_config, node_network, programs
@@ -30,15 +31,20 @@ _KERNEL_SETTINGS = {
 _FORWARDING = {node_network.IPV4: "ipv4/ip_forward", node_network.IPV6: "ipv6/conf/all/forwarding"}
 
 
-def main(node: Node) -> None:
+def settle(node: Node, files: Mapping[str, str]) -> None:
+    """Ties this process to its starter, and moves it into a state folder that holds these files."""
     threading.Thread(target=_end_if_abandoned, daemon=True).start()
-    # /proc is still the machine's, so this is the id by which the machine knows this process.
+    # /proc is still the starter's, so this is the id by which the starter knows this process.
     node.identity_file.write_text(identity(int(Path("/proc/self").readlink().name)) or "")
-    for name, content in node_config.files(node.state, node.images, programs.servers() / "lib/cni").items():
+    for name, content in files.items():
         (node.state / name).parent.mkdir(exist_ok=True)
         (node.state / name).write_text(content)
     os.chdir(node.state)
-    _make_mounts(node.state)
+
+
+def main(node: Node) -> None:
+    settle(node, node_config.files(node.state, node.images, programs.servers() / "lib/cni"))
+    make_mounts(node.state)
     _make_network()
     run("openssl", "genrsa", "-out", "accounts.key", "2048")
 
@@ -60,7 +66,7 @@ def _end_if_abandoned() -> None:
         os._exit(1)
 
 
-def _make_mounts(state: Path) -> None:
+def make_mounts(state: Path) -> None:
     # unshare has cut these mounts off from the machine's. The kubelet needs them shared among themselves.
     run("mount", "--make-rshared", "/")
     run("mount", "-t", "proc", "proc", "/proc")
@@ -83,6 +89,14 @@ def _make_mounts(state: Path) -> None:
         run("mount", "--bind", copy, Path("/proc/sys", setting))
 
 
+def become_a_router() -> None:
+    for family in node_network.families():
+        if family is node_network.IPV6:
+            # A new address cannot be used until it has been checked for duplicates, and nobody here has one.
+            Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
+        Path("/proc/sys/net", _FORWARDING[family]).write_text("1")
+
+
 def _make_network() -> None:
     """Service addresses need a default route to be translated on. This one leads nowhere."""
     socket.sethostname(node_config.NAME)
@@ -92,11 +106,8 @@ def _make_network() -> None:
         "link set nowhere up",
         "link set eth0 up",
     ]
+    become_a_router()
     for family in node_network.families():
-        if family is node_network.IPV6:
-            # A new address cannot be used until it has been checked for duplicates, and nobody here has one.
-            Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
-        Path("/proc/sys/net", _FORWARDING[family]).write_text("1")
         commands += [f"address add {family.node}/{family.prefix} dev eth0", f"route add {family.everywhere} dev eth0"]
     run("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
 

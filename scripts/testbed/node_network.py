@@ -1,4 +1,4 @@
-"""The node's addresses, in each of the IP families that it can be started with."""
+"""The nodes' addresses, in each of the IP families that the cluster can be started with."""
 
 import os
 from typing import NamedTuple
@@ -15,10 +15,20 @@ class Family(NamedTuple):
     pods: str
     services: str
     everywhere: str
+    second_node: str
+    second_gateway: str
+    """The first node's end of the link to the second."""
+    second_pods: str
 
 
-IPV4 = Family("IPv4", "10.200.0.1", 24, "10.244.0.0/24", "10.96.0.0/16", "0.0.0.0/0")
-IPV6 = Family("IPv6", "fd00:200::1", 64, "fd00:244::/64", "fd00:96::/112", "::/0")
+IPV4 = Family(
+    *("IPv4", "10.200.0.1", 24, "10.244.0.0/24", "10.96.0.0/16", "0.0.0.0/0"),
+    *("10.200.1.2", "10.200.1.1", "10.244.1.0/24"),
+)
+IPV6 = Family(
+    *("IPv6", "fd00:200::1", 64, "fd00:244::/64", "fd00:96::/112", "::/0"),
+    *("fd00:201::2", "fd00:201::1", "fd00:245::/64"),
+)
 # The first is the primary one. Dual-stack has IPv6 first, since IPv4 first shows less.
 _NETWORKS = {"ipv4": (IPV4,), "ipv6": (IPV6,), "dual": (IPV6, IPV4)}
 

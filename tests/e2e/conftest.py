@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import openai
 import pytest
 
-from testbed import machine, target
+from testbed import machine, runtime_image, second_node, target
 from testbed.hub import Hub
 from testbed.kube import Cluster, Namespace, eventually
 from tests.support import light
@@ -120,6 +120,24 @@ def one_device(space, offer_devices):
     resource = f"example.com/{space.name}"
     offer_devices({resource: 1})
     return {"type": "nvidia", "resourceName": resource}
+
+
+@pytest.fixture
+def join_second_node(test_cluster, operator):
+    """Starts a second node with these engines, and returns the pod spec that puts a group's ranks on both."""
+    with contextlib.ExitStack() as stack:
+
+        def join(*engines):
+            ours = operator.pods()[0]["spec"]["containers"][0]["image"]
+            stack.enter_context(second_node.joined([runtime_image.NAME, ours], engines))
+            of_a_group = {"matchExpressions": [{"key": "textgen.dev/group", "operator": "Exists"}]}
+            apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": of_a_group}
+            return {
+                "tolerations": [second_node.TOLERATION],
+                "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+            }
+
+        yield join
 
 
 @pytest.fixture
