@@ -7,7 +7,6 @@ from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.pod_parts import literal
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
-from textgen_runtime.config.resolve import SpecError
 from textgen_runtime.protocol import group
 
 GROUP_FILE = "group.json"
@@ -22,17 +21,6 @@ _FIELDS = {
 def group_file(design: Blueprint) -> str:
     spec = design.resolved.service.spec
     return group.GroupConfig(nodes=spec.accelerator.nodes, degrees=spec.degrees).model_dump_json()
-
-
-def check_claims(design: Blueprint) -> None:
-    """Raises `SpecError` if a claim of the user's would hold a group's pods to one node."""
-    spec = design.resolved.service.spec
-    for field, volume in (("model.uri", design.source), ("storage.claimName", design.store.volume)):
-        if spec.accelerator.nodes > 1 and volume and volume.claim and not design.is_shared(volume):
-            raise SpecError(
-                f"spec.{field}: only one node can mount the claim {volume.claim}, and accelerator.nodes is "
-                f"{spec.accelerator.nodes}: use a ReadWriteMany claim"
-            )
 
 
 def as_rank(template: Manifest, design: Blueprint, settings_path: str) -> Manifest:

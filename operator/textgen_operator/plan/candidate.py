@@ -9,7 +9,6 @@ from textgen_crds.status import Phase, RevisionState
 from textgen_operator.children.blueprint import Blueprint, blueprint
 from textgen_operator.children.job import Step, fetch_step, inspect_step
 from textgen_operator.children.pod import pod_template
-from textgen_operator.children.ranks import check_claims
 from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube import names
 from textgen_operator.observe.observed import Observed
@@ -69,7 +68,6 @@ def _propose(
     design = blueprint(service, None, defaults, shared)
     if missing := missing_claim(observed) or unshared_claim(observed, service.spec.accelerator.nodes):
         return _blocked(history, Work(finding=missing, again_in=_CLAIM_POLL_SECONDS))
-    check_claims(design)
 
     standing, inspecting = _standing(observed, history, service), Work()
     if standing and inspected.awaited:
