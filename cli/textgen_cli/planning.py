@@ -4,6 +4,7 @@ import json
 
 from textgen_cli import manifest
 from textgen_cli.local_adapters import pin_all
+from textgen_crds.engine import Degrees
 from textgen_crds.quantity import format_bytes
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
@@ -36,11 +37,13 @@ def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     generates = settings.task == "generate"
     method = inspection.quantization.method if inspection.quantization else None
     request = f"{format_bytes(use.request_bytes)} for one request of {use.context or 0:,} tokens"
+    nodes = f"{spec.accelerator.nodes} nodes of " if spec.accelerator.nodes > 1 else ""
     rows = {
         "Model": f"{spec.model.uri} at {inspection.revision}",
         "Checkpoint": ", ".join(filter(None, [inspection.architecture, inspection.dtype, method])),
         "Download": format_bytes(inspection.total_bytes),
-        "Engine": f"{spec.engine.name} on {spec.accelerator.count} x {spec.accelerator.type}",
+        "Engine": f"{spec.engine.name} on {nodes}{spec.accelerator.count} x {spec.accelerator.type}",
+        "Parallelism": _parallelism(spec.degrees),
         "Task": settings.task + (", with images" if settings.images else ""),
         "Tool calls": _parser(settings.parsers.tool, "textgen describes and reads them") if generates else "",
         "Reasoning": _parser(settings.parsers.reasoning, "all text is content") if generates else "",
@@ -55,6 +58,11 @@ def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     if fit.remedies:
         lines += ["Any one of these would fit:", *(f"  - {remedy}" for remedy in fit.remedies)]
     return "\n".join(lines)
+
+
+def _parallelism(degrees: Degrees) -> str:
+    sizes = {"tensor": degrees.tensor, "pipeline": degrees.pipeline, "data": degrees.data}
+    return ", ".join([f"{name} {size}" for name, size in sizes.items() if size > 1] + ["expert"] * degrees.expert)
 
 
 def _parser(name: str | None, otherwise: str) -> str:

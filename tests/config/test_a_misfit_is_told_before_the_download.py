@@ -152,7 +152,7 @@ def test_every_remedy_fits_when_it_is_followed(name, kind):
                 offered |= {path.rpartition(".")[2] for path in remedy.settings}
 
     expected = {"count", "memory", "maxModelLen", "memoryFraction", "dtype", "cpuOffload", "tensor", "pipeline"}
-    assert offered == expected | ({"quantization"} if kind == "nvidia" else set())
+    assert offered == expected | {"nodes"} | ({"quantization"} if kind == "nvidia" else set())
 
 
 def test_the_context_that_is_offered_is_the_longest():

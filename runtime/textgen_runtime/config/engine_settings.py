@@ -56,6 +56,7 @@ def engine_settings(
         cpu_offload_gib=float(parse_quantity(engine.cpu_offload)) / 2**30 if engine.cpu_offload else None,
         degrees=spec.degrees,
         nodes=spec.accelerator.nodes,
+        is_mixture=spec.degrees.expert or not (inspection and profile) or bool(inspection.dimensions.experts),
         parsers=Parsers(_parser(engine.tool_parser, usual.tool), _parser(engine.reasoning_parser, usual.reasoning)),
         trust_remote_code=spec.model.trust_remote_code,
     )

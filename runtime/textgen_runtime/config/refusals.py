@@ -30,6 +30,17 @@ def check_model(spec: Spec, launch: Launch, inspection: Inspection) -> None:
             )
 
 
+def check_group(spec: Spec, launch: Launch) -> None:
+    if spec.accelerator.nodes == 1 or not (spreading := launch.launcher.spreading):
+        return
+    if refusal := spreading.refusal(launch.settings):
+        raise SpecError(f"spec.engine.parallelism: {refusal}")
+    if any(variable.name == spreading.address_variable for variable in spec.engine.env):
+        raise SpecError(
+            f"spec.engine.env: leave out {spreading.address_variable}: each rank of a group gets its pod's address"
+        )
+
+
 def check_quantization(launch: Launch, inspection: Inspection | None, version: Version) -> None:
     """For the vendor's image. One of the user's own may have a plugin."""
     chosen, stored = launch.settings.quantization, inspection.quantization if inspection else None

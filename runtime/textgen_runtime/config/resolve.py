@@ -14,7 +14,7 @@ from textgen_runtime.config.adapters import check_adapters, room_for
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
 from textgen_runtime.config.engine_settings import engine_settings, version_of
 from textgen_runtime.config.errors import SpecError
-from textgen_runtime.config.refusals import check_model, check_quantization
+from textgen_runtime.config.refusals import check_group, check_model, check_quantization
 from textgen_runtime.config.resources import engine_resources, runtime_resources
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
@@ -118,6 +118,7 @@ def resolve(
         env={**build.env, **(LORA[spec.engine.name].env if room else {}), **admin.env, **own_env},
         extra_args=extra,
     )
+    check_group(spec, launch)
     if inspection:
         check_model(spec, launch, inspection)
     if version and _is_vendors(image, build, defaults):
@@ -150,12 +151,6 @@ def resolve_for_pods(
         raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use pvc://claim/path or a hub")
     if local := next((each for each in spec.adapters or () if each.uri.startswith("file://")), None):
         raise SpecError(f"spec.adapters[{local.name}].uri: pods cannot read {local.uri}: use pvc://claim/path or a hub")
-    own_claim = spec.storage.type == "Volume" and not spec.storage.claim_name
-    if spec.accelerator.nodes > 1 and own_claim and spec.storage.access_mode != "ReadWriteMany":
-        raise SpecError(
-            "spec.storage.accessMode: only one node can mount a ReadWriteOnce volume, and accelerator.nodes is "
-            f"{spec.accelerator.nodes}: set ReadWriteMany, or use type Ephemeral or NodeCache"
-        )
     if not resolved.engine_image:
         raise SpecError(
             f"spec.engine.image: required, as {spec.engine.name} has no stock {spec.accelerator.type} image; "

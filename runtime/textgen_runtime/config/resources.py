@@ -28,7 +28,8 @@ def engine_resources(spec: Spec, launch: Launch, inspection: Inspection | None, 
     if device is None:
         loaded = footprint(spec, launch.extra_args, inspection).weights if inspection else 0
         cache = memory_rules(spec.engine.name).cpu_cache_bytes(launch.env) or CPU_KV_CACHE_GIB * _GIB
-        cores, memory = 1, _PROCESS + cache + max(stored, loaded)  # Weights that shrink are first read as they are.
+        # Weights that shrink are first read as they are.
+        cores, memory = 1, _PROCESS + cache + max(stored // spec.accelerator.nodes, loaded)
     else:
         offload = int(parse_quantity(spec.engine.cpu_offload or "0"))
         cores, memory = 1 + count, _PROCESS * (1 + count) + offload * count + min(stored, _LOADING)

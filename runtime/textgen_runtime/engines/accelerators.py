@@ -10,6 +10,8 @@ class Device:
     """What the vendor's device plugin offers. Nodes are tainted under the same name."""
     counts: frozenset[int] = frozenset(range(1, 17))
     """How many of them the plugin gives to one pod."""
+    in_a_node: int = 8
+    """How many the vendor's usual server has. A model that needs more is offered more nodes."""
     memory_label: str | None = None
     """The node label in which the vendor's labeller gives one device's memory."""
     fp8: bool = False
@@ -66,7 +68,7 @@ DEVICES: Mapping[tuple[str, str | None], Device] = {
     ("amd", "gfx942"): _AMD,
     ("amd", "gfx950"): _AMD,
     ("ascend", "910b"): _ascend("huawei.com/Ascend910", *range(1, 9)),
-    ("ascend", "a3"): _ascend("huawei.com/Ascend910", 1, *range(2, 17, 2)),
+    ("ascend", "a3"): replace(_ascend("huawei.com/Ascend910", 1, *range(2, 17, 2)), in_a_node=16),
     ("ascend", "310p"): replace(_ascend("huawei.com/Ascend310P", *range(1, 17)), bfloat16=False),
     ("cpu", None): Device(resource=None, hang_seconds=300),  # One long prompt is minutes of silence.
 }

@@ -42,7 +42,7 @@ _SIGNATURES = (
         "DeviceOutOfMemory",
         r"(CUDA|HIP|NPU) out of memory|OutOfMemoryError|No available memory for the cache blocks|Not enough memory\."
         r"|Cannot auto-fit max_model_len",
-        "use a quantized model, lower engine.maxModelLen, or raise accelerator.count",
+        "use a quantized model, lower engine.maxModelLen, or raise accelerator.count or nodes",
     ),
     (
         "DeviceInUse",

@@ -92,6 +92,8 @@ class Settings:
     cpu_offload_gib: float | None = None
     degrees: Degrees = field(default_factory=Degrees)
     nodes: int = 1
+    is_mixture: bool = True
+    """False only if the model is known to have no experts."""
     parsers: Parsers = field(default_factory=Parsers)
     trust_remote_code: bool = False
 
@@ -132,6 +134,8 @@ class Spreading:
     """Tells the engine its own address. Without it, the engine finds that by opening a socket toward a public one."""
     reserved_flags: tuple[str, ...]
     """What a group's pods set themselves."""
+    refusal: Callable[[Settings], str | None]
+    """Why it cannot lay this parallelism out on the nodes, if so."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -203,11 +207,19 @@ class Launch:
 
     def command(self, *, python: str, weights: str, port: int, chat_template: str | None = None) -> Command:
         arguments = self.launcher.arguments(self.settings, Location(weights, port, chat_template))
-        env = {**_OFFLINE, **self.launcher.env}
+        env = {**_OFFLINE, **self.launcher.env, **self.env}
         if self.settings.nodes > 1 and self.launcher.spreading:  # Each rank has its own, in place of loopback.
-            for name in (self.launcher.spreading.address_variable, *_INTERFACE_VARIABLES):
-                env.pop(name, None)
-        return Command((python, *arguments, *self.extra_args), {**env, **self.env})
+            del env[self.launcher.spreading.address_variable]
+            env = {name: value for name, value in env.items() if name not in _INTERFACE_VARIABLES or value != "lo"}
+        return Command((python, *arguments, *self.extra_args), env)
+
+
+def straddling(settings: Settings, together: int, named: str) -> str | None:
+    """Returns a refusal unless so many devices, which work as one, lie within a node or fill whole ones."""
+    count = settings.degrees.devices // settings.nodes
+    if count % together and together % count:
+        return f"{named} is {together}, which must divide accelerator.count, {count}, or be a multiple of it"
+    return None
 
 
 def flags(values: Mapping[str, object]) -> list[str]:

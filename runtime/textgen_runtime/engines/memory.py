@@ -23,6 +23,8 @@ class MemoryRules:
     """A layer with a sliding window keeps only that window."""
     pads_layers: bool = False
     """It gives out the cache in pages of one size, to groups of equally many layers of one kind."""
+    needs_even_experts: bool = False
+    """Under expert parallelism, every device must get equally many."""
     quantizes: Mapping[str, int] = field(default_factory=dict)
     """Methods that it applies while loading, with their bits for each weight."""
     cpu_cache_variable: str | None = None
@@ -52,6 +54,7 @@ _RULES = {
         working_inside=_GIB // 2,
         working_outside=7 * _GIB // 2,
         halves_float32=True,
+        needs_even_experts=True,
         quantizes={"fp8": 8, "bitsandbytes": 4},
     ),
     "transformers": MemoryRules(),

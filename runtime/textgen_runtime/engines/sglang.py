@@ -18,6 +18,7 @@ from textgen_runtime.engines.launch import (
     Spreading,
     Version,
     flags,
+    straddling,
 )
 from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 
@@ -73,6 +74,8 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
 def _parallelism(settings: Settings) -> dict[str, object]:
     """SGLang's tensor size counts all the devices of a stage, of which attention then takes a part for each request."""
     tensor, pipeline, data, expert = settings.degrees
+    if data > 1 and not settings.is_mixture:  # Few dense models can split their attention so. These are whole copies.
+        return {"--tp-size": tensor, "--pp-size": pipeline, "--dp-size": data}
     return {
         "--tp-size": tensor * data,
         "--pp-size": pipeline,
@@ -87,6 +90,12 @@ def _data_parallel_attention(parts: int, version: Version | None) -> dict[str, o
     if version and version < Version(0, 5, 23):
         return {"--dp-size": parts, "--enable-dp-attention": True}
     return {"--attn-dp-size": parts}
+
+
+def _group_refusal(settings: Settings) -> str | None:
+    if settings.degrees.data > 1 and not settings.is_mixture:
+        return "across nodes, SGLang has data parallelism only for a mixture of experts: set replicas instead"
+    return straddling(settings, settings.degrees.tensor * settings.degrees.data, "tensor times data")
 
 
 def _rank_arguments(_: Degrees, rank: Rank) -> list[str]:
@@ -181,6 +190,7 @@ LAUNCHER = Launcher(
     reasoning_parsers=_REASONING_PARSERS,
     spreading=Spreading(
         arguments=_rank_arguments,
+        refusal=_group_refusal,
         address_variable="SGLANG_HOST_IP",
         reserved_flags=(
             *("--nnodes", "--node-rank", "--dist-init-addr", "--nccl-init-addr"),

@@ -18,6 +18,7 @@ from textgen_runtime.engines.launch import (
     Spreading,
     Version,
     flags,
+    straddling,
 )
 from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 from textgen_runtime.models.profile import Profile
@@ -74,13 +75,19 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
         "--reasoning-parser": settings.parsers.reasoning,
     }
     if settings.on_cpu:
-        return [*vllm_on_cpu.running(_MAIN), "serve", location.weights, *flags(options | vllm_on_cpu.FLAGS)]
+        stages = settings.degrees.pipeline
+        options |= vllm_on_cpu.flags(stages)
+        return [*vllm_on_cpu.running(_MAIN, stages), "serve", location.weights, *flags(options)]
     return ["-m", _MAIN, "serve", location.weights, *flags(options)]
 
 
 def _rank_arguments(degrees: Degrees, rank: Rank) -> list[str]:
     meeting = {"--node-rank": rank.index, "--master-addr": rank.leader, "--master-port": MEETING_PORT}
     return flags(meeting | ({"--headless": True} if rank.index else _api_server(degrees)))
+
+
+def _group_refusal(settings: Settings) -> str | None:
+    return straddling(settings, settings.degrees.tensor * settings.degrees.pipeline, "tensor times pipeline")
 
 
 def _api_server(degrees: Degrees) -> dict[str, object]:
@@ -188,6 +195,7 @@ LAUNCHER = Launcher(
     reasoning_parsers=_REASONING_PARSERS,
     spreading=Spreading(
         arguments=_rank_arguments,
+        refusal=_group_refusal,
         address_variable="VLLM_HOST_IP",
         reserved_flags=(
             *("--nnodes", "--node-rank", "--master-addr", "--master-port", "--headless", "--api-server-count"),

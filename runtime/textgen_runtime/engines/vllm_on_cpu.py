@@ -1,4 +1,4 @@
-"""Keeps a request with a seed from killing vLLM on a CPU.
+"""Keeps a request from killing vLLM on a CPU, if it has a seed or passes through a pipeline.
 
 vLLM samples after every chunk of a prompt. It discards all but the last sample, and rewinds the request's generator by
 its offset. A CPU's generator has no offset and raises, which ends the engine. Switching chunks off is no way out, since
@@ -18,15 +18,34 @@ torch.Generator = Generator
 class Extension: pass
 """
 
-FLAGS = {"--worker-extension-cls": f"{_MODULE}.Extension"}
+# A later stage gets the buffers for its input in the run that compiles the model, and eager mode skips that run.
+_STAGES_SOURCE = """\
+from vllm.distributed import get_pp_group
+from vllm.v1.worker.cpu_worker import CPUWorker
+class Stage(CPUWorker):
+    def compile_or_warm_up_model(self):
+        runner = self.model_runner
+        if not get_pp_group().is_first_rank and runner.intermediate_tensors is None:
+            make = runner.model.make_empty_intermediate_tensors
+            runner.intermediate_tensors = make(runner.max_num_tokens, runner.model_config.dtype, runner.device)
+        return super().compile_or_warm_up_model()
+"""
 
 
-def running(main: str) -> list[str]:
+def flags(stages: int) -> dict[str, str | None]:
+    return {
+        "--worker-extension-cls": f"{_MODULE}.Extension",
+        "--worker-cls": f"{_MODULE}.Stage" if stages > 1 else None,
+    }
+
+
+def running(main: str, stages: int) -> list[str]:
     """Returns the arguments that run `-m main` with the module at hand. Spawned workers inherit `sys.path`."""
+    source = _SOURCE + (_STAGES_SOURCE if stages > 1 else "")
     script = f"""\
 import pathlib, runpy, sys, tempfile
 with tempfile.TemporaryDirectory() as folder:
-    pathlib.Path(folder, "{_MODULE}.py").write_text({_SOURCE!r})
+    pathlib.Path(folder, "{_MODULE}.py").write_text({source!r})
     sys.path.append(folder)
     _, main = sys.argv.pop(1), sys.argv.pop(1)
     runpy.run_module(main, run_name="__main__", alter_sys=True)

@@ -62,6 +62,7 @@ def dimensions_of(config: SettingsFile) -> Dimensions:
     else:
         found["sliding_window"] = None
     found["packed_bytes"] = _packed_bytes(config, full, len(layers)) or None
+    found |= _mixture(config, found)
     if not recurrent:
         return Dimensions.model_validate(found)
     convolution, state = _recurrent_state(config, found["hidden_size"] or 0)
@@ -85,6 +86,25 @@ def _attention(config: SettingsFile) -> _Numbers:
     if config.values.get("use_sliding_window") is False:  # Qwen2 states a window that it does not use.
         found["sliding_window"] = None
     return found
+
+
+def _mixture(config: SettingsFile, found: _Numbers) -> _Numbers:
+    """It counts the small part. Taking the experts from the whole would turn a small error into a large one."""
+    names = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
+    experts = config.number(*names) or config.section("moe").number("num_experts") or 0
+    if experts < 2:
+        return {}
+    hidden, layers = found["hidden_size"] or 0, found["layers"] or 0
+    dense = config.number("first_k_dense_replace") or layers - layers // (
+        config.number("interleave_moe_layer_step") or 1
+    )
+    dense_size = config.number("intermediate_size_mlp", "dense_intermediate_size", "intermediate_size") or 0
+    shared_size = config.number("shared_expert_intermediate_size", "moe_shared_expert_intermediate_size") or (
+        (config.number("n_shared_experts", "num_shared_experts") or 0) * (config.number("moe_intermediate_size") or 0)
+    )
+    attention = 4 * hidden * layers  # Four square matrices, which grouped and latent attention also come close to.
+    feed_forward = 3 * (dense * dense_size + max(0, layers - dense) * shared_size)
+    return {"experts": experts, "unrouted_weights": hidden * (attention + feed_forward) or None}
 
 
 def _blocks(config: SettingsFile) -> list[SettingsFile]:

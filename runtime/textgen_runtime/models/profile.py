@@ -15,7 +15,7 @@ class Value(BaseModel):
 
 
 class Dimensions(Value):
-    """The numbers that size the KV cache; `None` where config.json does not tell, or the usual holds."""
+    """What sizes the KV cache and the experts; `None` where config.json does not tell, or the usual holds."""
 
     layers: int | None = None
     hidden_size: int | None = None
@@ -48,6 +48,11 @@ class Dimensions(Value):
 
     packed_bytes: int | None = None
     """For one token in all layers: sparse attention's index and compressed keys, which have formats of their own."""
+
+    experts: int | None = None
+    """How many each layer of a mixture routes among."""
+    unrouted_weights: int | None = None
+    """About how many weights a mixture has beside those experts and its embeddings."""
 
 
 class Quantization(Value):

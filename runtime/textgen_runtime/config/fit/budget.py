@@ -18,6 +18,8 @@ class Budget:
     """What the weights and the engine's working memory leave; negative where they do not fit themselves."""
     memory_needed: int
     """The smallest device, in whole Gi, that holds all of it with one request of the full length."""
+    caches: int
+    """Each data-parallel part has one."""
 
     @property
     def holds_one_request(self) -> bool:
@@ -29,7 +31,7 @@ class Budget:
         cache, length = self.use.cache, self.longest_context or 1
         if self.cache_room is None or cache is None:
             return None
-        return max(0, self.cache_room) * length // cache.request_bytes(length)
+        return max(0, self.cache_room) * length // cache.request_bytes(length) * self.caches
 
     @property
     def longest_context(self) -> int | None:
@@ -50,7 +52,7 @@ def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Bu
         room = rules.cpu_cache_bytes(resolved.engine.env)
     else:
         room = cache_room(spec, use, memory) if memory else None
-    return Budget(use=use, cache_room=room, memory_needed=needed)
+    return Budget(use=use, cache_room=room, memory_needed=needed, caches=spec.degrees.data)
 
 
 def uneven_split(resolved: Resolved, inspection: Inspection) -> str | None:
@@ -63,4 +65,7 @@ def uneven_split(resolved: Resolved, inspection: Inspection) -> str | None:
         return f"{shape.kv_heads} KV heads do not divide among {tensor} devices"
     if shape.layers and shape.layers < stages:
         return f"{shape.layers} layers do not make {stages} pipeline stages"
+    sharing = tensor * spec.degrees.data
+    if spec.degrees.expert and memory_rules(spec.engine.name).needs_even_experts and (shape.experts or 0) % sharing:
+        return f"{shape.experts} experts do not divide among {sharing} devices"
     return None

@@ -93,6 +93,9 @@ def _outlook(resolved: Resolved, inspection: Inspection, now: Budget, memory: in
     if lacks_quantized_checkpoint(engine.quantization, inspection):
         finding = f"engine.quantization: {engine.quantization} needs a checkpoint that is quantized so already"
         return Verdict.WARNING, "NotQuantized", f"{finding}, and config.json names none: use such a copy, or unset it"
+    if engine.parallelism.expert and inspection.profile and not inspection.dimensions.experts:
+        finding = "engine.parallelism.expert needs a mixture of experts, and config.json names none: leave it out"
+        return Verdict.WARNING, "NoExperts", finding
     cache = "" if now.cache_tokens is None else f", and the KV cache holds about {now.cache_tokens:,} tokens"
     if not now.holds_one_request:
         cache = f", and the context is cut from {now.use.context:,} to about {now.longest_context:,} tokens"
@@ -112,6 +115,6 @@ def _outlook(resolved: Resolved, inspection: Inspection, now: Budget, memory: in
 
 
 def _weights(resolved: Resolved, now: Budget) -> str:
-    count = resolved.service.spec.accelerator.count
+    count = resolved.service.spec.accelerator.devices
     each = f"on each of {count} devices, " if count > 1 else ""
     return f"{each}weights need {format_bytes(now.use.weights)}"

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from textgen_crds.engine import Degrees
 from textgen_crds.quantity import parse_quantity
 from textgen_crds.spec import Spec
 from textgen_runtime.config.fit.cache import Cache, Layout, cache_of
@@ -62,8 +63,8 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
     ranks = reserved_ranks(spec.engine.name, extra_args, len(spec.adapters or ()))
     adapters = ranks * _values_per_rank(inspection) * width // layout.stages
     return Footprint(
-        weights=max(0, likely // spec.accelerator.count - offload),
-        least_weights=max(0, least // spec.accelerator.count - math.ceil(offload / 2**30) * 2**30),
+        weights=max(0, _on_one_device(likely, _unrouted_bytes(inspection, likely, width), spec.degrees) - offload),
+        least_weights=max(0, least // spec.accelerator.devices - math.ceil(offload / 2**30) * 2**30),
         adapters=adapters,
         working=rules.working_inside
         + adapters
@@ -99,6 +100,20 @@ def _values_per_rank(inspection: Inspection) -> int:
         return 0
     bits = (quantization.bits or 8) if quantization else 8 * _WIDTHS.get(inspection.dtype or "", 2)
     return 7 * shape.hidden_size * shape.layers + inspection.weight_bytes * 8 // bits // shape.hidden_size
+
+
+def _on_one_device(weights: int, unrouted: int, degrees: Degrees) -> int:
+    """Data-parallel parts share the routed experts, whole or sliced, and each has its own copy of all else."""
+    return (weights + unrouted * (degrees.data - 1)) // degrees.devices
+
+
+def _unrouted_bytes(inspection: Inspection, loaded: int, width: int) -> int:
+    """A checkpoint of fewer than 8 bits usually has only its experts in those."""
+    shape, quantization = inspection.dimensions, inspection.quantization
+    if not shape.unrouted_weights:
+        return loaded
+    embeddings = 2 * (shape.vocab_size or 0) * (shape.hidden_size or 0) * width
+    return min(loaded, embeddings + shape.unrouted_weights * (1 if quantization and quantization.bits == 8 else width))
 
 
 def _automatic_width(spec: Spec, stored: int | None, rules: MemoryRules) -> int:

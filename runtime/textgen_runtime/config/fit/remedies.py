@@ -5,7 +5,7 @@ measured like any other, so a remedy is never one that this engine or device ref
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from textgen_crds.quantity import format_bytes
@@ -13,15 +13,15 @@ from textgen_crds.spec import Spec
 from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
 from textgen_runtime.config.fit.cache import CONTEXT_STEP
 from textgen_runtime.config.fit.footprint import quantized_bytes
+from textgen_runtime.config.fit.splits import Changes, fewer_copies, splits
 from textgen_runtime.config.resolve import Resolved, resolve
 from textgen_runtime.engines.memory import memory_rules
 from textgen_runtime.models.profile import Quantization
 from textgen_runtime.protocol.weights import Inspection
 
-Changes = Mapping[str, int | float | str]
-
 _GIB = 2**30
 USEFUL_CONTEXT = 4096
+_MOST_NODES = 16
 _FOUR_BITS = 4.25  # with a scale and a zero point for every 128 weights
 
 
@@ -33,7 +33,10 @@ class Remedy:
     """Another model or device, where settings alone do not do it."""
 
     def __str__(self) -> str:
-        settings = " and ".join(f"{path}: {value}" for path, value in self.settings.items())
+        settings = " and ".join(
+            f"{path}: {str(value).lower() if isinstance(value, bool) else value}"
+            for path, value in self.settings.items()
+        )
         if self.instead:
             return f"use {self.instead} with {settings}" if settings else f"use {self.instead}"
         return f"set {settings}"
@@ -46,7 +49,9 @@ def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> 
     rules = memory_rules(spec.engine.name)
     if uneven_split(resolved, inspection):
         counts = sorted(resolved.device.counts, key=lambda count: abs(count - spec.accelerator.count))
-        return tuple(search.first(_splits(spec, counts)) or search.larger_devices(_splits(spec, counts)))
+        sliced = [{"engine.parallelism.expert": False}] if spec.degrees.expert else []
+        even = [*sliced, *splits(spec, [(count, spec.accelerator.nodes) for count in counts])]
+        return tuple(search.first(even) or search.larger_devices(even))
     found = search.first([{}], shortest=CONTEXT_STEP)
     if resolved.device.resource is None or memory is None:
         return tuple(found)
@@ -54,7 +59,9 @@ def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> 
         found += search.first([{"engine.memoryFraction": rules.fraction}])
     if spec.engine.dtype == "float32" or (inspection.dtype == "float32" and not rules.halves_float32):
         found += search.first([{"engine.dtype": "float16"}])
-    found += search.first(_splits(spec, sorted(n for n in resolved.device.counts if n > spec.accelerator.count)))
+    if spec.degrees.data > 1:
+        found += search.first(fewer_copies(spec))
+    found += _more_devices(search)
     if not inspection.quantization and not spec.engine.quantization:
         if "fp8" in rules.quantizes and resolved.device.fp8:
             found += search.first([{"engine.quantization": "fp8"}])
@@ -64,16 +71,13 @@ def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> 
     return tuple(found + search.larger_devices([{}]))
 
 
-def _splits(spec: Spec, counts: Iterable[int]) -> Iterator[Changes]:
-    stated = spec.engine.parallelism
-    for count in counts:
-        for stages in (n for n in range(1, count + 1) if count % n == 0):
-            changes = {"accelerator.count": count} if count != spec.accelerator.count else {}
-            if stated.tensor:
-                changes["engine.parallelism.tensor"] = count // stages
-            if stages != spec.degrees.pipeline:
-                changes["engine.parallelism.pipeline"] = stages
-            yield changes
+def _more_devices(search: "_Search") -> list[Remedy]:
+    """More nodes are offered only where a whole one is too little, since ranks then wait for the network."""
+    spec, device = search.resolved.service.spec, search.resolved.device
+    count, nodes = spec.accelerator.count, spec.accelerator.nodes
+    larger = [(n, nodes) for n in sorted(device.counts) if count < n <= device.in_a_node]
+    more = [(max(count, device.in_a_node), n) for n in range(nodes + 1, _MOST_NODES + 1)]
+    return search.first(splits(spec, larger + more))
 
 
 def _four_bit_copy(resolved: Resolved, inspection: Inspection, memory: int) -> list[Remedy]:
