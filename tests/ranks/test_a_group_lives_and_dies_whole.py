@@ -9,10 +9,15 @@ import pytest
 
 from tests.support.background import until
 from tests.support.group import Group
+from tests.support.lora import pin, write_adapter
 from tests.support.script import Gate, Say
 from tests.support.scripted_engine import ScriptedEngine
+from textgen_runtime.protocol.adapters import Delivery
 from textgen_runtime.protocol.group import EXIT_WITH_GROUP
+from textgen_runtime.protocol.weights import Failure, Reason
 from textgen_runtime.ranks.member import interface_with
+from textgen_runtime.weights.adapter_fetcher import post
+from textgen_runtime.weights.usage import is_held
 
 STARTS = 120
 ASKING = {"model": "chat", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
@@ -91,6 +96,32 @@ def test_a_follower_that_is_stopped_alone_outlives_the_drain(group, half_answere
     assert (follower.runtime.wait(30), leader.gate.wait(30)) == (0, EXIT_WITH_GROUP)
     follower.gate.wait(30)
     assert group.start().status["loss"]["cause"] == "its pod was stopped"
+
+
+@pytest.mark.matrix
+def test_an_adapter_is_loaded_only_once_every_rank_has_it(group, engine):
+    def deliver(pod):
+        post(pod.board, sql.id, Delivery(folder=str(write_adapter(pod.board / sql.id, hidden=8, scripted={}))))
+
+    def state_is(state):
+        reports = until(
+            lambda: [each for each in leader.ask("/status").json()["adapterReports"] if each["state"] == state]
+        )
+        return reports[0]
+
+    sql, (leader, follower) = pin("sql"), group.start().pods
+    deliver(leader)
+    (group.folder / "live-config.json").write_text(json.dumps({"adapters": [sql.model_dump(mode="json")]}))
+    state_is("Fetching")
+    post(follower.board, sql.id, Delivery(failure=Failure.of(Reason.VOLUME_FULL, "no room")))
+    assert state_is("Failed")["failure"]["message"] == "on rank 1: no room"
+    assert not engine.adapters
+
+    deliver(follower)
+    state_is("Ready")
+    assert is_held(Delivery.path(follower.board, sql.id))
+    (group.folder / "live-config.json").write_text("{}")
+    until(lambda: not is_held(Delivery.path(follower.board, sql.id)))
 
 
 @pytest.mark.matrix

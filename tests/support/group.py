@@ -31,11 +31,15 @@ class Pod:
         self._record = owner.folder / f"engine-{rank}.json"
         self._gate_port, self._admin_port = free_port(), free_port()
         self.runtime = self.gate = None
+        self.board = owner.folder / f"adapters-{rank}"
+        self.board.mkdir()
+        self._config = owner.folder / f"config-{rank}.json"
+        self._config.write_text(owner.config.model_copy(update={"adapters_dir": str(self.board)}).dump())
 
     def start_runtime(self, leader=None):
         owner = self._owner
         ports = {"port": owner.port, "admin-port": self._admin_port, "group-port": owner.group_port}
-        files = {name: owner.folder / f"{name}.json" for name in ("config", "live-config", "group")}
+        files = {name: owner.folder / f"{name}.json" for name in ("live-config", "group")} | {"config": self._config}
         flags = {**ports, **files, "gate-port": self._gate_port, "host": owner.address, "linger": 0.1}
         identity = {
             group.POD_VARIABLE: f"chat-1-{self._rank}",
@@ -78,8 +82,7 @@ class Group(contextlib.ExitStack):
         self.folder, self.address = folder, address
         self.port, self.group_port = free_port(), free_port()
         self.http = self.enter_context(httpx.Client(base_url=http_url(address, self.port), timeout=30, trust_env=False))
-        config = ServerConfig(engine="vllm", engine_url=engine.url, served_name="chat", model_id="org/chat")
-        (folder / "config.json").write_text(config.dump())
+        self.config = ServerConfig(engine="vllm", engine_url=engine.url, served_name="chat", model_id="org/chat")
         (folder / "live-config.json").write_text("{}")
         ranks = group.GroupConfig(nodes=nodes, degrees=Degrees(pipeline=nodes))
         (folder / "group.json").write_text(ranks.model_dump_json())

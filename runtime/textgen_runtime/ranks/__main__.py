@@ -12,9 +12,11 @@ import uvloop
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.http.server import Server
 from textgen_runtime.protocol.group import GATE_PORT, GROUP_PORT, GroupConfig
+from textgen_runtime.ranks.adapters import FollowersAdapters
 from textgen_runtime.ranks.follower import Follower
 from textgen_runtime.ranks.gate import Gate
 from textgen_runtime.ranks.leader import Leader
+from textgen_runtime.ranks.link import LONGEST_MESSAGE
 from textgen_runtime.ranks.member import Member, NotInAGroup, member_of
 from textgen_runtime.server import log, program
 from textgen_runtime.server.concurrency import first
@@ -46,7 +48,8 @@ async def _lead(arguments: argparse.Namespace, member: Member, gate: Gate, stop:
         leader = Leader(member, gate, front.lifecycle, loss)
         front.group_status = leader.status
         async with program.serving(front, arguments):
-            with contextlib.closing(await asyncio.start_server(leader.attend, arguments.host, arguments.group_port)):
+            address = (arguments.host, arguments.group_port)
+            with contextlib.closing(await asyncio.start_server(leader.attend, *address, limit=LONGEST_MESSAGE)):
                 await first(leader.run(), _drain_when_asked(front, leader, stop, arguments.linger))
         loss = leader.loss
 
@@ -57,7 +60,8 @@ async def _drain_when_asked(front: Front, leader: Leader, stop: asyncio.Event, l
 
 
 async def _follow(arguments: argparse.Namespace, member: Member, gate: Gate, stop: asyncio.Event) -> None:
-    follower = Follower(member, gate, arguments.group_port)
+    adapters = FollowersAdapters(program.config_of(arguments).adapters_dir)
+    follower = Follower(member, gate, arguments.group_port, adapters)
 
     async def leave_when_stopped() -> None:
         await stop.wait()

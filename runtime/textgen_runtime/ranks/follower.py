@@ -7,6 +7,7 @@ from collections.abc import Callable
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.protocol.pod import RuntimeStatus, State
+from textgen_runtime.ranks.adapters import FollowersAdapters
 from textgen_runtime.ranks.gate import Gate, GatedEngine
 from textgen_runtime.ranks.link import BEAT_SECONDS, Link, Order, Report
 from textgen_runtime.ranks.member import Member
@@ -20,7 +21,8 @@ _HOOK_SECONDS = 1
 
 
 class Follower:
-    def __init__(self, member: Member, gate: Gate, leader_port: int) -> None:
+    def __init__(self, member: Member, gate: Gate, leader_port: int, adapters: FollowersAdapters) -> None:
+        self._adapters = adapters
         self._member = member
         self._gate = gate
         self._leader_port = leader_port
@@ -88,6 +90,8 @@ class Follower:
                 self._released.clear()
             if self._started:
                 self._state = order.state
+            self._adapters.hold(order.adapters)
+            self._report.adapters = self._adapters.deliveries(order.adapters)
 
     def screen(self, exchange: Exchange) -> int:
         return 0

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from textgen_runtime.http.errors import ApiError
+from textgen_runtime.protocol.adapters import Delivery
 from textgen_runtime.protocol.group import GroupStatus, Loss
 from textgen_runtime.protocol.pod import State
+from textgen_runtime.ranks.adapters import on_all_ranks
 from textgen_runtime.ranks.gate import Gate, GatedEngine
 from textgen_runtime.ranks.link import Link, Order, Report
 from textgen_runtime.ranks.member import Member
@@ -24,6 +26,7 @@ class _Follower:
     rank: int
     link: Link[Report]
     started: bool = False
+    adapters: dict[str, Delivery] = field(default_factory=dict)
 
 
 class Leader:
@@ -42,6 +45,7 @@ class Leader:
         self.asked_to_drain = asyncio.Event()
         """A follower's pod is being stopped, and keeps its engine for the requests under way."""
         lifecycle.give_up_engine(ApiError("not_ready", "the ranks of this replica have not met yet"))
+        lifecycle.adapters.on_all_ranks = self._delivery
 
     def status(self) -> GroupStatus:
         return GroupStatus(missing=self._missing(), loss=self.loss)
@@ -72,6 +76,10 @@ class Leader:
     def _is_expected(self, hello: Report) -> bool:
         return not self._retired and hello.leader == self._member.leader and 0 < hello.rank < self._member.group.nodes
 
+    def _delivery(self, id: str, own: Delivery | None) -> Delivery | None:
+        theirs = {rank: follower.adapters.get(id) for rank, follower in self._followers.items()}
+        return on_all_ranks(own, theirs) if self._running else None
+
     def _missing(self) -> list[int]:
         present = {*self._followers, *([0] if self._has_engine else [])}
         return [rank for rank in range(self._member.group.nodes) if rank not in present]
@@ -98,7 +106,8 @@ class Leader:
         await self._changed.wait()
 
     def _order(self, follower: _Follower) -> Order:
-        return Order(state=self._lifecycle.state, start_at=self._member.address if follower.started else None)
+        start_at = self._member.address if follower.started else None
+        return Order(state=self._lifecycle.state, start_at=start_at, adapters=self._lifecycle.adapters.ids)
 
     async def _beat(self, follower: _Follower) -> str:
         await follower.link.beat(lambda: self._order(follower), _SILENCE_SECONDS)
@@ -106,6 +115,7 @@ class Leader:
 
     async def _listen(self, follower: _Follower) -> str:
         while report := await follower.link.hear():
+            follower.adapters = report.adapters
             if report.ended:
                 return report.ended
             if report.leaving and self._lifecycle.state is State.READY:

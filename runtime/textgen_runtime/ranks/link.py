@@ -6,9 +6,11 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
+from textgen_runtime.protocol.adapters import Delivery
 from textgen_runtime.protocol.pod import State
 
 BEAT_SECONDS = 0.5
+LONGEST_MESSAGE = 2**22  # with a failure for every adapter
 
 
 class Report(BaseModel):
@@ -21,6 +23,8 @@ class Report(BaseModel):
     """Its pod is being stopped."""
     ended: str | None = None
     """How its engine ended."""
+    adapters: dict[str, Delivery] = {}
+    """Of those that rank 0 named, by id."""
 
 
 class Order(BaseModel):
@@ -29,6 +33,8 @@ class Order(BaseModel):
     state: State
     start_at: str | None = None
     """Rank 0's address, from when every rank is there."""
+    adapters: list[str] = []
+    """The ids of those that the front needs."""
 
 
 Heard = TypeVar("Heard", Report, Order)

@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
@@ -55,6 +56,13 @@ class AdapterKeeper:
         self._last_tried: str | None = None
         self._in_engine: set[str] | None = None
         """Unknown until the engine has been asked: a front that was restarted finds its adapters there."""
+        self.on_all_ranks: Callable[[str, Delivery | None], Delivery | None] = lambda _, own: own
+        """In a group, it turns this pod's delivery of an id into the group's."""
+
+    @property
+    def ids(self) -> list[str]:
+        """Those that are awaited, loaded, or still in use."""
+        return list(self._attempts)
 
     def reports(self) -> list[AdapterReport]:
         adapters = self._pipeline.adapters
@@ -124,7 +132,7 @@ class AdapterKeeper:
         )
         if attempts.given_up or (time.monotonic() < attempts.failed_at + attempts.backoff and not may_pass_now):
             return None
-        delivery = Delivery.read(self._board, pin.id)
+        delivery = self.on_all_ranks(pin.id, Delivery.read(self._board, pin.id))
         if delivery and delivery.failure:
             self._fail(weights, delivery.failure)
         return delivery.folder if delivery else None
