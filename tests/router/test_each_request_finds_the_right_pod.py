@@ -3,8 +3,12 @@ import pytest
 from tests.support import background
 from tests.support.background import until
 from tests.support.front import error_of
+from tests.support.lora import pin, write_adapter
 from tests.support.script import Gate, Say
+from textgen_runtime.protocol.adapters import Delivery
 from textgen_runtime.router import discovery, pod, pods
+from textgen_runtime.server import adapter_keeper
+from textgen_runtime.weights.adapter_fetcher import post
 
 
 def talk(number, turns=1):
@@ -36,6 +40,20 @@ def test_least_load_passes_over_a_busy_pod(site):
     for _ in range(4):
         router.chat().raise_for_status()
     assert sorted(served(*both)) == [1, 4]
+
+
+def test_a_request_for_an_adapter_goes_to_a_pod_that_has_warmed_it(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(adapter_keeper, "POLL_SECONDS", 0.02)
+    sql, board = pin("sql"), tmp_path / "board"
+    board.mkdir()
+    post(board, sql.id, Delivery(folder=str(write_adapter(board / sql.id, hidden=8, scripted={"says": "SELECT"}))))
+    live = {"adapters": [sql.model_dump(mode="json")], "generation": {"presets": [{"name": "query", "adapter": "sql"}]}}
+    without, warm = site.pod(), site.pod(adapters_dir=str(board), live=live)
+    router = site.router(adapters=["sql"], presets=["query"], presetAdapters={"query": "sql"})
+    for number, model in enumerate(["sql", "smol@query", "sql@query"] * 3):
+        assert "SELECT" in router.chat(model=model, messages=talk(number)).text
+    assert (served(without, warm), router.metric("textgen_router_retries_total")) == ([0, 9], 0)
+    assert error_of(router.chat(model="other")) == (404, "model_not_found")
 
 
 def test_a_request_whose_pod_dies_is_tried_on_another_once(site):
@@ -91,21 +109,41 @@ def test_a_pod_that_names_no_service_is_trusted_once_dns_cannot_be_stale(site, m
     for number in range(8):
         router.chat(messages=talk(number)).raise_for_status()
     assert served(silent, named) == [0, 8]
-    monkeypatch.setattr(pod, "_STALE_DNS_SECONDS", 0.1)
+    monkeypatch.setattr(discovery, "STALE_SECONDS", 0.1)
     router.until_status(readyPods=2)
 
 
-def test_pods_are_kept_while_dns_is_down(site, monkeypatch):
-    site.pod()
-    router, lookups = site.router(), []
+def test_a_pod_that_answers_is_kept_while_dns_may_be_stale_or_is_down(site, monkeypatch):
+    first, _, router = site.pod(), site.pod(), site.router()
 
-    async def nothing(host):
-        lookups.append(host)
-        return []
+    def dns_gives(*addresses):
+        lookups = []
 
-    monkeypatch.setattr(discovery, "addresses", nothing)
-    until(lambda: len(lookups) > 3 * len(site.HOSTS))
-    assert router.chat().status_code == 200
+        async def look_up(host):
+            lookups.append(host)
+            return addresses
+
+        monkeypatch.setattr(discovery, "addresses", look_up)
+        until(lambda: len(lookups) > 3 * len(site.HOSTS))
+        return router.status()["readyPods"]
+
+    assert dns_gives(first.address.host) == 2
+    monkeypatch.setattr(discovery, "STALE_SECONDS", 0)
+    assert dns_gives(*site.HOSTS) == dns_gives() == 2
+    assert dns_gives(first.address.host) == 1
+
+
+@pytest.mark.parametrize(
+    ("search", "asked"),
+    [
+        ("search team.svc.lab.local svc.lab.local lab.local corp.example", "pods.team.svc.lab.local."),
+        ("search corp.example", "pods.team.svc"),
+    ],
+)
+def test_a_services_name_is_looked_up_only_in_the_cluster(tmp_path, monkeypatch, search, asked):
+    (config := tmp_path / "resolv.conf").write_text(f"nameserver 10.96.0.10\n{search}\noptions ndots:5\n")
+    monkeypatch.setattr(discovery, "_RESOLVER_CONFIG", config)
+    assert [discovery._in_full(host) for host in ("pods.team.svc", "localhost")] == [asked, "localhost"]
 
 
 def test_a_request_leaves_a_pod_that_has_fallen_silent(site, monkeypatch):

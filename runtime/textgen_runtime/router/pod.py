@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.pod import RuntimeStatus, State
+from textgen_runtime.router import discovery
+from textgen_runtime.router.discovery import Endpoint
 from textgen_runtime.router.policies.target import Target
 from textgen_runtime.router.upstream import client_for
 from textgen_runtime.server import log
@@ -14,14 +15,6 @@ from textgen_runtime.server import log
 _ANSWER_SECONDS = 3
 _FORGIVEN_SECONDS = 5  # of silence, which may be only a busy front
 _LOST_SECONDS = 20  # of silence, after which its node is taken for lost, and no reset will ever come from there
-# Longer than a cluster's DNS keeps an answer, which is 30 seconds in CoreDNS.
-_STALE_DNS_SECONDS = 35
-
-
-class Endpoint(NamedTuple):
-    address: str
-    port: int
-    admin_port: int
 
 
 class Pod(Target):
@@ -71,7 +64,7 @@ class Pod(Target):
         if status.service:
             self.is_ours = status.service == self._service()
         else:  # Had the address passed to this pod from one of ours, DNS would have stopped listing it by now.
-            self.is_ours = self._answered_at - self._answering_since >= _STALE_DNS_SECONDS
+            self.is_ours = self._answered_at - self._answering_since >= discovery.STALE_SECONDS
         ready = self.is_ours and status.state is State.READY and not status.closed
         self._become(ready=ready, adapters=frozenset(status.adapters))
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from textgen_runtime.protocol.router import PodSet, RouterConfig
-from textgen_runtime.router import discovery
-from textgen_runtime.router.pod import Endpoint, Pod
+from textgen_runtime.protocol.router import RouterConfig
+from textgen_runtime.router.discovery import Endpoint, Listing
+from textgen_runtime.router.pod import Pod
 
 # A pod takes requests for five seconds after it has said that it is draining, so this is soon enough.
 _PERIOD_SECONDS = 1.0
@@ -21,8 +21,7 @@ class Pods:
         self._changed = changed
         self._awaited = awaited
         self._pods: dict[Endpoint, Pod] = {}
-        self._stable: set[Endpoint] = set()
-        self._canary: set[Endpoint] = set()
+        self._stable, self._canary = Listing(self._answers), Listing(self._answers)
         self._listed = False
         self._known = False
         self._reconfigured = asyncio.Event()
@@ -45,7 +44,7 @@ class Pods:
 
     def revision_of(self, pod: Pod) -> int | None:
         config = self._config()
-        side = config.canary if pod.endpoint in self._canary else config.stable
+        side = config.canary if pod.endpoint in self._canary.endpoints else config.stable
         return config.revisions.get(pod.endpoint.address, side.revision if side else None)
 
     def reconfigure(self) -> None:
@@ -57,10 +56,8 @@ class Pods:
             while True:
                 self._reconfigured.clear()
                 config = self._config()
-                self._stable, self._canary = await asyncio.gather(
-                    self._find(config.stable, self._stable), self._find(config.canary, self._canary)
-                )
-                for endpoint in (self._stable | self._canary) - self._pods.keys():
+                await asyncio.gather(self._stable.refresh(config.stable), self._canary.refresh(config.canary))
+                for endpoint in (self._stable.endpoints | self._canary.endpoints).keys() - self._pods.keys():
                     self._pods[endpoint] = pod = Pod(endpoint, lambda: self._config().service, self._sort)
                     followers.create_task(self._follow(pod))
                 self._listed = True
@@ -68,16 +65,13 @@ class Pods:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._reconfigured.wait(), _PERIOD_SECONDS)
 
-    async def _find(self, side: PodSet | None, before: set[Endpoint]) -> set[Endpoint]:
-        """While DNS gives nothing, the pods that still answer stay."""
-        if side is None:
-            return set()
-        return await discovery.endpoints(side) or {each for each in before if self._pods[each].is_ours}
+    def _answers(self, endpoint: Endpoint) -> bool:
+        return endpoint in self._pods and self._pods[endpoint].is_ours
 
     async def _follow(self, pod: Pod) -> None:
         """For as long as it is listed, or has a request of ours."""
         try:
-            while pod.open or pod.endpoint in self._stable or pod.endpoint in self._canary:
+            while pod.open or pod.endpoint in self._stable.endpoints or pod.endpoint in self._canary.endpoints:
                 await pod.look()
                 eager = self._awaited() and not pod.ready
                 await asyncio.sleep(_EAGER_SECONDS if eager else _PERIOD_SECONDS)
@@ -88,8 +82,9 @@ class Pods:
     def _sort(self) -> None:
         canary = self._config().canary
         ready = [pod for pod in self._pods.values() if pod.ready]
-        self.stable = [pod for pod in ready if pod.endpoint in self._stable and pod.endpoint not in self._canary]
-        self.canary = [pod for pod in ready if pod.endpoint in self._canary] if canary and canary.weight else []
+        of_canary = [pod for pod in ready if pod.endpoint in self._canary.endpoints]
+        self.stable = [pod for pod in ready if pod.endpoint in self._stable.endpoints and pod not in of_canary]
+        self.canary = of_canary if canary and canary.weight else []
         if self.stable and (status := self.stable[-1].status):
             self.context_length = status.context_length
         self._changed()
