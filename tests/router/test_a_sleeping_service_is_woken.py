@@ -57,6 +57,7 @@ def test_a_ready_pod_judges_the_key_and_a_wrong_one_does_not_keep_it_awake(site,
     site.pod(keys=newer.folder)
     router = site.router(secret.folder)
     assert [router.chat(key).status_code for key in (KEY, {"x-api-key": "wrong"})] == [401, 401]
+    assert error_of(router.chat({"x-api-key": "wrong"}, user="u" * 3_000_000)) == (401, "invalid_api_key")
     assert router.status()["idleSeconds"] is None
     assert router.chat({"x-api-key": "new"}).status_code == 200
     assert until(lambda: router.status()["idleSeconds"])

@@ -142,10 +142,13 @@ class FrontProcess(_Front):
     def _own(self, field):
         return _megabytes(Path(f"/proc/{self.process.pid}/status"), field)
 
-    def _start(self, stack):
+    def _program(self):
         config = self._folder / "config.json"
         config.write_text(self.config.dump())
-        argv = [sys.executable, "-m", "textgen_runtime.server", f"--config={config}", f"--live-config={self.live_file}"]
+        return ["textgen_runtime.server", f"--config={config}", f"--live-config={self.live_file}"]
+
+    def _start(self, stack):
+        argv = [sys.executable, "-m", *self._program()]
         argv += ["--host=127.0.0.1", "--port=0", "--admin-port=0", f"--linger={self.LINGER_SECONDS}"]
         argv += [f"--api-keys={self._keys}"] if self._keys else []
         with (self._folder / "front.log").open("wb") as log:

@@ -5,7 +5,7 @@ import itertools
 import socket
 
 from tests.support.background import until
-from tests.support.front import LocalFront
+from tests.support.front import FrontProcess, LocalFront
 from tests.support.scripted_engine import ScriptedEngine
 from textgen_runtime.protocol.pod import IDENTITY_FILE
 from textgen_runtime.protocol.router import RouterConfig
@@ -30,6 +30,13 @@ class LocalRouter(LocalFront):
 
     def _make(self, keys):
         return Program(ServiceRouter(ConfigFile(self.live_file, RouterConfig), keys))
+
+
+class RouterProcess(FrontProcess):
+    LINGER_SECONDS = 0
+
+    def _program(self):
+        return ["textgen_runtime.router", f"--config={self.live_file}"]
 
 
 class Pod(LocalFront):
@@ -73,7 +80,13 @@ class Site(contextlib.ExitStack):
         return {"service": SERVICE, "servedName": "smol", "stable": self.side(*self.HOSTS), **fields}
 
     def router(self, keys=None, **fields):
-        router = self.enter_context(LocalRouter(self._new_folder(), self.settings(**fields), keys))
+        return self._once_ready(LocalRouter(self._new_folder(), self.settings(**fields), keys))
+
+    def router_process(self, keys=None):
+        return self._once_ready(RouterProcess("", self._new_folder(), live=self.settings(), keys=keys))
+
+    def _once_ready(self, router):
+        self.enter_context(router)
         until(lambda: router.admin.get("/readyz").is_success)
         return router
 

@@ -83,8 +83,10 @@ def read(route: Route | None, data: bytes) -> Question:
         system, first, continues = _beginning(body)
     except (ValueError, RecursionError):
         return Question(body.model, stream)
-    of_system = crc32(system, crc32((body.model or "").partition("@")[0].encode()))
-    openings = [of_system] if len(system) >= _OPENING_BYTES else []
+    of_model = crc32((body.model or "").partition("@")[0].encode())
+    of_system = crc32(system, of_model)
+    # A system prompt may end in what differs from one conversation to the next, such as the time or the user's name.
+    openings = [crc32(system[:_OPENING_BYTES], of_model), of_system] if len(system) > _OPENING_BYTES else []
     if len(first) > _OPENING_BYTES:
         openings.append(crc32(first[:_OPENING_BYTES], of_system))
     return Question(body.model, stream, crc32(first, of_system), tuple(openings), True, continues)

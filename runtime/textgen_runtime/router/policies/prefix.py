@@ -16,6 +16,8 @@ _MOST_OVER_MEAN = 1.25
 # With few requests, each is a large share of the mean, yet a batching engine takes two more at little cost.
 _SLACK = 2
 _REMEMBERED_CONVERSATIONS = 4096
+# While this share of the last so many requests began as an earlier one did, a new prompt is expected to come again.
+_OFTEN, _LAST_REQUESTS = 0.2, 64
 _MIXER, _BITS = 0x9E3779B97F4A7C15, 2**64 - 1
 
 
@@ -23,6 +25,7 @@ class Prefix:
     def __init__(self) -> None:
         self._recent: OrderedDict[int, tuple[int, ...]] = OrderedDict()  # conversations, each with its openings
         self._sharing: Counter[int] = Counter()  # how many of them have each opening
+        self._repeating = 0.0  # the share of recent requests that began as an earlier one did
 
     def choose(self, pods: Sequence[TargetT], question: Question) -> TargetT:
         cached = self._note(question) or question.continues
@@ -35,9 +38,10 @@ class Prefix:
                 chosen, others = chosen[:wanted], chosen[wanted:] + others
                 cached = cached or sharers > 0
         _rank(chosen, question.conversation)
-        mean = sum([pod.open for pod in pods]) / len(pods)
-        # A prompt that no pod has cached gains nothing from a busy pod, and so takes none that is above the mean.
-        most = _MOST_OVER_MEAN * mean + _SLACK if cached else mean
+        self._repeating += (cached - self._repeating) / _LAST_REQUESTS
+        most = mean = sum([pod.open for pod in pods]) / len(pods)
+        if cached or self._repeating > _OFTEN:  # Otherwise a pod that is busier than the mean has nothing to offer.
+            most = max(_MOST_OVER_MEAN * mean, mean + _SLACK)
         return next(pod for pod in chosen + others if pod.open <= most)
 
     def _note(self, question: Question) -> bool:
