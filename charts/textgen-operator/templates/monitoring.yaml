@@ -9,7 +9,7 @@ spec:
   namespaceSelector: {{ ternary (dict "any" true) (dict "matchNames" .Values.namespaces) (empty .Values.namespaces) | toJson }}
   selector:
     matchExpressions:
-    - {key: textgen.dev/component, operator: In, values: [server, canary]}
+    - {key: textgen.dev/component, operator: In, values: [server, canary, router]}
   podMetricsEndpoints:
   - port: admin
     relabelings:

@@ -24,6 +24,7 @@ def router_config(owner: Metadata, controls: Controls, server: Manifest, setting
         served_name=server_config_of(server).served_name,
         adapters=[adapter.name for adapter in settings.adapters],
         presets=[preset.name for preset in settings.generation.presets],
+        preset_adapters={preset.name: preset.adapter for preset in settings.generation.presets if preset.adapter},
         limits=controls.limits,
         cors_origins=controls.service.cors_origins,
         sleeps=bool(controls.zero_after_seconds),
