@@ -14,6 +14,9 @@ class Part:
 
 PARTS = {
     "hop": Part(15),
+    "relay": Part(15),
+    "fleet": Part(10),
+    "prefixes": Part(30),
     "memory": Part(40),
     "bystander": Part(30),
     "throughput": Part(30),

@@ -17,7 +17,7 @@ import httpx
 import psutil
 
 from benchmarks.figures import BenchmarkError
-from testbed import cache, engines, model
+from testbed import cache, engines, model, pinned
 from textgen_cli.local import free_port
 
 MODEL = "smol"
@@ -37,10 +37,11 @@ _BARE = {
 class Server:
     port: int
     process: psutil.Process
+    host: str = "127.0.0.1"
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
     def cpu_seconds(self) -> float:
         return sum(times.user + times.system for times in (each.cpu_times() for each in self._family()))
@@ -72,6 +73,7 @@ def running(
     command: Sequence[str | Path],
     env: Mapping[str, str] | None = None,
     *,
+    host: str = "127.0.0.1",
     port: int = 0,
     health: str = "/health",
     stdout: int | None = None,
@@ -88,7 +90,7 @@ def running(
             start_new_session=True,
         )
         try:
-            server = Server(port, psutil.Process(process.pid))
+            server = Server(port, psutil.Process(process.pid), host)
             if not _comes_up(process, server.url + health):
                 log.seek(0)
                 name = " ".join(map(str, command[:3]))
@@ -119,7 +121,9 @@ def scripted_engine(token_seconds: float, port: int = 0) -> contextlib.AbstractC
     return running(command, port=port)
 
 
-def bare(engine: str, *flags: str, repo: str = model.REPO) -> contextlib.AbstractContextManager[Server]:
+def bare(
+    engine: str, *flags: str, repo: str = model.REPO, env: Mapping[str, str] | None = None
+) -> contextlib.AbstractContextManager[Server]:
     command = [
         str(engines.python_for(engine)),
         *_BARE[engine],
@@ -127,7 +131,8 @@ def bare(engine: str, *flags: str, repo: str = model.REPO) -> contextlib.Abstrac
         *engines.EXTRA_ARGS[engine],
         *flags,
     ]
-    return running([*command, "--host=127.0.0.1", f"--served-model-name={MODEL}"], engines.ENVIRONMENT[engine])
+    environment = {**engines.ENVIRONMENT[engine], **(env or {})}
+    return running([*command, "--host=127.0.0.1", f"--served-model-name={MODEL}"], environment)
 
 
 def front(
@@ -147,6 +152,15 @@ def served(engine: str) -> contextlib.AbstractContextManager[Server]:
     }
     store = cache.root() / "benchmark-store"  # for MindFormers, whose weights are converted
     return _serve({"engine": settings}, f"--engine-python={engines.python_for(engine)}", f"--cache-dir={store}")
+
+
+def vllm_router(policy: str, workers: Sequence[Server]) -> contextlib.AbstractContextManager[Server]:
+    command = [
+        str(pinned.python("router").with_name("vllm-router")),
+        *("--host=127.0.0.1", "--prometheus-host=127.0.0.1", f"--prometheus-port={free_port()}"),
+        *(f"--policy={policy}", "--worker-urls", *(each.url for each in workers)),
+    ]
+    return running(command)
 
 
 def manifest(spec: Mapping[str, object]) -> str:
