@@ -36,6 +36,7 @@ _CHILD_KINDS = (
     Kind.DEPLOYMENT,
     Kind.STATEFUL_SET,
     Kind.DISRUPTION_BUDGET,
+    Kind.NETWORK_POLICY,
     Kind.CLAIM,
     Kind.JOB,
     Kind.POD,
@@ -60,7 +61,7 @@ def _defaults(path: str | None) -> Defaults:
 async def _operate(defaults: Defaults) -> None:
     """Every operator watches and fills its queue, so one that becomes the leader has only to work it off."""
     queue = WorkQueue()
-    kinds = (*_CHILD_KINDS, Kind.NETWORK_POLICY) if defaults.network_policy else _CHILD_KINDS
+    kinds = [kind for kind in _CHILD_KINDS if kind is not Kind.NETWORK_POLICY or defaults.network_policy]
     async with ApiClient(await _connection()) as client:
         home = Api(client, os.environ.get("TEXTGEN_OPERATOR_NAMESPACE", "default"))
         await _require_crd_and_lease(home, client.configuration.host)
@@ -81,8 +82,8 @@ async def _operate(defaults: Defaults) -> None:
         ):
             campaign = group.create_task(election.run(partial(_lead, api_in, queue, kinds, defaults)))
             await kopf.operator(
-                registry=_handlers(queue, kinds, campaign),
-                settings=_kopf_settings(kinds),
+                registry=_handlers(queue, _CHILD_KINDS, campaign),
+                settings=_kopf_settings(_CHILD_KINDS),
                 clusterwide=not defaults.namespaces,
                 namespaces=defaults.namespaces,
                 standalone=True,

@@ -125,6 +125,45 @@ def test_scaling_down_stops_the_least_busy_and_keeps_its_names_while_it_drains()
     assert (world.status.phase, world.pods, world.all(Kind.NETWORK_POLICY)) == ("Stopped", [], {})
 
 
+def test_load_adds_groups_and_an_idle_service_sleeps_until_a_request():
+    scaling = {"maxReplicas": 3, "targetConcurrency": 2, "scaleDownSeconds": 20, "zeroAfterSeconds": 60}
+    world = serving(6, autoscaling=scaling)
+    world.traffic.load = 4
+    world.run(60)
+    assert (world.status.ready, world.held) == ("2/2", 4)
+
+    world.traffic.load = 0
+    world.until("Idle")
+    world.run(15)
+    assert (world.groups, world.held, world.all(Kind.NETWORK_POLICY)) == ({}, 0, {})
+
+    world.traffic.load = 1
+    world.until("Serving", within=60)
+    assert (world.status.ready, world.held) == ("1/1", 2)
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 2), (1, 2), (2, 1)])
+def test_a_canary_stands_beside_the_serving_replica_and_is_promoted(before, after):
+    world = serving(6, **spanning(before))
+    stable = world.ready
+    world.write(**spanning(after), **CHANGED, rollout={"canary": {"weight": 20}})
+    world.until("Canary")
+    assert (world.status.canary.ready, world.status.canary.weight, world.held) == ("1/1", 20, before + after)
+    assert [pod.uid for pod in world.ready] == [pod.uid for pod in stable]
+    assert [pod.component for pod in world.canaries] == [names.CANARY]
+
+    world.write(**spanning(after), **CHANGED)
+    assert world.run(90) == 1
+    assert (world.state, world.status.canary, world.held) == (("Ready", "Serving"), None, after)
+    assert world.all(Kind.NETWORK_POLICY).keys() == world.groups.keys()
+
+
+def test_changed_settings_reach_every_rank_at_once():
+    world = serving(2)
+    world.write(**PAIR, limits={"maxQueue": 1})
+    assert len(world.reconcile().touch) == 2
+
+
 def test_groups_start_one_at_a_time_so_that_as_many_serve_as_fit():
     world = GroupSimulation(devices=3)
     world.write(**PAIR, replicas=3)

@@ -27,6 +27,10 @@ class GroupSimulation(Simulation):
         return [pod for pod in super().servers if pod.rank == 0]
 
     @property
+    def canaries(self):
+        return [pod for pod in super().canaries if pod.rank == 0]
+
+    @property
     def ready(self):
         """Those that the Service sends requests to."""
         return [pod for pod in self.servers if pod.ready and not pod.component.endswith("rank")]
@@ -51,15 +55,25 @@ class GroupSimulation(Simulation):
         for name, each in self.groups.items():
             self._fill_group(name, each["spec"])
 
+    def _scale_canary_sets(self):
+        spec = self.canary_deployment
+        if not (spec and spec.get("paused")):
+            super()._scale_canary_sets()
+            return
+        self._scale_paused(self.canary_sets, spec["replicas"])
+
     def _scale_sets(self):
         if not self.deployment.get("paused"):
             super()._scale_sets()
             return
-        self._scaled_for = left = self.deployment["replicas"]
-        active = [each for each in self.sets if each.replicas] or self.sets[-1:]
-        total = sum(each.replicas for each in active)
+        self._scaled_for = self.deployment["replicas"]
+        self._scale_paused(self.sets, self._scaled_for)
+
+    def _scale_paused(self, sets, replicas):
+        active = [each for each in sets if each.replicas] or sets[-1:]
+        total, left = sum(each.replicas for each in active), replicas
         for each in active:
-            each.replicas = left if each is active[-1] else each.replicas * self._scaled_for // total
+            each.replicas = left if each is active[-1] else each.replicas * replicas // total
             left -= each.replicas
 
     def _fill_group(self, group, spec):
@@ -73,10 +87,12 @@ class GroupSimulation(Simulation):
                 )
                 self.warnings[Ref(Kind.STATEFUL_SET, group)] = f'pods "x" is forbidden: exceeded quota: gpus, {amounts}'
                 return
+            number = next(self._numbers)
             pod = Pod(
                 name=f"{group}-{rank}",
                 namespace="team",
-                uid=f"uid-{next(self._numbers)}",
+                uid=f"uid-{number}",
+                ip=f"10.0.{number // 256}.{number % 256}",
                 labels=spec["template"]["metadata"]["labels"],
                 created=self.now,
                 shape=owner.shape,

@@ -34,7 +34,7 @@ _CAPACITY_POLL_SECONDS = 15  # A pod may wait for a device for days.
 
 class Observer:
     def __init__(self, poller: PodPoller, kinds: Collection[Kind]) -> None:
-        """`kinds` are those of the children that the operator has the right to read."""
+        """`kinds` are those of the children with fixed names that a service may have."""
         self._poller = poller
         self._kinds = kinds
         self._nodes = Nodes()

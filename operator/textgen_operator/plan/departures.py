@@ -10,7 +10,7 @@ _FIRST_TO_GO = str(-(2**31) + 1)
 
 def departures(observed: Observed) -> list[Write]:
     """Returns the marks on pods that must be there before the Deployment is told. Unready pods go first in any case."""
-    wanted, ready = observed.controls.replicas, observed.ready
+    wanted, ready = observed.controls.replicas, [pod for pod in observed.ready if not pod.group]
     if not (observed.deployment and 0 < wanted < observed.deployment.replicas):
         return []
     by_load = sorted(ready, key=lambda pod: pod.load)

@@ -52,5 +52,4 @@ def mix(observed: Observed, pods: Sequence[Pod], single_pods: int, shape: Shape,
 def _worth(observed: Observed, pod: Pod) -> tuple[bool, bool, bool, int, float]:
     """A replica is kept first for being ready, then for having the keys, its nodes, the most requests, and its age."""
     has_keys = pod.variant is not None and pod.variant.enforces(observed.controls.secret)
-    load = pod.runtime.in_flight + pod.runtime.queued if pod.runtime else 0
-    return pod.ready, has_keys, pod.has_node, load, observed.seconds_since(pod.created or observed.now)
+    return pod.ready, has_keys, pod.has_node, pod.load, observed.seconds_since(pod.created or observed.now)

@@ -34,9 +34,11 @@ class _Reader(NamedTuple):
 
 
 def refreshes(observed: Observed, files: Mapping[str, str]) -> Refreshes:
+    """Every rank of a group reads the config, for its adapters. Only rank 0 says which one it has."""
     readers = (
-        _Reader(pod, expected_digest(pod, files), pod.runtime.unknown_keys if pod.runtime else 0, lags(pod, files))
+        _Reader(rank, expected_digest(pod, files), rank.runtime.unknown_keys if rank.runtime else 0, lags(pod, files))
         for pod in (*observed.servers, *observed.canaries)
+        for rank in pod.ranks or (pod,)
     )
     return _refreshes(readers, observed.now, observed.resource.reload)
 
