@@ -49,8 +49,9 @@ def load(engine: str, store: ImageStore) -> None:
 
 def _install_worker(packages: Path) -> None:
     """With its bytecode, which a pod cannot write into its image."""
-    run("cp", "--archive", cache.CHECKOUT / "runtime/textgen_runtime", packages)
-    run(engines.torch_prefix() / "bin/python", "-m", "compileall", "-q", packages / "textgen_runtime")
+    for part in ("crds", "runtime"):
+        run("cp", "--archive", cache.CHECKOUT / part / f"textgen_{part}", packages)
+        run(engines.torch_prefix() / "bin/python", "-m", "compileall", "-q", packages / f"textgen_{part}")
 
 
 def _environment(engine: str) -> Path:

@@ -26,6 +26,7 @@ _OFFLINE = {
     # Empty is Python's "unset". Without cached bytecode an engine starts several times slower.
     "PYTHONDONTWRITEBYTECODE": "",
 }
+_OUR_CODE = f"{cache.CHECKOUT / 'runtime'}:{cache.CHECKOUT / 'crds'}"
 
 # Without *_HOST_IP an engine finds its own address by opening a socket toward a public one.
 ENVIRONMENT: Mapping[str, Mapping[str, str]] = {
@@ -36,8 +37,8 @@ ENVIRONMENT: Mapping[str, Mapping[str, str]] = {
         "VLLM_CPU_KVCACHE_SPACE": "1",
     },
     "sglang": {**_OFFLINE, "SGLANG_HOST_IP": "127.0.0.1", "OMP_NUM_THREADS": "1"},
-    "transformers": {**_OFFLINE, "PYTHONPATH": str(cache.CHECKOUT / "runtime"), "OMP_NUM_THREADS": "1"},
-    "mindformers": {**_OFFLINE, "PYTHONPATH": str(cache.CHECKOUT / "runtime")},
+    "transformers": {**_OFFLINE, "PYTHONPATH": _OUR_CODE, "OMP_NUM_THREADS": "1"},
+    "mindformers": {**_OFFLINE, "PYTHONPATH": _OUR_CODE},
 }
 
 EXTRA_ARGS: Mapping[str, tuple[str, ...]] = {
