@@ -35,7 +35,7 @@ def test_a_model_change_under_streaming_load_loses_no_request(space, serve):
 def test_the_example_autoscaler_is_not_fought(space, serve):
     serve(space, accelerator={"type": "nvidia", "resourceName": "example.com/absent"})
     # There is no metrics adapter here, so what the autoscaler enforces is its minimum.
-    space.apply(yaml.safe_load((CHECKOUT / "examples/autoscale.yaml").read_text()))
+    space.apply(yaml.safe_load((CHECKOUT / "examples/hpa.yaml").read_text()))
     eventually(lambda: space.status("smol").get("replicas"), lambda now: now == 2, within=60)
 
     serve(space, accelerator={"type": "nvidia", "resourceName": "example.com/absent"}, limits={"maxQueue": 1})

@@ -1,5 +1,5 @@
 # Scales the service of vllm-cpu.yaml on its queue. Leave replicas out of the service's manifest, or each apply resets it.
-# The metric comes from Prometheus through an adapter: see "Autoscaling" in docs/operating.md.
+# The metric comes from Prometheus through an adapter: see docs/scaling.md.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
