@@ -7,8 +7,10 @@ from textgen_cli.local_adapters import pin_all
 from textgen_crds.engine import Degrees
 from textgen_crds.quantity import format_bytes
 from textgen_crds.service import TextGenService
+from textgen_runtime.config.defaults import NO_DEFAULTS
 from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
 from textgen_runtime.config.resolve import Resolved, resolve
+from textgen_runtime.config.waking import wake_cost
 from textgen_runtime.protocol.weights import Inspection
 
 _FORMAT_VERSION = 1
@@ -57,6 +59,8 @@ def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     lines += ["", f"{_HEADINGS[fit.verdict]}: {fit.finding}."]
     if fit.remedies:
         lines += ["Any one of these would fit:", *(f"  - {remedy}" for remedy in fit.remedies)]
+    if cost := wake_cost(spec, inspection):
+        lines += [f"Warning: {cost}."]
     return "\n".join(lines)
 
 
@@ -103,6 +107,7 @@ def _for_scripts(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
             "args": _arguments(resolved),
         },
         "images": _images(resolved),
+        "wakeCost": wake_cost(resolved.service.spec, inspection),
         "fit": {
             "verdict": fit.verdict,
             "reason": fit.reason,
@@ -121,4 +126,7 @@ def _for_scripts(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
 
 
 def _images(resolved: Resolved) -> list[str]:
-    return list(dict.fromkeys(filter(None, [resolved.engine_image, resolved.runtime_image])))
+    spec = resolved.service.spec
+    is_routed = spec.routing or spec.rollout.canary or (spec.autoscaling and spec.autoscaling.zero_after_seconds)
+    for_routers = NO_DEFAULTS.runtime_image if is_routed else None
+    return list(dict.fromkeys(filter(None, [resolved.engine_image, resolved.runtime_image, for_routers])))

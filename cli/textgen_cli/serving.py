@@ -59,6 +59,8 @@ def serve(
         raise UserError(f"{file} is a manifest: leave out --cors-origin, and set service.corsOrigins there")
     if cors_origins:
         service = _with_origins(service, cors_origins)
+    if unused := [name for name in ("autoscaling", "routing") if getattr(service.spec, name)]:
+        say(f"One replica runs here, and never sleeps. Only a cluster heeds {' and '.join(unused)}.")
     keys = _keys(service)
     for flag, port in (("--port", address.port), ("--admin-port", address.admin_port)):
         listen(address.host or "", port, flag).close()

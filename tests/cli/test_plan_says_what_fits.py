@@ -24,6 +24,13 @@ def test_a_misfit_exits_with_1_and_gives_remedies_and_images(textgen, qwen):
     assert "Images to mirror:\n  vllm/vllm-openai:" in done.stdout
 
 
+def test_a_service_that_sleeps_is_told_what_each_wake_costs(textgen, qwen):
+    sleeping = {"model": qwen, "autoscaling": {"zeroAfterSeconds": 900}, "accelerator": {"type": "nvidia"}}
+
+    assert "Warning: each wake downloads the model's 14.2Gi again: storage.type" in textgen("plan", **sleeping).stdout
+    assert json.loads(textgen("plan", "--json", storage={"type": "Volume"}, **sleeping).stdout)["wakeCost"] is None
+
+
 def test_json_is_all_that_stdout_holds(textgen, qwen):
     done = textgen(
         "plan",
