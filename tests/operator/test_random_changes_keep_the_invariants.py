@@ -15,6 +15,7 @@ from textgen_runtime.config.defaults import Defaults
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:60").split(":")))
 QUICK = 20  # `make test` runs the seeds below this
 STEPS = 25
+SCALES, SLEEPS = {"maxReplicas": 3, "targetConcurrency": 2, "scaleDownSeconds": 20}, {"zeroAfterSeconds": 15}
 CHOICES = {
     "model": ["hf://org/first", "hf://org/second", "hf://org/second", MISSING_MODEL],
     "engine": ["a", "a", "b", "b", MISSING_IMAGE, CRASHES, "--port=1"],
@@ -23,6 +24,8 @@ CHOICES = {
     "replicas": [0, 1, 1, 2, 2, 3],
     "rollout": [{}, {}, {"surgeWaitSeconds": 10}, {"maxUnavailable": 0}, {"maxSurge": 0, "maxUnavailable": 1}],
     "canary": [None, None, {"weight": 20}, {"weight": 20}, {"weight": 100, "replicas": 2}, {"weight": 0}],
+    "autoscaling": [None, None, SCALES, SLEEPS, SCALES | SLEEPS, SCALES | SLEEPS],
+    "routing": [None, None, {"replicas": 1}],
     "queue": [1, 2],
     "restart": [None, "1", "2"],
 }
@@ -33,7 +36,7 @@ class Trial:
         self.random = random.Random(seed)
         self.world = Simulation(devices=self.random.choice([1, 2, 3, 6]), quota=self.random.choice([None, None, 1, 2]))
         self.spec = {name: values[0] for name, values in CHOICES.items()} | {"replicas": 1}
-        self.spec["canary"] = self.random.choice(CHOICES["canary"])
+        self.spec |= {name: self.random.choice(CHOICES[name]) for name in ("canary", "autoscaling")}
         self.token_failed_at = None
         self.write()
 
@@ -49,6 +52,7 @@ class Trial:
             limits={"maxQueue": spec["queue"]},
             replicas=spec["replicas"],
             rollout=spec["rollout"] | ({"canary": spec["canary"]} if spec["canary"] else {}),
+            **{name: spec[name] for name in ("autoscaling", "routing") if spec[name]},
             **({"auth": {"apiKeysSecretRef": {"name": spec["secret"]}}} if spec["secret"] else {}),
         )
 
@@ -60,6 +64,7 @@ class Trial:
     def disturb(self):
         world = self.world
         pod = self.random.choice([*world.servers, *world.canaries] or [None])
+        world.traffic.load = self.random.choice([world.traffic.load, world.traffic.load, 0, 0, 1, 4, 9])
         match self.random.choice([*["spec"] * 8, "evict", "crash", "kill", "upgrade", "token", "branch", "delete"]):
             case "spec":
                 self.change_spec()
@@ -70,6 +75,7 @@ class Trial:
             case "kill":
                 self.change_spec()
                 for _ in range(6):
+                    world.traffic.forget()
                     self.tick(killed_after=self.random.randrange(4))
             case "upgrade":
                 world.defaults = Defaults(runtime_image=f"textgen:{self.random.randrange(3)}")
@@ -87,8 +93,10 @@ class Trial:
         closed = {json.dumps(world.template_of(pod)) for pod in world.ready if pod.runtime.closed}
         world.given_up.clear()
         had_served, canaries = "Serving" in dict(world.history).values(), world.canaries
+        pods = list(world.pods)
         steps = world.tick(killed_after)
         if killed_after is None:
+            self._check_scale(pods)
             self._check_canary(canaries)
         if self.spec["canary"] and had_served:
             self._check_that_the_serving_side_tries_nothing(deployed_before)
@@ -115,6 +123,21 @@ class Trial:
         return steps
 
     unprovable = None
+
+    def _check_scale(self, pods):
+        """`pods` are those that the plan saw."""
+        world, floor, autoscaling = self.world, self.spec["replicas"], self.spec["autoscaling"] or {}
+        if not world.child(Kind.DEPLOYMENT):
+            return
+        replicas, live = world.deployment["replicas"], [pod for pod in pods if not pod.gone]
+        if floor and not replicas:
+            assert "zeroAfterSeconds" in autoscaling
+            assert not any(pod.router and (pod.router.held or pod.router.relaying) for pod in live)
+            assert world.traffic.entrance == "router"
+        else:
+            assert floor <= replicas <= max(floor, autoscaling.get("maxReplicas", 0) if floor else 0)
+        ready = {pod.component for pod in live if pod.ready}
+        assert world.traffic.entrance in ready or "server" not in ready
 
     def _check_canary(self, pods):
         """Of the canary's `pods` that the plan saw, one must be fit for the traffic that it was given."""
@@ -157,6 +180,7 @@ def test_the_invariants_hold(seed):
             trial.tick()
         trial.disturb()
 
+    world.traffic.load = world.traffic.load or 1
     trial.settle()
     for pod in world.ready:
         assert pod.runtime.closed or spec["secret"] in (None, pod.variant.keys)
@@ -169,10 +193,16 @@ def test_the_invariants_hold(seed):
     # Whatever came before, a sound spec ends up served, and then costs no write at all.
     world.token_works = True
     spec |= {"model": "hf://org/last", "engine": "last", "prompt": "last", "replicas": 1}
-    spec |= {"rollout": {}, "canary": None}
+    spec |= {"rollout": {}, "canary": None, "routing": None, "autoscaling": spec["autoscaling"] and SLEEPS}
     trial.write()
+    if spec["autoscaling"]:
+        world.traffic.load = 0
+        assert trial.settle().idle
+        assert (world.state, world.servers) == (("Idle", "Idle"), [])
+        world.traffic.load = 1
     assert trial.settle().idle
     assert (world.state, world.jobs, world.canary_deployment) == (("Ready", "Serving"), {}, None)
+    assert len(world.traffic.routers) == (2 if spec["autoscaling"] else 0)
     (pod,) = world.servers
     assert "last" in world.settings_of[pod.name]
     assert (pod.variant.keys, pod.runtime.closed) == (spec["secret"], False)

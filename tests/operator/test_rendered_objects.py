@@ -62,4 +62,5 @@ def test_the_kubelet_expands_nothing_in_users_arguments():
 
 
 def test_the_longest_name_fits_every_child():
-    assert max(len(each["metadata"]["name"]) for each in render(resource("a" * 40))) + len("999") <= 63
+    children = render(resource("a" * 40, routing={}))
+    assert max(len(each["metadata"]["name"]) for each in children) + len("999") <= 63

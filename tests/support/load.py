@@ -12,8 +12,11 @@ _TOKENS = 25
 
 
 @contextlib.contextmanager
-def no_request_fails(space, *, clients=2, key="-", scripted=True):
-    """Each client streams on one kept-alive connection with no retry, from before the block until after it."""
+def no_request_fails(space, *, clients=2, key="-", scripted=True, url=None):
+    """Each client streams on one kept-alive connection with no retry, from before the block until after it.
+
+    They call the Service unless `url` is given.
+    """
     stop, answers = threading.Event(), [0] * clients
 
     def stream(number, url):
@@ -32,8 +35,8 @@ def no_request_fails(space, *, clients=2, key="-", scripted=True):
         before = list(answers)
         eventually(lambda: any(each.done() for each in running) or all(map(int.__gt__, answers, before)), within=120)
 
-    with space.api_url("smol") as url, ThreadPoolExecutor() as pool:
-        running = [pool.submit(stream, number, url) for number in range(clients)]
+    with space.api_url("smol") as service, ThreadPoolExecutor(clients) as pool:
+        running = [pool.submit(stream, number, url or service) for number in range(clients)]
         try:
             each_is_answered_again()
             yield

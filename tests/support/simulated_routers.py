@@ -17,7 +17,9 @@ class Traffic:
     def __init__(self, world):
         self.world = world
         self.load = 0
-        self.routers_start = True
+        self.routers_start, self.finds_pods = True, True
+        self.unheard = set()
+        """The pods that the operator cannot reach."""
         self.demand = Demand()
         self._meter, self._last_request, self._text, self._numbers = None, None, None, itertools.count(1)
 
@@ -78,7 +80,9 @@ class Traffic:
             self._last_request = world.now
         idle = (world.now - self._last_request).total_seconds() if self._last_request else None
         for index, pod in enumerate(world.pods):
-            if pod.runtime:
+            if pod.name in self.unheard:
+                answer = None
+            elif pod.runtime:
                 answer = pod.runtime.model_copy(update={"in_flight": _share(self.load, pod.name, takers)})
             elif pod.is_router and pod.ready:
                 share = _share(routed, pod.name, routers)
@@ -88,7 +92,7 @@ class Traffic:
                     relaying=share if takers else 0,
                     idle_seconds=idle,
                     up_seconds=(world.now - pod.created).total_seconds(),
-                    ready_pods=len(takers),
+                    ready_pods=len(takers) * self.finds_pods,
                 )
             else:
                 continue

@@ -28,6 +28,7 @@ _NOT_FOR_ROUTERS = {
     "karpenter.sh/do-not-disrupt",
     "kubectl.kubernetes.io/default-container",
 }
+_QUEUE_PREFIX = "kueue.x-k8s.io/"  # A queue of devices would hold a router back, or put it on one of their nodes.
 
 
 def router_pod(
@@ -106,12 +107,17 @@ def service_router_pod(owner: Metadata, server: Manifest, drain_seconds: int, de
     spec["imagePullSecrets"] = [{"name": name} for name in dict.fromkeys(logins)]
     if "csi" in keys:  # A secrets driver asks for the keys as the pod's account.
         spec["serviceAccountName"] = given.get("serviceAccountName")
-    metadata = job_metadata(owner, server["metadata"], names.ROUTER)
-    metadata["annotations"] = {
-        key: text for key, text in metadata["annotations"].items() if key not in _NOT_FOR_ROUTERS
+    metadata = {
+        part: _for_routers(each) for part, each in job_metadata(owner, server["metadata"], names.ROUTER).items()
     }
     template = {"metadata": without_empty(metadata), "spec": without_empty(spec)}
     return off_the_pool(template, defaults.jobs, ()) if shape_of(server).devices else template
+
+
+def _for_routers(entries: dict[str, str]) -> dict[str, str]:
+    return {
+        key: text for key, text in entries.items() if not (key in _NOT_FOR_ROUTERS or key.startswith(_QUEUE_PREFIX))
+    }
 
 
 def _selector(owner: Metadata, component: str) -> Manifest:

@@ -13,6 +13,8 @@ def departures(observed: Observed) -> list[Write]:
     wanted, ready = observed.controls.replicas, [pod for pod in observed.ready if not pod.group]
     if not (observed.deployment and 0 < wanted < observed.deployment.replicas):
         return []
+    if any(pod.annotations.get(_DELETION_COST) not in (None, _FIRST_TO_GO) for pod in ready):  # The user has chosen.
+        return []
     by_load = sorted(ready, key=lambda pod: pod.load)
     going = by_load[:-wanted] if len({pod.load for pod in ready}) > 1 else []
     return [

@@ -29,7 +29,7 @@ from textgen_runtime.protocol.router import CONFIG_FILE, RouterConfig
 # Enough for the last pod to give its device back, or for an autoscaler to say that a node is coming.
 _HELD_UP_SECONDS = 60
 _STOPPED = "the service is stopped: its replicas is 0"
-_STARTING = Finding(Phase.READY, "StartingRouters", "waiting for a router to be ready")
+_STARTING = Finding(Phase.READY, "StartingRouters", "waiting for the routers to be ready and to find the pods")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,8 +79,10 @@ def routing(
 
 def _entrance(observed: Observed) -> str:
     """If no router is left ready, the pods take the traffic themselves until one is."""
-    has_router = any(pod.ready for pod in observed.routers)
-    if observed.wants_routers and has_router:
+    routers = [pod for pod in observed.routers if pod.ready]
+    # DNS may go on saying for a while that the new headless Service does not exist.
+    is_blind = bool(observed.answering) and any(pod.router and not pod.router.ready_pods for pod in routers)
+    if observed.wants_routers and routers and (observed.routes_traffic or not is_blind):
         return names.ROUTER
     awaits_a_pod = not observed.ready and bool(observed.controls.replicas or observed.asleep)
     return names.ROUTER if observed.routes_traffic and awaits_a_pod else names.SERVER

@@ -5,6 +5,7 @@ never written, so whoever sets `replicas`, be it an HPA, sets the floor and meet
 """
 
 from dataclasses import replace
+from datetime import datetime
 from typing import NamedTuple
 
 from textgen_crds.status import Phase
@@ -17,6 +18,8 @@ from textgen_operator.plan.history import History
 from textgen_operator.plan.source_watch import watch_source
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.protocol.pod import ADMIN_PORT
+
+_DRAIN_STEP_SECONDS = 20  # well within the time for which routers wait for a pod that is held up
 
 
 class Scaling(NamedTuple):
@@ -46,7 +49,7 @@ def scaling(observed: Observed, diagnosis: Diagnosis, history: History, defaults
     if until_sleep is not None and until_sleep <= 0:
         return Scaling(Scale(replicas=0, slept_at=now))
     replicas, until_fewer = _following_load(observed, diagnosis, before.replicas)
-    scale = Scale(replicas=replicas, woken_at=None if observed.ready else before.woken_at)
+    scale = Scale(replicas=replicas, woken_at=_waking_since(observed, before))
     return Scaling(scale, min(filter(None, [until_sleep, until_fewer]), default=None))
 
 
@@ -65,6 +68,16 @@ def unknown_load(observed: Observed) -> Finding | None:
         f"let the operator reach port {ADMIN_PORT} of the service's pods"
     )
     return Finding(Phase.READY, "LoadUnknown", message, Severity.HELD_UP)
+
+
+def _waking_since(observed: Observed, before: Scale) -> datetime | None:
+    """A wake's time moves on while an old pod drains, since the new one may need that pod's device."""
+    if observed.ready or not before.woken_at:
+        return None
+    drains = any(pod.variant and pod.stops_by and pod.stops_by > observed.now for pod in observed.pods)
+    return (
+        observed.now if drains and observed.seconds_since(before.woken_at) >= _DRAIN_STEP_SECONDS else before.woken_at
+    )
 
 
 def _is_on_trial(observed: Observed, history: History) -> bool:

@@ -39,6 +39,19 @@ def events_of(observed: Observed, plan: Plan, assessment: Assessment, status: St
     return events
 
 
+def scaling_events(observed: Observed, plan: Plan) -> list[Manifest]:
+    """`observed` has the decision before the plan's. Falling asleep and waking are told as reasons of their own."""
+    before, after = (scale.replicas if scale else 0 for scale in (observed.scale, plan.scale))
+    if not (before and after) or before == after:
+        return []
+    message = f"from {before} to {after} replicas"
+    if after == observed.controls.replicas:
+        message += ", the fewest that replicas allows"
+    elif observed.controls.autoscaling and after == observed.controls.autoscaling.max_replicas:
+        message += ", the most that autoscaling.maxReplicas allows"
+    return [_event(observed, "Autoscaled", message, warns=False)]
+
+
 def _is_reweighted(before: Status, status: Status) -> bool:
     return bool(before.canary and status.canary and before.canary.weight != status.canary.weight)
 

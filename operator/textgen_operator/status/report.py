@@ -11,7 +11,7 @@ from textgen_operator.status.adapters import adapter_statuses, with_adapters
 from textgen_operator.status.assessment import assess
 from textgen_operator.status.canary import with_canary
 from textgen_operator.status.conditions import status_of
-from textgen_operator.status.events import events_of
+from textgen_operator.status.events import events_of, scaling_events
 
 
 class Report(NamedTuple):
@@ -21,13 +21,14 @@ class Report(NamedTuple):
 
 
 def report(observed: Observed, plan: Plan) -> Report:
+    scaling = scaling_events(observed, plan)
     observed = scaled(observed, plan.scale)
     adapters = adapter_statuses(observed, plan)
     assessment = with_adapters(with_canary(observed, plan, assess(observed, plan)), adapters)
     status = _with_context(status_of(observed, plan, assessment), observed, plan)
     status = status.model_copy(update={"adapters": adapters})
     changed = status.model_dump() != observed.resource.status.model_dump()
-    return Report(status, changed, events_of(observed, plan, assessment, status))
+    return Report(status, changed, scaling + events_of(observed, plan, assessment, status))
 
 
 def _with_context(status: Status, observed: Observed, plan: Plan) -> Status:
