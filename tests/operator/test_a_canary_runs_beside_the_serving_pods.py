@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.adapter_simulation import DOES_NOT_LOAD, AdapterSimulation
 from tests.support.simulation import CRASHES, FAILS_PROBES, MISSING_IMAGE, MISSING_MODEL, Simulation
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind
@@ -46,7 +47,17 @@ def named(pods):
 
 
 def weight(world):
-    return world.status.canary.weight if world.status.canary else 0
+    """As the routers have it, which status must agree with."""
+    told = world.traffic.config.canary
+    assert (told and told.weight) == (world.status.canary and world.status.canary.weight)
+    return told.weight if told else 0
+
+
+def headers(world, pods):
+    """The revisions that routers name for these pods."""
+    config = world.traffic.config
+    sides = {names.SERVER: config.stable, names.CANARY: config.canary}
+    return [config.revisions.get(pod.ip) or sides[pod.component].revision for pod in pods]
 
 
 def prompts(world, pods):
@@ -83,7 +94,10 @@ def test_a_change_stays_a_canary_and_the_serving_pods_are_untouched(change):
     assert (world.status.phase, world.holding) == ("Ready", {"Ready", "Available", "WeightsReady"})
     assert "gets 20% of the conversations: remove rollout.canary to promote it" in world.status.message
     labels = [pod.labels[names.REVISION_LABEL] for pod in (*world.servers, *world.canaries)]
-    assert labels == ["1", "1", "2"]
+    assert (labels, headers(world, world.servers + world.canaries)) == (["1", "1", "2"], [1, 1, 2])
+    assert (world.traffic.entrance, weight(world)) == (names.ROUTER, 20)
+    assert world.traffic.config.canary.hosts == ["smol-textgen-canary.team.svc"]
+    assert world.all(Kind.SERVICE)["smol-textgen-canary"]["spec"]["selector"][names.COMPONENT_LABEL] == names.CANARY
 
 
 def test_a_first_revision_is_no_canary_and_the_field_then_waits_for_a_change():
@@ -172,6 +186,33 @@ def test_promotion_takes_no_conversation_from_the_canary_until_the_old_revision_
     assert (world.state, world.canaries, world.canary_deployment) == (("Ready", "Serving"), [], None)
     assert not any(name.startswith("canary") for name in world.files)
     assert not any(names.REVISION_LABEL in pod.labels for pod in world.servers)
+    assert (list(world.all(Kind.SERVICE)), world.traffic.entrance) == (["smol"], names.SERVER)
+
+
+def test_the_header_names_each_pods_own_revision_throughout_a_promotion():
+    world = with_canary(replicas=2)
+    old, seen = named(world.servers), set()
+    world.write(replicas=2, **ENGINE)
+    while world.status.canary:
+        pods = world.ready
+        world.tick()
+        seen.add(frozenset(named_by_routers := headers(world, pods)))
+        assert named_by_routers == [1 if pod.name in old else 2 for pod in pods]
+    assert {1, 2} in seen
+
+
+def test_status_claims_no_share_until_the_routers_give_it():
+    world = serving()
+    world.traffic.routers_start = False
+    world.write(**ENGINE | canary())
+    world.run(60)
+    assert (world.status.canary.ready, weight(world), world.condition().reason) == ("1/1", 0, "StartingRouters")
+    world.traffic.routers_start, world.traffic.finds_canary = True, False
+    world.run(40)
+    assert (world.condition().reason, "Ready" in world.holding) == ("Reloading", False)
+    world.traffic.finds_canary = True
+    world.until("Canary")
+    assert weight(world) == 20
 
 
 @pytest.mark.parametrize("rollout", [{}, {"maxUnavailable": 0}], ids=["default", "none-unavailable"])
@@ -309,6 +350,50 @@ def test_a_canary_stops_and_starts_with_the_service():
     assert (world.state, world.canaries, world.history) == (("Stopped", "ScaledToZero"), [], STANDING)
     world.write(**ENGINE | canary())
     world.until("Canary")
+
+
+@pytest.mark.parametrize("change", [ENGINE, prompt("new")], ids=["pods", "settings"])
+def test_a_canary_sleeps_and_wakes_with_the_service_and_does_not_answer_for_all(change):
+    world = with_canary(change, autoscaling={"zeroAfterSeconds": 60})
+    world.until("Idle")
+    world.run(15)
+    assert (world.servers, world.canaries, world.history, world.tick().idle) == ([], [], STANDING, True)
+
+    world.traffic.load = 1
+    while not any(pod.ready for pod in world.canaries):
+        world.tick()
+        assert "Ready" in world.holding
+    world.crash(world.servers[0])  # So it takes longer to start.
+    world.tick()
+    assert (world.condition().reason, weight(world)) == ("Waking", 0)
+    world.until("Canary")
+    assert weight(world) == 20
+
+
+def test_load_adds_serving_replicas_and_leaves_the_canary_as_it_is():
+    world = with_canary(autoscaling={"maxReplicas": 3, "targetConcurrency": 2})
+    pods, world.traffic.load = named(world.canaries), 6
+    world.run(60)
+    assert (len(world.ready), named(world.canaries), world.state) == (3, pods, ("Ready", "Canary"))
+    assert headers(world, world.ready) == [1, 1, 1]
+
+
+def test_an_adapters_new_weights_are_a_canary_and_status_follows_them():
+    def sql(revision):
+        return {"adapters": [{"name": "sql", "uri": "hf://org/sql", "revision": revision}]}
+
+    world = AdapterSimulation()
+    world.write(**sql("v1"))
+    world.until("Serving")
+    world.write(**sql("v2") | canary())
+    world.until("Canary")
+    world.run(10)
+    configs = [world.live_of(pod) for pod in world.servers + world.canaries]
+    assert [[pin.commit for pin in (*live.adapters, *live.fallback_adapters)] for live in configs] == [["v1"], ["v2"]]
+    assert [(each.state, each.commit) for each in world.status.adapters] == [("Ready", "v2")]
+
+    world.write(**sql(DOES_NOT_LOAD) | canary())
+    world.until("AdapterFailed")
 
 
 @pytest.mark.parametrize("killed_after", range(1, 4))

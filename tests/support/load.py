@@ -22,7 +22,7 @@ def no_request_fails(space, *, clients=2, key="-", scripted=True, url=None):
     def stream(number, url):
         with openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=120) as client:
             while not stop.is_set():
-                messages = [{"role": "user", "content": "Go on."}]
+                messages = [{"role": "user", "content": f"Go on, {answers[number]}."}]  # A router spreads these.
                 chunks = list(
                     client.chat.completions.create(model="smol", messages=messages, stream=True, max_tokens=_TOKENS)
                 )

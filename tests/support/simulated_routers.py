@@ -18,6 +18,7 @@ class Traffic:
         self.world = world
         self.load = 0
         self.routers_start, self.finds_pods = True, True
+        self.finds_canary = True
         self.unheard = set()
         """The pods that the operator cannot reach."""
         self.demand = Demand()
@@ -93,6 +94,7 @@ class Traffic:
                     idle_seconds=idle,
                     up_seconds=(world.now - pod.created).total_seconds(),
                     ready_pods=len(takers) * self.finds_pods,
+                    ready_canary_pods=sum(pod.ready for pod in world.canaries) * self.finds_canary,
                 )
             else:
                 continue

@@ -80,7 +80,7 @@ def deployment_of(service: str, component: str) -> Ref:
 
 def canary_children(service: str) -> list[Ref]:
     name = deployment_of(service, CANARY).name
-    return [Ref(kind, name) for kind in (Kind.DEPLOYMENT, Kind.DISRUPTION_BUDGET)]
+    return [Ref(Kind.DEPLOYMENT, name), Ref(Kind.DISRUPTION_BUDGET, name), pods_service(service, CANARY)]
 
 
 def ranks_of(component: str) -> str:

@@ -12,16 +12,16 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.pods import Pod
 from textgen_operator.plan.history import History
 from textgen_runtime.protocol.adapters import PinnedAdapter, fallbacks
-from textgen_runtime.protocol.pod import LiveConfig
+from textgen_runtime.protocol.pod import LiveConfig, last_good_name
 
 
 def with_fallbacks(observed: Observed, history: History, files: Mapping[str, str]) -> dict[str, str]:
-    result = dict(files)
+    result, ready = dict(files), [pod for pod in (*observed.servers, *observed.canaries) if pod.ready]
     for name, text in files.items():
         if '"adapters"' not in text:
             continue
         live = LiveConfig.model_validate_json(text)
-        pods = [pod for pod in observed.ready if pod.variant and name.endswith(pod.variant.live_file)]
+        pods = [pod for pod in ready if pod.variant and name in (own := pod.variant.live_file, last_good_name(own))]
         warm = set.intersection(*map(_warm_on, pods)) if pods else set()
         if earlier := fallbacks(live.adapters, _listed_before(observed, history, name), warm):
             result[name] = live.model_copy(update={"fallback_adapters": earlier}).dump()

@@ -61,7 +61,7 @@ class Canary:
         return self.deployed.revision
 
 
-def is_held(observed: Observed, history: History) -> bool:
+def _is_held(observed: Observed, history: History) -> bool:
     """Whether the candidate is to stay off the serving side. A first revision has nothing to stand beside."""
     serving, candidate = history.serving, history.candidate
     if not (observed.controls.rollout.canary and serving and candidate) or candidate.record.failure:
@@ -69,9 +69,14 @@ def is_held(observed: Observed, history: History) -> bool:
     return serving.label != candidate.label or not serving.content.settings.same_as(candidate.content.settings)
 
 
+def serving_side(observed: Observed, history: History) -> History:
+    """Returns the history by which the serving pods are planned, and judged."""
+    return history.without_candidate() if _is_held(observed, history) else history
+
+
 def keeping_canary(observed: Observed, before: History, proposal: Proposal) -> Proposal:
     """A spec that is invalid, or is still being inspected, leaves a standing canary as it is."""
-    stands = is_held(observed, before) and before.candidate is before.canary
+    stands = _is_held(observed, before) and before.candidate is before.canary
     if stands and proposal.work.finding and not proposal.history.candidate:
         return replace(proposal, history=before)
     return proposal
@@ -81,7 +86,8 @@ def covered(observed: Observed, history: History) -> Observed:
     """Returns what the serving side is planned by. A promoted canary counts as surge, so an old pod may go."""
     rollout, canary = observed.controls.rollout, history.canary
     is_promoted = canary and canary is history.candidate and not canary.record.failure and not rollout.canary
-    if not is_promoted or rollout.allows_missing or not any(pod.ready for pod in observed.canaries):
+    can_cover = observed.routes_traffic and any(pod.ready for pod in observed.canaries)
+    if not (is_promoted and can_cover) or rollout.allows_missing:
         return observed
     return observed.with_controls(rollout=rollout.model_copy(update={"max_unavailable": None}))
 
@@ -92,7 +98,7 @@ def follow_canary(
     """`may_begin` says that nothing keeps the candidate from getting pods."""
     if not stable:
         return None
-    last, wanted = history.canary, history.candidate if is_held(observed, history) else None
+    last, wanted = history.canary, history.candidate if _is_held(observed, history) else None
     if last and last is not wanted and (staying := _staying(observed, diagnosis, history, last, stable)):
         return staying
     if not wanted:
@@ -117,7 +123,9 @@ def _standing(observed: Observed, diagnosis: Diagnosis, revision: Revision, stab
         deployed = replace(deployed, progress=replace(deployed.progress, finding=_YIELDING))
 
     fails = _fails(deployed)
-    carries = bool(replicas and ready) and not fails
+    # When both sides start together, as at a wake, the first to be ready would get every request that was held.
+    is_early = not (before.weight or observed.ready or stable.progress.finding.severity)
+    carries = bool(replicas and ready and observed.routes_traffic) and not (fails or is_early)
     run = before.model_copy(update={"weight": spec.weight if carries else 0, "is_up": carries or before.is_up})
     if fails and before.is_up:
         cause = f"{deployed.progress.finding.reason}: {deployed.progress.finding.message}"

@@ -8,7 +8,7 @@ from textgen_operator.children.config_map import config_map
 from textgen_operator.children.controller_revision import controller_revision
 from textgen_operator.children.disruption_budget import disruption_budget, group_budget, needs_budget
 from textgen_operator.children.network_policy import network_policy
-from textgen_operator.children.service import service
+from textgen_operator.children.service import pods_service, service
 from textgen_operator.findings import Finding, Severity
 from textgen_operator.kube import names
 from textgen_operator.kube.drift import differs, stamped
@@ -59,7 +59,7 @@ def canary_children(observed: Observed, history: History, canary: Canary | None)
     if not canary:
         return []
     owner, side = observed.resource.metadata, observed.of_canary(canary.replicas)
-    children = running(side, _replicas(side, history, canary.deployed))
+    children = [pods_service(owner, names.CANARY), *running(side, _replicas(side, history, canary.deployed))]
     if needs_budget(canary.replicas, canary.deployed.shape):
         children.append(_budget(side, canary.deployed, names.deployment_of(owner.name, names.CANARY).name))
     return children

@@ -13,7 +13,7 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Scale
 from textgen_operator.plan.adapter_fallbacks import with_fallbacks
 from textgen_operator.plan.adapters import inspect_adapters
-from textgen_operator.plan.canary import Canary, covered, follow_canary, is_held, keeping_canary, noting
+from textgen_operator.plan.canary import Canary, covered, follow_canary, keeping_canary, noting, serving_side
 from textgen_operator.plan.candidate import invalid_spec, propose
 from textgen_operator.plan.claims import other_claims
 from textgen_operator.plan.departures import departures
@@ -39,7 +39,7 @@ from textgen_operator.plan.routing import Routes, routing
 from textgen_operator.plan.scaling import scaled, scaling, unknown_load
 from textgen_operator.plan.settings import live_files
 from textgen_operator.plan.source_watch import watch_source
-from textgen_operator.plan.split import revision_labels
+from textgen_operator.plan.split import revision_labels, split_of
 from textgen_operator.plan.sweeping import sweeping
 from textgen_operator.plan.verdict import judged
 from textgen_runtime.config.defaults import Defaults
@@ -79,14 +79,14 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     if conflict := name_conflict(observed, _essential_children(observed)):
         return Plan(history=history, obstacle=conflict, scale=observed.scale, again_in=_CONFLICT_POLL_SECONDS)
 
-    sized = scaling(observed, diagnosis, history, defaults)
+    sized = scaling(observed, diagnosis, serving_side(observed, history), defaults)
     observed = scaled(observed, sized.scale)
     history = judged(observed, diagnosis, history)
     adapters = inspect_adapters(observed, diagnosis, history, defaults)
     proposal = keeping_canary(observed, history, propose(observed, diagnosis, history, adapters, defaults))
     refused = _refused_kinds(observed)
     may_begin = proposal.work.finding is None and refused.isdisjoint(_NEEDED_BY_PODS)
-    stable = proposal.history.without_candidate() if is_held(observed, proposal.history) else proposal.history
+    stable = serving_side(observed, proposal.history)
     choice = choose(covered(observed, stable), diagnosis, stable, may_begin=may_begin)
     deployed = choice.deployed
     canary = follow_canary(observed, diagnosis, proposal.history, deployed, may_begin=may_begin)
@@ -102,7 +102,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         *sweeping(observed, diagnosis, history, defaults),
     ]
     works = [proposal.work, choice.waiting, *adapters.works, *upkeep, *([deployed.preflight] if deployed else [])]
-    routes = routing(observed, diagnosis, history, deployed, defaults)
+    routes = routing(observed, diagnosis, history, deployed, split_of(observed, history, canary, files), defaults)
     desired = desired_children(observed, history, deployed, files, routes, defaults)
     desired += canary_children(observed, history, canary)
     desired = with_surroundings(observed, desired, defaults) + [work.create for work in works if work.create]

@@ -21,10 +21,11 @@ from textgen_operator.observe.revisions import Revision
 from textgen_operator.plan.deployed import Deployed
 from textgen_operator.plan.history import History
 from textgen_operator.plan.reload import router_refreshes
+from textgen_operator.plan.split import Split
 from textgen_operator.plan.verdict import PATIENCE_SECONDS
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.protocol.pod import digest
-from textgen_runtime.protocol.router import CONFIG_FILE, RouterConfig
+from textgen_runtime.protocol.router import CONFIG_FILE, RouterConfig, RouterStatus
 
 # Enough for the last pod to give its device back, or for an autoscaler to say that a node is coming.
 _HELD_UP_SECONDS = 60
@@ -41,12 +42,19 @@ class Routes:
     """What follows once the children have been applied."""
     unavailable: str | None = None
     """Why the routers hold no request for a pod."""
+    lag: bool = False
+    """A router is known not to have its config yet, or not to have found a canary that is to get traffic."""
     finding: Finding | None = None
     again_in: float | None = None
 
 
 def routing(
-    observed: Observed, diagnosis: Diagnosis, history: History, deployed: Deployed | None, defaults: Defaults
+    observed: Observed,
+    diagnosis: Diagnosis,
+    history: History,
+    deployed: Deployed | None,
+    split: Split,
+    defaults: Defaults,
 ) -> Routes:
     owner, controls = observed.resource.metadata, observed.controls
     runs = observed.wants_routers or observed.routes_traffic
@@ -57,7 +65,7 @@ def routing(
     revision = history.serving or deployed.revision
     server = with_keys(revision.pods.template, controls.secret)
     unavailable, patience = _unavailable(observed, deployed, revision)
-    config = router_config(owner, controls, server, revision.content.settings)
+    config = split.put_into(router_config(owner, controls, server, revision.content.settings))
     config = config.model_copy(
         update={
             "context_length": _context_length(observed, revision),
@@ -66,15 +74,22 @@ def routing(
         }
     )
     children = read_by_routers(owner, config) + (running_routers(owner, controls, server, defaults) if runs else [])
-    refreshing = router_refreshes(observed.routers, digest(config.dump()), observed.now, observed.resource.reload)
+    expected = digest(config.dump())
+    refreshing = router_refreshes(observed.routers, expected, observed.now, observed.resource.reload)
     return Routes(
         entrance=_entrance(observed),
         children=children,
         writes=[*_removing(observed, children), *refreshing.writes],
         unavailable=unavailable,
+        lag=any(_lags(pod.router, config, expected) for pod in observed.routers if pod.ready and pod.router),
         finding=_finding(observed, diagnosis) if observed.wants_routers else None,
         again_in=min(filter(None, [patience, refreshing.again_in]), default=None),
     )
+
+
+def _lags(router: RouterStatus, config: RouterConfig, expected: str) -> bool:
+    misses_canary = bool(config.canary and config.canary.weight and not router.ready_canary_pods)
+    return router.config_digest != expected or misses_canary
 
 
 def _entrance(observed: Observed) -> str:

@@ -1,8 +1,9 @@
-"""Which revision each pod answers with, for the routers' header and for the label by which metrics are compared."""
+"""What routers are told of the two sides, and which revision each pod answers with, for headers and metrics."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from textgen_operator.children.service import pods_host
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
 from textgen_operator.kube.writes import Write
@@ -12,28 +13,35 @@ from textgen_operator.observe.revisions import Settings
 from textgen_operator.plan.canary import Canary
 from textgen_operator.plan.history import History
 from textgen_operator.plan.progress import expected_digest
+from textgen_runtime.protocol import router
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Split:
-    """What routers are told of the two sides. Revisions are named by their numbers."""
+    """Revisions are named by their numbers."""
 
-    stable: int | None = None
-    canary: int | None = None
-    weight: int = 0
-    revisions: Mapping[str, int] = field(default_factory=dict)
+    stable: int | None
+    canary: router.Canary | None
+    revisions: Mapping[str, int]
     """By address, the pods whose revision is not that of their side."""
+
+    def put_into(self, config: router.RouterConfig) -> router.RouterConfig:
+        stable = config.stable.model_copy(update={"revision": self.stable})
+        return config.model_copy(update={"stable": stable, "canary": self.canary, "revisions": dict(self.revisions)})
 
 
 def split_of(observed: Observed, history: History, canary: Canary | None, files: Mapping[str, str]) -> Split:
     stable = history.serving or history.candidate
     sides = {names.SERVER: stable.number if stable else None, names.CANARY: canary.revision.number if canary else None}
     numbers = ((pod, _number(pod, history, files)) for pod in observed.pods if pod.variant and not pod.eviction)
+    others = {pod.ip: number for pod, number in numbers if pod.ip and number and number != sides[pod.component]}
+    hosts = [pods_host(observed.resource.metadata, names.CANARY)]
     return Split(
         stable=sides[names.SERVER],
-        canary=sides[names.CANARY],
-        weight=canary.run.weight if canary else 0,
-        revisions={pod.ip: number for pod, number in numbers if pod.ip and number and number != sides[pod.component]},
+        canary=router.Canary(hosts=hosts, revision=canary.revision.number, weight=canary.run.weight)
+        if canary
+        else None,
+        revisions=dict(sorted(others.items())),
     )
 
 

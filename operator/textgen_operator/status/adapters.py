@@ -7,8 +7,10 @@ from textgen_crds.manifest import ManifestError
 from textgen_crds.status import Phase
 from textgen_operator.findings import SERVING, Finding, Severity
 from textgen_operator.observe.observed import Observed
+from textgen_operator.plan.canary import Role
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.assessment import Assessment
+from textgen_operator.status.canary import CANARY
 from textgen_operator.status.conditions import shortened
 from textgen_runtime.protocol.adapters import PinnedAdapter
 
@@ -19,6 +21,8 @@ def adapter_statuses(observed: Observed, plan: Plan) -> list[AdapterStatus] | No
     service = observed.resource.service
     if isinstance(service, ManifestError):
         return observed.resource.status.adapters
+    if plan.canary and plan.canary.role is Role.STANDING:  # Only its pods are given the spec's adapters.
+        observed = observed.of_canary(plan.canary.replicas)
     revision = plan.history.candidate or plan.history.serving
     pins = {pin.name: pin for pin in revision.content.settings.adapters} if revision else {}
     return [_status(observed, plan, each.name, pins.get(each.name)) for each in service.spec.adapters or ()] or None
@@ -28,7 +32,7 @@ def with_adapters(assessment: Assessment, statuses: list[AdapterStatus] | None) 
     """The current spec serves only once all its adapters do."""
     failed = [each for each in statuses or () if each.state is AdapterState.FAILED]
     pending = [each for each in statuses or () if each.state is AdapterState.PENDING]
-    if assessment.finding is not SERVING or not (failed or pending):
+    if assessment.finding.reason not in (SERVING.reason, CANARY) or not (failed or pending):
         return assessment
     if failed:
         others = f" (so did {_names(failed[1:])}: see status.adapters)" if failed[1:] else ""

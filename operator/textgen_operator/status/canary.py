@@ -5,11 +5,12 @@ from dataclasses import replace
 from textgen_crds.status import CanaryStatus, Phase
 from textgen_operator.findings import MAKING_ROOM, SERVING, STARTING_POD, Finding
 from textgen_operator.observe.observed import Observed
-from textgen_operator.plan.canary import Canary, Role
+from textgen_operator.plan.canary import Canary, Role, serving_side
 from textgen_operator.plan.planner import Plan
 from textgen_operator.plan.progress import lags
-from textgen_operator.status.assessment import Assessment
+from textgen_operator.status.assessment import Assessment, assess
 
+CANARY = "Canary"
 _NO_DEVICE = (
     "no device or quota is free for its pod, and no serving pod gives way for a canary: "
     "free or add one, or lower replicas or rollout.canary.replicas"
@@ -23,13 +24,14 @@ def canary_status(observed: Observed, canary: Canary | None) -> CanaryStatus | N
     return CanaryStatus(revision=canary.revision.number, weight=canary.run.weight, ready=ready)
 
 
-def with_canary(observed: Observed, plan: Plan, stable: Assessment) -> Assessment:
-    """`stable` is the assessment of all but the canary."""
+def assess_both_sides(observed: Observed, plan: Plan) -> Assessment:
     if not (canary := plan.canary):
-        return stable
+        return assess(observed, plan)
     if canary.role is not Role.STANDING:
+        stable = assess(observed, plan)
         serves = stable.serves and not plan.history.candidate
         return replace(stable, finding=_leaving(canary, stable.finding), serves=serves)
+    stable = assess(observed, replace(plan, history=serving_side(observed, plan.history)))
     stable = replace(stable, about=None if plan.obstacle else plan.history.serving)
     if plan.obstacle or not observed.controls.replicas:
         return stable
@@ -52,7 +54,8 @@ def _of_standing(observed: Observed, plan: Plan, canary: Canary) -> Assessment:
     if finding.severity or not canary.ready:
         # The usual remedy, that an old pod go first, does not work for a canary.
         cause = _NO_DEVICE if "rollout.maxUnavailable" in finding.message else finding.message
-        return replace(state, finding=replace(finding, message=f"{share}: {cause}"))
+        is_coming_back = canary.run.is_up and not finding.severity  # as after an eviction, or at a wake
+        return replace(state, finding=replace(finding, message=f"{share}: {cause}"), serves=is_coming_back)
     if canary.ready < wanted:
         detail = (STARTING_POD if finding is SERVING else finding).message
         message = f"{share}, with {canary.ready} of {wanted} replicas: {detail}"
@@ -61,8 +64,16 @@ def _of_standing(observed: Observed, plan: Plan, canary: Canary) -> Assessment:
         )
     if any(lags(pod, plan.files) for pod in observed.canaries):
         return replace(state, finding=Finding(Phase.READY, "Reloading", f"{subject} is trying its new settings"))
+    if plan.routes.lag:
+        # Their config also changes when a pod comes or goes, which is no reason to stop being Ready.
+        before = observed.resource.status
+        was_ready = before.observed_generation == observed.resource.metadata.generation and any(
+            (each.type, each.status) == ("Ready", "True") for each in before.conditions
+        )
+        waiting = Finding(Phase.READY, "Reloading", f"{share} once the routers have read that and found its pods")
+        return replace(state, finding=waiting, serves=was_ready)
     message = f"{share}: remove rollout.canary to promote it, or revert the spec to drop it"
-    return replace(state, finding=Finding(Phase.READY, "Canary", message), serves=True, progressing=False)
+    return replace(state, finding=Finding(Phase.READY, CANARY, message), serves=True, progressing=False)
 
 
 def _leaving(canary: Canary, finding: Finding) -> Finding:

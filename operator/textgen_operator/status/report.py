@@ -8,8 +8,7 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.plan.planner import Plan
 from textgen_operator.plan.scaling import scaled
 from textgen_operator.status.adapters import adapter_statuses, with_adapters
-from textgen_operator.status.assessment import assess
-from textgen_operator.status.canary import with_canary
+from textgen_operator.status.canary import assess_both_sides
 from textgen_operator.status.conditions import status_of
 from textgen_operator.status.events import events_of, scaling_events
 
@@ -24,7 +23,7 @@ def report(observed: Observed, plan: Plan) -> Report:
     scaling = scaling_events(observed, plan)
     observed = scaled(observed, plan.scale)
     adapters = adapter_statuses(observed, plan)
-    assessment = with_adapters(with_canary(observed, plan, assess(observed, plan)), adapters)
+    assessment = with_adapters(assess_both_sides(observed, plan), adapters)
     status = _with_context(status_of(observed, plan, assessment), observed, plan)
     status = status.model_copy(update={"adapters": adapters})
     changed = status.model_dump() != observed.resource.status.model_dump()
