@@ -148,6 +148,94 @@ spec:
                     type: array
                 type: object
                 description: The Service, which is named as the resource.
+              resources:
+                properties:
+                  requests:
+                    description: What the scheduler reserves, by resource name.
+                    type: object
+                    additionalProperties:
+                      pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                  limits:
+                    description: What the container may use at most, by resource name.
+                    type: object
+                    additionalProperties:
+                      pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                type: object
+                description: CPU and memory of each pod. A change replaces the pods.
+              pods:
+                properties:
+                  labels:
+                    description: Labels, such as a cost centre.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be a name of at most 63 letters, digits and -_., after an optional prefix such as
+                        example.com/
+                      rule: self.all(key, size(key) <= 253 && key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    - message: 'a key is reserved for the operator or Kubernetes: those of textgen.dev, app.kubernetes.io/name
+                        and managed-by, those of Jobs and Deployments, and AppArmor''s and seccomp''s'
+                      rule: self.all(key, !key.matches('^(([^/]*[.])?(textgen[.]dev|(batch|deployment|security[.](alpha|beta))[.]kubernetes[.]io)/.*|app[.]kubernetes[.]io/(name|managed-by)|pod-template-hash|job-name|controller-uid)$'))
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  annotations:
+                    description: Annotations, of at most 1024 characters each.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be a name of at most 63 letters, digits and -_., after an optional prefix such as
+                        example.com/
+                      rule: self.all(key, size(key) <= 253 && key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    - message: 'a key is reserved for the operator or Kubernetes: those of textgen.dev, app.kubernetes.io/name
+                        and managed-by, those of Jobs and Deployments, and AppArmor''s and seccomp''s'
+                      rule: self.all(key, !key.matches('^(([^/]*[.])?(textgen[.]dev|(batch|deployment|security[.](alpha|beta))[.]kubernetes[.]io)/.*|app[.]kubernetes[.]io/(name|managed-by)|pod-template-hash|job-name|controller-uid)$'))
+                    additionalProperties:
+                      maxLength: 1024
+                      type: string
+                  nodeSelector:
+                    description: Labels that their nodes must have.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  tolerations:
+                    description: The taints that their nodes may have.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                          description: The taint's key. With Exists and no key, every taint is tolerated.
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                          description: Whether the taint's value must be the same. Equal if unset.
+                        value:
+                          type: string
+                          description: The taint's value.
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: The taint's effect. Any if unset.
+                        tolerationSeconds:
+                          type: integer
+                          description: How long a pod stays on a node with this NoExecute taint.
+                      type: object
+                    maxItems: 64
+                    type: array
+                  priorityClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: Their PriorityClass.
+                type: object
+                description: Where the pods run, and what they must carry when they are admitted. A change replaces them.
               childMetadata:
                 properties:
                   labels:
@@ -180,7 +268,7 @@ spec:
                       maxLength: 1024
                       type: string
                 type: object
-                description: Put on every child and pod, with no restart. A key that service.annotations sets wins.
+                description: Put on every child and pod, with no restart. A key that pods or service.annotations sets wins.
             type: object
             description: Which services to serve, and how.
             default: {}
@@ -240,7 +328,7 @@ spec:
                         another service has the name. Withheld: the gateway is exposed, and the service sets no auth.'
                     message:
                       type: string
-                      description: Why it is not served.
+                      description: Why it is not served, or not listed.
                   required:
                   - name
                   - service

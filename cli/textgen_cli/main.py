@@ -18,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A TextGenService manifest.", show_default=False)]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A manifest of services and gateways.", show_default=False)]
 _MODEL_HELP = "org/name on Hugging Face, a URI such as modelscope://org/name or s3://bucket/prefix, or a folder"
 _SOURCE = typer.Argument(metavar="MODEL|FILE", help=f"{_MODEL_HELP}; or a manifest.", show_default=False)
 _ENGINE_HELP = "vllm, sglang, transformers or mindformers."
@@ -129,11 +129,11 @@ def plan(
 ) -> None:
     """Say whether a model fits its devices, and which images it needs. Downloads no weights.
 
-    Exits with 1 where the operator would refuse the model.
+    FILE may have several services, and gateways. Exits with 1 where the operator would refuse a model.
     """
     from textgen_cli import manifest, planning
 
-    raise typer.Exit(planning.plan(manifest.given(source, engine, accelerator, device_memory=device_memory), as_json))
+    raise typer.Exit(planning.plan(manifest.all_given(source, engine, accelerator, device_memory), as_json))
 
 
 @app.command(epilog="Example: textgen init Qwen/Qwen2.5-7B-Instruct --accelerator nvidia | kubectl apply -f -")
@@ -158,10 +158,18 @@ def render(file: File) -> None:
     import yaml
 
     from textgen_cli import manifest
-    from textgen_operator.render import render
+    from textgen_crds.manifest import load_all
+    from textgen_operator.render import render, render_gateway
 
     with manifest.explained():
-        print(yaml.safe_dump_all(render(manifest.read(file)), sort_keys=False, allow_unicode=True, width=120), end="")
+        services, gateways = load_all(file)
+    objects = []
+    for service in services:
+        with manifest.explained(service.metadata.name if len(services) > 1 else ""):
+            objects += render(service)
+    for gateway in gateways:
+        objects += render_gateway(gateway, services)
+    print(yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True, width=120), end="")
 
 
 app.command(epilog=batch_command.EXAMPLE)(batch_command.batch)

@@ -12,7 +12,7 @@ import yaml
 from textgen_cli import machine, model_env
 from textgen_cli.console import UserError, say
 from textgen_crds.core import EnvVar
-from textgen_crds.manifest import ManifestError, load, parse
+from textgen_crds.manifest import Contents, ManifestError, load, load_all, parse
 from textgen_crds.service import API_VERSION, KIND, NAME_LENGTH, TextGenService
 from textgen_crds.uri import is_model_uri
 from textgen_runtime.config.defaults import NO_DEFAULTS
@@ -35,11 +35,12 @@ _FLAGS = {
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(subject: str = "") -> Iterator[None]:
+    """`subject` is the resource that an error is about, where a file has several."""
     try:
         yield
     except (ManifestError, SpecError) as error:
-        raise UserError(str(error)) from None
+        raise UserError(f"{subject}: {error}" if subject else str(error)) from None
 
 
 def read(file: Path) -> TextGenService:
@@ -58,10 +59,23 @@ def given(
     """The service for a command's argument, which is a manifest or a model."""
     if not is_manifest(source):
         return for_model(source, engine, accelerator, python=python, device_memory=device_memory)
+    _refuse_flags(source, engine, accelerator, device_memory)
+    return read(Path(source))
+
+
+def all_given(source: str, engine: str | None, accelerator: str | None, device_memory: str | None) -> Contents:
+    """As `given`, where a manifest may have several services, and gateways."""
+    if not is_manifest(source):
+        return Contents([for_model(source, engine, accelerator, device_memory=device_memory)], [])
+    _refuse_flags(source, engine, accelerator, device_memory)
+    with explained():
+        return load_all(source)
+
+
+def _refuse_flags(source: str, engine: str | None, accelerator: str | None, device_memory: str | None) -> None:
     flags = {"--engine": engine, "--accelerator": accelerator, "--device-memory": device_memory}
     if unused := [flag for flag, value in flags.items() if value is not None]:
         raise UserError(f"{source} is a manifest, and says that itself: leave out {' and '.join(unused)}")
-    return read(Path(source))
 
 
 def is_manifest(source: str) -> bool:

@@ -1,10 +1,13 @@
 """`textgen plan`: what the operator would find out before it downloads anything."""
 
 import json
+from collections.abc import Sequence
 
 from textgen_cli import manifest
 from textgen_cli.local_adapters import pin_all
 from textgen_crds.engine import Degrees
+from textgen_crds.gateway import ModelState, TextGenGateway
+from textgen_crds.manifest import Contents
 from textgen_crds.quantity import format_bytes
 from textgen_crds.service import TextGenService
 from textgen_runtime.config.defaults import NO_DEFAULTS
@@ -22,9 +25,38 @@ _HEADINGS = {
 }
 
 
-def plan(service: TextGenService, as_json: bool) -> int:
-    """Prints the plan, and gives the exit code."""
-    with manifest.explained():
+def plan(contents: Contents, as_json: bool) -> int:
+    """Prints a plan for each service and each gateway, and gives the exit code."""
+    services, gateways = contents
+    resources: list[TextGenService | TextGenGateway] = [*services, *gateways]
+    several = len(resources) > 1
+    codes: list[int] = []
+    for resource in resources:
+        if several and not as_json:
+            print("\n" * bool(codes) + f"# {resource.kind} {resource.metadata.name}")
+        if isinstance(resource, TextGenService):
+            codes.append(_plan_service(resource, as_json, resource.metadata.name if several else ""))
+        else:
+            codes.append(_plan_gateway(resource, services, as_json))
+    return max(codes)
+
+
+def _plan_gateway(gateway: TextGenGateway, services: Sequence[TextGenService], as_json: bool) -> int:
+    from textgen_operator.render import table_of
+    from textgen_operator.status.gateway import model_states
+
+    models = model_states(table_of(gateway, services))
+    if as_json:
+        listed = [each.model_dump(exclude_none=True) for each in models]
+        print(json.dumps({"version": _FORMAT_VERSION, "gateway": gateway.metadata.name, "models": listed}, indent=2))
+    else:
+        lines = [f"{each.state:<12}{each.message or f'{each.name}, by {each.service}'}" for each in models]
+        print("\n".join(lines) or "Its selector matches no service of this file.")
+    return int(any(each.state is not ModelState.SERVED for each in models))
+
+
+def _plan_service(service: TextGenService, as_json: bool, subject: str) -> int:
+    with manifest.explained(subject):
         resolve(service)  # A mistake in the spec should not wait for a hub.
         inspection = manifest.inspect(service)
         resolved = resolve(service, inspection, room=pin_all(service.spec, inspection))
@@ -98,6 +130,7 @@ def _for_scripts(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     use, settings = fit.budget.use, resolved.engine.settings
     document = {
         "version": _FORMAT_VERSION,
+        "service": resolved.service.metadata.name,
         "model": {"uri": resolved.request.uri, **inspection.model_dump(exclude={"version"}, exclude_none=True)},
         "engine": {
             "name": resolved.engine.launcher.name,

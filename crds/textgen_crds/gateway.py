@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from textgen_crds.base import Model, cel
 from textgen_crds.child_metadata import ChildMetadata
+from textgen_crds.core import ObjectName, Resources
 from textgen_crds.service import API_VERSION, Metadata
 from textgen_crds.spec import ServiceSpec
 from textgen_crds.status import Condition, Reported
@@ -56,6 +57,28 @@ class GatewayService(ServiceSpec):
     """The Service's type. Behind a NodePort or a LoadBalancer, only services that set auth are served."""
 
 
+class Toleration(Model):
+    key: str | None = None
+    """The taint's key. With Exists and no key, every taint is tolerated."""
+    operator: Literal["Equal", "Exists"] | None = None
+    """Whether the taint's value must be the same. Equal if unset."""
+    value: str | None = None
+    """The taint's value."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect. Any if unset."""
+    toleration_seconds: int | None = None
+    """How long a pod stays on a node with this NoExecute taint."""
+
+
+class GatewayPods(ChildMetadata):
+    node_selector: dict[str, str] = Field({})
+    """Labels that their nodes must have."""
+    tolerations: list[Toleration] = Field([], max_length=64)
+    """The taints that their nodes may have."""
+    priority_class_name: ObjectName | None = None
+    """Their PriorityClass."""
+
+
 class GatewaySpec(Model):
     selector: Selector = Selector()
     """Which TextGenServices of the namespace it serves, by their labels. All of them if unset."""
@@ -63,8 +86,12 @@ class GatewaySpec(Model):
     """How many pods relay. kubectl scale and autoscalers may set it."""
     service: GatewayService = GatewayService()
     """The Service, which is named as the resource."""
+    resources: Resources = Resources()
+    """CPU and memory of each pod. A change replaces the pods."""
+    pods: GatewayPods = GatewayPods()
+    """Where the pods run, and what they must carry when they are admitted. A change replaces them."""
     child_metadata: ChildMetadata = ChildMetadata()
-    """Put on every child and pod, with no restart. A key that service.annotations sets wins."""
+    """Put on every child and pod, with no restart. A key that pods or service.annotations sets wins."""
 
 
 class ModelState(StrEnum):
@@ -83,7 +110,7 @@ class GatewayModel(Model):
     """Served also while its service sleeps. Unavailable: its service answers no one. Conflict: another service has the
     name. Withheld: the gateway is exposed, and the service sets no auth."""
     message: str | None = None
-    """Why it is not served."""
+    """Why it is not served, or not listed."""
 
 
 class GatewayCondition(Condition):

@@ -2,26 +2,47 @@
 
 import difflib
 import os
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import webencodings
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from textgen_crds.base import Model
+from textgen_crds.gateway import KIND as GATEWAY_KIND
+from textgen_crds.gateway import TextGenGateway
 from textgen_crds.pasted import pasting_hint
 from textgen_crds.schema import structural_schema
 from textgen_crds.service import KIND, NAME_PATTERN, TextGenService
+
+_ResourceT = TypeVar("_ResourceT", bound=Model)
+_PickedT = TypeVar("_PickedT")
 
 
 class ManifestError(ValueError):
     """Its text is ready to be shown to the manifest's author."""
 
 
+class Contents(NamedTuple):
+    services: list[TextGenService]
+    gateways: list[TextGenGateway]
+
+
 def load(path: str | os.PathLike[str]) -> TextGenService:
     """The one TextGenService in a YAML or JSON file. Documents of other kinds may stand beside it."""
+    return _read(path, _service_in)
+
+
+def load_all(path: str | os.PathLike[str]) -> Contents:
+    """Every service and gateway in a file, which must have one at least."""
+    return _read(path, _contents_of)
+
+
+def _read(path: str | os.PathLike[str], pick: Callable[[list[dict[str, Any]], str], _PickedT]) -> _PickedT:
     try:
         content, _ = webencodings.decode(Path(path).read_bytes(), "utf-8", errors="strict")
     except OSError as error:
@@ -29,15 +50,14 @@ def load(path: str | os.PathLike[str]) -> TextGenService:
     except UnicodeDecodeError:
         raise ManifestError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     try:
-        return _service_in(content, str(path))
+        return pick(list(_documents(content, str(path))), str(path))
     except ManifestError as error:
         raise ManifestError(f"{error}{pasting_hint(content)}") from None
     except RecursionError:
         raise ManifestError(f"{path}: it nests without end: remove the alias that refers to its own anchor") from None
 
 
-def _service_in(content: str, path: str) -> TextGenService:
-    documents = list(_documents(content, path))
+def _service_in(documents: list[dict[str, Any]], path: str) -> TextGenService:
     services = [document for document in documents if document.get("kind") == KIND]
     if not services:
         kinds = ", ".join(str(document.get("kind", "a document with no kind")) for document in documents)
@@ -50,11 +70,36 @@ def _service_in(content: str, path: str) -> TextGenService:
         raise ManifestError(f"{path}: {error}") from None
 
 
+def _contents_of(documents: list[dict[str, Any]], path: str) -> Contents:
+    ours = [document for document in documents if document.get("kind") in (KIND, GATEWAY_KIND)]
+    if not any(document["kind"] == GATEWAY_KIND for document in ours) and len(ours) < 2:
+        return Contents([_service_in(documents, path)], [])
+    contents = Contents([], [])
+    for document in ours:
+        try:
+            if document["kind"] == KIND:
+                contents.services.append(parse(document))
+            else:
+                contents.gateways.append(parse_as(TextGenGateway, document))
+        except ManifestError as error:
+            name = metadata.get("name", "") if isinstance(metadata := document.get("metadata"), dict) else ""
+            raise ManifestError(f"{path}: {document['kind']} {name}: {error}") from None
+    owners = [*(each.metadata for each in contents.services), *(each.metadata for each in contents.gateways)]
+    (_, name), count = Counter((each.namespace, each.name) for each in owners).most_common(1)[0]
+    if count > 1:
+        raise ManifestError(f"{path}: {count} documents are named {name}, and each needs the Service of that name")
+    return contents
+
+
 def parse(document: object) -> TextGenService:
+    return parse_as(TextGenService, document)
+
+
+def parse_as(kind: type[_ResourceT], document: object) -> _ResourceT:
     try:
-        return TextGenService.model_validate(_without_nulls(document), by_name=False)
+        return kind.model_validate(_without_nulls(document), by_name=False)
     except ValidationError as error:
-        raise ManifestError("; ".join(_explain(problem) for problem in error.errors())) from None
+        raise ManifestError("; ".join(_explain(problem, kind) for problem in error.errors())) from None
 
 
 class _Loader(yaml.SafeLoader):
@@ -99,18 +144,18 @@ def _without_nulls(value: object) -> object:
     return value
 
 
-def _explain(problem: ErrorDetails) -> str:
+def _explain(problem: ErrorDetails, kind: type[Model]) -> str:
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"]).lstrip(".")
-    return f"{field}: {_cause(problem)}"
+    return f"{field}: {_cause(problem, kind)}"
 
 
-def _cause(problem: ErrorDetails) -> str:
+def _cause(problem: ErrorDetails, kind: type[Model]) -> str:
     value = problem["input"]
     match problem["type"]:
         case "missing":
             return "required"
         case "extra_forbidden":
-            return _unknown_field(problem["loc"])
+            return _unknown_field(problem["loc"], kind)
         case "value_error":
             return str(problem["ctx"]["error"])
         case "string_type" | "string_pattern_mismatch" if problem["loc"][-2:] == ("accelerator", "memory"):
@@ -131,8 +176,8 @@ def _cause(problem: ErrorDetails) -> str:
     return f"{problem['msg'].removeprefix('Input ').removeprefix('String ')}, not {_brief(value)}"
 
 
-def _unknown_field(location: tuple[int | str, ...]) -> str:
-    node = structural_schema(TextGenService)
+def _unknown_field(location: tuple[int | str, ...], kind: type[Model]) -> str:
+    node = structural_schema(kind)
     for step in location[:-1]:
         node = node["items"] if isinstance(step, int) else node["properties"][step]
     known = list(node["properties"])

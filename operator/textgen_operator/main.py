@@ -9,6 +9,7 @@ import os
 import socket
 import uuid
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,16 @@ from textgen_operator.kube.api import FAILURES, Api
 from textgen_operator.kube.election import Election
 from textgen_operator.kube.objects import Kind
 from textgen_operator.kube.work_queue import Key, WorkQueue
+from textgen_operator.observe.gateway_observer import GatewayIndex, GatewayObserver
 from textgen_operator.observe.observer import Observer
 from textgen_operator.observe.pod_poller import PodPoller
 from textgen_operator.reconcile import reconcile
 from textgen_runtime.config.defaults import Defaults
 
+_log = logging.getLogger(__name__)
+
 _WORKERS = 8
+_CRD_POLL_SECONDS = 10
 _CHILD_KINDS = (
     Kind.CONFIG_MAP,
     Kind.SERVICE,
@@ -48,7 +53,9 @@ def run() -> None:
     """Runs until SIGTERM or SIGINT, with the administrator's defaults from the file in $TEXTGEN_OPERATOR_CONFIG."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kopf").setLevel(logging.WARNING)
-    asyncio.run(_operate(_defaults(os.environ.get("TEXTGEN_OPERATOR_CONFIG"))))
+    defaults = _defaults(os.environ.get("TEXTGEN_OPERATOR_CONFIG"))
+    while asyncio.run(_operate(defaults)):
+        _log.info("the cluster now has the TextGenGateway CRD: starting again, to watch it")
 
 
 def _defaults(path: str | None) -> Defaults:
@@ -58,21 +65,22 @@ def _defaults(path: str | None) -> Defaults:
         raise SystemExit(f"cannot use TEXTGEN_OPERATOR_CONFIG={path}: {error}") from None
 
 
-async def _operate(defaults: Defaults) -> None:
-    """Every operator watches and fills its queue, so one that becomes the leader has only to work it off."""
-    queue = WorkQueue()
+async def _operate(defaults: Defaults) -> bool:
+    """Returns whether it ended only because the gateways' CRD has come, for which kopf must start anew.
+
+    Every operator watches and fills its queue, so one that becomes the leader has only to work it off.
+    """
+    queue, crd_came = WorkQueue(), asyncio.Event()
     kinds = [kind for kind in _CHILD_KINDS if kind is not Kind.NETWORK_POLICY or defaults.network_policy]
     async with ApiClient(await _connection()) as client:
         home = Api(client, os.environ.get("TEXTGEN_OPERATOR_NAMESPACE", "default"))
-        await _require_crd_and_lease(home, client.configuration.host)
+        has_gateways = await _require_crd_and_lease(home, client.configuration.host)
         # A restarted container has its pod's name, and so need not wait for its own Lease to run out.
         identity = os.environ.get("TEXTGEN_OPERATOR_POD") or f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(home, identity)
         metrics.LEADER.set_function(election.leads)
         api_in = partial(Api, client, may_write=election.leads)
-        logging.getLogger(__name__).info(
-            "watching %s of %s", ", ".join(defaults.namespaces) or "all namespaces", client.configuration.host
-        )
+        _log.info("watching %s of %s", ", ".join(defaults.namespaces) or "all namespaces", client.configuration.host)
         async with (
             endpoints.serving(
                 health_port=os.environ.get("TEXTGEN_OPERATOR_HEALTH_PORT"),
@@ -81,13 +89,21 @@ async def _operate(defaults: Defaults) -> None:
             asyncio.TaskGroup() as group,
         ):
             campaign = group.create_task(election.run(partial(_lead, api_in, queue, kinds, defaults)))
+            registry = _handlers(queue, _CHILD_KINDS, campaign)
+            if has_gateways:
+                _watch_gateways(queue, registry)
+            waiting = None if has_gateways else group.create_task(_await_gateway_crd(home, crd_came))
             await kopf.operator(
-                registry=_handlers(queue, _CHILD_KINDS, campaign),
+                registry=registry,
                 settings=_kopf_settings(_CHILD_KINDS),
                 clusterwide=not defaults.namespaces,
                 namespaces=defaults.namespaces,
                 standalone=True,
+                stop_flag=crd_came,
             )
+            if waiting:
+                waiting.cancel()
+    return crd_came.is_set()
 
 
 async def _lead(api_in: Callable[[str], Api], queue: WorkQueue, kinds: Collection[Kind], defaults: Defaults) -> None:
@@ -96,7 +112,7 @@ async def _lead(api_in: Callable[[str], Api], queue: WorkQueue, kinds: Collectio
     # Each router of a sleeping service keeps a connection waiting, so a limit on their number would starve the rest.
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         poller = PodPoller(session, queue.add)
-        reconciler = partial(reconcile, api_in, Observer(poller, kinds), defaults)
+        reconciler = partial(reconcile, api_in, Observer(poller, kinds), GatewayObserver(poller, kinds), defaults)
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(_WORKERS):
@@ -118,10 +134,13 @@ async def _connection() -> Configuration:
     return configuration
 
 
-async def _require_crd_and_lease(home: Api, host: str) -> None:
-    """kopf would start without the CRD and never watch it, and without the Lease the operator would never lead."""
+async def _require_crd_and_lease(home: Api, host: str) -> bool:
+    """Returns whether the cluster has the gateways' CRD too.
+
+    kopf would start without the services' CRD and never watch it, and without the Lease the operator would never lead.
+    """
     try:
-        known = await home.knows(Kind.TEXTGEN_SERVICE)
+        known, has_gateways = await home.knows(Kind.TEXTGEN_SERVICE), await home.knows(Kind.TEXTGEN_GATEWAY)
         await home.get(Kind.LEASE, names.LEASE)
     except FAILURES as error:
         raise SystemExit(f"cannot use the API server at {host}: {error!r}") from None
@@ -129,6 +148,19 @@ async def _require_crd_and_lease(home: Api, host: str) -> None:
         raise SystemExit(
             "the cluster has no TextGenService CRD: kubectl apply -f crds/textgenservices.textgen.dev.yaml"
         )
+    return has_gateways
+
+
+async def _await_gateway_crd(home: Api, came: asyncio.Event) -> None:
+    _log.warning(
+        "the cluster has no TextGenGateway CRD, so only services are served until it comes: "
+        "kubectl apply -f crds/textgengateways.textgen.dev.yaml"
+    )
+    while not came.is_set():
+        await asyncio.sleep(_CRD_POLL_SECONDS)
+        with suppress(*FAILURES):
+            if await home.knows(Kind.TEXTGEN_GATEWAY):
+                came.set()
 
 
 def _handlers(queue: WorkQueue, kinds: Collection[Kind], campaign: asyncio.Task[Any]) -> kopf.OperatorRegistry:
@@ -153,6 +185,22 @@ def _handlers(queue: WorkQueue, kinds: Collection[Kind], campaign: asyncio.Task[
     for kind in kinds:
         kopf.on.event(*_resource(kind), id=kind.plural, registry=registry)(child_changed)
     return registry
+
+
+def _watch_gateways(queue: WorkQueue, registry: kopf.OperatorRegistry) -> None:
+    """Their children need no handler of their own, since a child's label is its owner's key."""
+    index = GatewayIndex()
+
+    async def gateway_changed(*, event: kopf.RawEvent, namespace: str | None, name: str | None, **_: Any) -> None:
+        if namespace and name:
+            queue.add(index.gateway_changed(namespace, name, gone=event["type"] == "DELETED"))
+
+    async def service_changed(*, event: kopf.RawEvent, namespace: str | None, **_: Any) -> None:
+        for key in index.service_changed(namespace or "", dict(event["object"]), gone=event["type"] == "DELETED"):
+            queue.add(key)
+
+    kopf.on.event(*_resource(Kind.TEXTGEN_GATEWAY), registry=registry)(gateway_changed)
+    kopf.on.event(*_resource(Kind.TEXTGEN_SERVICE), registry=registry)(service_changed)
 
 
 class _NoDiffs(kopf.AnnotationsDiffBaseStorage):

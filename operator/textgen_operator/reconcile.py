@@ -1,19 +1,22 @@
 """Observe, diagnose, plan, apply, report."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from textgen_crds.gateway import GatewaySpec
+from textgen_crds.service import API_VERSION, Metadata
 from textgen_operator import metrics
 from textgen_operator.kube.api import Api, ApiError, NotLeadingError
-from textgen_operator.kube.objects import Kind
 from textgen_operator.kube.work_queue import Key
-from textgen_operator.kube.writes import Refusal
-from textgen_operator.observe.observed import Observed
+from textgen_operator.kube.writes import Refusal, Write
+from textgen_operator.observe.gateway_observer import GatewayObserver, gateway_name
 from textgen_operator.observe.observer import Observer
-from textgen_operator.plan.planner import Plan, plan
+from textgen_operator.plan.gateway import plan_gateway
+from textgen_operator.plan.planner import plan
 from textgen_operator.plan.scaling import scaled
 from textgen_operator.status.diagnosis import diagnose
+from textgen_operator.status.gateway import GatewayReport, report_gateway
 from textgen_operator.status.health import seconds_until_stalled
 from textgen_operator.status.report import Report, report
 from textgen_runtime.config.defaults import Defaults
@@ -24,10 +27,14 @@ _RESYNC_SECONDS = 600  # in case a watch lost an event
 _NOT_LEADING_SECONDS = 1  # The key then waits in the queue, for the next spell as the leader.
 
 
-async def reconcile(api_in: Callable[[str], Api], observer: Observer, defaults: Defaults, key: Key) -> float | None:
+async def reconcile(
+    api_in: Callable[[str], Api], observer: Observer, gateways: GatewayObserver, defaults: Defaults, key: Key
+) -> float | None:
     """Returns the seconds after which to run again even if nothing is heard."""
     with metrics.RECONCILE_SECONDS.time(), metrics.RECONCILE_ERRORS.count_exceptions():
         try:
+            if name := gateway_name(key):
+                return await _reconcile_gateway(api_in(key.namespace), gateways, defaults, key, name)
             return await _reconcile(api_in(key.namespace), observer, defaults, key)
         except NotLeadingError:
             return _NOT_LEADING_SECONDS
@@ -45,18 +52,39 @@ async def _reconcile(api: Api, observer: Observer, defaults: Defaults, key: Key)
     diagnosis = diagnose(observed)
     steps = plan(observed, diagnosis, defaults)
     # A write that is refused holds up only what needs it: the next plan goes around it.
-    while refusal := await _apply(api, key, steps):
+    while refusal := await _apply(api, key, steps.writes):
         observed = replace(observed, refusals=[*observed.refusals, refusal])
         steps = plan(observed, diagnosis, defaults)
     told = report(observed, steps)
-    await _publish(api, key, scaled(observed, steps.scale), told)
-    timers = (steps.again_in, seconds_until_stalled(told.status, observed.now))
+    controls = scaled(observed, steps.scale).resource.controls
+    metrics.record(key, told.status, controls.replicas if controls else None)
+    await _publish(api, key, observed.owner, told)
+    timers = (steps.again_in, seconds_until_stalled(told.status.conditions, observed.now))
     return min(filter(None, timers), default=_RESYNC_SECONDS)
 
 
-async def _apply(api: Api, key: Key, steps: Plan) -> Refusal | None:
+async def _reconcile_gateway(
+    api: Api, observer: GatewayObserver, defaults: Defaults, key: Key, name: str
+) -> float | None:
+    observed = await observer.observe(api, key, name)
+    if observed is None:
+        metrics.record_gateway(key.namespace, name, None, None)
+        return None
+    steps = plan_gateway(observed, defaults)
+    while refusal := await _apply(api, key, steps.writes):
+        observed = replace(observed, refusals=[*observed.refusals, refusal])
+        steps = plan_gateway(observed, defaults)
+    told = report_gateway(observed, steps)
+    wanted = observed.spec.replicas if isinstance(observed.spec, GatewaySpec) else None
+    metrics.record_gateway(key.namespace, name, told.status, wanted)
+    await _publish(api, key, observed.owner, told)
+    timers = (steps.again_in, seconds_until_stalled(told.status.conditions, observed.now))
+    return min(filter(None, timers), default=_RESYNC_SECONDS)
+
+
+async def _apply(api: Api, key: Key, writes: Sequence[Write]) -> Refusal | None:
     """Stops at the first write that is refused, and returns that."""
-    for write in steps.writes:
+    for write in writes:
         try:
             await api.write(write)
         except ApiError as error:
@@ -67,15 +95,15 @@ async def _apply(api: Api, key: Key, steps: Plan) -> Refusal | None:
     return None
 
 
-async def _publish(api: Api, key: Key, observed: Observed, told: Report) -> None:
-    controls = observed.resource.controls
-    metrics.record(key, told.status, controls.replicas if controls else None)
+async def _publish(api: Api, key: Key, owner: Metadata, told: Report | GatewayReport) -> None:
     try:
         if told.changed:
             # With the UID, this cannot land on a new resource of the same name.
-            metadata = {"name": key.name, "uid": observed.resource.metadata.uid}
+            metadata = {"name": owner.name, "uid": owner.uid}
             status = told.status.model_dump(mode="json", exclude_none=True)
-            await api.apply(Kind.TEXTGEN_SERVICE.header | {"metadata": metadata, "status": status}, "status")
+            await api.apply(
+                {"apiVersion": API_VERSION, "kind": owner.kind, "metadata": metadata, "status": status}, "status"
+            )
         for event in told.events:
             _log.info("%s: %s: %s", key, event["reason"], event["message"])
             await api.create(event)

@@ -1,5 +1,9 @@
 """The objects that the operator would make for a new resource, with no cluster at hand."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from textgen_crds.gateway import TextGenGateway
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import EXPOSED_WITHOUT_AUTH
 from textgen_operator.children.api_keys import with_keys
@@ -9,18 +13,21 @@ from textgen_operator.children.claim import claim
 from textgen_operator.children.config_map import config_map
 from textgen_operator.children.deployment import Pace, deployment, paused
 from textgen_operator.children.disruption_budget import disruption_budget, group_budget, needs_budget
+from textgen_operator.children.gateway import gateway_children
 from textgen_operator.children.group import group_name, stateful_set, surroundings
 from textgen_operator.children.job import fetch_step, inspect_step
 from textgen_operator.children.network_policy import network_policy
 from textgen_operator.children.pod import pod_template
 from textgen_operator.children.routing import read_by_routers, router_config, running_routers
-from textgen_operator.children.service import service
+from textgen_operator.children.service import service, url
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, name_of
+from textgen_operator.observe.gateway import Member
 from textgen_operator.observe.groups import GroupRecord
 from textgen_operator.observe.observed import Controls
 from textgen_operator.observe.revisions import Settings
 from textgen_operator.observe.shape import shape_of, variant_of
+from textgen_operator.plan.gateway_table import Table, gateway_table
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults
 from textgen_runtime.config.resolve import SpecError
 from textgen_runtime.protocol.weights import Inspection
@@ -68,3 +75,22 @@ def _groups(resource: TextGenService, template: Manifest, defaults: Defaults) ->
         objects += surroundings(owner, name, has_own_policy=bool(defaults.network_policy))
         objects.append(stateful_set(owner, name, names.SERVER, record))
     return objects
+
+
+def render_gateway(
+    gateway: TextGenGateway, services: Sequence[TextGenService], defaults: Defaults = NO_DEFAULTS
+) -> list[Manifest]:
+    objects = gateway_children(gateway.metadata, gateway.spec, table_of(gateway, services).config, defaults)
+    return [with_child_metadata(each, gateway.spec.child_metadata) for each in objects]
+
+
+def table_of(gateway: TextGenGateway, services: Sequence[TextGenService]) -> Table:
+    """Returns the gateway's table once these services serve, and its namespace has no others."""
+    owner, members = gateway.metadata, []
+    for each in services:
+        namespace = each.metadata.namespace or owner.namespace or "default"
+        if owner.namespace in (None, namespace):
+            address = url(each.metadata.model_copy(update={"namespace": namespace}), each.spec.service)
+            member = Member.read(each.model_dump(mode="json", exclude_none=True))
+            members.append(replace(member, url=address, is_available=True))
+    return gateway_table(owner, gateway.spec, members, [], is_exposed=gateway.spec.service.is_exposed)

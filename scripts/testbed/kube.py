@@ -26,6 +26,7 @@ _Seen = TypeVar("_Seen")
 
 _GROUPS = {
     "textgenservices": "apis/textgen.dev/v1alpha1",
+    "textgengateways": "apis/textgen.dev/v1alpha1",
     "deployments": "apis/apps/v1",
     "replicasets": "apis/apps/v1",
     "statefulsets": "apis/apps/v1",
@@ -211,7 +212,8 @@ class Cluster:
             yield space
         finally:
             # A namespace's deletion may sit out half of a pod's grace period before it gets to the services.
-            self.api.delete(f"/{_GROUPS['textgenservices']}/namespaces/{space.name}/textgenservices")
+            for plural in ("textgenservices", "textgengateways"):
+                self.api.delete(f"/{_GROUPS[plural]}/namespaces/{space.name}/{plural}")
             self.api.delete(f"/api/v1/namespaces/{space.name}")
 
     @contextlib.contextmanager

@@ -25,6 +25,7 @@ def scrape_job(monitor, kubeconfig):
     selector, (endpoint,) = monitor["spec"]["selector"], monitor["spec"]["podMetricsEndpoints"]
     own = [
         {"source_labels": each["sourceLabels"], "target_label": each["targetLabel"], "action": each["action"]}
+        | {"regex": each.get("regex", "(.*)")}
         for each in endpoint.get("relabelings", [])
     ]
     return {
@@ -80,6 +81,7 @@ def prometheus(test_cluster, operator, chart, tmp_path):
 
 def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, space, chart, prometheus):
     space.apply(manifest("broken", model={"uri": "hf://nobody/no-such-model"}))
+    space.kubectl("apply", "--filename", CHECKOUT / "examples/gateway.yaml")
     (dashboard,) = (json.loads(each["data"]["textgen.json"]) for each in chart("ConfigMap"))
     variables = {"$namespace": model.space.name, "$service": model.name, "$__rate_interval": "1m"}
     queries = [
@@ -106,11 +108,14 @@ def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, 
 
     eventually(alerts, lambda now: ("TextGenServiceFailed", "broken") in now, within=60)
     eventually(alerts, lambda now: ("TextGenOperatorAbsent", None) not in now, within=30)
+    scraped = 'textgen_router_requests_in_flight{textgen_gateway="models"}'
+    eventually(lambda: prometheus("query", query=scraped)["result"], within=60)
     (group,) = prometheus("rules")["groups"]
     assert {rule["health"] for rule in group["rules"]} == {"ok"}
     known = set(prometheus("label/__name__/values"))
     assert {name for rule in group["rules"] for name in re.findall(r"textgen_\w+(?=[{\[)])", rule["query"])} - {
-        "textgen_service"
+        "textgen_service",
+        "textgen_gateway",
     } <= known
 
 

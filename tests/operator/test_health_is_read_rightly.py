@@ -69,7 +69,7 @@ def test_a_failure_that_may_pass_stalls_only_once_it_has_lasted(change, reason):
     cluster.wait(3600)
     cluster.write(**change)
     cluster.until(reason)
-    assert 170 < seconds_until_stalled(cluster.status, cluster.now) <= 180
+    assert 170 < seconds_until_stalled(cluster.status.conditions, cluster.now) <= 180
     for seconds, holding in ((150, "Reconciling"), (30, "Stalled"), (30, "Stalled")):
         cluster.wait(seconds)
         cluster.tick()

@@ -22,6 +22,13 @@ from tests.support import background, scripted_engine
 
 assert os.path.isfile(f"{sys.argv[2]}/model.safetensors"), "the weights are not where the command line says"
 assert "--crash" not in sys.argv, "as an engine that fails only on its device"
+if "--runner=pooling" in sys.argv:
+    from tests.support.pooling_engine import PoolingEngine
+
+    (port,) = (int(flag.removeprefix("--port=")) for flag in sys.argv if flag.startswith("--port="))
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    with PoolingEngine("vllm", port):
+        threading.Event().wait()
 if "--still-importing" in sys.argv:
     print("importing", flush=True)
     threading.Event().wait()
@@ -35,9 +42,9 @@ scripted_engine.main()
 """
 
 
-def write_model(folder):
+def write_model(folder, **changed):
     config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "max_position_embeddings": 2048}
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps(config | changed))
     (folder / "tokenizer.json").write_text("{}")
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ messages }}"}))
     (folder / "model.safetensors").write_bytes(random.randbytes(WEIGHT_BYTES))
@@ -56,7 +63,7 @@ def engine_config_map():
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "scripted-engine"}, "binaryData": data}
 
 
-def service(hub, *, model=None, engine=None, pod_labels=None, pod=None, **sections):
+def service(hub, *, name="smol", model=None, engine=None, pod_labels=None, pod=None, **sections):
     mount = {"name": "scripted", "mountPath": "/scripted"}
     mounted = {
         "containers": [{"name": "engine", "volumeMounts": [mount]}],
@@ -69,6 +76,7 @@ def service(hub, *, model=None, engine=None, pod_labels=None, pod=None, **sectio
         "resources": SMALL,
     }
     return manifest(
+        name,
         model={"uri": f"hf://{MODELS[0]}", "endpoint": hub.endpoint} | (model or {}),
         engine=scripted | (engine or {}),
         podTemplate={"spec": mounted | (pod or {})} | ({"metadata": {"labels": pod_labels}} if pod_labels else {}),

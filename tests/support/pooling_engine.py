@@ -16,7 +16,8 @@ def vector_of(text):
 
 
 class PoolingEngine:
-    def __init__(self, dialect):
+    def __init__(self, dialect, port=0):
+        self._port = port
         self.dialect, self.requests = dialect, []
         self.vector_of = vector_of
         self._frozen = None
@@ -37,7 +38,7 @@ class PoolingEngine:
         app.add_routes([web.get(path, self._models) for path in ("/v1/models", "/health", "/model_info")])
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self._port).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _models(self, request):

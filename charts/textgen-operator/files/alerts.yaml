@@ -62,6 +62,20 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The canary of {{ $labels.namespace }}/{{ $labels.textgen_service }} fails {{ $value | humanizePercentage }} of its requests, more than the serving pods: set rollout.canary.weight to 0, or revert the change"
+  - alert: TextGenGatewayDown
+    expr: |
+      max by (namespace, textgen_gateway) (textgen_gateway_ready_replicas) == 0
+        and max by (namespace, textgen_gateway) (textgen_gateway_wanted_replicas) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "The gateway {{ $labels.namespace }}/{{ $labels.textgen_gateway }} has no pod: kubectl get tgg -n {{ $labels.namespace }} says why"
+  - alert: TextGenGatewayRefusesModels
+    expr: max by (namespace, textgen_gateway) (textgen_gateway_models{state=~"Conflict|Withheld"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The gateway {{ $labels.namespace }}/{{ $labels.textgen_gateway }} leaves a model out: kubectl get tgg -n {{ $labels.namespace }} says why"
   - alert: TextGenOperatorFails
     expr: sum(rate(textgen_operator_reconcile_errors_total[5m])) > 0
     for: 15m

@@ -20,6 +20,20 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
+  name: textgen-gateways
+  {{- include "textgen-operator.monitoringMetadata" . | nindent 2 }}
+spec:
+  namespaceSelector: {{ ternary (dict "any" true) (dict "matchNames" .Values.namespaces) (empty .Values.namespaces) | toJson }}
+  selector:
+    matchLabels: {textgen.dev/component: gateway}
+  podMetricsEndpoints:
+  - port: admin
+    relabelings:
+    - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_textgen_dev_service], regex: '(.+)\.gateway', targetLabel: textgen_gateway}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
   name: {{ include "textgen-operator.name" . }}
   {{- include "textgen-operator.monitoringMetadata" . | nindent 2 }}
 spec:

@@ -52,7 +52,8 @@ class Api:
         self._namespace = namespace
 
     async def knows(self, kind: Kind) -> bool:
-        return await self._unless_missing("GET", f"/apis/{kind.api_version}") is not None
+        body = await self._unless_missing("GET", f"/apis/{kind.api_version}")
+        return body is not None and any(each["name"] == kind.plural for each in json.loads(body)["resources"])
 
     async def get(self, kind: Kind, name: str) -> Manifest | None:
         body = await self._unless_missing("GET", self._path(kind, name))

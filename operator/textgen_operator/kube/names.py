@@ -12,8 +12,8 @@ SERVER, STORE, REVISION, PREFLIGHT = "server", "store", "revision", "preflight"
 SOURCE_CHECK = "check"
 RANK = "rank"
 CANARY = "canary"
-ROUTER = "router"
-RELAYS = (ROUTER,)
+ROUTER, GATEWAY = "router", "gateway"
+RELAYS = (ROUTER, GATEWAY)
 """The components that run the router's program."""
 
 # Containers. The component of a Job with one container is that container's name.
@@ -103,6 +103,14 @@ def router_children(service: str) -> list[Ref]:
     return [*running, pods_service(service, SERVER), router_child(service, Kind.CONFIG_MAP)]
 
 
+def gateway_child(gateway: str, kind: Kind) -> Ref:
+    return Ref(kind, gateway if kind is Kind.SERVICE else deployment_of(gateway, GATEWAY).name)
+
+
+def gateway_children(gateway: str) -> list[Ref]:
+    return [gateway_child(gateway, kind) for kind in _SUFFIXES]
+
+
 def claim_label(claim: str) -> str:
     """Returns the label of the pods that mount this ReadWriteOnce claim, and so must share a node."""
     return CLAIM_LABEL_PREFIX + short_hash(claim)
@@ -112,5 +120,5 @@ def selector_labels(service: str, component: str) -> dict[str, str]:
     return {SERVICE_LABEL: service, COMPONENT_LABEL: component}
 
 
-def server_selector(service: str) -> str:
-    return ",".join(f"{key}={value}" for key, value in selector_labels(service, SERVER).items())
+def selector(service: str, component: str = SERVER) -> str:
+    return ",".join(f"{key}={value}" for key, value in selector_labels(service, component).items())

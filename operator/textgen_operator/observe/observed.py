@@ -13,7 +13,7 @@ from textgen_crds.scaling import Autoscaling, Routing
 from textgen_crds.service import Metadata, TextGenService
 from textgen_crds.serving import Limits
 from textgen_crds.spec import Auth, Rollout, ServiceSpec
-from textgen_crds.status import Status
+from textgen_crds.status import Condition, Status
 from textgen_crds.storage import Storage
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, name_of
@@ -176,6 +176,18 @@ class Observed:
             groups=groups,
             scale=Scale.read(annotation(config_map, names.SCALE)),
         )
+
+    @property
+    def owner(self) -> Metadata:
+        return self.resource.metadata
+
+    @property
+    def conditions(self) -> Sequence[Condition]:
+        return self.resource.status.conditions
+
+    @property
+    def child_metadata(self) -> ChildMetadata:
+        return self.controls.child_metadata
 
     @property
     def controls(self) -> Controls:

@@ -13,11 +13,12 @@ from textgen_operator.findings import Finding, Severity
 from textgen_operator.kube import names
 from textgen_operator.kube.drift import differs, stamped
 from textgen_operator.kube.objects import Kind, Manifest, Ref
-from textgen_operator.kube.writes import Verb, Write
+from textgen_operator.kube.writes import Refusal, Verb, Write
 from textgen_operator.observe.children import Child, Ownership
 from textgen_operator.observe.groups import is_of_a_group
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import DeployedPods, Revision
+from textgen_operator.observe.subject import Subject
 from textgen_operator.plan.canary import Canary
 from textgen_operator.plan.claims import managed_claims
 from textgen_operator.plan.deployed import Deployed
@@ -26,6 +27,8 @@ from textgen_operator.plan.replicas import Replicas, running
 from textgen_operator.plan.routing import Routes
 from textgen_runtime.config.defaults import Defaults
 
+CONFLICT_POLL_SECONDS = 10  # Another owner's object has no label of ours, so we hear nothing when it goes.
+REFUSED_RETRY_SECONDS = 30
 _COME_AND_GO = (Kind.DISRUPTION_BUDGET, Kind.JOB, Kind.CONTROLLER_REVISION)
 
 
@@ -70,9 +73,9 @@ def in_use(history: History, deployed: Deployed | None) -> list[Revision]:
     return [each for each in revisions if each]
 
 
-def applying(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
+def applying(observed: Subject, desired: Sequence[Manifest]) -> list[Write]:
     writes = []
-    for manifest in (stamped(with_child_metadata(each, observed.controls.child_metadata)) for each in desired):
+    for manifest in (stamped(with_child_metadata(each, observed.child_metadata)) for each in desired):
         live = observed.children.get(Ref.to(manifest))
         if live and _is_taken(live):
             continue
@@ -83,7 +86,7 @@ def applying(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
     return writes
 
 
-def relabelling(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
+def relabelling(observed: Subject, desired: Sequence[Manifest]) -> list[Write]:
     """Brings childMetadata to what is never applied again: pods, Jobs that exist, and the claims of earlier models."""
     applied = set(map(Ref.to, desired))
     metadata = {
@@ -94,7 +97,7 @@ def relabelling(observed: Observed, desired: Sequence[Manifest]) -> list[Write]:
     for pod in observed.every_pod:
         if not pod.stops_by:
             metadata[Ref(Kind.POD, pod.name)] = {"labels": pod.labels, "annotations": pod.annotations}
-    patches = {ref: metadata_patch(each, observed.controls.child_metadata) for ref, each in metadata.items()}
+    patches = {ref: metadata_patch(each, observed.child_metadata) for ref, each in metadata.items()}
     return [Write.patch(ref, patch) for ref, patch in patches.items() if patch]
 
 
@@ -112,7 +115,7 @@ def pruning(observed: Observed, desired: Sequence[Manifest], jobs: Collection[st
     ]
 
 
-def name_conflict(observed: Observed, wanted: Collection[Ref]) -> Finding | None:
+def name_conflict(observed: Subject, wanted: Collection[Ref]) -> Finding | None:
     taken = {ref: child for ref, child in observed.children.items() if ref in wanted and _is_taken(child)}
     if not taken:
         return None
@@ -121,6 +124,13 @@ def name_conflict(observed: Observed, wanted: Collection[Ref]) -> Finding | None
         return Finding(Phase.PENDING, "WaitingForDeletion", f"waiting for the old {listed} to go")
     message = f"the name of {listed} is taken by an object of another owner: delete that, or use another name"
     return Finding(Phase.PENDING, "NameConflict", message, Severity.FAILED)
+
+
+def refused_write(refusals: Sequence[Refusal]) -> Finding | None:
+    if not refusals:
+        return None
+    write, message = refusals[0]
+    return Finding(Phase.PENDING, "ChildRejected", f"the API server refuses {write.ref}: {message}", Severity.FAILED)
 
 
 def _is_taken(live: Child) -> bool:

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from textgen_crds.manifest import ManifestError
-from textgen_crds.status import Phase
-from textgen_operator.findings import Diagnosis, Finding, Severity
+from textgen_operator.findings import Diagnosis, Finding
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
 from textgen_operator.kube.writes import Verb, Write
@@ -23,12 +22,15 @@ from textgen_operator.plan.group_placement import seconds_to_wait
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import unspent
 from textgen_operator.plan.objects import (
+    CONFLICT_POLL_SECONDS,
+    REFUSED_RETRY_SECONDS,
     applying,
     canary_children,
     desired_children,
     in_use,
     name_conflict,
     pruning,
+    refused_write,
     relabelling,
 )
 from textgen_operator.plan.recovery import recovered_history
@@ -45,8 +47,6 @@ from textgen_operator.plan.verdict import judged
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.fit.check import Fit
 
-_CONFLICT_POLL_SECONDS = 10  # Another owner's object has no label of ours, so we hear nothing when it goes.
-_REFUSED_RETRY_SECONDS = 30
 _NEEDED_BY_PODS = {Kind.CONTROLLER_REVISION, Kind.CONFIG_MAP, Kind.CLAIM, Kind.DEPLOYMENT}
 
 
@@ -77,7 +77,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         return Plan(history=history, obstacle=invalid_spec(observed.resource.service))
     observed = guarded(observed)
     if conflict := name_conflict(observed, _essential_children(observed)):
-        return Plan(history=history, obstacle=conflict, scale=observed.scale, again_in=_CONFLICT_POLL_SECONDS)
+        return Plan(history=history, obstacle=conflict, scale=observed.scale, again_in=CONFLICT_POLL_SECONDS)
 
     sized = scaling(observed, diagnosis, serving_side(observed, history), defaults)
     observed = scaled(observed, sized.scale)
@@ -107,7 +107,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     desired += canary_children(observed, history, canary)
     desired = with_surroundings(observed, desired, defaults) + [work.create for work in works if work.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
-    obstacle = _refusal(observed) or conflict or proposal.work.finding or choice.waiting.finding
+    obstacle = refused_write(observed.refusals) or conflict or proposal.work.finding or choice.waiting.finding
     jobs = {name for work in works for name in work.keep}
     if refused & _NEEDED_BY_PODS:  # What a Job has found may not have been stored.
         jobs |= unspent(observed)
@@ -129,8 +129,8 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         deployed.again_in if deployed else None,
         observed.look_again_in,
         seconds_to_wait(observed),
-        _CONFLICT_POLL_SECONDS if conflict else None,
-        _REFUSED_RETRY_SECONDS if observed.refusals else None,
+        CONFLICT_POLL_SECONDS if conflict else None,
+        REFUSED_RETRY_SECONDS if observed.refusals else None,
         refreshing.again_in,
         sized.again_in,
         routes.again_in,
@@ -162,10 +162,3 @@ def _refused_kinds(observed: Observed) -> set[Kind]:
     for_routers = names.router_children(observed.resource.metadata.name)
     writes = (each.write for each in observed.refusals if each.write.verb is not Verb.DELETE)
     return {write.ref.kind for write in writes if write.ref not in for_routers}
-
-
-def _refusal(observed: Observed) -> Finding | None:
-    if not observed.refusals:
-        return None
-    write, message = observed.refusals[0]
-    return Finding(Phase.PENDING, "ChildRejected", f"the API server refuses {write.ref}: {message}", Severity.FAILED)

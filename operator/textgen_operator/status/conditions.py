@@ -13,6 +13,7 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
+from textgen_operator.observe.subject import Subject
 from textgen_operator.plan.exposure import UNPROTECTED, runs_unprotected
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.api_keys import api_keys
@@ -40,7 +41,7 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         "Available": _availability(observed, plan, outage=outage),
         "Ready": (assessment.serves, *why),
     }
-    if for_flux := health(observed, assessment):
+    if for_flux := health(observed, finding, progressing=assessment.progressing):
         conditions[for_flux] = (True, *why)
     if unprotected := runs_unprotected(observed):
         conditions[UNPROTECTED] = (True, "ExposedWithoutKeys", EXPOSED_WITHOUT_AUTH)
@@ -54,13 +55,13 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         replicas=len(observed.servers),
         ready_replicas=ready,
         ready=f"{ready}/{controls.replicas}" if controls else None,
-        selector=names.server_selector(owner.name),
+        selector=names.selector(owner.name),
         download=finding.download,
         resolved=_resolved(plan),
         api_keys=api_keys(observed),
         canary=canary_status(observed, plan.canary),
         history=[_entry(each, assessment) for each in plan.history.revisions],
-        conditions=[_condition(observed, type_, *state) for type_, state in conditions.items()],
+        conditions=[condition_of(observed, type_, *state) for type_, state in conditions.items()],
     )
 
 
@@ -111,19 +112,19 @@ def _entry(revision: Revision, assessment: Assessment) -> HistoryEntry:
     )
 
 
-def _condition(observed: Observed, type_: str, holds: bool | None, reason: str, message: str) -> Condition:
-    unchanged = (old for old in observed.resource.status.conditions if (old.type, old.status) == (type_, _TRUTH[holds]))
+def condition_of(observed: Subject, type_: str, holds: bool | None, reason: str, message: str) -> Condition:
+    unchanged = (old for old in observed.conditions if (old.type, old.status) == (type_, _TRUTH[holds]))
     return Condition(
         type=type_,
         status=_TRUTH[holds],
         reason=reason,
         message=message,
-        observed_generation=observed.resource.metadata.generation,
+        observed_generation=observed.owner.generation,
         last_transition_time=next((old.last_transition_time for old in unchanged), timestamp(observed)),
     )
 
 
-def timestamp(observed: Observed) -> str:
+def timestamp(observed: Subject) -> str:
     return observed.now.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 

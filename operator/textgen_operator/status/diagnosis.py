@@ -55,6 +55,18 @@ def diagnose(observed: Observed) -> Diagnosis:
     )
 
 
+def relay_fault(pod: Pod, more_memory: str) -> Finding | None:
+    """Returns why a pod that runs the router's program does not start, or keeps dying."""
+    runtime = pod.container(RUNTIME)
+    if not runtime.exit or (runtime.running and pod.router):
+        return _cannot_start(pod)
+    if runtime.exit.reason == "OOMKilled":
+        return Finding(
+            Phase.PENDING, "OutOfMemory", f"pod {pod.name} ran out of memory: {more_memory}", Severity.FAILED
+        )
+    return _unexplained(pod, RUNTIME, runtime.exit, Phase.PENDING)
+
+
 def _overdue(pod: Pod, observed: Observed) -> Finding | None:
     if not pod.wait or pod.gone or not pod.variant:
         return None

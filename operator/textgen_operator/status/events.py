@@ -1,10 +1,12 @@
 """The Events that tell a change of status. Each names its revision."""
 
+from textgen_crds.service import API_VERSION
 from textgen_crds.status import Status
 from textgen_operator.findings import MAKING_ROOM
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest
 from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.subject import Subject
 from textgen_operator.plan.exposure import UNPROTECTED
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.assessment import Assessment
@@ -24,7 +26,7 @@ def events_of(observed: Observed, plan: Plan, assessment: Assessment, status: St
             text = f"revision {assessment.about.number}: {text}"
         elif plan.history.serving:
             text = f"revision {plan.history.serving.number} stays: {text}"
-        return _event(observed, reason, text, warns=warns)
+        return event_about(observed, reason, text, warns=warns)
 
     events = []
     if fit and fit.verdict is Verdict.WARNING and ("Fits", fit.reason) not in reasons:
@@ -49,7 +51,7 @@ def scaling_events(observed: Observed, plan: Plan) -> list[Manifest]:
         message += ", the fewest that replicas allows"
     elif observed.controls.autoscaling and after == observed.controls.autoscaling.max_replicas:
         message += ", the most that autoscaling.maxReplicas allows"
-    return [_event(observed, "Autoscaled", message, warns=False)]
+    return [event_about(observed, "Autoscaled", message, warns=False)]
 
 
 def _is_reweighted(before: Status, status: Status) -> bool:
@@ -60,12 +62,18 @@ def _newest(status: Status) -> int:
     return max((entry.number for entry in status.history), default=0)
 
 
-def _event(observed: Observed, reason: str, message: str, *, warns: bool) -> Manifest:
-    owner = observed.resource.metadata
-    subject = {"name": owner.name, "namespace": owner.namespace, "uid": owner.uid}
+def event_about(observed: Subject, reason: str, message: str, *, warns: bool) -> Manifest:
+    owner = observed.owner
+    subject = {
+        "apiVersion": API_VERSION,
+        "kind": owner.kind,
+        "name": owner.name,
+        "namespace": owner.namespace,
+        "uid": owner.uid,
+    }
     return Kind.EVENT.header | {
         "metadata": {"generateName": f"{owner.name}.", "namespace": owner.namespace},
-        "involvedObject": Kind.TEXTGEN_SERVICE.header | subject,
+        "involvedObject": subject,
         "type": "Warning" if warns else "Normal",
         "reason": reason,
         "message": shortened(message),

@@ -43,6 +43,11 @@ def runtime_resources(spec: Spec) -> Resources:
     return _overridden(_RUNTIME, spec.runtime.resources)
 
 
+def relay_resources(own: Resources) -> Resources:
+    """Returns those of a gateway's pod, which holds requests within the same budget as the front."""
+    return _overridden(_RUNTIME, own)
+
+
 def _overridden(default: Resources, own: Resources) -> Resources:
     """A resource that the user names is theirs entirely, so that our request can never exceed their limit."""
     named = own.requests.keys() | own.limits.keys()
