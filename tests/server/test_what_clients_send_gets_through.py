@@ -58,6 +58,20 @@ def test_no_think_in_the_system_message_is_told_to_the_engines_reasoning_parser(
     assert engine.requests[-1]["chat_template_kwargs"]["enable_thinking"] is False
 
 
+@pytest.mark.parametrize(
+    ("earlier", "latest", "told"),
+    [
+        ("Hi", "Why? /no_think\n", False),
+        ("/no_think Hi", "Why?", False),
+        ("Hi /no_think", "Why? /think", None),
+        ("Hi", "What does /no_think do?", None),
+    ],
+)
+def test_so_is_a_users_latest_switch(engine, front, earlier, latest, told):
+    front.chat(messages=[says("user", earlier), says("assistant", "Hello."), says("user", latest)])
+    assert engine.requests[-1].get("chat_template_kwargs", {}).get("enable_thinking") is told
+
+
 def crawl(mode, **fields):
     parameters = {"type": "object", "properties": {"depth": {"type": "integer"}, "mode": mode}}
     return {"type": "function", "function": {"name": "crawl", "parameters": parameters, **fields}}

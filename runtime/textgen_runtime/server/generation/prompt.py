@@ -14,6 +14,8 @@ from textgen_runtime.server.generation.contract import Contract, DescribedCalls
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec, has_images
 
+_SWITCHES = ("/no_think", "/think")
+
 
 async def conversation(prompt: Conversation, settings: Settings, note: str | None, model: Model) -> Prompt:
     messages = prompt.messages
@@ -98,7 +100,10 @@ def declines_thinking(prompt: Prompt, settings: Settings) -> bool:
     if not isinstance(prompt, Conversation):
         return False
     system = [each.content for each in prompt.messages if each.role == "system"] or [settings.system_prompt or ""]
-    return "/no_think" in "\n".join(system)
+    # A user's words count only where they stand as a switch, first or last. The latest switch holds.
+    said = (each.content.strip() for each in reversed(prompt.messages) if each.role == "user")
+    switches = (word for text in said for word in _SWITCHES if text.startswith(word) or text.endswith(word))
+    return "/no_think" in "\n".join(system) or next(switches, None) == "/no_think"
 
 
 def thinking(enabled: bool) -> dict[str, object]:
