@@ -123,6 +123,16 @@ def test_vllm_gets_no_parser_that_would_fail_every_request(resolved, version, pa
     assert resolved(files).engine.settings.parsers == (parser, None)
 
 
+@pytest.mark.parametrize(
+    ("tokenizer", "parser"),
+    [({"tekken.json": {"config": {"version": "v3"}}}, None), ({"tokenizer.model.v3": "x"}, "mistral")],
+)
+def test_sglang_gets_no_parser_that_would_lose_an_early_mistrals_calls(resolved, tokenizer, parser):
+    files = ONLY_MISTRAL | {"tekken.json": None} | tokenizer
+
+    assert resolved(files, engine=SGLANG).engine.settings.parsers == (parser, None)
+
+
 def test_a_mistral_base_model_runs_on_the_worker(resolved):
     assert resolved({"tokenizer.model.v3": "x"}, engine={"name": "transformers"}).engine.settings.parsers == (
         None,

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import templates as written
-from tests.support.templates import template
+from tests.support.templates import template, with_past_thoughts
 from textgen_runtime.config.resolve import SpecError
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.launch import Version
@@ -73,6 +73,15 @@ def parsers(text, engine, model_type=None):
         pytest.param(written.LLAMA, "", "llama3_json -", "llama3 -", "- -", id="Llama 3.1"),
         pytest.param(written.PYTHONIC, "", "llama4_pythonic -", "pythonic -", "- -", id="Llama 4"),
         pytest.param(written.MISTRAL, "", "mistral -", "mistral -", "- -", id="Mistral"),
+        pytest.param(written.MISTRAL_LIST, "", "mistral -", "mistral -", "- -", id="Mistral 7B"),
+        pytest.param(written.MISTRAL_LIST.replace("] [", "]["), "", "mistral -", "- -", "- -", id="Mistral Nemo"),
+        pytest.param(written.HARMONY, "", "- -", "gpt-oss gpt-oss", "- -", id="Harmony"),
+        pytest.param(written.HARMONY.replace(">json", "> json"), "", "- -", "- gpt-oss", "- -", id="nearly Harmony"),
+        pytest.param("", "{# <|tool|><|/tool|> #}", "- -", "- -", "- -", id="Phi-4-mini"),
+        pytest.param(
+            written.LLAMA.replace("<|eot_id|>", "<|header_start|>"), "", "- -", "- -", "- -", id="Llama 4 in JSON"
+        ),
+        pytest.param("", written.THINKS_UNLESS_SYSTEM_SAYS, "- qwen3", "- qwen3", "- qwen3", id="/no_think"),
         pytest.param("<tool_call>{{ call.name }} arguments tools", "", "- -", "- -", "- -", id="a new format"),
     ],
 )
@@ -88,6 +97,36 @@ def test_the_architecture_decides_where_the_template_cannot():
     for opening in (written.ALWAYS, written.ONLY_STRIPS):
         distilled = template(written.DEEPSEEK, f"<｜Assistant｜>{written.ONLY_STRIPS}{opening}")
         assert parsers(distilled, "vllm", "qwen2") == "- deepseek_r1"
+
+
+@pytest.mark.parametrize(
+    ("opening", "parser"),
+    [
+        pytest.param("", "-", id="V3"),
+        pytest.param(written.ONLY_STRIPS, "deepseek_r1", id="R1-0528"),
+        pytest.param("</think>", "-", id="a prompt that always closes the thought"),
+    ],
+)
+def test_r1_is_told_from_v3_though_it_opens_no_thought(opening, parser):
+    text = template(written.DEEPSEEK, f"<｜Assistant｜>{opening}")
+
+    assert parsers(text, "vllm", "deepseek_v3") == f"deepseek_v3 {parser}"
+
+
+def test_deepseeks_sparse_architecture_under_its_older_template_suits_each_engine():
+    older = template(written.DEEPSEEK.replace("function<｜tool▁sep｜>", "{{ call.name }}<｜tool▁sep｜>"))
+
+    assert parsers(older, "vllm", "deepseek_v32") == "deepseek_v32 deepseek_v3"
+    assert parsers(older, "sglang", "deepseek_v32") == "deepseekv31 deepseek-v3"
+    assert parsers("", "sglang", "deepseek_v32") == "deepseekv32 deepseek-v3"
+
+
+def test_a_model_that_may_never_think_gets_only_a_parser_that_presumes_no_thought():
+    shared = with_past_thoughts(template(written.LFM))
+
+    assert [parsers(shared, engine) for engine in ("vllm", "sglang", "transformers")] == ["lfm2 -", "lfm2 flint", "- -"]
+    assert parsers(template(written.LFM), "sglang") == "lfm2 -"
+    assert parsers(with_past_thoughts(INSTRUCT), "sglang") == "qwen -"
 
 
 @pytest.mark.parametrize("path", ["base-models/thinking", "snapshots/0a1b2c", "Qwen/Qwen3-Coder-Instruct"])

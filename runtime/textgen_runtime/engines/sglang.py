@@ -103,8 +103,10 @@ def _rank_arguments(_: Degrees, rank: Rank) -> list[str]:
     return flags({"--node-rank": rank.index, "--dist-init-addr": f"{host}:{MEETING_PORT}"})
 
 
+# Its `mistral` drops a call that is written as MISTRAL_UNSPACED.
 _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.APERTUS: "apertus2509",
+    ToolFormat.BEAM: Since(Version(1, 0, 1), "beam"),
     ToolFormat.COHERE4: "cohere_command4",
     ToolFormat.DEEPSEEK_V3: "deepseekv3",
     ToolFormat.DEEPSEEK_V31: "deepseekv31",
@@ -114,12 +116,14 @@ _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.GEMMA4: "gemma4",
     ToolFormat.GIGACHAT3: "gigachat3",
     ToolFormat.GIGACHAT35: Since(Version(0, 5, 23), "gigachat35"),
+    ToolFormat.GIGACHAT4: Since(Version(1, 0, 1), "gigachat4"),
     ToolFormat.GLM45: "glm",
     ToolFormat.GLM47: "glm47",
     ToolFormat.HARMONY: "gpt-oss",
     ToolFormat.HERMES: "hermes",
     ToolFormat.HUNYUAN: "hunyuan",
     ToolFormat.INKLING: Since(Version(0, 5, 19), "inkling"),
+    ToolFormat.INKLING2: Since(Version(1, 0, 1), "inkling2"),
     ToolFormat.INTERNLM: "interns1",
     ToolFormat.K2_HORIZON: Since(Version(0, 5, 23), "k2_horizon"),
     ToolFormat.KIMI_K2: "kimi_k2",
@@ -127,7 +131,6 @@ _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.LFM2: "lfm2",
     ToolFormat.LING3: Since(Version(0, 5, 19), "ling3"),
     ToolFormat.LLAMA3: "llama3",
-    ToolFormat.LLAMA4: "llama3",
     ToolFormat.MINICPM5: "minicpm5",
     ToolFormat.MINIMAX_M2: "minimax-m2",
     ToolFormat.MINIMAX_M3: Since(Version(0, 5, 19), "minimax-m3"),
@@ -146,11 +149,14 @@ _REASONING_PARSERS: Mapping[ReasoningFormat, str | Since] = {
     ReasoningFormat.THINKS_ALWAYS: "deepseek-r1",
     ReasoningFormat.THINKS_BY_DEFAULT: "qwen3",
     ReasoningFormat.THINKS_ON_REQUEST: "deepseek-v3",
+    ReasoningFormat.MAY_THINK: Since(Version(1, 0, 1), "flint"),  # the one that never presumes a thought
     ReasoningFormat.APERTUS: "apertus2509",
+    ReasoningFormat.BEAM: Since(Version(1, 0, 1), "beam"),
     ReasoningFormat.COHERE4: "cohere_command4",
     ReasoningFormat.DEEPSEEK_V4: "deepseek-v4",
     ReasoningFormat.DEEPSEEK_V41: Since(Version(0, 5, 23), "deepseek-v41"),
     ReasoningFormat.GEMMA4: "gemma4",
+    ReasoningFormat.GIGACHAT4: Since(Version(1, 0, 1), "gigachat4"),
     ReasoningFormat.GLM45: "glm45",
     ReasoningFormat.HARMONY: "gpt-oss",
     ReasoningFormat.HUNYUAN: "hunyuan",

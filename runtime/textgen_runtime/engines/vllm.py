@@ -111,11 +111,13 @@ def _runner(settings: Settings) -> str | None:
 
 # Cohere's parsers are left out, since they need a package that the vendor's image lacks. So is Mistral's for its own
 # tokenizer from version 11: it builds a grammar for every request, which fails in xgrammar or in mistral-common.
+# Phi-4-mini's streams nothing. No reasoning parser suits MAY_THINK: each takes a plain answer for a thought.
 _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.APERTUS: "apertus",
     ToolFormat.DEEPSEEK_V3: "deepseek_v3",
     ToolFormat.DEEPSEEK_V31: "deepseek_v31",
     ToolFormat.DEEPSEEK_V32: "deepseek_v32",
+    ToolFormat.DEEPSEEK_V32_EXP: "deepseek_v32",
     ToolFormat.DEEPSEEK_V4: "deepseek_v4",
     ToolFormat.DEEPSEEK_V41: Since(Version(0, 32), "deepseek_v41"),
     ToolFormat.FUNCTION_GEMMA: "functiongemma",
@@ -140,9 +142,9 @@ _TOOL_PARSERS: Mapping[ToolFormat, str | Since] = {
     ToolFormat.MINIMAX_M2: "minimax_m2",
     ToolFormat.MINIMAX_M3: Since(Version(0, 26), "minimax_m3"),
     ToolFormat.MISTRAL: "mistral",
+    ToolFormat.MISTRAL_UNSPACED: "mistral",
     ToolFormat.MUSE: Since(Version(0, 29), "muse_glimmer"),
     ToolFormat.OLMO3: "olmo3",
-    ToolFormat.PHI4_MINI: "phi4_mini_json",
     ToolFormat.POOLSIDE: "poolside_v1",
     ToolFormat.PYTHONIC: "llama4_pythonic",
     ToolFormat.QWEN_XML: "qwen3_coder",

@@ -8,21 +8,25 @@ import re
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from textgen_runtime.models.samples import ARGUMENT, FUNCTION, Samples
+from textgen_runtime.models.samples import ARGUMENT, FUNCTION, THOUGHT, Samples
 
 
 class ToolFormat(StrEnum):
     APERTUS = auto()
+    BEAM = auto()
     COHERE4 = auto()
     DEEPSEEK_V3 = auto()
     DEEPSEEK_V31 = auto()
     DEEPSEEK_V32 = auto()
+    DEEPSEEK_V32_EXP = auto()
+    """V3.2's architecture under V3.1's template. One engine goes by the first, and the other by the second."""
     DEEPSEEK_V4 = auto()
     DEEPSEEK_V41 = auto()
     FUNCTION_GEMMA = auto()
     GEMMA4 = auto()
     GIGACHAT3 = auto()
     GIGACHAT35 = auto()
+    GIGACHAT4 = auto()
     GLM45 = auto()
     GLM47 = auto()
     GPT_OSS = auto()
@@ -32,6 +36,7 @@ class ToolFormat(StrEnum):
     HERMES = auto()
     HUNYUAN = auto()
     INKLING = auto()
+    INKLING2 = auto()
     INTERNLM = auto()
     K2_HORIZON = auto()
     KIMI_K2 = auto()
@@ -39,7 +44,6 @@ class ToolFormat(StrEnum):
     LFM2 = auto()
     LING3 = auto()
     LLAMA3 = auto()
-    LLAMA4 = auto()
     LONGCAT = auto()
     MINICPM5 = auto()
     MINIMAX_M2 = auto()
@@ -47,9 +51,10 @@ class ToolFormat(StrEnum):
     MISTRAL = auto()
     MISTRAL_GRAMMAR = auto()
     """Mistral's, through its own tokenizer from version 11, which comes with a grammar for every reply."""
+    MISTRAL_UNSPACED = auto()
+    """Mistral's list of calls with no space before it, as a Tekken vocabulary writes it."""
     MUSE = auto()
     OLMO3 = auto()
-    PHI4_MINI = auto()
     POOLSIDE = auto()
     PYTHONIC = auto()
     QWEN = auto()
@@ -66,11 +71,15 @@ class ReasoningFormat(StrEnum):
     """The template opens `<think>`, whatever it is told."""
     THINKS_BY_DEFAULT = auto()
     THINKS_ON_REQUEST = auto()
+    MAY_THINK = auto()
+    """The template writes past thoughts in `<think>`, and models that never think come with the same one."""
     APERTUS = auto()
+    BEAM = auto()
     COHERE4 = auto()
     DEEPSEEK_V4 = auto()
     DEEPSEEK_V41 = auto()
     GEMMA4 = auto()
+    GIGACHAT4 = auto()
     GLM45 = auto()
     GPT_OSS = auto()
     HARMONY = auto()
@@ -135,8 +144,10 @@ _CALLS = (  # The first match wins.
     _Sign((_T.DEEPSEEK_V31,), f"<｜tool▁call▁begin｜>{FUNCTION}<｜tool▁sep｜>"),
     _Sign((_T.DEEPSEEK_V3,), "<｜tool▁call▁begin｜>function<｜tool▁sep｜>"),
     _Sign((_T.STEP3,), "<steptml:invoke"),
+    _Sign((_T.MISTRAL_UNSPACED,), r"\[TOOL_CALLS\]\["),
     _Sign((_T.MISTRAL,), r"\[TOOL_CALLS\]"),
-    _Sign((_T.HARMONY,), rf"to=functions\.{FUNCTION}", "<|channel|>"),
+    # Harmony's parsers lose a call with anything else after <|constrain|>, even a space.
+    _Sign((_T.HARMONY,), rf"to=functions\.{FUNCTION}(?![^{{]{{0,80}}<\|constrain\|>(?!json))", "<|channel|>"),
     _Sign((_T.MUSE,), "<atem:function_calls>"),
     _Sign((_T.GEMMA4,), r"<\|tool_call>call:"),
     _Sign((_T.FUNCTION_GEMMA,), "<start_function_call>"),
@@ -151,7 +162,6 @@ _CALLS = (  # The first match wins.
     _Sign((_T.OLMO3,), rf"<function_calls>{FUNCTION}\("),
     _Sign((_T.LFM2,), r"<\|tool_call_start\|>"),
     _Sign((_T.PYTHONIC,), rf"\[{FUNCTION}\({ARGUMENT}="),
-    _Sign((_T.LLAMA4,), f'{_JSON}"parameters"', "<|header_start|>"),
     _Sign((_T.LLAMA3,), f'{_JSON}"parameters"', "<|eot_id|>"),
 )
 # For a template that renders no past call, or none in the sandbox: texts that its source holds together.
@@ -162,7 +172,6 @@ _SOURCES = {
     ("<|tool_list_start|>",): _T.LFM2,
     ("List of tools: [", "<|im_start|>"): _T.LFM2,
     ("<|start_of_role|>", "<|tool_call|>"): _T.GRANITE3,
-    ("<|tool|>", "<|/tool|>"): _T.PHI4_MINI,
     ("<tool_call>", "<function=", "<parameter="): _T.QWEN_XML,
     ("<tool_call>", "arguments", "tools"): _T.HERMES,
 }
@@ -193,43 +202,45 @@ _FAMILIES = {
     (_T.QWEN, _R.THINKS_ALWAYS): _R.QWEN3_THINKING,
     (_T.STEP35, _R.THINKS_ALWAYS): _R.STEP35,
 }
-# The engines write these models' prompts in code, which they pick by the model's type. Most come with no template.
+# The engines have code for these models' prompts or replies, which they pick by the type. Most come with no template.
 _IN_THE_ENGINES = {
+    "beam": Formats((_T.BEAM,), (_R.BEAM,)),
     "deepseek_v32": Formats((_T.DEEPSEEK_V32,), (_R.THINKS_ON_REQUEST,)),
     "deepseek_ref": Formats((_T.DEEPSEEK_V4,), (_R.DEEPSEEK_V4,)),
     "deepseek_v4": Formats((_T.DEEPSEEK_V4,), (_R.DEEPSEEK_V4,)),
     "deepseek_v41": Formats((_T.DEEPSEEK_V41,), (_R.DEEPSEEK_V41,)),
+    "gigachat4": Formats((_T.GIGACHAT4,), (_R.GIGACHAT4,)),
     "gpt_oss": Formats((_T.GPT_OSS, _T.HARMONY), (_R.GPT_OSS, _R.HARMONY)),
     **dict.fromkeys(("inkling_model", "inkling_mm_model"), Formats((_T.INKLING,), (_R.INKLING,))),
+    **dict.fromkeys(("inkling2", "inkling2_loop"), Formats((_T.INKLING2, _T.INKLING), (_R.INKLING,))),
     "kimi_k3": Formats((_T.KIMI_K3,), (_R.KIMI_K3,)),
 }
-_DISTILLED = ("llama", "qwen2", "qwen3")
+_DISTILLED_WITHOUT_TOOLS = ("llama", "qwen2")
 _FIRST_WITH_GRAMMAR = 11
 
 
 def formats_of(source: str, samples: Samples, model_type: str | None) -> Formats:
     """`source` is the template itself."""
+    tools = _tools(source, samples)
+    if model_type == "deepseek_v32" and tools == (_T.DEEPSEEK_V31,):
+        return Formats((_T.DEEPSEEK_V32_EXP, *tools), (_R.THINKS_ON_REQUEST,))
     if model_type in _IN_THE_ENGINES:
         return _IN_THE_ENGINES[model_type]
-    tools = _tools(source, samples)
     if tools == (_T.HARMONY,) and "OpenAI" in source:
         return _IN_THE_ENGINES["gpt_oss"]
-    if (
-        model_type in _DISTILLED
-        and "<｜Assistant｜>" in source
-        and "</think>" in source
-        and tools in ((), (_T.DEEPSEEK_V3,))
-    ):
-        # R1's pupils always think, whether or not their template opens the thought. Only the later ones call tools.
-        return Formats(tools if model_type == "qwen3" else (), (_when_it_thinks(samples) or _R.THINKS_ALWAYS,))
+    if "<｜Assistant｜>" in source and "</think>" in source and tools in ((), (_T.DEEPSEEK_V3,)):
+        # R1 and its pupils think whether or not their template opens the thought. V3's has no word of thoughts.
+        when = _when_it_thinks(samples) or (_R.MAY_THINK if "</think>" in samples.opening else _R.THINKS_ALWAYS)
+        return Formats(() if model_type in _DISTILLED_WITHOUT_TOOLS else tools, (when,))
     return Formats(tools, _reasoning(source, samples, tools[0] if tools else None))
 
 
-def mistral_formats(version: int, *, thinks: bool) -> Formats:
+def mistral_formats(version: int, *, is_tekken: bool, thinks: bool) -> Formats:
     """For Mistral's own tokenizer, which has no template. `thinks` is whether it has the tokens for that."""
     if version >= _FIRST_WITH_GRAMMAR:
         return Formats((_T.MISTRAL_GRAMMAR,), (_R.MISTRAL_GRAMMAR,) if thinks else ())
-    return Formats((_T.MISTRAL,) if version > 1 else ())
+    calls = _T.MISTRAL_UNSPACED if is_tekken else _T.MISTRAL
+    return Formats((calls,) if version > 1 else ())
 
 
 def _tools(source: str, samples: Samples) -> tuple[ToolFormat, ...]:
@@ -248,8 +259,7 @@ def _reasoning(source: str, samples: Samples, tools: ToolFormat | None) -> tuple
         return (marked,)
     when = _when_it_thinks(samples)
     if when is None:
-        # Kimi K2 Thinking opens the thought itself, and only its template, of Kimi's, has the tags.
-        return (_R.KIMI_K2,) if tools is _T.KIMI_K2 and "<think>" in source else ()
+        return _unprompted_reasoning(source, samples, tools)
     # To these two, <think> is several tokens, which the usual parsers do not find.
     if "<functions>" in source and tools in (None, _T.OLMO3):
         return (_R.OLMO3, when)
@@ -259,6 +269,15 @@ def _reasoning(source: str, samples: Samples, tools: ToolFormat | None) -> tuple
         return (_R.NEMOTRON3, when)
     family = _FAMILIES.get((tools, when)) if tools else None
     return (family, when) if family else (when,)
+
+
+def _unprompted_reasoning(source: str, samples: Samples, tools: ToolFormat | None) -> tuple[ReasoningFormat, ...]:
+    """For a template whose prompts neither open a thought nor close one."""
+    if tools is _T.KIMI_K2 and "<think>" in source:  # Of Kimi's templates, only those of thinking models have the tags.
+        return (_R.KIMI_K2,)
+    # A Qwen that thinks shows it in its prompts, and one that does not may still write past thoughts.
+    writes_thoughts = re.search(rf"<think>\s*{THOUGHT}\s*</think>", samples.thought)
+    return (_R.MAY_THINK,) if writes_thoughts and tools is not _T.QWEN else ()
 
 
 def _when_it_thinks(samples: Samples) -> ReasoningFormat | None:

@@ -33,10 +33,13 @@ def render_samples(chat: str, with_tools: str) -> Samples:
     # Some templates take arguments only as text, and some show a call only where the content is null.
     spellings = itertools.product(("", None), ({ARGUMENT: VALUE}, json.dumps({ARGUMENT: VALUE})))
     calls = (tools.after_question(_calling(*spelling), tools=_TOOLS) for spelling in spellings)
+    opening, switched_off = plain.after_question([]), plain.after_question([], **dict.fromkeys(thinking, False))
+    if switched_off == opening:  # Some have no variable for that, but a word in the system message.
+        switched_off = plain.after_question([], system="/no_think") or opening
     return Samples(
-        opening=plain.after_question([]),
+        opening=opening,
         opening_to_think=plain.after_question([], **thinking),
-        opening_not_to_think=plain.after_question([], **dict.fromkeys(thinking, False)),
+        opening_not_to_think=switched_off,
         call=next((text for text in calls if FUNCTION in text), ""),
         thought=plain.after_question([{"role": "assistant", "content": ANSWER, **reasoned}], **thinking),
     )
@@ -54,8 +57,9 @@ class _Template:
         with contextlib.suppress(Exception):
             self._template = template_environment().from_string(source)
 
-    def after_question(self, turns: _Turns, **variables: object) -> str:
-        plain: _Turns = [_ASKED, *turns]
+    def after_question(self, turns: _Turns, /, system: object = None, **variables: object) -> str:
+        before: _Turns = [{"role": "system", "content": system}] if system else []
+        plain: _Turns = [*before, _ASKED, *turns]
         in_parts: _Turns = [{**turn, "content": [{"type": "text", "text": turn["content"] or ""}]} for turn in plain]
         given = {"bos_token": "<s>", "eos_token": "</s>", "tools": None, **variables}  # as Transformers passes them
         given["add_generation_prompt"] = plain[-1]["role"] != "assistant"

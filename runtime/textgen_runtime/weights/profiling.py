@@ -80,10 +80,11 @@ def _of_templates(templates: Mapping[str, str], model_type: str | None) -> Forma
 
 
 def _of_mistral(files: ModelFiles, tokenizer: str) -> Formats:
-    tekken = SettingsFile(files.document(tokenizer) if tokenizer.endswith(".json") else {})
+    is_tekken = tokenizer.endswith(".json")
+    tekken = SettingsFile(files.document(tokenizer) if is_tekken else {})
     version = re.search(r"v(\d{1,3})", tekken.section("config").word("version") or tokenizer)
     thinks = any(SettingsFile(token).word("token_str") == "[THINK]" for token in tekken.items("special_tokens"))
-    return mistral_formats(int(version[1]) if version else 1, thinks=thinks)
+    return mistral_formats(int(version[1]) if version else 1, is_tekken=is_tekken, thinks=thinks)
 
 
 def _pooling(document: Mapping[str, object]) -> str:
