@@ -31,6 +31,21 @@ def test_a_service_that_sleeps_is_told_what_each_wake_costs(textgen, qwen):
     assert json.loads(textgen("plan", "--json", storage={"type": "Volume"}, **sleeping).stdout)["wakeCost"] is None
 
 
+@pytest.mark.parametrize(
+    ("architecture", "engine", "has_cache"),
+    [("BertModel", "vllm", False), ("BertModel", "sglang", True), ("Qwen2Model", "vllm", True)],
+)
+def test_an_encoder_has_a_cache_only_where_its_engine_keeps_one(
+    textgen, weights, qwen, architecture, engine, has_cache
+):
+    (weights / "config.json").write_text(json.dumps(QWEN_7B | {"architectures": [architecture]}))
+
+    said = textgen("plan", model=qwen, engine={"name": engine}, accelerator={"type": "nvidia", "memory": "80Gi"}).stdout
+
+    assert "Fits: weights need 14.2Gi of 80.0Gi" in said
+    assert ("KV cache" in said) is has_cache
+
+
 def test_json_is_all_that_stdout_holds(textgen, qwen):
     done = textgen(
         "plan",

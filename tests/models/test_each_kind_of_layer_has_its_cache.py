@@ -106,6 +106,33 @@ def test_modelopt_is_known_by_either_file(algorithm, bits):
     assert {config.quantization for config in both} == {Quantization(method="modelopt", bits=bits)}
 
 
+FP8_CACHE = {"quant_method": "modelopt", "kv_cache_scheme": {"type": "float", "num_bits": 8}}
+
+
+@pytest.mark.parametrize(
+    ("quantization", "engine", "width"),
+    [
+        (FP8_CACHE, {}, 1),
+        (FP8_CACHE, {"name": "sglang", "extraArgs": ["--kv-cache-dtype", "auto"]}, 1),
+        ({"quant_algo": "FP8", "kv_cache_scheme": "FP8"}, {}, 1),
+        (FP8_CACHE, {"extraArgs": ["--kv-cache-dtype=bfloat16"]}, 2),
+        (FP8_CACHE, {"name": "transformers"}, 2),
+        (FP8_CACHE | {"kv_cache_scheme": None}, {}, 2),
+        (FP8_CACHE | {"kv_cache_scheme": {"type": "int", "num_bits": 8}}, {}, 2),
+    ],
+)
+def test_a_checkpoint_may_ask_for_a_cache_in_fp8(quantization, engine, width):
+    fit, _ = planned(shape(10, 8, 128, quantization_config=quantization), **engine)
+
+    assert fit.budget.use.cache.token_bytes == 2 * 10 * 8 * 128 * width
+
+
+def test_modelopts_own_file_asks_for_it_too():
+    beside = {"quantization": {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}}
+
+    assert ModelConfig(QWEN_7B, beside).quantization == Quantization(method="modelopt", bits=4, cache_bits=8)
+
+
 def test_mistrals_params_give_the_same_numbers():
     params = {
         "dim": 4096,

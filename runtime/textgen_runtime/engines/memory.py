@@ -23,6 +23,10 @@ class MemoryRules:
     """A layer with a sliding window keeps only that window."""
     pads_layers: bool = False
     """It gives out the cache in pages of one size, to groups of equally many layers of one kind."""
+    takes_cache_dtype: bool = False
+    """It keeps the KV cache in FP8 where the checkpoint asks for that."""
+    caches_encoders: bool = True
+    """It sets a KV cache aside even for an encoder."""
     needs_even_experts: bool = False
     """Under expert parallelism, every device must get equally many."""
     quantizes: Mapping[str, int] = field(default_factory=dict)
@@ -44,6 +48,8 @@ _RULES = {
         halves_float32=True,
         pages_windows=True,
         pads_layers=True,
+        takes_cache_dtype=True,
+        caches_encoders=False,
         quantizes={"fp8": 8, "fp8_per_tensor": 8, "fp8_per_block": 8, "fp8_per_channel": 8},
         cpu_cache_variable="VLLM_CPU_KVCACHE_SPACE",
         short_cache="the engine will probably refuse to start",
@@ -54,6 +60,7 @@ _RULES = {
         working_inside=_GIB // 2,
         working_outside=7 * _GIB // 2,
         halves_float32=True,
+        takes_cache_dtype=True,
         needs_even_experts=True,
         quantizes={"fp8": 8, "bitsandbytes": 4},
     ),

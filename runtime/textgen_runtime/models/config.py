@@ -83,7 +83,8 @@ class ModelConfig:
     @property
     def quantization(self) -> Quantization | None:
         section = self._text.section("quantization_config")
-        algorithm = section.word("quant_algo") or self._modelopt.section("quantization").word("quant_algo") or ""
+        beside = self._modelopt.section("quantization")
+        algorithm = section.word("quant_algo") or beside.word("quant_algo") or ""
         if not (method := section.word("quant_method") or (algorithm and "modelopt")):
             return None
         bits = (
@@ -93,4 +94,11 @@ class ModelConfig:
             *(bits for flag, bits in _BITS_BY_FLAG.items() if section.values.get(flag) is True),
             _BITS_BY_METHOD.get(method),
         )
-        return Quantization(method=method, bits=next(filter(None, bits), None))
+        cache_bits = 8 if _has_fp8_cache(section if section.values else beside) else None
+        return Quantization(method=method, bits=next(filter(None, bits), None), cache_bits=cache_bits)
+
+
+def _has_fp8_cache(quantization: SettingsFile) -> bool:
+    """ModelOpt says so in a word, or as compressed-tensors does."""
+    word, scheme = quantization.word("kv_cache_quant_algo", "kv_cache_scheme"), quantization.section("kv_cache_scheme")
+    return (word or "").upper() == "FP8" or (scheme.word("type"), scheme.number("num_bits")) == ("float", 8)

@@ -58,6 +58,8 @@ class Dimensions(Value):
 class Quantization(Value):
     method: str = Field(max_length=128)
     bits: int | None = None
+    cache_bits: int | None = None
+    """Of a value in the KV cache, where the checkpoint asks for FP8 there."""
 
 
 class Profile(Value):

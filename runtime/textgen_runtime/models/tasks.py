@@ -6,7 +6,8 @@ from textgen_runtime.models.config import ModelConfig
 from textgen_runtime.models.profile import Task
 
 _GENERATES = re.compile(".*(ForCausalLM|ForConditionalGeneration|LMHeadModel|Chat_?Model)|ChatGLMModel")
-_ENCODERS = re.compile("(?i)bert|mpnet|electra|clip|siglip|ForMaskedLM")
+_BIDIRECTIONAL = re.compile("(?i)bert|mpnet|electra|ForMaskedLM")
+_ENCODERS = re.compile(f"{_BIDIRECTIONAL.pattern}|clip|siglip")
 _BARE = re.compile(".*(Model|ForMaskedLM|ForTextEncoding)")
 _RANKS = re.compile(".*(ForSequenceClassification|ForRanking)")
 _OTHER_WORK = {
@@ -32,6 +33,11 @@ def tasks_of(config: ModelConfig, *, pools: bool, chats: bool) -> tuple[Task, ..
     # A bare name may also be that of a chat model with an image or sound encoder before it.
     embeds = pools or (has_no_head and not (chats and config.is_multimodal))
     return ("embed", "generate") if embeds else ("generate", "embed")
+
+
+def reads_at_once(architecture: str | None) -> bool:
+    """Whether it is an encoder such as BERT, which sees its whole input in one pass and so has nothing to cache."""
+    return bool(architecture and _BIDIRECTIONAL.search(architecture) and not _GENERATES.fullmatch(architecture))
 
 
 def other_work(config: ModelConfig) -> str | None:

@@ -49,7 +49,7 @@ def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Bu
     wanted = use.weights + use.working + max(1, use.request_bytes)
     needed = math.ceil(max(wanted / fraction, wanted + rules.working_outside) / _GIB) * _GIB
     if resolved.device.resource is None:
-        room = rules.cpu_cache_bytes(resolved.engine.env)
+        room = rules.cpu_cache_bytes(resolved.engine.env) if use.needs_cache else None
     else:
         room = cache_room(spec, use, memory) if memory else None
     return Budget(use=use, cache_room=room, memory_needed=needed, caches=spec.degrees.data)

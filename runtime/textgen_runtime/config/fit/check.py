@@ -108,7 +108,7 @@ def _outlook(resolved: Resolved, inspection: Inspection, now: Budget, memory: in
     if memory is None:
         finding = f"{weights}, which takes devices of about {format_bytes(now.memory_needed)}"
         return Verdict.UNKNOWN, "MemoryUnknown", f"{finding}: set accelerator.memory to have this checked"
-    if not now.use.request_bytes:
+    if now.use.needs_cache and not now.use.request_bytes:
         finding = f"{weights} of {format_bytes(memory)}, and config.json does not tell the KV cache's size"
         return Verdict.UNKNOWN, "CacheUnknown", finding
     return Verdict.FITS, "Fits", f"{weights} of {format_bytes(memory)}{cache}"

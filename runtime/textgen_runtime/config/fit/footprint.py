@@ -15,12 +15,13 @@ from textgen_crds.spec import Spec
 from textgen_runtime.config.fit.cache import Cache, Layout, cache_of
 from textgen_runtime.engines.lora import reserved_ranks
 from textgen_runtime.engines.memory import MemoryRules, memory_rules
+from textgen_runtime.models.tasks import reads_at_once
 from textgen_runtime.protocol.weights import Inspection
 
 _WIDTHS = {"float32": 4, "float16": 2, "bfloat16": 2}
 _NEEDS_CHECKPOINT = re.compile("awq|gptq|compressed.tensors|modelopt|quark")
 _MAY_SHRINK_WEIGHTS = re.compile(r"-q$|--?(dtype|.*(quant|offload|torchao|load.format|parallel|p.size|override|only))")
-_BYTE_CACHE = re.compile(r"--kv.cache.dtype[= ]fp8")
+_CACHE_DTYPE = re.compile(r"--kv.cache.dtype[= ](\S+)")
 _PREFILL_TOKENS, _CPU_PREFILL_TOKENS = 8192, 2048
 _IMAGE_ENCODER = 2**30  # Its activations for the largest image. An allowance, like the engine's own.
 
@@ -34,7 +35,8 @@ class Footprint:
     adapters: int = 0
     """What it sets aside for LoRA adapters, which `working` includes."""
     cache: Cache | None
-    """Unknown where config.json does not give the dimensions."""
+    """`None` where it needs none, or config.json does not give the dimensions."""
+    needs_cache: bool = True
     context: int | None
 
     @property
@@ -54,7 +56,7 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
     offload = int(parse_quantity(spec.engine.cpu_offload or "0"))
     layout = Layout(
         width=width,
-        cache_width=1 if _BYTE_CACHE.search(" ".join(extra_args)) else width,
+        cache_width=1 if _has_byte_cache(extra_args, inspection, rules) else width,
         tensor=spec.degrees.tensor,
         stages=spec.degrees.pipeline,
         prefill_tokens=_CPU_PREFILL_TOKENS if spec.accelerator.type == "cpu" else _PREFILL_TOKENS,
@@ -62,6 +64,7 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
     )
     ranks = reserved_ranks(spec.engine.name, extra_args, len(spec.adapters or ()))
     adapters = ranks * _values_per_rank(inspection) * width // layout.stages
+    needs_cache = rules.caches_encoders or not reads_at_once(inspection.architecture)
     return Footprint(
         weights=max(0, _on_one_device(likely, _unrouted_bytes(inspection, likely, width), spec.degrees) - offload),
         least_weights=max(0, least // spec.accelerator.devices - math.ceil(offload / 2**30) * 2**30),
@@ -69,7 +72,8 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
         working=rules.working_inside
         + adapters
         + (_IMAGE_ENCODER if inspection.profile and inspection.profile.images else 0),
-        cache=cache_of(inspection.dimensions, layout),
+        cache=cache_of(inspection.dimensions, layout) if needs_cache else None,
+        needs_cache=needs_cache,
         context=spec.engine.max_model_len or inspection.context_length,
     )
 
@@ -114,6 +118,13 @@ def _unrouted_bytes(inspection: Inspection, loaded: int, width: int) -> int:
         return loaded
     embeddings = 2 * (shape.vocab_size or 0) * (shape.hidden_size or 0) * width
     return min(loaded, embeddings + shape.unrouted_weights * (1 if quantization and quantization.bits == 8 else width))
+
+
+def _has_byte_cache(extra_args: Sequence[str], inspection: Inspection, rules: MemoryRules) -> bool:
+    dtype: str = ["auto", *_CACHE_DTYPE.findall(" ".join(extra_args))][-1]
+    if dtype != "auto":
+        return dtype.startswith("fp8")
+    return rules.takes_cache_dtype and inspection.quantization is not None and inspection.quantization.cache_bits == 8
 
 
 def _automatic_width(spec: Spec, stored: int | None, rules: MemoryRules) -> int:
