@@ -16,6 +16,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import trustme
 
+from testbed import programs
 from testbed.registry import PASSWORD, USER, Registry
 from tests.support.oci import Repository, basic, tar
 from textgen_crds.uri import is_model_uri
@@ -46,6 +47,7 @@ _numbers = itertools.count()
 
 @pytest.fixture(scope="module")
 def registry(tmp_path_factory):
+    programs.oras()  # Its install needs the proxy and the authorities, which each test here is stripped of.
     with Registry(tmp_path_factory.mktemp("registry"), private=True) as registry:
         yield registry
 
