@@ -125,8 +125,8 @@ def test_two_services_that_each_need_all_devices_do_not_deadlock(space, hub, off
     space.kubectl("apply", "--server-side", "--filename=-", document=light.engine_config_map())
     for name in rivals:
         accelerator = {"type": "nvidia", "resourceName": device, "nodes": 2}
-        service = light.service(hub, accelerator=accelerator, pod={"schedulingGates": [{"name": "example.com/test"}]})
-        space.apply(service | {"metadata": {"name": name}})
+        gated = {"schedulingGates": [{"name": "example.com/test"}]}
+        space.apply(light.service(hub, name=name, accelerator=accelerator, pod=gated))
 
     def ranks():
         return space.select("pods", OF_GROUPS)

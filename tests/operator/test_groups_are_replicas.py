@@ -64,7 +64,7 @@ def test_a_change_with_spare_devices_leaves_no_replica_missing(before, after):
 
 
 @pytest.mark.parametrize(("before", "after", "devices"), [(2, 2, 2), (2, 2, 3), (1, 2, 2), (2, 1, 2)])
-@pytest.mark.parametrize("limit", ["devices", "quota"])
+@pytest.mark.parametrize("limit", ["devices", pytest.param("quota", marks=pytest.mark.matrix)])
 def test_an_old_replica_gives_way_after_the_wait(before, after, devices, limit):
     world = serving(*((devices, None) if limit == "devices" else (9, devices)), **spanning(before))
     world.write(**spanning(after), **CHANGED)
@@ -75,6 +75,7 @@ def test_an_old_replica_gives_way_after_the_wait(before, after, devices, limit):
     assert world.history == [(1, "Previous"), (2, "Serving")]
 
 
+@pytest.mark.matrix
 def test_no_replica_gives_way_if_that_would_not_be_enough():
     world = serving(2, **spanning(1))
     world.write(**spanning(3))
@@ -84,6 +85,7 @@ def test_no_replica_gives_way_if_that_would_not_be_enough():
     assert "lacks a place for 2 of its 3 ranks" in world.status.message
 
 
+@pytest.mark.matrix
 def test_no_group_gives_way_for_an_image_that_does_not_pull():
     world = serving(2)
     world.write(**PAIR, engine={"image": MISSING_IMAGE})
@@ -100,6 +102,7 @@ def test_the_last_good_revision_comes_back(before, after):
     assert "exited with code 1" in world.status.message
 
 
+@pytest.mark.matrix
 def test_new_keys_replace_the_groups():
     world = serving(2)
     world.write(**PAIR, auth={"apiKeysSecretRef": {"name": "keys"}})
@@ -196,6 +199,7 @@ def test_two_services_that_each_need_all_devices_do_not_deadlock():
     assert waiting.state == ("Ready", "Serving")
 
 
+@pytest.mark.matrix
 def test_a_half_placed_group_keeps_its_devices_while_a_node_is_coming():
     world = GroupSimulation(devices=1)
     world.node_is_coming = True

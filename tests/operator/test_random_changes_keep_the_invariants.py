@@ -6,14 +6,17 @@ import random
 
 import pytest
 
+from tests.support.group_simulation import GroupSimulation, spanning
 from tests.support.simulation import CRASHES, FAILS_PROBES, MISSING_IMAGE, MISSING_MODEL, Simulation
-from textgen_operator.kube.objects import Kind, named
+from textgen_operator.kube.names import GROUP_RECORD, REPLICAS
+from textgen_operator.kube.objects import Kind, annotation, named
+from textgen_operator.observe.groups import GroupRecord
 from textgen_operator.observe.shape import shape_of
 from textgen_operator.plan.history import History
 from textgen_runtime.config.defaults import Defaults
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:60").split(":")))
-QUICK = 20  # `make test` runs the seeds below this
+QUICK, QUICK_WITH_GROUPS = 20, 1  # `make test` runs the seeds below these
 STEPS = 25
 SCALES, SLEEPS = {"maxReplicas": 3, "targetConcurrency": 2, "scaleDownSeconds": 20}, {"zeroAfterSeconds": 15}
 CHOICES = {
@@ -32,13 +35,19 @@ CHOICES = {
 
 
 class Trial:
+    choices = CHOICES | {"nodes": [1]}
+    deletable = (Kind.CONFIG_MAP, Kind.SERVICE, Kind.JOB, Kind.DEPLOYMENT)
+
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.world = Simulation(devices=self.random.choice([1, 2, 3, 6]), quota=self.random.choice([None, None, 1, 2]))
-        self.spec = {name: values[0] for name, values in CHOICES.items()} | {"replicas": 1}
+        self.world = self._cluster()
+        self.spec = {name: values[0] for name, values in self.choices.items()} | {"replicas": 1}
         self.spec |= {name: self.random.choice(CHOICES[name]) for name in ("canary", "autoscaling")}
         self.token_failed_at = None
         self.write()
+
+    def _cluster(self):
+        return Simulation(devices=self.random.choice([1, 2, 3, 6]), quota=self.random.choice([None, None, 1, 2]))
 
     def write(self):
         """Each system prompt names the pods that it was written for."""
@@ -48,6 +57,7 @@ class Trial:
             {"textgen.dev/restart": spec["restart"]} if spec["restart"] else None,
             model={"uri": spec["model"]},
             engine=engine,
+            **spanning(spec["nodes"]),
             generation={"defaults": {"systemPrompt": json.dumps([spec["model"], spec["engine"], spec["prompt"]])}},
             limits={"maxQueue": spec["queue"]},
             replicas=spec["replicas"],
@@ -57,13 +67,15 @@ class Trial:
         )
 
     def change_spec(self):
-        for name in self.random.sample(sorted(CHOICES), self.random.choice([1, 1, 2, 3])):
-            self.spec[name] = self.random.choice(CHOICES[name])
+        varied = sorted(name for name, values in self.choices.items() if len(values) > 1)
+        for name in self.random.sample(varied, self.random.choice([1, 1, 2, 3])):
+            self.spec[name] = self.random.choice(self.choices[name])
         self.write()
 
     def disturb(self):
         world = self.world
-        pod = self.random.choice([*world.servers, *world.canaries] or [None])
+        followers = [pod for pod in world.pods if pod.rank and not pod.gone]
+        pod = self.random.choice([*world.servers, *world.canaries, *followers] or [None])
         world.traffic.load = self.random.choice([world.traffic.load, world.traffic.load, 0, 0, 1, 4, 9])
         match self.random.choice([*["spec"] * 8, "evict", "crash", "kill", "upgrade", "token", "branch", "delete"]):
             case "spec":
@@ -84,7 +96,7 @@ class Trial:
             case "branch":
                 world.branch += 1
             case "delete":
-                world.delete(self.random.choice([Kind.CONFIG_MAP, Kind.SERVICE, Kind.JOB, Kind.DEPLOYMENT]))
+                world.delete(self.random.choice(self.deletable))
                 world.pods = [pod for pod in world.pods if pod.job is None or pod.job in world.jobs]
 
     def tick(self, killed_after=None):
@@ -129,7 +141,8 @@ class Trial:
         world, floor, autoscaling = self.world, self.spec["replicas"], self.spec["autoscaling"] or {}
         if not world.child(Kind.DEPLOYMENT):
             return
-        replicas, live = world.deployment["replicas"], [pod for pod in pods if not pod.gone]
+        replicas = int(annotation(world.child(Kind.DEPLOYMENT), REPLICAS) or world.deployment["replicas"])
+        live = [pod for pod in pods if not pod.gone]
         if floor and not replicas:
             assert "zeroAfterSeconds" in autoscaling
             assert not any(pod.router and (pod.router.held or pod.router.relaying) for pod in live)
@@ -164,16 +177,57 @@ class Trial:
         quiet = 0
         for _ in range(900):
             steps = self.tick()
-            wrote = [write for write in steps.writes if write.ref.kind is not Kind.JOB] or steps.status or steps.events
+            wrote = not all(map(self._is_retry, steps.writes)) or steps.status or steps.events
             quiet = 0 if wrote else quiet + 1
             if quiet == 60:
                 return steps
         raise AssertionError(f"it does not settle: {self.world.events[-12:]}")
 
+    def _is_retry(self, write):
+        return write.ref.kind is Kind.JOB
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.matrix] * (seed >= QUICK)) for seed in SEEDS])
-def test_the_invariants_hold(seed):
-    trial = Trial(seed)
+
+class GroupTrial(Trial):
+    choices = CHOICES | {"nodes": [2, 2, 2, 1, 3]}
+    deletable = (*Trial.deletable, Kind.STATEFUL_SET, Kind.NETWORK_POLICY)
+
+    def _cluster(self):
+        return GroupSimulation(self.random.choice([3, 4, 5, 12]), quota=self.random.choice([None, None, 3, 4]))
+
+    def tick(self, killed_after=None):
+        world = self.world
+        had_pods = {pod.group for pod in world.pods if pod.group}
+        steps = super().tick(killed_after)
+        assert all(pod.rank == 0 for pod in world.pods if pod.component in ("server", "canary"))
+        assert all(pod.group or pod.shape.nodes == 1 for pod in world.pods), "a Deployment has made a rank"
+        for name in world.groups:
+            assert len({(pod.variant, pod.shape.nodes) for pod in world.ranks(name)}) <= 1
+        if killed_after is None:
+            wanted = {*world.groups, *had_pods}
+            assert world.all(Kind.NETWORK_POLICY).keys() >= wanted
+            assert world.all(Kind.SERVICE).keys() >= wanted
+            assert len(world.all(Kind.NETWORK_POLICY)) == len(wanted) or steps.prune
+        return steps
+
+    def settle(self):
+        steps = super().settle()
+        assert self.world.all(Kind.NETWORK_POLICY).keys() == self.world.groups.keys()
+        return steps
+
+    def _is_retry(self, write):
+        """A group that lacks devices starts, and gives them back, for ever."""
+        records = {name: annotation(each, GROUP_RECORD) for name, each in self.world.groups.items()}
+        lacking = tuple(name for name, record in records.items() if GroupRecord.read(record).lack)
+        return super()._is_retry(write) or write.ref.name.startswith(lacking)
+
+
+def trials(kind, quick):
+    return [pytest.param(kind, seed, marks=[pytest.mark.matrix] * (seed >= quick)) for seed in SEEDS]
+
+
+@pytest.mark.parametrize(("kind", "seed"), [*trials(Trial, QUICK), *trials(GroupTrial, QUICK_WITH_GROUPS)])
+def test_the_invariants_hold(kind, seed):
+    trial = kind(seed)
     world, spec = trial.world, trial.spec
     for _ in range(STEPS):
         for _ in range(trial.random.choice([1, 2, 4, 8, 12, 30])):
