@@ -124,7 +124,9 @@ def test_a_pod_from_before_the_keys_lets_no_one_in_through_the_gateway(space):
     service.entry["keys"] = "keys"
     gateway.serve(service)
     assert [gateway.chat(headers, model="red").status_code for headers in (None, bearer("wrong"))] == [401, 503]
-    assert not service.pods[0].engine.requests
+    service.pods[0].reconfigure({"closed": True})
+    assert gateway.chat(bearer(RED), model="red").status_code == 401
+    assert b"POST" not in service.received
 
 
 def test_keys_work_until_the_pods_have_lost_them(space, red):

@@ -38,7 +38,7 @@ def test_held_requests_are_reported_at_once_and_answered_by_the_first_pod(site):
 
 
 def test_only_a_request_for_the_model_is_demand(site, secret):
-    router = site.router(secret.folder, sleeps=True)
+    router = site.router(secret.folder, sleeps=True, limits={"requestTimeoutSeconds": 1})
     assert error_of(router.chat({"authorization": "Bearer wrong"})) == (401, "invalid_api_key")
     assert error_of(router.api.get("/v1/models")) == (401, "invalid_api_key")
     assert router.api.get("/health").status_code == 200
@@ -47,7 +47,8 @@ def test_only_a_request_for_the_model_is_demand(site, secret):
     assert error_of(router.chat(KEY, model="smol@other")) == (400, "unknown_preset")
     assert error_of(router.api.post("/nowhere", headers=KEY)) == (404, "not_found")
     assert error_of(router.api.get(CHAT, headers=KEY)) == (405, "method_not_allowed")
-    assert error_of(router.api.get("/openapi.json", headers=KEY)) == (503, "not_ready")
+    assert error_of(router.api.post(CHAT, headers=KEY, content=b'{"messages": [')) == (400, "invalid_request")
+    assert error_of(router.api.post("/v1/embeddings", headers=KEY, json={"input": "a"})) == (400, "invalid_request")
     assert router.status().items() >= {"idleSeconds": None, "unknownKeys": 1, "hasKeys": True}.items()
 
 
@@ -63,10 +64,11 @@ def test_a_ready_pod_judges_the_key_and_a_wrong_one_does_not_keep_it_awake(site,
     assert until(lambda: router.status()["idleSeconds"])
 
 
-def test_the_models_are_listed_asleep_as_they_were_awake(site):
-    pod = site.pod(live={"generation": {"presets": [{"name": "short", "maxTokens": 4}]}})
-    router = site.router(sleeps=True, presets=["short"])
+def test_what_clients_ask_first_is_answered_asleep_as_it_was_awake(site):
+    pod = site.pod(live={"generation": {"presets": [{"name": "short", "maxTokens": 4}]}}, model_id="org/smol")
+    router = site.router(sleeps=True, presets=["short"], modelId="org/smol")
     paths = ("/v1/models", "/v1/models/smol@short", "/v1/models/other", "/v1/models/smol@long")
+    paths += ("/get_model_info", "/model_info", "/openapi.json")
     awake = [router.api.get(path).json() for path in paths]
     pod.kill()
     router.until_status(readyPods=0)
@@ -89,6 +91,22 @@ def test_no_more_are_held_than_a_replica_takes(site):
     assert error_of(router.chat()) == (429, "overloaded")
     first.close()
     router.until_status(held=1)
+
+
+def test_a_key_that_has_filled_the_router_gives_way_to_another(site, secret):
+    secret.write(team="right", batch="bulk")
+    router, bulk = site.router(secret.folder, limits={"maxConcurrency": 1, "maxQueue": 1}), {"x-api-key": "bulk"}
+    with ThreadPoolExecutor() as clients:
+        first = clients.submit(router.chat, bulk)
+        router.until_status(held=1)
+        latest = clients.submit(router.chat, bulk)
+        router.until_status(held=2)
+        other = clients.submit(router.chat, KEY)
+        until(lambda: latest.done() or other.done())
+        refused = router.chat(bulk)
+        site.pod(keys=secret.folder)
+        assert [each.result().status_code for each in (first, latest, other)] == [200, 429, 200]
+    assert refused.status_code == 429
 
 
 def test_a_service_that_cannot_wake_says_why(site):

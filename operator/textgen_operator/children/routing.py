@@ -17,11 +17,14 @@ from textgen_runtime.protocol.router import CONFIG_FILE, PodSet, RouterConfig
 
 def router_config(owner: Metadata, controls: Controls, server: Manifest, settings: Settings) -> RouterConfig:
     """Returns what follows from the spec and from the revision with this template and these settings."""
+    front = server_config_of(server)
     return RouterConfig(
         service=service_identity(owner.namespace or "default", owner.name),
         stable=PodSet(hosts=[pods_host(owner, names.SERVER)]),
         policy=controls.routers.policy,
-        served_name=server_config_of(server).served_name,
+        model_id=front.model_id,
+        task=front.task,
+        served_name=front.served_name,
         adapters=[adapter.name for adapter in settings.adapters],
         presets=[preset.name for preset in settings.generation.presets],
         preset_adapters={preset.name: preset.adapter for preset in settings.generation.presets if preset.adapter},

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field
 
 from textgen_crds.base import Model
 from textgen_crds.serving import Limits
+from textgen_runtime.models.profile import Task
 from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, Config
 
 CONFIG_FILE = "router.json"
@@ -51,11 +52,13 @@ class RouterConfig(Config):
     revisions: dict[str, int] = Field({})
     """By address, the pods whose revision is not their side's, as during a rollout."""
     policy: Policy = "prefix"
+    model_id: str = ""
+    task: Task = "generate"
     served_name: str
     adapters: list[str] = Field([])
     presets: list[str] = Field([])
     context_length: int | None = None
-    """This and the three before it are what /v1/models says while no pod is ready."""
+    """By this and the five before it, a router answers for the pods while none is ready."""
     preset_adapters: dict[str, str] = Field({})
     """The adapter of each preset that has one."""
     limits: Limits = Limits()

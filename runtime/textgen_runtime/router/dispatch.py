@@ -88,14 +88,15 @@ class Dispatcher:
         if not asleep.needs_a_pod(visit):
             asleep.answer(visit, config, config.context_length or self.pods.context_length)
             return None
-        asleep.require_model(question.model, config)
+        asleep.require_answerable(visit, config)
         visit.name()
         if question.stream:
             visit.keep_alive()
         began, limits = time.monotonic(), config.limits
         try:
             async with asyncio.timeout(limits.request_timeout_seconds):
-                return await self.holding.until(lambda: self._find(question), limits.max_concurrency + limits.max_queue)
+                most = limits.max_concurrency + limits.max_queue
+                return await self.holding.until(lambda: self._find(question), visit.exchange.caller, most)
         except TimeoutError:
             waited = (
                 f"no pod became ready within limits.requestTimeoutSeconds, which is {limits.request_timeout_seconds}"

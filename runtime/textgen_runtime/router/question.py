@@ -11,6 +11,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Raw, Struct
 
+from textgen_runtime.server.routes import body as body_reader
 from textgen_runtime.server.routes.anthropic.blocks import BILLING_LINE
 from textgen_runtime.server.routes.route import Route
 
@@ -47,6 +48,10 @@ class _Body(Struct, gc=False):
     prompt: Raw = _ABSENT
     text: Raw = _ABSENT
     input_ids: Raw = _ABSENT
+
+
+class _Named(Struct, gc=False):
+    model: str | None = None
 
 
 class _Message(Struct, gc=False):
@@ -90,6 +95,11 @@ def read(route: Route | None, data: bytes) -> Question:
     if len(first) > _OPENING_BYTES:
         openings.append(crc32(first[:_OPENING_BYTES], of_system))
     return Question(body.model, stream, crc32(first, of_system), tuple(openings), True, continues)
+
+
+def model_named(data: bytes) -> str | None:
+    """Raises the error that a pod would for a body that cannot be read."""
+    return body_reader.read(data.removeprefix(b"\xef\xbb\xbf"), _Named).model
 
 
 def _beginning(body: _Body) -> tuple[bytes, bytes, bool]:

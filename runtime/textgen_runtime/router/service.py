@@ -111,7 +111,7 @@ class ServiceRouter:
             if visit.code != "ok":
                 self._garbage.add(exchange.account.size, visit)
             # What the router or a pod turned away as no request for this model must not wake it or keep it awake.
-            turned_away = exchange.status in (401, 404) or visit.code == "unknown_preset"
+            turned_away = exchange.status in (401, 404) or visit.code in ("unknown_preset", "invalid_request")
             if is_demand and not turned_away and (is_trusted or exchange.status == 200):
                 self._last_ended = time.monotonic()
 

@@ -13,6 +13,7 @@ from textgen_runtime.fairness import caller
 from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError, quoted
 from textgen_runtime.http.exchange import Exchange
+from textgen_runtime.protocol.gateway import PROOF_HEADER
 from textgen_runtime.server import log, origins, process
 from textgen_runtime.server.deadlines import Deadlines
 from textgen_runtime.server.generation.pipeline import Pipeline
@@ -116,15 +117,14 @@ class Api:
         if route and not route.needs_key:
             return None
         if self._closed():
+            if PROOF_HEADER.encode() in exchange.headers:  # or a gateway would go on to try the key itself
+                exchange.reply_headers[PROOF_HEADER] = "checked"
             raise unauthorized("this replica does not have the service's API keys yet, and lets no one in")
         return self._keys.identify(exchange) if self._keys else None
 
     def _admit(self, exchange: Exchange, route: Route | None) -> Route:
         route = require_route(exchange, route)
-        if route.task not in (None, task := self._pipeline.config.task):
-            usual = next(each.path for each in ROUTES if each.task == task)
-            cause = f"{route.path} is for task {route.task}, and this service's task is {task}"
-            raise ApiError("invalid_request", f"{cause}: call {usual}, or another service")
+        require_task(route, self._pipeline.config.task)
         if route.needs_engine and (refusal := self._refusal()):
             raise ApiError("not_ready", refusal, headers={"retry-after": "5"})
         return route
@@ -166,6 +166,13 @@ def require_route(exchange: Exchange, route: Route | None) -> Route:
     if route.method != ("GET" if exchange.method == "HEAD" else exchange.method):
         raise ApiError("method_not_allowed", f"{route.path} takes {route.method}", headers={"allow": route.method})
     return route
+
+
+def require_task(route: Route, task: str) -> None:
+    if route.task not in (None, task):
+        usual = next(each.path for each in ROUTES if each.task == task)
+        cause = f"{route.path} is for task {route.task}, and this service's task is {task}"
+        raise ApiError("invalid_request", f"{cause}: call {usual}, or another service")
 
 
 def name_request(exchange: Exchange) -> str:

@@ -4,19 +4,13 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-import msgspec
-
 from textgen_runtime.http.errors import quoted
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.protocol.gateway import Backend, GatewayConfig
-from textgen_runtime.server.routes.body import read
+from textgen_runtime.router.question import model_named
 
 _ONE_SERVICE = re.compile(r"/services/([^/]+)(/.*)")
 _ONE_MODEL = "/v1/models/"
-
-
-class _Body(msgspec.Struct, gc=False):
-    model: str | None = None
 
 
 class Wanted(NamedTuple):
@@ -54,4 +48,4 @@ def model_in(exchange: Exchange) -> str | None:
     """Raises the error that a service would for a body that cannot be read."""
     if exchange.path.startswith(_ONE_MODEL):
         return unquote(exchange.path.removeprefix(_ONE_MODEL))
-    return read(exchange.body.removeprefix(b"\xef\xbb\xbf"), _Body).model if exchange.method == "POST" else None
+    return model_named(exchange.body) if exchange.method == "POST" else None
