@@ -94,6 +94,7 @@ def test_a_rotated_key_is_followed(space, red, blue):
     assert gateway.models(RED) == 401
 
 
+@pytest.mark.matrix
 def test_a_service_that_hangs_holds_up_one_list_and_no_more(space, red, blue, monkeypatch):
     gateway = space.gateway(red, blue)
     assert gateway.models(BLUE) == ["blue"]
@@ -105,6 +106,7 @@ def test_a_service_that_hangs_holds_up_one_list_and_no_more(space, red, blue, mo
     assert gateway.chat(bearer(RED), model="red").status_code == 200
 
 
+@pytest.mark.matrix
 def test_its_own_team_is_told_that_a_service_is_down(space, red, blue):
     never_up, stopped = space.service("new", RED, replicas=0), space.service("off", BLUE, replicas=0)
     stopped.entry["stopped"] = True
@@ -129,6 +131,7 @@ def test_a_pod_from_before_the_keys_lets_no_one_in_through_the_gateway(space):
     assert b"POST" not in service.received
 
 
+@pytest.mark.matrix
 def test_keys_work_until_the_pods_have_lost_them(space, red):
     red.entry["keys"] = None
     red.pods.append(space.pod("red"))
@@ -136,6 +139,7 @@ def test_keys_work_until_the_pods_have_lost_them(space, red):
     assert {gateway.chat(bearer(RED), model="red").status_code for _ in range(6)} == {200}
 
 
+@pytest.mark.matrix
 def test_a_pod_of_the_last_release_gets_a_key_only_when_it_is_named(space, red):
     old = space.service("old", BLUE, knows_proofs=False)
     gateway = space.gateway(red, old)

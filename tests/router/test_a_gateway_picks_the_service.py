@@ -92,6 +92,7 @@ def test_services_come_and_go_under_an_open_stream(space):
     assert deltas(stream.read()) == ["one", " two"]
 
 
+@pytest.mark.matrix
 def test_a_service_lists_no_name_that_is_anothers(space):
     holder, newcomer = space.service("chat"), space.service("chat", live=PRESETS)
     newcomer.entry |= {"name": "newcomer", "models": []}
@@ -129,6 +130,7 @@ def test_a_caller_who_leaves_ends_the_work_and_a_dead_pod_ends_the_stream(space)
     assert events(stream.read())[-1]["error"]["code"] == "engine_error"
 
 
+@pytest.mark.matrix
 def test_a_stopping_gateway_finishes_its_requests(space):
     service, gate = space.service("chat"), Gate()
     gateway = space.gateway(service)
