@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig, PeftModel
+from peft.tuners.lora import LoraLayer
 from transformers import PreTrainedModel
 
 from textgen_runtime.worker.backend import AdapterError
@@ -21,6 +22,7 @@ class Adapters:
         self._model = model
         self._largest_rank = largest_rank
         self._peft: PeftModel | None = None
+        self._layers: list[LoraLayer] = []
         self._inner: dict[str, str] = {}
         """peft makes a name part of its modules' names, which may hold no dot."""
         self._numbers = itertools.count()
@@ -41,9 +43,16 @@ class Adapters:
         self._rest()
 
     def forward(self, names: Sequence[str | None], **inputs: object) -> Any:
-        """Runs the model with each row under the adapter of that name."""
-        assert self._peft
-        return self._peft(adapter_names=[self._inner[name] if name else _NONE for name in names], **inputs)
+        """Runs the model with each row under the adapter of that name.
+
+        PeftModel can too, but it leaves its hooks behind if the call fails, and the base would then run under them.
+        """
+        chosen = {"adapter_names": [self._inner[name] if name else _NONE for name in names]}
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hook = layer.register_forward_pre_hook(lambda _, args, named: (args, named | chosen), with_kwargs=True)
+                hooks.enter_context(hook)
+            return self._model(**inputs)
 
     def _add(self, inner: str, folder: Path) -> None:
         config = LoraConfig.from_pretrained(str(folder))
@@ -70,3 +79,4 @@ class Adapters:
         if self._peft:
             self._peft.base_model.set_adapter([])
             self._peft.eval().requires_grad_(False)
+            self._layers = [module for module in self._model.modules() if isinstance(module, LoraLayer)]
