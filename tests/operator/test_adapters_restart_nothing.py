@@ -41,8 +41,8 @@ def container(cluster, name):
     return named(cluster.deployment["template"]["spec"]["containers"], name)
 
 
-def add_claim(cluster, name):
-    spec = {"accessModes": ["ReadWriteMany"]}
+def add_claim(cluster, name, mode="ReadWriteMany"):
+    spec = {"accessModes": [mode]}
     cluster.add({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
 
 
@@ -98,6 +98,20 @@ def test_bad_new_weights_leave_the_old_answering_and_hold_up_nothing(cluster, ch
     assert [pod.name for pod in cluster.servers] == ["pod-1"]
 
 
+def test_a_group_gets_no_claim_that_one_node_holds(world):
+    add_claim(world, "tuned", "ReadWriteOnce")
+    world.deploy(accelerator={"nodes": 2}, adapters=[SQL | {"uri": "pvc://tuned/sql"}])
+    assert states(world) == {"sql": "ClaimNotShared"}
+    assert "tuned" not in json.dumps(world.deployment)
+
+
+def test_a_stopped_service_comes_back_with_its_pins(cluster):
+    apply(cluster, SQL, reason="ScaledToZero", replicas=0)
+    cluster.branch = 2
+    apply(cluster, SQL)
+    assert commits(cluster) == [("sql", "commit-1")]
+
+
 def test_another_base_is_served_when_the_spec_says_so(cluster):
     cluster.loras[CHAT["uri"]] = Lora(rank=8, base="org/its-parent")
     apply(cluster, CHAT | {"allowOtherBase": True})
@@ -130,6 +144,10 @@ def test_a_claim_is_mounted_once_and_read_again_at_a_restart(cluster):
     [
         ({"adapters": [SQL | {"name": "smol"}]}, "smol is the model's own name"),
         ({"adapters": [SQL | {"uri": "file:///tmp/sql"}]}, "spec.adapters[sql].uri"),
+        (
+            {"adapters": [], "accelerator": {"type": "nvidia", "count": 2}, "engine": {"parallelism": {"data": 2}}},
+            "with engine.parallelism.data above 1",
+        ),
         ({"engine": {"extraArgs": ["--enable-lora"]}}, "list the adapters in spec.adapters"),
         ({"engine": {"name": "sglang", "extraArgs": ["--lora-paths", "a=b"]}}, "list the adapters in spec.adapters"),
     ],

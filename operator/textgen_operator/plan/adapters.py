@@ -70,7 +70,7 @@ def inspect_adapters(observed: Observed, diagnosis: Diagnosis, history: History,
     unknown = []
     for adapter in service.spec.adapters:
         key = adapter_key(service.spec, adapter, restart)
-        if missing := _without_claim(observed, adapter.uri):
+        if missing := _without_claim(observed, adapter.uri, service.spec.accelerator.nodes):
             found.findings[adapter.name] = missing
             found.works.append(Work(again_in=_CLAIM_POLL_SECONDS))
         elif key in known:
@@ -165,9 +165,16 @@ def _suffices(observed: Observed, room: AdapterRoom | None, needed: AdapterRoom 
 
 
 def _still_serves(observed: Observed, spec: Spec, model: PinnedModel, pin: PinnedAdapter) -> bool:
-    return not (refusal(spec, model.inspection, pin, any_base=True) or _without_claim(observed, pin.request.uri))
+    is_refused = refusal(spec, model.inspection, pin, any_base=True)
+    return not (is_refused or _without_claim(observed, pin.request.uri, spec.accelerator.nodes))
 
 
-def _without_claim(observed: Observed, uri: str) -> Finding | None:
-    claim = claim_of(uri)
-    return unusable_claim(observed, claim.name) if claim else None
+def _without_claim(observed: Observed, uri: str, nodes: int) -> Finding | None:
+    if not (claim := claim_of(uri)):
+        return None
+    if (unusable := unusable_claim(observed, claim.name)) or nodes == 1 or observed.claims[claim.name].shared:
+        return unusable
+    cause = f"accelerator.nodes is {nodes}, but only one node at a time can mount the claim {claim.name}"
+    return Finding(
+        Phase.PENDING, "ClaimNotShared", f"{cause}: use a ReadWriteMany or ReadOnlyMany one", Severity.FAILED
+    )

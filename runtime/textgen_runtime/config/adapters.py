@@ -22,10 +22,9 @@ def check_adapters(service: TextGenService) -> None:
     spec = service.spec
     if spec.adapters is None:
         return
-    if spec.accelerator.nodes > 1 or spec.engine.parallelism.data > 1:
-        field = "accelerator.nodes" if spec.accelerator.nodes > 1 else "engine.parallelism.data"
-        remedy = "use one node and scale with replicas, or merge the adapter into the model"
-        raise SpecError(f"spec.adapters: cannot be loaded with {field} above 1: {remedy}")
+    if spec.engine.parallelism.data > 1:
+        remedy = "scale with replicas, or merge the adapter into the model"
+        raise SpecError(f"spec.adapters: cannot be loaded with engine.parallelism.data above 1: {remedy}")
     served_name = spec.model.served_name or service.metadata.name
     if any(adapter.name == served_name for adapter in spec.adapters):
         raise SpecError(f"spec.adapters: {served_name} is the model's own name: rename it, or set model.servedName")
