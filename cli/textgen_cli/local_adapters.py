@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
+from textgen_cli import model_env
 from textgen_cli.console import UserError
 from textgen_crds.adapters import Adapter
 from textgen_crds.spec import Spec
@@ -24,6 +25,9 @@ def pin(spec: Spec, model: Inspection, adapter: Adapter, store: Path | None = No
             adapter.name, f"only pods can read the claim {claim.name}: set its uri to file:///path of a copy"
         )
     request = adapter_request(spec, adapter, NO_DEFAULTS)
+    request = request.model_copy(
+        update={"endpoint": request.endpoint or model_env.endpoint_for(spec.model, adapter.uri)}
+    )
     try:
         inspection = fetch(request, store).inspection if store else inspect(request)
     except WeightsError as error:

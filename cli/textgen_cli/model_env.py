@@ -25,9 +25,21 @@ _ENDPOINTS = {
 
 def apply(model: ModelSpec) -> str | None:
     """Sets the harmless variables. Returns the server that the others name, which counts as a `model.endpoint`."""
-    given = {variable.name: variable.value or "" for variable in model.env if not variable.value_from}
-    endpoints = [given.pop(name) for name in _ENDPOINTS.get(model.uri.partition("://")[0], ()) if name in given]
+    given = {name: value for name, value in _given(model).items() if name not in _endpoint_names(model.uri)}
     os.environ.update({name: value for name, value in given.items() if _HARMLESS.fullmatch(name)})
     if left := [name for name, value in given.items() if os.getenv(name) != value]:
         say(f"On this machine, model.env does not set {', '.join(left)}. If you trust it, set it in the environment.")
-    return next(filter(None, endpoints), None)
+    return endpoint_for(model, model.uri)
+
+
+def endpoint_for(model: ModelSpec, uri: str) -> str | None:
+    """Returns the server that `model.env` names for the source of this URI."""
+    return next(filter(None, map(_given(model).get, _endpoint_names(uri))), None)
+
+
+def _given(model: ModelSpec) -> dict[str, str]:
+    return {variable.name: variable.value or "" for variable in model.env if not variable.value_from}
+
+
+def _endpoint_names(uri: str) -> tuple[str, ...]:
+    return _ENDPOINTS.get(uri.partition("://")[0], ())
