@@ -44,6 +44,7 @@ print(json.dumps({"settings": settings, "tools": tools, "reasoning": reasoning},
 parser.parse_args([*sys.argv[1:], "--no-such-flag"])
 """
 BOTH = {"host": "127.0.0.1", "port": 8001, "dtype": "float16", "quantization": "awq", "chat_template": "/t.jinja"}
+BOTH |= {"enable_lora": True, "max_lora_rank": 16}
 EXPECTED = {
     "vllm": {
         "model_tag": "/weights",
@@ -77,6 +78,7 @@ def parsed(request):
     name = request.param
     document = copy.deepcopy(EVERY_FIELD)
     document["spec"]["engine"] |= {"name": name, "extraArgs": []}
+    document["spec"]["adapters"] = []
     python = str(engines.python_for(name))
     command = resolve(parse(document)).engine.command(
         python=python, weights="/weights", port=8001, chat_template="/t.jinja"

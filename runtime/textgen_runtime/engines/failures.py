@@ -66,6 +66,11 @@ _SIGNATURES = (
         "check accelerator.type, and the node's device plugin and container runtime",
     ),
     (
+        "AdaptersNeedDevice",
+        r"pin_memory=True requires a CUDA|Cannot access accelerator device when none is available",
+        "SGLang cannot load LoRA on a CPU: remove adapters, or use engine.name vllm or transformers",
+    ),
+    (
         "RemoteCodeNeeded",
         r"contains custom code which must be executed",
         "read the model's code, then set model.trustRemoteCode: true",
