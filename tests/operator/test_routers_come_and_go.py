@@ -6,6 +6,7 @@ from tests.support.manifests import resource
 from tests.support.simulation import CRASHES, Simulation
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
+from textgen_operator.observe.pods import Unschedulable
 from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults, NetworkPeers
 
@@ -66,6 +67,27 @@ def test_with_no_router_ready_the_pods_take_the_traffic(routed):
     routed.pods = [replace(pod, ready=False, answer=None) if pod.is_router else pod for pod in routed.pods]
     routed.tick()
     assert routed.traffic.entrance == "server"
+
+
+def test_routers_that_are_cut_off_from_the_pods_are_passed_by_until_that_is_mended(routed):
+    routed.traffic.finds_pods = False
+    routed.run(30)
+    assert (routed.traffic.entrance, routed.tick().again_in) == ("router", 31)
+    routed.run(35)
+    assert (routed.traffic.entrance, routed.state) == ("server", ("Degraded", "RouterCutOff"))
+
+    routed.traffic.finds_pods = True
+    routed.until("Serving", within=15)
+    assert routed.traffic.entrance == "router"
+
+
+def test_a_router_with_no_node_is_told_in_its_own_fields(routed):
+    full = Unschedulable("0/1 nodes are available: 1 Insufficient cpu.", routed.now)
+    first = routed.traffic.routers[0]
+    routed.pods = [replace(pod, ready=False, unschedulable=full) if pod is first else pod for pod in routed.pods]
+    routed.reconcile()
+    assert (routed.state, routed.traffic.entrance) == (("Degraded", "RouterUnschedulable"), "router")
+    assert "ask for less in runtime.resources" in routed.status.message
 
 
 def test_routers_that_the_namespace_refuses_hold_up_no_change(world):

@@ -22,6 +22,7 @@ class Traffic:
         self.unheard = set()
         """The pods that the operator cannot reach."""
         self.demand = Demand()
+        self._had_pods = world.now
         self._meter, self._last_request, self._text, self._numbers = None, None, None, itertools.count(1)
 
     @property
@@ -79,6 +80,8 @@ class Traffic:
         routed = self.load if routers and self.entrance == names.ROUTER else 0
         if routed:
             self._last_request = world.now
+        if takers and self.finds_pods:
+            self._had_pods = world.now
         idle = (world.now - self._last_request).total_seconds() if self._last_request else None
         for index, pod in enumerate(world.pods):
             if pod.name in self.unheard:
@@ -95,6 +98,7 @@ class Traffic:
                     up_seconds=(world.now - pod.created).total_seconds(),
                     ready_pods=len(takers) * self.finds_pods,
                     ready_canary_pods=sum(pod.ready for pod in world.canaries) * self.finds_canary,
+                    seconds_without_pods=(world.now - max(self._had_pods, pod.created)).total_seconds(),
                 )
             else:
                 continue

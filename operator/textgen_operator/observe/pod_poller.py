@@ -31,7 +31,7 @@ _LONGEST_ANSWER = 65536
 _KEY_BURST = 5
 _KEY_QUIET_SECONDS = 60
 # They change all the time, and start a reconcile only by way of the demand.
-_FLEETING = {"in_flight", "queued", "held", "relaying", "idle_seconds", "up_seconds"}
+_FLEETING = {"in_flight", "queued", "held", "relaying", "idle_seconds", "up_seconds", "seconds_without_pods"}
 
 
 class _UnknownKeys:

@@ -1,7 +1,7 @@
 """A service's routers: whether they run, what they are told, and whether the Service sends them its traffic.
 
-Traffic never moves to where nothing is ready. Routers come before the Service selects them, go after it has stopped,
-and keep their config and their way to the pods until the last has drained.
+Routers come before the Service selects them, go after it has stopped, and keep their config and their way to the pods
+until the last has drained.
 """
 
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,7 @@ from textgen_operator.observe.children import is_refused_pods, refusal_cause
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
 from textgen_operator.plan.deployed import Deployed
+from textgen_operator.plan.entrance import entrance
 from textgen_operator.plan.history import History
 from textgen_operator.plan.reload import router_refreshes
 from textgen_operator.plan.split import Split
@@ -76,31 +77,21 @@ def routing(
     children = read_by_routers(owner, config) + (running_routers(owner, controls, server, defaults) if runs else [])
     expected = digest(config.dump())
     refreshing = router_refreshes(observed.routers, expected, observed.now, observed.resource.reload)
+    way_in = entrance(observed)
     return Routes(
-        entrance=_entrance(observed),
+        entrance=way_in.component,
         children=children,
         writes=[*_removing(observed, children), *refreshing.writes],
         unavailable=unavailable,
         lag=any(_lags(pod.router, config, expected) for pod in observed.routers if pod.ready and pod.router),
-        finding=_finding(observed, diagnosis) if observed.wants_routers else None,
-        again_in=min(filter(None, [patience, refreshing.again_in]), default=None),
+        finding=way_in.finding or (_finding(observed, diagnosis) if observed.wants_routers else None),
+        again_in=min(filter(None, [patience, refreshing.again_in, way_in.again_in]), default=None),
     )
 
 
 def _lags(router: RouterStatus, config: RouterConfig, expected: str) -> bool:
     misses_canary = bool(config.canary and config.canary.weight and not router.ready_canary_pods)
     return router.config_digest != expected or misses_canary
-
-
-def _entrance(observed: Observed) -> str:
-    """If no router is left ready, the pods take the traffic themselves until one is."""
-    routers = [pod for pod in observed.routers if pod.ready]
-    # DNS may go on saying for a while that the new headless Service does not exist.
-    is_blind = bool(observed.answering) and any(pod.router and not pod.router.ready_pods for pod in routers)
-    if observed.wants_routers and routers and (observed.routes_traffic or not is_blind):
-        return names.ROUTER
-    awaits_a_pod = not observed.ready and bool(observed.controls.replicas or observed.asleep)
-    return names.ROUTER if observed.routes_traffic and awaits_a_pod else names.SERVER
 
 
 def _removing(observed: Observed, needed: list[Manifest]) -> list[Write]:
@@ -140,6 +131,11 @@ def _context_length(observed: Observed, revision: Revision) -> int | None:
         return None
 
 
+def _for_a_router(message: str) -> str:
+    """A diagnosis names the fields of a model's pod."""
+    return message.replace("engine.resources", "runtime.resources").replace("runtime.image or ", "")
+
+
 def _finding(observed: Observed, diagnosis: Diagnosis) -> Finding | None:
     live = observed.children.get(names.router_child(observed.resource.metadata.name, Kind.DEPLOYMENT))
     if live and is_refused_pods(live.manifest):
@@ -149,7 +145,7 @@ def _finding(observed: Observed, diagnosis: Diagnosis) -> Finding | None:
         return Finding(Phase.READY, "RouterPodRejected", message, Severity.FAILED)
     for pod in observed.routers:
         if not pod.ready and (fault := diagnosis.pods.get(pod.name)) and fault.severity:
-            message = f"the router {pod.name} is not ready: {fault.message}"
+            message = f"the router {pod.name} is not ready: {_for_a_router(fault.message)}"
             return replace(fault, phase=Phase.READY, reason=f"Router{fault.reason}", message=message)
         if pod.router and pod.router.has_keys is False:
             return no_api_keys(observed.controls.secret)

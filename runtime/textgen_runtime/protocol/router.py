@@ -94,6 +94,8 @@ class RouterStatus(Model):
     up_seconds: float = 0
     ready_pods: int = 0
     """The stable pods that it would send a request to now."""
+    seconds_without_pods: float = 0
+    """For how long `ready_pods` has been 0."""
     ready_canary_pods: int = 0
     unknown_keys: int = 0
     """Grows when an unknown API key is first seen, as a pod's does."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 
 from textgen_runtime.protocol.router import RouterConfig
@@ -27,6 +28,8 @@ class Pods:
         self._reconfigured = asyncio.Event()
         self.context_length: int | None = None
         """As the last stable pod to be ready gave it."""
+        self.empty_since: float | None = time.monotonic()
+        """Set while no stable pod is ready."""
         self.stable: list[Pod] = []
         self.canary: list[Pod] = []
         """This and the last are the pods that are ready."""
@@ -85,6 +88,7 @@ class Pods:
         of_canary = [pod for pod in ready if pod.endpoint in self._canary.endpoints]
         self.stable = [pod for pod in ready if pod.endpoint in self._stable.endpoints and pod not in of_canary]
         self.canary = of_canary if canary and canary.weight else []
+        self.empty_since = None if self.stable else self.empty_since or time.monotonic()
         if self.stable and (status := self.stable[-1].status):
             self.context_length = status.context_length
         self._changed()

@@ -58,6 +58,7 @@ class ServiceRouter:
             idle_seconds=0 if self._open else self._last_ended and now - self._last_ended,
             up_seconds=now - self._started,
             ready_pods=len(self._pods.stable),
+            seconds_without_pods=now - (self._pods.empty_since or now),
             ready_canary_pods=len(self._pods.canary),
             unknown_keys=self._keys.unknown if self._keys else 0,
             has_keys=bool(self._keys.names) if self._keys else None,
