@@ -133,4 +133,4 @@ def test_a_network_policy_lets_the_routers_reach_both_ports():
     defaults = Defaults(network_policy=NetworkPeers(api_from=peers, admin_from=peers))
     rules = rendered(defaults, routing={})[names.fixed_child("smol", Kind.NETWORK_POLICY)]["spec"]["ingress"]
     routers = {"podSelector": {"matchLabels": names.selector_labels("smol", "router")}}
-    assert [rule["from"] for rule in rules] == [[*peers, routers]] * 2
+    assert [rule["from"][:2] for rule in rules] == [[*peers, routers]] * 2

@@ -43,7 +43,8 @@ def diagnose(observed: Observed) -> Diagnosis:
     def of_server(pod: Pod) -> Finding:
         return _overdue(pod, observed) or _server(pod, was_hung=was_hung)
 
-    pods = {pod.name: of_server(pod) if pod.variant else _job(pod) for pod in observed.pods}
+    pods = {pod.name: of_server(pod) if pod.variant else _job(pod) for pod in observed.pods if not pod.is_router}
+    pods |= {pod.name: relay_fault(pod, _MORE_MEMORY[RUNTIME]) for pod in observed.routers}
     pods |= {group.pod.name: group_finding(group, of_server, observed.now) for group in observed.groups}
     rejections = [job.rejection for job in observed.jobs if job.rejection]
     for deployment in filter(None, [observed.deployment, observed.canary_deployment]):
