@@ -118,6 +118,29 @@ def test_a_change_from_one_node_to_two_and_back_loses_no_request(space, serve):
 
 
 @pytest.mark.matrix
+def test_a_group_sleeps_is_woken_and_gets_a_canary_that_is_promoted(space, serve):
+    serve(space, accelerator=PAIR, autoscaling={"zeroAfterSeconds": 3})
+    space.wait_for("smol", "Idle", within=300)
+    only_groups_of(space, [])
+
+    with space.api_url("smol") as url:
+
+        def revision_that_answers():
+            reply = httpx.post(f"{url}/chat/completions", json=ASKING | {"max_tokens": 1}, trust_env=False, timeout=300)
+            return reply.raise_for_status().headers["x-textgen-revision"]
+
+        assert revision_that_answers() == "1"
+        changed = {"accelerator": PAIR, "routing": {}, "model": {"uri": f"hf://{light.MODELS[1]}"}}
+        serve(space, **changed, rollout={"canary": {"weight": 100}})
+        assert space.wait_for("smol", "Canary", within=300)["canary"] == {"revision": 2, "weight": 100, "ready": "1/1"}
+        eventually(revision_that_answers, "2".__eq__, within=60)
+
+    with no_request_fails(space):
+        serve(space, **changed)
+        only_groups_of(space, space.serving_pods("smol", 1, within=300))
+
+
+@pytest.mark.matrix
 def test_two_services_that_each_need_all_devices_do_not_deadlock(space, hub, offer_devices):
     """A scheduling gate lets each get half, which otherwise takes a race."""
     device, rivals = f"example.com/{space.name}", ("left", "right")

@@ -118,7 +118,8 @@ def _group(manifest: Manifest, record: GroupRecord, ranks: dict[int, Pod], warni
     present = [pod for pod in ranks.values() if not pod.gone] if record.started else []
     unplaced = shape.nodes - sum(pod.node is not None for pod in present)
     lack = _lack(record, present, unplaced, warning if len(ranks) < shape.nodes else None, now)
-    leader = ranks.get(0) or Pod(name=f"{name}-0", namespace=metadata.get("namespace", ""), shape=shape)
+    absent = Pod(name=f"{name}-0", namespace=metadata.get("namespace", ""), shape=replace(shape, gates=()))
+    leader = ranks.get(0, absent)
     pod = replace(
         leader,
         labels={**leader.labels, names.GROUP_LABEL: name, names.COMPONENT_LABEL: component},
