@@ -278,6 +278,17 @@ def test_a_pod_that_was_replaced_between_two_looks_is_noticed():
     assert world.pods[0].uid == leader.uid
 
 
+def test_pods_that_are_replaced_again_and_again_hold_the_group_up():
+    world, reasons = serving(2), []
+    for uid in "abc":
+        world.change(world.pods[1], uid=uid, ready=False)
+        world.change(world.pods[0], ready=False, answer=RuntimeStatus(state=State.STARTING))
+        world.reconcile()
+        world.reconcile()
+        reasons.append(world.condition().reason)
+    assert reasons == ["RankLost", "RankLost", "RankReplaced"]
+
+
 def test_a_replaced_leader_gets_traffic_again():
     world = serving(2)
     world.evict(world.pods[0])

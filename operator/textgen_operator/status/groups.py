@@ -13,7 +13,6 @@ from textgen_operator.status.admission import rejected, without_node
 from textgen_runtime.protocol.group import EXIT_WITH_GROUP, GROUP_PORT
 
 _QUEUED = Finding(Phase.PENDING, "WaitingForTurn", "groups start one at a time, and the one before is not placed yet")
-_PATIENT_REPLACEMENTS = 1
 _TIME_TO_MEET = timedelta(seconds=60)  # A cache of DNS may deny a new name for 30.
 
 
@@ -62,7 +61,8 @@ def _fault(group: Group, findings: dict[int, Finding]) -> Finding | None:
 
 
 def _replaced_again(group: Group) -> Finding | None:
-    if group.record.replacements <= _PATIENT_REPLACEMENTS:
+    """An upgrade of the nodes replaces each pod once, which is no fault."""
+    if group.record.replacements <= group.pod.shape.nodes:
         return None
     message = f"the pods of group {group.name} are replaced again and again, as by evictions"
     events = f"kubectl get events -n {group.pod.namespace}"
