@@ -93,7 +93,7 @@ def test_two_teams_share_one_endpoint(space, hub, tmp_path):
         table = json.loads(space.get("configmaps", "models-textgen-gateway")["data"]["gateway.json"])
         assert [each["name"] for each in table["services"]] == ["chat", "sleepy"]
         assert listed(red) == ["chat", "chat@brief", "sleepy"]
-        assert red.chat.completions.create(model="chat@brief", messages=HELLO).model == "chat"
+        assert red.chat.completions.create(model="chat@brief", messages=HELLO).usage.completion_tokens == 2
     assert pods(space) == first_pods
 
     space.kubectl("delete", "tgg", "models")
