@@ -71,7 +71,7 @@ def test_real_vllm_writes_what_peft_does_and_never_restarts(space, hub):
     with (
         space.api_url("smol") as url,
         openai.OpenAI(base_url=url, api_key="-", max_retries=0) as client,
-        no_request_fails(space, scripted=False),
+        no_request_fails(space, clients=1, scripted=False),
     ):
         text = partial(greedy_text, client)
         assert text("smol") == tuned.base_text

@@ -9,6 +9,7 @@ from tests.support.simulation import MISSING_MODEL
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import named
 from textgen_runtime.models.lora import Lora
+from textgen_runtime.protocol.weights import Failure, Reason
 
 SQL, CHAT = {"name": "sql", "uri": "hf://org/sql"}, {"name": "chat", "uri": "hf://org/chat"}
 
@@ -110,6 +111,15 @@ def test_a_stopped_service_comes_back_with_its_pins(cluster):
     cluster.branch = 2
     apply(cluster, SQL)
     assert commits(cluster) == [("sql", "commit-1")]
+
+
+def test_an_outage_of_the_hub_is_no_failure_at_first(cluster):
+    cluster.source_failure = Failure.of(Reason.HUB_UNREACHABLE, "the hub does not answer")
+    cluster.write(adapters=[SQL, CHAT | {"revision": "v2"}])
+    cluster.until("LoadingAdapters")
+    assert "the adapter chat is on its way: the hub does not answer" in cluster.status.message
+    cluster.source_failure = None
+    cluster.until("Serving")
 
 
 def test_another_base_is_served_when_the_spec_says_so(cluster):

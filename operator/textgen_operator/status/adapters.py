@@ -39,7 +39,9 @@ def with_adapters(assessment: Assessment, statuses: list[AdapterStatus] | None) 
         message = f"the adapter {failed[0].name} failed{others}: {failed[0].message}"
         finding = Finding(Phase.READY, "AdapterFailed", message, Severity.FAILED)
     else:
-        finding = Finding(Phase.READY, "LoadingAdapters", f"loading the adapters: {_names(pending)}")
+        others = f" (so are {_names(pending[1:])})" if pending[1:] else ""
+        message = f"the adapter {pending[0].name} is on its way{others}: {pending[0].message}"
+        finding = Finding(Phase.READY, "LoadingAdapters", message)
     return replace(assessment, finding=finding, serves=False, progressing=not failed)
 
 
@@ -49,10 +51,10 @@ def _status(observed: Observed, plan: Plan, name: str, pin: PinnedAdapter | None
     message = finding.message + (f": see {finding.logs}" if finding.logs else "") if finding else None
     if finding and finding.severity and answering == len(observed.ready) > 0:
         message = f"{message}; its earlier weights go on answering"
-    pending = AdapterState.FAILED if finding and finding.severity else AdapterState.PENDING
+    unready = AdapterState.FAILED if finding and finding.severity is Severity.FAILED else AdapterState.PENDING
     return AdapterStatus(
         name=name,
-        state=pending if finding else AdapterState.READY,
+        state=unready if finding else AdapterState.READY,
         reason=finding.reason if finding else None,
         message=message and shortened(message),
         commit=pin.commit if pin else None,
