@@ -27,7 +27,7 @@ from textgen_runtime.weights.usage import is_held
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-_AT_ONCE = 4
+_AT_ONCE = 2  # Each download may hold 112 MiB of ranges, and a fetcher that ran out of memory would unready its pod.
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 5, 300
 
 
