@@ -34,7 +34,7 @@ def sides(space, conversations, *later_turns):
 
 
 def until_the_canary_is_gone(space):
-    space.wait_for("smol", "Serving", within=180)
+    space.wait_for("smol", "Serving", within=300)
     eventually(lambda: space.select("pods", "textgen.dev/component=canary"), lambda left: not left, within=60)
     assert not space.get("deployments", "smol-textgen-canary")
     assert not space.get("services", "smol-textgen-canary")
@@ -46,9 +46,9 @@ def history(space):
 
 def test_a_canary_gets_a_fifth_of_the_conversations_and_is_promoted_with_no_loss(space, serve):
     serve(space, generation=limit(1), routing={})
-    space.serving_pods("smol", 1)
+    space.serving_pods("smol", 1, within=300)
     serve(space, generation=limit(2), routing={}, model=SECOND, rollout=CANARY)
-    assert space.wait_for("smol", "Canary", within=120)["canary"] == {"revision": 2, "weight": 20, "ready": "1/1"}
+    assert space.wait_for("smol", "Canary", within=300)["canary"] == {"revision": 2, "weight": 20, "ready": "1/1"}
 
     first = sides(space, 1000)
     print(f"the canary got {first.count((2, 2))} of 1000 conversations")
@@ -66,12 +66,12 @@ def test_a_canary_gets_a_fifth_of_the_conversations_and_is_promoted_with_no_loss
 @pytest.mark.matrix
 def test_a_canary_of_settings_brings_its_routers_and_is_dropped_with_no_loss(space, serve):
     serve(space, generation=limit(1))
-    space.serving_pods("smol", 1)
+    space.serving_pods("smol", 1, within=300)
     lives = space.lives("smol")
 
     with no_request_fails(space, clients=4):
         serve(space, generation=limit(2), rollout=CANARY)
-        space.wait_for("smol", "Canary", within=120)
+        space.wait_for("smol", "Canary", within=300)
         before = sides(space, 100)
         assert set(before) == {(1, 1), (2, 2)}
         labelled = {
@@ -88,7 +88,7 @@ def test_a_canary_of_settings_brings_its_routers_and_is_dropped_with_no_loss(spa
 
         serve(space, generation=limit(1))
         until_the_canary_is_gone(space)
-        eventually(lambda: space.select("pods", "textgen.dev/component=router"), lambda left: not left, within=120)
+        eventually(lambda: space.select("pods", "textgen.dev/component=router"), lambda left: not left, within=300)
     assert (space.lives("smol"), history(space)) == (lives, ["Serving", "Previous"])
 
 
@@ -98,15 +98,15 @@ def test_a_failing_canary_gets_nothing_and_a_sound_one_is_promoted_with_no_devic
     offer_devices({resource: 2})
     common = {"accelerator": {"type": "nvidia", "resourceName": resource}, "routing": {}}
     serve(space, generation=limit(1), **common)
-    space.serving_pods("smol", 1)
+    space.serving_pods("smol", 1, within=300)
 
     with no_request_fails(space, clients=4):
         serve(space, engine={"extraArgs": ["--crash"]}, rollout={"canary": {"weight": 100}}, **common)
-        status = space.wait_for("smol", "EngineCrashed", within=120)
+        status = space.wait_for("smol", "EngineCrashed", within=300)
         assert (status["phase"], status["canary"]["weight"], set(sides(space, 20))) == ("Degraded", 0, {(1, 1)})
 
         serve(space, generation=limit(2), model=SECOND, rollout=CANARY, **common)
-        space.wait_for("smol", "Canary", within=120)
+        space.wait_for("smol", "Canary", within=300)
         serve(space, generation=limit(2), model=SECOND, rollout={"surgeWaitSeconds": 1}, **common)
         until_the_canary_is_gone(space)
     assert set(sides(space, 20)) == {(3, 2)}

@@ -11,6 +11,7 @@ import yaml
 
 from testbed import programs
 from testbed.kube import condition, eventually
+from tests.support.load import no_request_fails
 from tests.support.manifests import CHECKOUT, manifest
 
 
@@ -79,16 +80,22 @@ def prometheus(test_cluster, operator, chart, tmp_path):
             process.kill()
 
 
+def dashboard_queries(chart, space, title=""):
+    """Those of the panels whose title ends so, for the service `smol`."""
+    (dashboard,) = (json.loads(each["data"]["textgen.json"]) for each in chart("ConfigMap"))
+    variables = {"$namespace": space.name, "$service": "smol", "$__rate_interval": "1m"}
+    return [
+        re.sub(r"\$\w+", lambda name: variables[name[0]], target["expr"])
+        for panel in dashboard["panels"]
+        if panel["title"].endswith(title)
+        for target in panel["targets"]
+    ]
+
+
 def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, space, chart, prometheus):
     space.apply(manifest("broken", model={"uri": "hf://nobody/no-such-model"}))
     space.kubectl("apply", "--filename", CHECKOUT / "examples/gateway.yaml")
-    (dashboard,) = (json.loads(each["data"]["textgen.json"]) for each in chart("ConfigMap"))
-    variables = {"$namespace": model.space.name, "$service": model.name, "$__rate_interval": "1m"}
-    queries = [
-        re.sub(r"\$\w+", lambda name: variables[name[0]], target["expr"])
-        for panel in dashboard["panels"]
-        for target in panel["targets"]
-    ]
+    queries = dashboard_queries(chart, model.space)
 
     def without_data():
         messages = [{"role": "user", "content": "Hi"}]
@@ -117,6 +124,26 @@ def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, 
         "textgen_service",
         "textgen_gateway",
     } <= known
+
+
+@pytest.mark.matrix
+def test_the_dashboard_sets_a_canary_beside_the_serving_revision(space, serve, chart, prometheus):
+    serve(space, routing={"replicas": 1})
+    space.serving_pods("smol", 1, within=180)
+    changed = {"defaults": {"systemPrompt": "Be brief."}}
+    serve(space, routing={"replicas": 1}, generation=changed, rollout={"canary": {"weight": 50}})
+    space.wait_for("smol", "Canary", within=180)
+    queries = dashboard_queries(chart, space, "by revision")
+
+    def revisions(query):
+        series = prometheus("query", query=query)["result"]
+        return {each["metric"].get("textgen_revision") for each in series if each["value"][1] != "NaN"}
+
+    assert len(queries) == 8
+    with no_request_fails(space):
+        eventually(lambda: [each for each in queries if not revisions(each) >= {"1", "2"}], [].__eq__, within=90)
+    (rule,) = (each for each in prometheus("rules")["groups"][0]["rules"] if each["name"] == "TextGenCanaryFails")
+    assert (rule["health"], rule["alerts"]) == ("ok", [])
 
 
 def test_the_drain_of_the_only_pod_reads_as_an_outage_and_alerts(space, serve, drain, prometheus):

@@ -77,7 +77,8 @@ class Observer:
             workloads = [await api.select(kind, labels=names.SERVICE_LABEL) for kind in (Kind.DEPLOYMENT, Kind.POD)]
             observed = replace(observed, models_in_use=models_in_use(each for listed in workloads for each in listed))
 
-        waits = any(pod.wait for pod in observed.servers) or any(not group.pod.ready for group in observed.groups)
+        waits = any(pod.wait for pod in (*observed.servers, *observed.canaries))
+        waits = waits or any(not group.pod.ready for group in observed.groups)
         look_again_in = _CAPACITY_POLL_SECONDS if unschedulable or replica_sets or waits else None
         # At 0 replicas a claim may wait for its first pod for ever.
         if held_up and (observed.jobs or any(not (pod.is_router and pod.ready) for pod in observed.pods)):
