@@ -1,5 +1,7 @@
 """`spec.adapters` on this machine: what the operator and a pod's fetcher do for them, in one thread."""
 
+import os
+import secrets
 import threading
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -11,6 +13,7 @@ from textgen_crds.adapters import Adapter
 from textgen_crds.spec import Spec
 from textgen_runtime.config.adapters import adapter_key, adapter_request, pinned, refusal, room_of
 from textgen_runtime.config.defaults import NO_DEFAULTS
+from textgen_runtime.engines.lora import LORA
 from textgen_runtime.protocol.adapters import AdapterRoom, PinnedAdapter, fallbacks
 from textgen_runtime.protocol.pod import LiveConfig
 from textgen_runtime.protocol.weights import Inspection, claim_of
@@ -50,6 +53,8 @@ class LocalAdapters:
         """Raises `UserError`: at the start, someone is there to mend a mistake."""
         self._spec, self._model, self._weights, self._store, self._held = spec, model, weights, store, held
         self.board = board
+        if variable := LORA[spec.engine.name].key_variable:  # The front is this process, and the engine its child.
+            os.environ[variable] = secrets.token_hex()
         self._pins = [self._delivered(adapter) for adapter in spec.adapters or ()]
         self.room = room_of(self._pins)
         self._wanted = self._done = spec.adapters or []

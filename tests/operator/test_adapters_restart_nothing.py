@@ -138,6 +138,14 @@ def test_only_the_fetcher_has_the_credentials_and_writes_the_files():
         assert named(each["volumeMounts"], "adapters").get("readOnly", False) is not is_fetcher
 
 
+def test_sglang_and_its_front_share_a_key_for_loading(world):
+    world.deploy(engine={"name": "sglang"}, accelerator={"type": "nvidia"}, adapters=[])
+    of_engine, of_front = (
+        named(container(world, name)["env"], "SGLANG_ADMIN_API_KEY") for name in (names.ENGINE, names.RUNTIME)
+    )
+    assert of_engine == of_front != {}
+
+
 def test_a_claim_is_mounted_once_and_read_again_at_a_restart(cluster):
     add_claim(cluster, "tuned")
     first, second = ({"name": name, "uri": f"pvc://tuned/{name}"} for name in ("sql", "chat"))
@@ -158,6 +166,7 @@ def test_a_claim_is_mounted_once_and_read_again_at_a_restart(cluster):
             {"adapters": [], "accelerator": {"type": "nvidia", "count": 2}, "engine": {"parallelism": {"data": 2}}},
             "with engine.parallelism.data above 1",
         ),
+        ({"adapters": [], "engine": {"name": "sglang", "extraArgs": ["--admin-api-key=k"]}}, "an admin key of its own"),
         ({"engine": {"extraArgs": ["--enable-lora"]}}, "list the adapters in spec.adapters"),
         ({"engine": {"name": "sglang", "extraArgs": ["--lora-paths", "a=b"]}}, "list the adapters in spec.adapters"),
     ],

@@ -17,8 +17,9 @@ BASE = "Hello there."
 
 
 @pytest.fixture(autouse=True)
-def _quick_keeper(monkeypatch):
+def _as_in_a_quick_pod(monkeypatch):
     monkeypatch.setattr(adapter_keeper, "POLL_SECONDS", 0.02)
+    monkeypatch.setenv("SGLANG_ADMIN_API_KEY", "shared with the engine")
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import asyncio
 import itertools
 import json
 import math
+import os
 import re
 import threading
 import weakref
@@ -146,7 +147,13 @@ class ScriptedEngine:
         card = {"owned_by": self.dialect, "max_model_len": self.context}
         return web.json_response({"data": [{"id": name, **card} for name in ("inner", *self.adapters)]})
 
+    def _require_admin(self, request):
+        key = os.getenv("SGLANG_ADMIN_API_KEY")
+        if self.dialect == "sglang" and not (key and request.headers.get("authorization") == f"Bearer {key}"):
+            raise web.HTTPForbidden
+
     async def _load_adapter(self, request):
+        self._require_admin(request)
         body = await request.json()
         config = await asyncio.to_thread(Path(body["lora_path"], "adapter_config.json").read_text)
         orders = json.loads(config).get("scripted", {})
@@ -158,6 +165,7 @@ class ScriptedEngine:
         return web.Response(text="Success")
 
     async def _unload_adapter(self, request):
+        self._require_admin(request)
         return web.Response(status=404 if self.adapters.pop((await request.json())["lora_name"], None) is None else 200)
 
     async def _settings(self, request):

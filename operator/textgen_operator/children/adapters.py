@@ -9,6 +9,7 @@ from textgen_operator.children.volumes import PULL_SECRETS_PATH, Volume, registr
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
 from textgen_runtime.config.adapters import adapter_request
+from textgen_runtime.engines.lora import LORA
 from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE
 from textgen_runtime.protocol.weights import ADAPTER_CLAIMS, PULL_SECRETS_VARIABLE, adapters_command, claim_of
 
@@ -48,13 +49,20 @@ def with_fetcher(template: Manifest, design: Blueprint, live: Volume) -> Manifes
         "volumeMounts": list(mounts.values()),
     }
     readers = [
-        each | {"volumeMounts": [*each["volumeMounts"], ADAPTERS.mount()]}
-        if each["name"] in (names.RUNTIME, names.ENGINE)
-        else each
+        _as_reader(each, design) if each["name"] in (names.RUNTIME, names.ENGINE) else each
         for each in spec["containers"]
     ]
     # The kubelet starts them in order, and the download should not wait for the engine's image.
     return template | {"spec": spec | {"containers": [readers[0], fetcher, *readers[1:]]}}
+
+
+def _as_reader(container: Manifest, design: Blueprint) -> Manifest:
+    """The engine listens on the pod's loopback, so the pod's UID is key enough where it insists on one."""
+    container = container | {"volumeMounts": [*container["volumeMounts"], ADAPTERS.mount()]}
+    if variable := LORA[design.resolved.service.spec.engine.name].key_variable:
+        uid = {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.uid"}}
+        container["env"] = [*container.get("env", []), {"name": variable, "valueFrom": uid}]
+    return container
 
 
 def of_adapter(design: Blueprint, adapter: Adapter) -> Blueprint:

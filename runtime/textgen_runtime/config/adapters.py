@@ -25,6 +25,11 @@ def check_adapters(service: TextGenService) -> None:
     if spec.engine.parallelism.data > 1:
         remedy = "scale with replicas, or merge the adapter into the model"
         raise SpecError(f"spec.adapters: cannot be loaded with engine.parallelism.data above 1: {remedy}")
+    variable = LORA[spec.engine.name].key_variable
+    has_own_key = any(each.startswith("--admin-api") for each in spec.engine.extra_args)
+    if variable and (has_own_key or any(each.name == variable for each in spec.engine.env)):
+        remedy = f"remove {variable} from engine.env, and --admin-api-key from engine.extraArgs"
+        raise SpecError(f"spec.adapters: textgen loads them with an admin key of its own: {remedy}")
     served_name = spec.model.served_name or service.metadata.name
     if any(adapter.name == served_name for adapter in spec.adapters):
         raise SpecError(f"spec.adapters: {served_name} is the model's own name: rename it, or set model.servedName")

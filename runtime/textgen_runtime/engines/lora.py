@@ -20,6 +20,8 @@ _SLOTS_FLAG = re.compile(r"--max.(?:loras|loras.per.batch|device.loras)[= ]([0-9
 class LoraSupport:
     routes: str = "/v1"
     """What comes before /load_lora_adapter and /unload_lora_adapter."""
+    key_variable: str | None = None
+    """Those routes need a key, and the engine and the front both read it from this variable."""
     model: str = "{id}"
     """The `model` of a request for an adapter."""
     native_field: str | None = None
@@ -49,6 +51,7 @@ LORA: Mapping[str, LoraSupport] = {
     ),
     "sglang": LoraSupport(
         routes="",
+        key_variable="SGLANG_ADMIN_API_KEY",
         model="{base}:{id}",  # A bare id would silently select the base model.
         native_field="lora_path",
         flags=("--lora-target-modules=all",),

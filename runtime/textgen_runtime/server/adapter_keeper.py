@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.protocol.adapters import AdapterReport, Delivery, PinnedAdapter
-from textgen_runtime.protocol.pod import PROBE_FAILED
+from textgen_runtime.protocol.pod import CONFIG_REJECTED, PROBE_FAILED
 from textgen_runtime.protocol.weights import Failure
 from textgen_runtime.server import log
 from textgen_runtime.server.engine import adapters as at_engine
@@ -28,6 +28,7 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 5.0, 600.0
 _START_SECONDS = 120  # for which an adapter that is still on its way keeps a warm model from its callers
 _SUSPECT_SECONDS = 10  # A dying engine may first answer with an error.
 _LONGEST_MESSAGE = 600  # so that all of them fit in /status
+_MAY_QUOTE_A_REPLY = (PROBE_FAILED, "WarmupFailed", CONFIG_REJECTED)  # or a prompt, which no log may hold
 _SIGN_OF_LIFE = EngineCall("Hi", Settings(max_tokens=1, temperature=0))
 
 
@@ -219,4 +220,5 @@ class AdapterKeeper:
             failure = failure.model_copy(update={"message": f"{message[:half]}…{message[-half:]}"})
         if failure != weights.failure:
             weights.failure = failure
-            log.event("adapter failed", id=weights.id, reason=failure.reason)
+            cause = None if failure.reason in _MAY_QUOTE_A_REPLY else failure.message
+            log.event("adapter failed", id=weights.id, reason=failure.reason, cause=cause)

@@ -1,10 +1,12 @@
 """Gives the engine a LoRA adapter, takes it away, and asks for generations under it."""
 
+import os
 from typing import TypeVar
 
 import msgspec
 
 from textgen_runtime.engines.lora import LORA
+from textgen_runtime.http.client import passed_on
 from textgen_runtime.protocol.adapters import is_adapter_id
 from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import EngineCall
@@ -34,8 +36,13 @@ def bounded(metrics: bytes, engine: str) -> bytes:
 
 
 async def _order(engine: Engine, route: str, fields: dict[str, str]) -> None:
-    path = f"{LORA[engine.dialect.name].routes}/{route}"
-    status, body = await engine.fetch(path.encode(), msgspec.json.encode(fields))
+    support = LORA[engine.dialect.name]
+    key = support.key_variable and os.getenv(support.key_variable)
+    outer = passed_on.set(f"authorization: Bearer {key}\r\n".encode() if key else b"")
+    try:
+        status, body = await engine.fetch(f"{support.routes}/{route}".encode(), msgspec.json.encode(fields))
+    finally:
+        passed_on.reset(outer)
     if status != 200:
         raise wire.failure(status, body)
 
