@@ -82,7 +82,7 @@ def test_expert_parallelism_needs_experts_and_sglang_equally_many_on_each_device
     assert uneven.message == "256 experts do not divide among 24 devices: set engine.parallelism.expert: false"
 
 
-@pytest.mark.parametrize("name", ["vllm", "sglang"])
+@pytest.mark.parametrize("name", ["vllm", pytest.param("sglang", marks=pytest.mark.matrix)])
 def test_every_remedy_fits_when_it_is_followed(name):
     splits = [{}, {"nodes": 2}, {"tensor": 8}, {"nodes": 2, "tensor": 16}, {"data": 4}, {"count": 3, "nodes": 2}]
     for inspection, memory, split in itertools.product([DEEPSEEK, LLAMA_405B], ["40Gi", "80Gi"], splits):

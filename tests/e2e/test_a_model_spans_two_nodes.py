@@ -1,6 +1,7 @@
 """A group on two nodes, each with its own kubelet and containerd. A replica's story on one is in test_groups.py."""
 
 import json
+import socket
 import struct
 
 import jsonschema
@@ -8,12 +9,12 @@ import openai
 import pytest
 
 from testbed import model as weights
-from testbed import node_config
+from testbed import node_config, second_node
 from testbed.hub import Hub
 from testbed.kube import eventually
 from tests.support.manifests import manifest
 
-pytestmark = [pytest.mark.alone, pytest.mark.matrix]
+pytestmark = pytest.mark.alone
 
 PAIR = {"type": "cpu", "nodes": 2}
 STORY = [{"role": "user", "content": "Tell me a story about a lighthouse."}]
@@ -66,7 +67,18 @@ def untied(folder):
     return folder
 
 
-def test_ranks_meet_across_nodes_and_the_node_leaves_nothing(space, serve, join_second_node):
+@pytest.mark.matrix
+def test_the_second_node_is_tainted_and_leaves_nothing(test_cluster):
+    def described():
+        return test_cluster.api.get(f"/api/v1/nodes/{node_config.SECOND_NAME}")
+
+    with second_node.joined([]):
+        assert node_config.SECOND_TAINT in [taint["key"] for taint in described().json()["spec"]["taints"]]
+    assert (described().status_code, second_node.node().pid()) == (404, None)
+    eventually(lambda: node_config.SECOND_NAME not in dict(socket.if_nameindex()).values(), within=60)
+
+
+def test_ranks_meet_across_nodes(space, serve, join_second_node):
     serve(space, accelerator=PAIR, pod=join_second_node())
     space.serving_pods("smol", 1, within=300)
     assert nodes_of_ranks(space) == {node_config.NAME, node_config.SECOND_NAME}
@@ -74,6 +86,7 @@ def test_ranks_meet_across_nodes_and_the_node_leaves_nothing(space, serve, join_
         assert client.chat.completions.create(model="smol", messages=STORY, max_tokens=2).usage.completion_tokens == 2
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", SHARING_CORES)
 def test_two_nodes_answer_as_one_does(space, join_second_node, tmp_path, name):
     env = [{"name": variable, "value": value} for variable, value in SHARING_CORES[name].items()]

@@ -1,4 +1,4 @@
-"""Each engine's own parser reads the command of every rank, on each kind of device. No engine is started."""
+"""Each engine's own parser reads the command of every rank, for each vendor. No engine is started."""
 
 import json
 import os
@@ -29,7 +29,7 @@ print("\\n" + json.dumps([vars(parser.parse_args(each)) for each in json.load(sy
 """
 
 
-def vllm_expects(degrees, rank, _):
+def vllm_expects(degrees, rank):
     return {
         "tensor_parallel_size": degrees.tensor,
         "pipeline_parallel_size": degrees.pipeline,
@@ -43,12 +43,11 @@ def vllm_expects(degrees, rank, _):
     }
 
 
-def sglang_expects(degrees, _, arguments):
-    is_old = "--enable-dp-attention" in arguments
+def sglang_expects(degrees, _):
     return {
         "tp_size": degrees.tensor * degrees.data,
         "pp_size": degrees.pipeline,
-        "dp_size" if is_old else "attn_dp_size": degrees.data,
+        "attn_dp_size": degrees.data,
         "ep_size": 16 if degrees.expert else 1,
         "dist_init_addr": "10.0.0.10:29501",
     }
@@ -56,12 +55,11 @@ def sglang_expects(degrees, _, arguments):
 
 def ranks_of(name):
     model = inspected(DEEPSEEK_V3_BYTES, **DEEPSEEK_V3)
-    for kind, arch in (row[1:] for row in BUILDS if row[0] == name):
+    for kind, arch in (row[1:] for row in BUILDS if row[0] == name and row[1] != "cpu"):
         accelerator = {"type": kind, "count": 8, "nodes": 2} | ({"arch": arch} if arch else {})
         for parallelism, degrees in SPLITS:
-            launch = resolve(
-                resource(accelerator=accelerator, engine={"name": name, "parallelism": parallelism}), model
-            )
+            engine = {"name": name, "version": engines.VERSIONS[name], "parallelism": parallelism}
+            launch = resolve(resource(accelerator=accelerator, engine=engine), model)
             argv = launch.engine.command(python="python", weights="/weights", port=8001).argv
             for index in range(2):
                 rank = Rank(index=index, address=f"10.0.0.1{index}", interface="eth0", leader="10.0.0.10")
@@ -82,5 +80,5 @@ def test_every_rank_gets_its_place(name, expects):
 
     assert done.returncode == 0, done.stderr[-2000:]
     for (degrees, rank, arguments), read in zip(ranks, json.loads(done.stdout.splitlines()[-1]), strict=True):
-        expected = {"nnodes": 2, "node_rank": rank, "host": "127.0.0.1"} | expects(degrees, rank, arguments)
+        expected = {"nnodes": 2, "node_rank": rank, "host": "127.0.0.1"} | expects(degrees, rank)
         assert {key: read[key] for key in expected} == expected, arguments
