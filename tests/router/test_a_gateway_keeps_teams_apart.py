@@ -1,11 +1,14 @@
 import hashlib
 import re
 
+import aiohttp
 import pytest
 
-from tests.support.background import until
+from tests.support.background import run, until
 from tests.support.front import CHAT, HELLO, error_of
 from tests.support.gateway import bearer
+from textgen_cli.batch.sender import Sender
+from textgen_cli.endpoint import Endpoint
 from textgen_runtime.protocol.gateway import PROOF_HEADER, key_proof
 from textgen_runtime.router.gateway import access
 
@@ -68,6 +71,17 @@ def test_a_request_with_no_model_goes_to_the_keys_only_service(space, red, blue)
     gateway = space.gateway(red, blue)
     assert [gateway.chat(bearer(key)).json()["model"] for key in (RED, BLUE)] == ["red", "blue"]
     assert (gateway.models("wrong"), gateway.models(), gateway.chat(bearer("wrong")).status_code) == (401, 401, 401)
+
+
+def test_a_batch_can_tell_that_its_service_is_up(space, red):
+    """Or one row that always fails would be taken for an outage, and end the batch."""
+    endpoint = Endpoint(f"{space.gateway(red).url}/services/red", RED)
+
+    async def is_up():
+        async with aiohttp.ClientSession() as session:
+            return await Sender(session, endpoint, print)._service_is_up()
+
+    assert (endpoint.presets(), run(is_up())) == ([], True)
 
 
 def test_a_proof_opens_only_the_list_of_the_service_that_it_is_for(space, red):

@@ -70,7 +70,7 @@ class Sender:
 
     async def _service_is_up(self) -> bool:
         try:
-            async with self._session.get(f"{self._endpoint.url}/health") as reply:
+            async with self._session.get(f"{self._endpoint.url}/health", headers=self._endpoint.headers) as reply:
                 return reply.status == 200
         except (aiohttp.ClientError, TimeoutError):
             return False
