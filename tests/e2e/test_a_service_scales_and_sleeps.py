@@ -154,8 +154,8 @@ def test_a_step_in_load_scales_from_one_to_three_and_back(space, serve):
             space.serving_pods("smol", 3)
         space.serving_pods("smol", 1)
         eventually(lambda: pods_of(space, "server"), lambda pods: len(pods) == 1, within=60)
-    made = [event for event in space.select("events") if event["reason"] == "Scheduled"]
-    assert len([event for event in made if "textgen" not in event["involvedObject"]["name"]]) == 3
+    made = {event["involvedObject"]["name"] for event in space.select("events") if event["reason"] == "Scheduled"}
+    assert len([name for name in made if not name.startswith("smol-inspect-")]) == 3
     assert not pods_of(space, "router")
 
 

@@ -102,11 +102,12 @@ class Observer:
         if _may_have_canary(resource, filter(None, revisions)):
             wanted += names.canary_children(key.name)
         wanted += [Ref(Kind.CLAIM, name) for name in {*resource.named_claims, *resource.adapter_claims, *mounted}]
-        wanted.append(routers_config := names.router_child(key.name, Kind.CONFIG_MAP))
+        # A service that asks for no routers is spared all reads for them but one, which finds any that are left.
+        for_routers, routers_config = names.router_children(key.name), names.router_child(key.name, Kind.CONFIG_MAP)
+        wanted += for_routers if resource.controls and resource.controls.routed else [routers_config]
         objects |= await _named(api, set(wanted) - objects.keys())
-        # A service that has no routers, and asks for none, is spared the other reads.
-        if routers_config in objects or (resource.controls and resource.controls.routed):
-            objects |= await _named(api, set(names.router_children(key.name)) - {*wanted, *objects})
+        if routers_config in objects:
+            objects |= await _named(api, set(for_routers) - {*wanted, *objects})
         return objects
 
     async def _device_memory(self, api: Api, resource: Resource) -> int | None:
