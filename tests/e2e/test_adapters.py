@@ -63,7 +63,9 @@ def test_real_vllm_writes_what_peft_does_and_never_restarts(space, hub):
     for revision, folder in zip(("v1", "v2"), tuned.folders, strict=True):
         hub.add("org/story", folder, revision=revision)
     hub.add(weights.REPO, weights.folder())
-    engine = {"dtype": "float32", "resources": {"requests": {"cpu": "100m"}}}
+    # Under steady load it would take every core, and leave the control plane none.
+    env = [{"name": "VLLM_CPU_OMP_THREADS_BIND", "value": "nobind"}, {"name": "OMP_NUM_THREADS", "value": "1"}]
+    engine = {"dtype": "float32", "env": env, "resources": {"requests": {"cpu": "100m"}}}
     space.apply(manifest(model={"endpoint": hub.endpoint}, engine=engine, adapters=[]))
     space.serving_pods("smol", 1, within=600)
     lives = space.lives("smol")
