@@ -1,8 +1,8 @@
 import json
 
 from testbed.hub import Hub
+from testbed.lora import write_adapter
 from tests.support.background import until
-from tests.support.lora import write_adapter
 from tests.support.manifests import manifest
 from tests.support.serve import Serve
 

@@ -5,9 +5,9 @@ import pytest
 
 from testbed import model as weights
 from testbed.kube import eventually, kill_container
+from testbed.lora import write_adapter
 from tests.support.fine_tunes import fine_tunes, greedy_text
 from tests.support.load import no_request_fails
-from tests.support.lora import write_adapter
 from tests.support.manifests import manifest
 
 

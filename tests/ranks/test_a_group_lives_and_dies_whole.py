@@ -7,9 +7,10 @@ import time
 
 import pytest
 
+from testbed.lora import write_adapter
 from tests.support.background import until
 from tests.support.group import Group
-from tests.support.lora import pin, write_adapter
+from tests.support.lora import pin
 from tests.support.script import Gate, Say
 from tests.support.scripted_engine import ScriptedEngine
 from textgen_runtime.protocol.adapters import Delivery

@@ -9,12 +9,12 @@ import openai
 import pytest
 
 from testbed import engines, model
+from testbed.lora import write_adapter
 from testbed.shell import run
 from tests.real.cases import USUAL
 from tests.real.conftest import example
 from tests.support.background import until
 from tests.support.fine_tunes import fine_tunes, greedy_text
-from tests.support.lora import write_adapter
 from tests.support.serve import Serve
 from tests.support.tiny_models import PROGRAMS
 

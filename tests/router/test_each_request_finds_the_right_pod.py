@@ -1,9 +1,10 @@
 import pytest
 
+from testbed.lora import write_adapter
 from tests.support import background
 from tests.support.background import until
 from tests.support.front import error_of
-from tests.support.lora import pin, write_adapter
+from tests.support.lora import pin
 from tests.support.script import Gate, Say
 from textgen_runtime.protocol.adapters import Delivery
 from textgen_runtime.router import discovery, pod, pods

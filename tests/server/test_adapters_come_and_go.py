@@ -2,9 +2,10 @@
 
 import pytest
 
+from testbed.lora import write_adapter
 from tests.support.background import until
 from tests.support.front import HELLO, error_of
-from tests.support.lora import pin, write_adapter
+from tests.support.lora import pin
 from tests.support.script import Gate, Say
 from textgen_runtime.protocol.adapters import Delivery
 from textgen_runtime.protocol.weights import Failure, Reason

@@ -5,9 +5,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from testbed import cache, engines, model
+from testbed import cache, engines, lora, model
 from testbed.shell import run
-from tests.support import lora
 from tests.support.tiny_models import PROGRAMS
 
 # Longer than a block of any engine's KV cache, so that a prefix is there to be reused.

@@ -129,10 +129,10 @@ def window(name, *bad, **changes):
     return replace(verdict.Window(fault, 30, requests, "proof", None, LIVES, after), **changes)
 
 
-def test_only_a_fault_that_takes_a_replica_or_the_service_away_may_fail_a_request():
+def test_only_a_fault_that_takes_a_replica_a_router_or_the_service_away_may_fail_a_request():
     assert verdict.problems([window(name) for name in FAULT]) == []
     forgiven = {name for name in FAULT if not verdict.problems([window(name, (0, Outcome.FAILED))])}
-    assert forgiven == {"kill-runtime", "kill-engine", "delete-service", "delete-deployment"}
+    assert forgiven == {"kill-runtime", "kill-engine", "kill-router", "delete-service", "delete-deployment"}
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from testbed.lora import HIDDEN, write_adapter, write_tensors
 from tests.support.background import until
-from tests.support.lora import HIDDEN, pin, write_adapter, write_tensors
+from tests.support.lora import pin
 from tests.support.sources import every_source
 from textgen_runtime.models.lora import names_same_model
 from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE, Delivery

@@ -9,6 +9,7 @@ from functools import partial
 
 from testbed import node_programs
 from testbed.kube import ClusterError, Json, Namespace, container_status, eventually, kill_container
+from testbed.soak import changes
 from testbed.soak.stage import NAME, REPLICAS, Stage
 
 # Three readiness probes must fail, and kube-proxy must hear of it. From then on the other replica takes every request.
@@ -42,6 +43,17 @@ def _kill_in_busy_pod(container: str, stage: Stage) -> str:
     pod = eventually(lambda: _busiest_pod(stage), within=60)
     assert pod
     return _restarted(stage.space, pod, container, _kill(pod, container))
+
+
+def _kill_router(stage: Stage) -> str:
+    stage.space.patch(NAME, routing={"replicas": 2})
+    try:
+        stage.until_routed()
+        pod = eventually(lambda: _busiest(stage, stage.pods("router"), "relaying"), within=60)
+        assert pod
+        return _restarted(stage.space, pod, "runtime", _kill(pod, "runtime"))
+    finally:
+        stage.space.patch(NAME, routing=None)
 
 
 def _kill_fetch(stage: Stage) -> str:
@@ -123,12 +135,16 @@ def _change_a_limit(stage: Stage) -> None:
 
 
 def _busiest_pod(stage: Stage) -> Json | None:
-    """None unless some pod is in the middle of a reply."""
+    return _busiest(stage, stage.space.pods(NAME), "inFlight")
+
+
+def _busiest(stage: Stage, pods: list[Json], count: str) -> Json | None:
+    """By this count in its status. None unless some pod is in the middle of a reply."""
 
     def in_flight(pod: Json) -> int:
-        return int((stage.space.get("pods", f"{pod['metadata']['name']}:9090/proxy/status") or {}).get("inFlight", 0))
+        return int((stage.space.get("pods", f"{pod['metadata']['name']}:9090/proxy/status") or {}).get(count, 0))
 
-    most, pod = max(((in_flight(pod), pod) for pod in stage.space.pods(NAME)), key=lambda pair: pair[0])
+    most, pod = max(((in_flight(pod), pod) for pod in pods), key=lambda pair: pair[0])
     return pod if most else None
 
 
@@ -193,6 +209,7 @@ FAULTS = (
     Fault("kill-operator", _kill_operator),
     Fault("kill-runtime", partial(_kill_in_busy_pod, "runtime"), fails_for=_REROUTING_SECONDS, restarts=1),
     Fault("kill-engine", partial(_kill_in_busy_pod, "engine"), fails_for=_REROUTING_SECONDS, restarts=1),
+    Fault("kill-router", _kill_router, fails_for=_REROUTING_SECONDS),
     Fault("kill-fetch", _kill_fetch, ends=REPLICAS),
     Fault("restart-api-server", _restart_api_server),
     Fault("delete-configmap", partial(_delete, "configmaps")),
@@ -206,6 +223,11 @@ FAULTS = (
     Fault("delete-deployment", _delete_deployment, fails_for=math.inf, ends=REPLICAS),
     Fault("roll-out", _roll_out, ends=REPLICAS),
     Fault("scale", partial(_scale, REPLICAS + 1), then=Fault("scale-down", partial(_scale, REPLICAS), ends=1)),
+    Fault("bad-change", changes.make_a_bad_change, ends=1),
+    Fault("sleep", changes.sleep_and_wake, ends=REPLICAS),
+    Fault("promote-canary", changes.promote_a_canary, ends=REPLICAS),
+    Fault("drop-canary", changes.drop_a_canary),
+    Fault("adapter", changes.add_an_adapter, ends=REPLICAS, then=Fault("change-adapter", changes.change_the_adapter)),
 )
 
 

@@ -29,6 +29,8 @@ class Received:
     broke: str | None = None
     """Why the reply did not end as HTTP has it."""
     overdue: bool = False
+    revision: str | None = None
+    """As a router names it."""
 
 
 def judge(question: Question, got: Received) -> Judgement:

@@ -28,14 +28,16 @@ class Request:
     ended: float
     outcome: Outcome
     detail: str
+    revision: str | None = None
 
 
-def ask(http: httpx.Client, question: Question, patience: float = HANG_SECONDS) -> Received:
+def ask(http: httpx.Client, question: Question, patience: float = HANG_SECONDS, model: str | None = None) -> Received:
     got, deadline = Received(), time.monotonic() + patience
     timeout = httpx.Timeout(patience, connect=_CONNECT_SECONDS)
+    body = question.body() | ({"model": model} if model else {})
     try:
-        with http.stream("POST", "chat/completions", json=question.body(), timeout=timeout) as reply:
-            got.status = reply.status_code
+        with http.stream("POST", "chat/completions", json=body, timeout=timeout) as reply:
+            got.status, got.revision = reply.status_code, reply.headers.get("x-textgen-revision")
             for part in reply.iter_bytes():
                 got.body += part
                 if time.monotonic() > deadline:  # Heartbeats would put off a read timeout for ever.
@@ -54,6 +56,10 @@ class Load:
         self._stop = threading.Event()
         self._clients: list[Future[None]] = []
         self._taken = 0
+        self._is_paused = False
+        self._model: str | None = None
+        self.patience: float = HANG_SECONDS
+        """After so many seconds a request counts as hung."""
         self.requests: list[Request] = []
         """In the order in which they ended."""
 
@@ -65,6 +71,30 @@ class Load:
                 yield
             finally:
                 self.stop()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
+    @contextlib.contextmanager
+    def waiting_longer(self, seconds: float) -> Iterator[None]:
+        self.patience += seconds
+        try:
+            yield
+        finally:
+            self.patience -= seconds
+
+    @contextlib.contextmanager
+    def asking_for(self, model: str) -> Iterator[None]:
+        self._model = model
+        try:
+            yield
+        finally:
+            self._model = None
 
     def stop(self) -> None:
         """Waits for the requests under way, so that each is counted."""
@@ -83,6 +113,11 @@ class Load:
         answered = {each.client for each in self.requests if each.began > moment and each.outcome is Outcome.GOOD}
         return set(range(len(_KEEPS_CONNECTION))) - answered
 
+    def unrouted(self) -> set[int]:
+        """The clients whose last reply did not come through a router."""
+        last = {each.client: each.revision for each in self.requests}
+        return {client for client, revision in last.items() if revision is None}
+
     def _client(self, number: int) -> None:
         chance = random.Random(f"{self._seed} {number}")
         limits = httpx.Limits(max_keepalive_connections=int(_KEEPS_CONNECTION[number]), keepalive_expiry=5)
@@ -91,6 +126,10 @@ class Load:
                 for question in chance.sample(QUESTIONS, len(QUESTIONS)):
                     if self._stop.wait(chance.uniform(0, 2 * _PAUSE_SECONDS)):
                         return
-                    began = time.monotonic()
-                    judged = judge(question, ask(http, question))
-                    self.requests.append(Request(number, question.name, began, time.monotonic(), *judged))
+                    if not self._is_paused:
+                        self._ask(number, http, question)
+
+    def _ask(self, client: int, http: httpx.Client, question: Question) -> None:
+        began, got = time.monotonic(), ask(http, question, self.patience, self._model)
+        judged = judge(question, got)
+        self.requests.append(Request(client, question.name, began, time.monotonic(), *judged, got.revision))

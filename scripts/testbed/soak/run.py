@@ -15,7 +15,7 @@ from testbed import cache, cluster
 from testbed.errors import SetupError
 from testbed.kube import eventually
 from testbed.soak import faults, logs, verdict
-from testbed.soak.load import HANG_SECONDS, Load
+from testbed.soak.load import Load
 from testbed.soak.questions import QUESTIONS
 from testbed.soak.stage import NAME, Stage, staged
 from testbed.soak.verdict import Window
@@ -49,23 +49,21 @@ def soak(seed: int, engine: str, names: Sequence[str]) -> bool:
 def _under_load(stage: Stage, seed: int, order: Sequence[faults.Fault], folder: Path) -> list[Window]:
     windows: list[Window] = []
     with stage.space.api_url(NAME) as url, (load := Load(url, seed)).running():
+        stage.load = load
         print(verdict.HEADING, flush=True)
-        for fault in (_calm(load), *order):
-            windows.append(_window(stage, load, fault, last=fault is order[-1]))
+        for fault in (faults.Fault("no-fault", _ask_everything), *order):
+            windows.append(_window(stage, fault, last=fault is order[-1]))
             _report(stage, windows[-1], folder)
     print(verdict.row("all", windows))
     return windows
 
 
-def _calm(load: Load) -> faults.Fault:
-    def ask_everything(_: Stage) -> str:
-        eventually(lambda: len({each.question for each in load.requests}), len(QUESTIONS).__eq__, within=120)
-        return "every question was asked"
-
-    return faults.Fault("no-fault", ask_everything)
+def _ask_everything(stage: Stage) -> str:
+    eventually(lambda: len({each.question for each in stage.load.requests}), len(QUESTIONS).__eq__, within=120)
+    return "every question was asked"
 
 
-def _window(stage: Stage, load: Load, fault: faults.Fault, *, last: bool) -> Window:
+def _window(stage: Stage, fault: faults.Fault, *, last: bool) -> Window:
     began, proof, trouble = time.monotonic(), "", None
     before: verdict.Lives = {}
     after = before
@@ -73,24 +71,14 @@ def _window(stage: Stage, load: Load, fault: faults.Fault, *, last: bool) -> Win
         before = after = stage.space.lives(NAME)
         proof = fault.inject(stage)
         stage.settle()
-        _recover(load)
+        stage.until_answered()  # No request that the fault touched is then left to count in the next window.
     except _TROUBLES as error:
         trouble = str(error)
     with contextlib.suppress(*_TROUBLES) if trouble else contextlib.nullcontext():
         after = stage.space.lives(NAME)
     if last:
-        load.stop()
-    return Window(fault, time.monotonic() - began, load.take(), proof, trouble, before, after)
-
-
-def _recover(load: Load) -> None:
-    """After this no request that the fault touched is under way, so none is counted in the next window."""
-    settled = time.monotonic()
-    eventually(
-        lambda: [f"client {number} has had no good reply" for number in load.unanswered_since(settled)],
-        lambda waiting: not waiting,
-        within=HANG_SECONDS + 10,
-    )
+        stage.load.stop()
+    return Window(fault, time.monotonic() - began, stage.load.take(), proof, trouble, before, after)
 
 
 def _report(stage: Stage, window: Window, folder: Path) -> None:

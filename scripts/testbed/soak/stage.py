@@ -15,6 +15,7 @@ from testbed import cluster, model, node_config, target
 from testbed.hub import Hub
 from testbed.kube import Cluster, Json, Namespace, Operator, condition, eventually
 from testbed.soak import orphans
+from testbed.soak.load import Load
 
 NAME = "soak"
 REPLICAS = 2
@@ -29,6 +30,8 @@ class Stage:
     hub: Hub
     volumes: Path
     patience: float
+    load: Load = field(init=False)
+    """Once the service answers."""
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def number(self) -> int:
@@ -50,6 +53,10 @@ class Stage:
         """Not by label, which an orphan may lack."""
         return [each for each in self.space.select(plural) if each["metadata"]["name"] != "kube-root-ca.crt"]
 
+    def pods(self, component: str) -> list[Json]:
+        """With those that are stopping."""
+        return self.space.select("pods", f"textgen.dev/service={NAME},textgen.dev/component={component}")
+
     def spec(self) -> Json:
         (service,) = self.objects("textgenservices")
         return dict(service["spec"])
@@ -57,6 +64,19 @@ class Stage:
     def settle(self) -> None:
         """Waits until every replica serves the current spec, and nothing else is left."""
         eventually(self._unsettled, lambda reasons: not reasons, within=self.patience)
+
+    def until_answered(self) -> None:
+        """Waits until each client has had a good reply to a request that it has not yet begun."""
+        now = time.monotonic()
+        eventually(
+            lambda: [f"client {number} has had no good reply" for number in self.load.unanswered_since(now)],
+            lambda waiting: not waiting,
+            within=self.load.patience + 10,
+        )
+
+    def until_routed(self) -> None:
+        """Waits until no client still has a connection that goes past the routers."""
+        eventually(self.load.unrouted, lambda clients: not clients, within=self.patience)
 
     def until_gone(self, *plurals: str) -> None:
         eventually(
