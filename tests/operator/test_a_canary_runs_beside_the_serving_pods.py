@@ -24,8 +24,15 @@ def canary(weight=20, replicas=1, **rollout):
     return {"rollout": {"canary": {"weight": weight, "replicas": replicas}, **rollout}}
 
 
-CHANGES = {"pods": ENGINE, "commit": {"model": {"uri": "hf://org/model", "revision": "v2"}}, "settings": prompt("new")}
-each_change = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def further(*values, **options):
+    return pytest.param(*values, marks=pytest.mark.matrix, **options)
+
+
+COMMIT = {"model": {"uri": "hf://org/model", "revision": "v2"}}
+each_change = pytest.mark.parametrize(
+    "change",
+    [pytest.param(ENGINE, id="pods"), further(COMMIT, id="commit"), pytest.param(prompt("new"), id="settings")],
+)
 
 
 def serving(devices=4, quota=None, **sections):
@@ -134,7 +141,7 @@ def test_weight_and_replicas_change_with_no_restart():
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"engine": {"image": MISSING_IMAGE}}, "ImagePullFailed"),
+        further({"engine": {"image": MISSING_IMAGE}}, "ImagePullFailed"),
         ({"engine": {"extraArgs": [CRASHES]}}, "EngineCrashed"),
         (prompt(FAILS_PROBES), "ProbeFailed"),
     ],
@@ -216,7 +223,7 @@ def test_status_claims_no_share_until_the_routers_give_it():
 
 
 @pytest.mark.parametrize("rollout", [{}, {"maxUnavailable": 0}], ids=["default", "none-unavailable"])
-@pytest.mark.parametrize(("replicas", "scarce"), [(1, "devices"), (2, "devices"), (1, "quota")])
+@pytest.mark.parametrize(("replicas", "scarce"), [(1, "devices"), further(2, "devices"), further(1, "quota")])
 def test_with_no_device_to_spare_the_canary_covers_for_the_pods_that_give_way(replicas, scarce, rollout):
     sections = {"replicas": replicas, "rollout": {"surgeWaitSeconds": 10} | rollout}
     world = with_canary(**{scarce: replicas + 1}, **sections)
@@ -257,7 +264,7 @@ def test_a_canary_that_is_all_that_answers_outlasts_a_revert():
     assert (world.state, world.history[0]) == (("Ready", "Serving"), (1, "Serving"))
 
 
-@pytest.mark.parametrize(("scarce", "reason"), [("devices", "WaitingForDevice"), ("quota", "PodRejected")])
+@pytest.mark.parametrize(("scarce", "reason"), [("devices", "WaitingForDevice"), further("quota", "PodRejected")])
 def test_no_pod_gives_way_for_a_canary_and_it_does_not_take_an_evicted_pods_device(scarce, reason):
     world = serving(**{scarce: 1})
     world.write(**ENGINE | canary(maxUnavailable=1, surgeWaitSeconds=0))
@@ -396,7 +403,7 @@ def test_an_adapters_new_weights_are_a_canary_and_status_follows_them():
     world.until("AdapterFailed")
 
 
-@pytest.mark.parametrize("killed_after", range(1, 4))
+@pytest.mark.parametrize("killed_after", [1, further(2), further(3)])
 def test_an_operator_that_is_killed_again_and_again_gets_there(killed_after):
     world = serving()
     for sections, reason, canaries in (
