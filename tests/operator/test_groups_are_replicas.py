@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -12,6 +14,7 @@ from tests.support.world import RUNNING
 from textgen_crds.manifest import parse
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind
+from textgen_operator.observe.nodes import Nodes
 from textgen_operator.observe.pods import Container, Exit, Supply
 from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults
@@ -325,6 +328,18 @@ def test_devices_that_the_cluster_does_not_have_are_named(accelerator, pods, wor
         world.pods = [replace(pod, supply=Supply(GPU, 4, pods)) for pod in world.pods]
         world.tick()
         assert (world.condition().reason, words in world.status.message) == ("TooFewDevices", True)
+
+
+async def test_the_nodes_supply_counts_whole_pods():
+    world = GroupSimulation(devices=0)
+    world.write(**spanning(3, count=4))
+    world.run(15)
+    offers = [{GPU: "8"}, {GPU: "3"}, {"cpu": "64"}]
+    api = SimpleNamespace(node_offers=AsyncMock(return_value=offers))
+    assert await Nodes().supply(api, world.pods[0]) == Supply(GPU, most=8, pods=2)
+
+    api.node_offers.return_value = offers[-1:]  # as with a pool that is scaled to no node
+    assert await Nodes().supply(api, world.pods[0]) is None
 
 
 @pytest.mark.parametrize(
