@@ -1,5 +1,6 @@
 """What runs in the pool's workers. As a program, this is their fork server."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 from textgen_runtime.constraints.lru import Lru
@@ -7,7 +8,7 @@ from textgen_runtime.constraints.parse import parse, parser
 from textgen_runtime.constraints.types import Constraint, Cut, Kind, Lowered, Parsed
 
 if TYPE_CHECKING:
-    from textgen_runtime.constraints.schema import JsonConstraint
+    from textgen_runtime.constraints.schema import JsonConstraint, Schema
 
 # In characters of source, which stand in for memory: a parsed constraint is some tens of times larger.
 _parsed: Lru[Constraint, Parsed] = Lru(capacity=512 << 10)
@@ -32,6 +33,10 @@ def cuts(constraint: Constraint, text: str, since: int) -> list[Cut]:
 
 def grammar_after(constraint: Constraint, text: str) -> Lowered:
     return cast("JsonConstraint", _parse(constraint)).grammar_after(text)
+
+
+def grammar_for_retry(constraint: Constraint, failures: Sequence[str]) -> Lowered | None:
+    return cast("Schema", _parse(constraint)).grammar_for_retry(failures)
 
 
 def _parse(constraint: Constraint) -> Parsed:

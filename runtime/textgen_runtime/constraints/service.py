@@ -7,7 +7,7 @@ passed. Reading an answer is urgent, since the engine's work is lost if it fails
 import asyncio
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ from typing import TypeVar
 from textgen_runtime.constraints import jobs
 from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
-from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Cut, Lowered
+from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Cut, Kind, Lowered
 from textgen_runtime.fairness import caller
 
 T = TypeVar("T")
@@ -84,6 +84,12 @@ class Constraints:
     async def grammar_after(self, constraint: Constraint, text: str) -> Lowered | None:
         """What may follow the beginning of a JSON answer. Raises Busy."""
         return await self._read(constraint, partial(jobs.grammar_after, constraint, text), lambda _: None)
+
+    async def grammar_for_retry(self, constraint: Constraint, failures: Sequence[str]) -> Lowered | None:
+        """A schema's grammar, tightened where these answers slipped through it. Raises Busy."""
+        if constraint.kind not in (Kind.SCHEMA, Kind.ARGUMENTS):
+            return None
+        return await self._read(constraint, partial(jobs.grammar_for_retry, constraint, failures), lambda _: None)
 
     async def _read(self, constraint: Constraint, job: Callable[[], T], on_failure: Callable[[str], T]) -> T:
         """Runs a job that reads an answer."""

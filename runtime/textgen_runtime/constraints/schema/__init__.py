@@ -4,18 +4,21 @@ The check is strict_json, respelling and validator. Lowering runs document -> ke
 and numbers) -> lowering. Both take their patterns from patterns.
 """
 
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
 from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.language.expression import Expr
 from textgen_runtime.constraints.schema import description, ending, lowering, strict_json
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
-from textgen_runtime.constraints.schema.strict_json import Json, NotJson
-from textgen_runtime.constraints.schema.validator import compile_schema
+from textgen_runtime.constraints.schema.strict_json import Json, NotJson, RepeatedKey
+from textgen_runtime.constraints.schema.validator import causes, compile_schema
 from textgen_runtime.constraints.types import ConstraintError, Cut, Description, Lowered
 
 MAX_CHARACTERS = 1_000_000
+_MOST_RESERVED, _LONGEST_RESERVED = 6, 40  # keys, and characters in each
 
 
 class JsonConstraint:
@@ -75,8 +78,32 @@ class Schema(JsonConstraint):
     def describe(self) -> Description | None:
         return description.describe(self._document)
 
-    def express(self, rules: Rules) -> Expr:
-        return lowering.lower(rules, self._document, self._check.validator, self._types)
+    def express(self, rules: Rules, reserved: Collection[str] = ()) -> Expr:
+        return lowering.lower(rules, self._document, self._check.validator, self._types, reserved)
+
+    def grammar_for_retry(self, failures: Sequence[str]) -> Lowered | None:
+        """The grammar in which the keys that these answers got wrong cannot come as added keys. None if there are none.
+
+        An added key may be any string, and so also a named one, with any value or for a second time. No first grammar
+        rules that out, since the engine would read its whole vocabulary for each character of each name.
+        """
+        keys = dict.fromkeys(key for answer in failures for key in self._keys_at_fault(answer))
+        if not (reserved := [key for key in keys if len(key) <= _LONGEST_RESERVED][-_MOST_RESERVED:]):
+            return None
+        rules = Rules()
+        grammar = rules.grammar(self.express(rules, reserved))
+        return Lowered(gbnf.write(grammar.start, grammar.rules))
+
+    def _keys_at_fault(self, answer: str) -> Iterator[str]:
+        try:
+            value = strict_json.load(answer)
+        except RepeatedKey as error:
+            yield error.key
+        except NotJson:
+            return
+        else:
+            for cause in islice(causes(self._check.validator, value), 3):
+                yield from (step for step in cause.instance_path if isinstance(step, str))
 
     def judge(self, value: Json) -> str | None:
         if type_of(value) not in self._types:

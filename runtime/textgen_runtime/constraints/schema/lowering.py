@@ -10,6 +10,7 @@ satisfiable. Failing that the wide grammar is used, which leaves nothing out. If
 """
 
 import random
+from collections.abc import Collection
 
 from jsonschema_rs import Validator
 
@@ -32,14 +33,16 @@ _CONTRADICTION = (
 )
 
 
-def lower(rules: Rules, document: Document, validator: Validator, types: frozenset[str]) -> Expr:
+def lower(
+    rules: Rules, document: Document, validator: Validator, types: frozenset[str], reserved: Collection[str]
+) -> Expr:
     """Adds rules for the schema's values of these types, and returns where they start."""
     _refuse_impossible_formats(document)
-    narrow = Values(rules, document, narrow=True)
+    narrow = Values(rules, document, narrow=True, reserved=reserved)
     grammar = rules.grammar(start := narrow.root(types))
     if _has_witness(grammar, validator, narrow.strings):
         return start
-    wide = Values(rules, document, narrow=False)
+    wide = Values(rules, document, narrow=False, reserved=reserved)
     if rules.grammar(start := wide.root(types)).start == NOTHING:
         cause = _impossible_string(wide.strings.impossible[0]) if wide.strings.impossible else _CONTRADICTION
         raise ConstraintError(f"no JSON {'value' if types == ALL_TYPES else 'object'} satisfies the schema: {cause}")

@@ -18,6 +18,12 @@ class NotJson(ValueError):
     """The message says what is wrong."""
 
 
+class RepeatedKey(NotJson):
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the key {json.dumps(key[:80])} is repeated in one object")
+        self.key = key
+
+
 def load(text: str) -> Json:
     """Refuses NaN, repeated keys, half a surrogate pair and trailing text, all of which some readers let through."""
     too_deep = NotJson(f"it is nested more than {MAX_DEPTH} levels deep")
@@ -63,7 +69,7 @@ def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     members = dict(pairs)
     if len(members) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise NotJson(f"the key {json.dumps(key[:80])} is repeated in one object")
+        raise RepeatedKey(key)
     return members
 
 

@@ -6,7 +6,7 @@ as undeclared keys.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from textgen_runtime.constraints.language.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
@@ -18,6 +18,7 @@ from textgen_runtime.constraints.schema.numbers import number
 from textgen_runtime.constraints.schema.rules import Rules
 from textgen_runtime.constraints.schema.shape import (
     ALL_TYPES,
+    ANY,
     FORBIDDEN,
     NUMBERS,
     Count,
@@ -42,7 +43,9 @@ _MAX_DISTINCT = 7  # an array of distinct values from an enum takes a rule for e
 
 
 class Values:
-    def __init__(self, rules: Rules, document: Document, *, narrow: bool) -> None:
+    def __init__(self, rules: Rules, document: Document, *, narrow: bool, reserved: Collection[str] = ()) -> None:
+        """An object that names one of the `reserved` keys has it only in its own place, and never as an added one."""
+        self._reserved = reserved
         self._rules = rules
         self._root = (Term(document.root),)
         self._narrow = narrow
@@ -166,13 +169,14 @@ class Values:
         """A member whose key the schema does not name."""
 
         def member(key: Shape, terms: Terms) -> Expr:
-            names = (self._shape(each & key) for each in self._logic.shapes(shape.keys))
+            names = (self._shape(each & key & unnamed) for each in self._logic.shapes(shape.keys))
             return seq(alt(*names), self._colon, self._value(terms))
 
         def others(members: Members) -> Terms:
             return members.others or ()
 
         said, any_key = shape.members, Shape(STRING)
+        unnamed = _other_than([key for key in shape.declared() if key in self._reserved])
         if not self._narrow:
             return member(any_key, join(*(others(each) for each in said if not each.patterns)))
         options = [
@@ -196,3 +200,8 @@ class Values:
             return seq(repeat(seq(self._comma, part), *left), Text(close))
         some = seq(part, self._more(part, count, 1, close))
         return alt(some, NOTHING if left.least else Text(close))
+
+
+def _other_than(keys: list[str]) -> Shape:
+    spelled = ("".join(f"\\u{{{ord(character):x}}}" for character in key) for key in keys)
+    return Shape(patterns=(f"^(?!(?:{'|'.join(spelled)})$)",)) if keys else ANY

@@ -79,6 +79,7 @@ class Writer:
 
     async def _choice(self, first: EngineCall, index: int) -> Choice:
         call, number = first, 1
+        failures: list[Choice] = []
         while True:
             with Attempt(self.record, index, number) as attempt:
                 draft = Draft(self.job, call, index, self.constraints)
@@ -95,7 +96,8 @@ class Writer:
                         tries = "the reply" if number == 1 else f"the last of {number} attempts"
                         raise ApiError("constraint_violation", f"{tries} failed its check: {violation}") from None
                     number += 1
-                    call = await self._retry(first, number, unchecked, str(violation))
+                    failures.append(unchecked)
+                    call = await self._retry(first, number, failures, str(violation))
 
     async def _written(self, draft: Draft, call: EngineCall, attempt: Attempt) -> Choice:
         """The draft's choice, brought to an end if it was cut and should be."""
@@ -113,11 +115,15 @@ class Writer:
             return await shortener.finish(unchecked, draft.passed)
         return unchecked
 
-    async def _retry(self, first: EngineCall, number: int, failed: Choice, violation: str) -> EngineCall:
+    async def _retry(self, first: EngineCall, number: int, failures: list[Choice], violation: str) -> EngineCall:
         call, contract = retry.resampled(first, number, self.guided.retry_temperature), self.job.contract
         if isinstance(contract, DescribedCalls) and call.lowered:
             call = structs.replace(call, lowered=await tools.guide(contract.calls_alone, self.constraints))
-        return retry.with_feedback(call, failed, violation, self.job.context_length, self.model.control_tokens)
+        elif contract.constraint and (
+            tighter := await self.constraints.grammar_for_retry(contract.constraint, [each.text for each in failures])
+        ):
+            call = structs.replace(call, lowered=tighter.after_optional_space() if self.job.spaced else tighter)
+        return retry.with_feedback(call, failures[-1], violation, self.job.context_length, self.model.control_tokens)
 
     def _finish(self, index: int, choice: Choice, sent: str, logprobs: Logprobs | None = None) -> None:
         if (listener := self.listener) is None:
