@@ -139,6 +139,15 @@ def test_the_model_writes_the_value_that_is_still_required(front, engine, route,
     assert [front.metric(f"textgen_{name}_total") for name in ("answers", "shortened", "cut")] == [1, 1, 0]
 
 
+def test_an_item_is_given_up_whose_value_the_model_never_ends(front, engine):
+    rows = {"type": "array", "items": required(n=NUMBER, path={"pattern": "^[a-z]+/[0-9]$"})}
+    engine.script(Say('{"rows": [{"n": 1, "path": "abab', finish="length"))
+    engine.default = lambda body: Say(' "abab', finish="length")
+    reply = front.chat(json_schema=required(rows=rows), max_tokens=40, on_limit="finish")
+    assert (text_of(reply), ending_of(reply)["shortened"]) == ('{"rows": []}', True)
+    assert len(engine.requests) > 2  # It was first asked for the value again.
+
+
 def test_by_default_it_stays_cut(front, engine):
     engine.script(rambling(40))
     (choice,) = front.chat(json_schema=REVIEW, max_tokens=40).json()["choices"]

@@ -71,8 +71,12 @@ class Shortener:
         if window := context.window(self.call.settings, self.model.context_length):
             budget = min(budget, window - (len(prompt) if prompt else draft.usage.prompt_tokens + thought))
         text, spare = draft.text, 0
-        for _ in range(_TRIES):
-            ended = await self._ended(prompt, text, sent, budget, spare)
+        for tries_left in reversed(range(_TRIES + 1)):
+            if tries_left:
+                first = await self._last_cut(text, await self._cuts(text, sent), budget - spare)
+            else:  # It may run on in the same value however much room it has, as under a pattern that it cannot meet.
+                first = await self._last_cut(text, _least_asked(await self._cuts(text, sent)), budget)
+            ended = await self._ended(prompt, text, first, budget)
             if ended is None:  # the model's values needed more room
                 spare = 3 * spare or _SPARE_TOKENS
             elif await self.checker.check(self.constraint, ended):  # it had written what only the check refuses
@@ -84,9 +88,8 @@ class Shortener:
                 )
         return draft
 
-    async def _ended(self, prompt: list[int] | None, text: str, since: int, budget: int, spare: int) -> str | None:
-        """The first cut leaves `spare` tokens more than its ending seems to need."""
-        while cut := await self._last_cut(text, since, budget - spare):
+    async def _ended(self, prompt: list[int] | None, text: str, cut: Cut | None, budget: int) -> str | None:
+        while cut:
             room = budget - await self._size(text[: cut.at] + cut.outline)
             text = text[: cut.at] + cut.punctuation
             if not cut.values:
@@ -103,7 +106,8 @@ class Shortener:
             else:
                 call = EngineCall(prompt + tokens, extras=turn.passed_on(self.call, "logit_bias"))
             more = await self._generated(structs.replace(call, settings=settings, lowered=grammar))
-            text, since, spare = text + more, len(text) + 1, 0
+            text, since = text + more, len(text) + 1
+            cut = await self._last_cut(text, await self._cuts(text, since), budget)
         return None
 
     async def _generated(self, call: EngineCall) -> str:
@@ -116,11 +120,15 @@ class Shortener:
             return said.content or said.reasoning or said.reasoning_content or ""
         return chunk.choices[0].text or ""
 
-    async def _last_cut(self, text: str, since: int, budget: int) -> Cut | None:
-        """Of the cuts whose ending fits, the last of the least harmful kind."""
+    async def _cuts(self, text: str, since: int) -> list[Cut]:
         cuts = await self.checker.cuts(self.constraint, text, since)
-        if self.constraint.kind is not Kind.SCHEMA:  # a tool may do harm with none of the arguments that were meant
-            cuts = [cut for cut in cuts if not (cut.loss is Loss.ALL_MEMBERS and cut.punctuation.startswith("}"))]
+        if self.constraint.kind is Kind.SCHEMA:
+            return cuts
+        # A tool may do harm with none of the arguments that were meant.
+        return [cut for cut in cuts if not (cut.loss is Loss.ALL_MEMBERS and cut.punctuation.startswith("}"))]
+
+    async def _last_cut(self, text: str, cuts: list[Cut], budget: int) -> Cut | None:
+        """Of the cuts whose ending fits, the last of the least harmful kind."""
         for loss in Loss:
             for allowance in _TOKENS_TO_A_VALUE:
                 if cut := await self._last_fitting(text, [cut for cut in cuts if cut.loss is loss], budget, allowance):
@@ -140,6 +148,12 @@ class Shortener:
 
     async def _size(self, text: str) -> int:
         return len(await turn.of_text(self.engine, self.model, text))
+
+
+def _least_asked(cuts: list[Cut]) -> list[Cut]:
+    """The cuts after which the model has the least to write."""
+    least = min(((cut.characters, cut.values) for cut in cuts), default=None)
+    return [cut for cut in cuts if (cut.characters, cut.values) == least]
 
 
 def _limit(call: EngineCall, usage: Usage, context_length: int | None) -> int:
