@@ -16,7 +16,7 @@ from textgen_operator.plan.history import History
 from textgen_runtime.config.defaults import Defaults
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:60").split(":")))
-QUICK, QUICK_WITH_GROUPS = 20, 1  # `make test` runs the seeds below these
+QUICK, QUICK_WITH_GROUPS = 12, 1  # `make test` runs the seeds below these
 STEPS = 25
 SCALES, SLEEPS = {"maxReplicas": 3, "targetConcurrency": 2, "scaleDownSeconds": 20}, {"zeroAfterSeconds": 15}
 CHOICES = {
