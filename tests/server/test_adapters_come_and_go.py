@@ -84,6 +84,15 @@ def test_a_pod_is_ready_with_its_adapters_and_each_route_reaches_them(front):
     until(lambda: front.metric("textgen_adapter_requests_total", adapter="sql", code="ok"))
 
 
+def test_a_prompt_that_is_only_read_is_read_under_its_adapter(front, engine):
+    """SGLang's client scores the choices of `select` so."""
+    asked = {"model": "sql", "text": "Hi", "sampling_params": {"max_new_tokens": 0}}
+    front.api.post("/generate", json=asked).raise_for_status()
+    assert engine.requests[-1]["model"] == SQL.id
+    front.reconfigure(live())
+    until(lambda: not engine.adapters)
+
+
 def test_an_adapter_is_listed_only_once_it_is_warm_and_goes_with_its_series(front, engine, deliver, board):
     front.reconfigure(live(SQL, CHAT))
     assert error_of(front.chat(model="chat")) == (503, "not_ready")

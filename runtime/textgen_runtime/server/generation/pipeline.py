@@ -65,14 +65,19 @@ class Pipeline:
         return self._model.context_length if self._model else None
 
     @asynccontextmanager
-    async def admitted(self, record: Record | None = None) -> AsyncIterator[Engine]:
+    async def admitted(self, record: Record | None = None, adapter: str = "") -> AsyncIterator[Engine]:
         """The engine, for work that generates nothing. Give the record if the work runs the model."""
         arrived = time.monotonic()
         async with self.admission:
             if record:
                 record.queue_seconds, record.ran_model = time.monotonic() - arrived, True
             _ = self.model  # raises if the engine went away during the wait
-            yield self.engine
+            weights = self.adapters.required(adapter) if adapter else None
+            try:
+                yield weights.take(self.engine) if weights else self.engine
+            finally:
+                if weights:
+                    weights.release()
 
     def preset_for(self, model: str | None, asked: str | None) -> str | None:
         return self._chosen(model, asked)[1]

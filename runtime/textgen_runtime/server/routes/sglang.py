@@ -108,7 +108,7 @@ async def generate(visit: Visit) -> None:
         if body.stream:
             raise ApiError("unsupported_parameter", "with max_new_tokens 0 there is nothing to stream", "stream")
         job = await visit.pipeline.prepare(visit.with_header_preset(request), visit.record)
-        async with visit.pipeline.admitted() as engine:
+        async with visit.pipeline.admitted(adapter=visit.record.adapter) as engine:
             read_in = [await _read_prompt(engine, call.prompt, body) for call in job.calls]
         visit.reply(read_in if several else read_in[0])
     elif body.return_logprob:
