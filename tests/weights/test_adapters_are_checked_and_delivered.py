@@ -63,6 +63,8 @@ def test_a_folder_is_copied_so_that_its_pin_keeps_its_meaning(tmp_path, store, b
         ({"use_dora": True}, "makes it DoRA"),
         ({"modules_to_save": ["lm_head"]}, "replaces whole modules"),
         ({"peft_type": "IA3"}, "is not LORA"),
+        ({"init_lora_weights": "pissa_niter_4"}, "changes the model's own weights"),
+        ({"init_lora_weights": "olora"}, "changes the model's own weights"),
         ({"lora_alpha": None}, "lacks r, lora_alpha"),
         ({"layers": 0}, "holds no tensors"),
         ({"tensors": {"lm_head.weight": (2, 2)}}, "lm_head.weight is no LoRA matrix"),
@@ -73,6 +75,11 @@ def test_what_an_engine_would_refuse_or_ignore_is_refused_at_inspection(tmp_path
     with pytest.raises(WeightsError, match=cause) as refused:
         inspect(request_for(f"file://{write_adapter(tmp_path / 'sql', hidden=16, **written)}"))
     assert refused.value.reason is Reason.UNSUPPORTED_ADAPTER
+
+
+@pytest.mark.parametrize("start", [True, False, "gaussian", "eva"])
+def test_a_start_that_leaves_the_model_as_it_is_makes_plain_lora(tmp_path, start):
+    assert inspect(request_for(f"file://{write_adapter(tmp_path / 'sql', hidden=16, init_lora_weights=start)}")).lora
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,11 @@ _UNSUPPORTED: Mapping[str, tuple[Callable[[object], object], str]] = {
     "rank_pattern": (bool, "gives each module another rank"),
     "layer_replication": (bool, "adds layers"),
     "alora_invocation_tokens": (bool, "makes it an activated LoRA"),
+    # These move a part of the model into the adapter, so an engine would count that part twice.
+    "init_lora_weights": (
+        lambda value: str(value).lower().startswith(("pissa", "olora", "corda", "astra", "lora_ga")),
+        "changes the model's own weights",
+    ),
 }
 _MATRIX = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?:embedding_)?(?P<side>[AB])(\.weight)?")
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d{1,6})\.")
