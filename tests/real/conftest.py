@@ -118,7 +118,7 @@ def no_other_engine(engine_slot):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     def needs(item):
-        if "served" not in item.fixturenames:
+        if not {"served", "engine_slot"} <= set(item.fixturenames):
             return -1, False
         return _ORDER.index(item.callspec.params["engine"]), item.callspec.params["parsers"]
 
