@@ -160,6 +160,15 @@ def test_a_name_stays_with_its_service_until_that_lets_go(gateway):
     assert gateway.models == [("chat", "newcomer", "Served"), ("renamed", "holder", "Served")]
 
 
+def test_a_canary_takes_no_name_from_the_serving_pods(gateway):
+    gateway.add("smol", "old", adapters=[{"name": "sql", "uri": "hf://org/sql"}])
+    gateway.settle()
+    gateway.add("smol", "new")["status"]["canary"] = {"revision": 2, "weight": 20, "ready": "1/1"}
+    assert gateway.settle().table == {"smol": ["new", "old", "sql"]}
+    gateway.add("smol", "new")
+    assert gateway.settle().table == {"smol": ["new"]}
+
+
 def test_it_is_exposed_only_once_no_pod_leads_to_a_service_without_auth(gateway):
     gateway.add("bare")
     gateway.add("keyed", auth=KEYS)

@@ -34,6 +34,7 @@ class Member:
     phase: str | None
     is_available: bool
     serves_its_spec: bool
+    """Not while it has a canary, though it is Ready then."""
     hides_its_keys: bool
     """Its ready pods have keys and do not report them, as those of 0.1.0."""
 
@@ -43,6 +44,7 @@ class Member:
         auth, ready = spec.get("auth", {}), condition(manifest, "Ready")
         secret = auth.get("apiKeysSecretRef", {}).get("name")
         served_name = spec["model"].get("servedName") or metadata["name"]
+        is_ready = ready.get("status") == "True" and ready["observedGeneration"] == metadata["generation"]
         return cls(
             name=name_of(manifest),
             created=metadata.get("creationTimestamp", ""),
@@ -54,7 +56,7 @@ class Member:
             url=status.get("url"),
             phase=status.get("phase"),
             is_available=condition(manifest, "Available").get("status") == "True" or status.get("phase") == Phase.IDLE,
-            serves_its_spec=ready.get("status") == "True" and ready["observedGeneration"] == metadata["generation"],
+            serves_its_spec=is_ready and not status.get("canary"),
             hides_its_keys=bool(secret and status.get("readyReplicas") and "apiKeys" not in status),
         )
 
