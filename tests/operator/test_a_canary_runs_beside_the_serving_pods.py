@@ -116,6 +116,11 @@ def test_a_first_revision_is_no_canary_and_the_field_then_waits_for_a_change():
     assert (prompts(world, world.servers), prompts(world, world.canaries)) == ({None}, {"new"})
 
 
+def test_the_routers_are_told_the_name_that_each_side_answers_to():
+    config = with_canary({"model": {"uri": "hf://org/model", "servedName": "new"}}).traffic.config
+    assert (config.served_name, config.canary.served_name) == ("smol", "new")
+
+
 def test_a_starting_canary_gets_no_traffic_and_tools_wait_for_it():
     world = serving()
     world.write(**ENGINE | canary())

@@ -57,6 +57,14 @@ def test_a_request_for_an_adapter_goes_to_a_pod_that_has_warmed_it(site, tmp_pat
     assert error_of(router.chat(model="other")) == (404, "model_not_found")
 
 
+def test_a_canary_under_another_name_gets_no_request_that_it_would_refuse(site):
+    stable, canary = site.pod(), site.pod(site.CANARY_HOST, served_name="new")
+    router = site.router(canary=site.side(site.CANARY_HOST, weight=50, servedName="new"))
+    for model, counts in (("smol", [8, 0]), ("new", [8, 8])):
+        assert {router.chat(model=model, messages=talk(number)).status_code for number in range(8)} == {200}
+        assert served(stable, canary) == counts
+
+
 def test_a_request_whose_pod_dies_is_tried_on_another_once(site):
     alive, router = [site.pod(), site.pod(), site.pod()], site.router()
     for each in alive:

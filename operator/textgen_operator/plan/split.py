@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from textgen_operator.children.pod import server_config_of
 from textgen_operator.children.service import pods_host
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref
@@ -35,13 +36,19 @@ def split_of(observed: Observed, history: History, canary: Canary | None, files:
     sides = {names.SERVER: stable.number if stable else None, names.CANARY: canary.revision.number if canary else None}
     numbers = ((pod, _number(pod, history, files)) for pod in observed.pods if pod.variant and not pod.eviction)
     others = {pod.ip: number for pod, number in numbers if pod.ip and number and number != sides[pod.component]}
-    hosts = [pods_host(observed.resource.metadata, names.CANARY)]
     return Split(
         stable=sides[names.SERVER],
-        canary=router.Canary(hosts=hosts, revision=canary.revision.number, weight=canary.run.weight)
-        if canary
-        else None,
+        canary=_for_routers(observed, canary) if canary else None,
         revisions=dict(sorted(others.items())),
+    )
+
+
+def _for_routers(observed: Observed, canary: Canary) -> router.Canary:
+    return router.Canary(
+        hosts=[pods_host(observed.resource.metadata, names.CANARY)],
+        revision=canary.revision.number,
+        weight=canary.run.weight,
+        served_name=server_config_of(canary.deployed.template).served_name,
     )
 
 

@@ -42,6 +42,8 @@ class Canary(PodSet):
 
     weight: int = Field(ge=0, le=100)
     """The percentage of conversations. At 0 it gets nothing, even while no stable pod is ready."""
+    served_name: str | None = None
+    """If it is not the stable side's, each of the two names leads to its own side."""
 
 
 class RouterConfig(Config):

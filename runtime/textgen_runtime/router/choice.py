@@ -1,4 +1,4 @@
-"""Chooses the pod for a request: first by its adapter, then the side, then by the policy."""
+"""Chooses the pod for a request: first by its model or adapter, then the side, then by the policy."""
 
 import itertools
 
@@ -22,6 +22,12 @@ class Chooser:
         stable, canary = self._pods.stable, self._pods.canary
         if but:
             stable, canary = ([pod for pod in side if pod is not but] for side in (stable, canary))
+        if question.model and config.canary and config.canary.served_name not in (None, config.served_name):
+            name = question.model.partition("@")[0]
+            if name == config.served_name:
+                canary = []
+            elif canary and name == config.canary.served_name:
+                stable = []
         if question.model and question.model != config.served_name:
             name, _, preset = question.model.partition("@")
             adapter = config.preset_adapters.get(preset, "") if name == config.served_name else name
