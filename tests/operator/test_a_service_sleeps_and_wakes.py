@@ -128,6 +128,23 @@ def test_after_a_bad_change_it_sleeps_and_wakes_as_the_last_good_revision(world,
     assert "Outage" not in world.events
 
 
+def test_a_change_that_fails_on_a_spare_device_does_not_keep_it_awake():
+    world = Simulation(devices=2)
+    world.write(**SLEEPS)
+    world.until("Serving")
+    world.traffic.load = 1
+    world.write(**SLEEPS, engine={"extraArgs": [CRASHES]})
+    assert world.run(60) == 1
+    assert (world.state, len(world.servers)) == (("Degraded", "EngineCrashed"), 2)
+
+    world.traffic.load = 0
+    world.run(60)
+    assert (world.state, world.servers) == (("Degraded", "RolledBack"), [])
+    world.traffic.load = 1
+    world.run(30)
+    assert (len(world.ready), len(world.servers), world.history[0]) == (1, 1, (1, "Serving"))
+
+
 @pytest.mark.parametrize(
     "change", [{"replicas": 2}, {"limits": {"maxQueue": 1}}, {"auth": {"apiKeysSecretRef": {"name": "keys"}}}], ids=str
 )

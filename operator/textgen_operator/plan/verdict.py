@@ -79,13 +79,15 @@ def _holds(live_config: str | None, revision: Revision) -> bool:
 def _cause_to_go_back(
     observed: Observed, diagnosis: Diagnosis, deployment: Deployment, serving: Revision
 ) -> Finding | None:
-    """A failing candidate that has cost no pod stays deployed, so that it goes on when its cause is mended."""
+    """A failing candidate that has cost no pod stays deployed, so that it goes on when its cause is mended.
+
+    It does so only until the service is due to sleep, which it cannot while a candidate is on trial.
+    """
     rollout = deployment.rollout
     left = [pod.variant for pod in observed.servers if pod.variant and pod.template == serving.label]
     # Pods that lack the candidate's keys are closed, and as good as gone.
-    if sum(each.enforces(rollout.variant.keys) for each in left) >= min(
-        observed.controls.replicas, deployment.replicas
-    ):
+    kept = sum(each.enforces(rollout.variant.keys) for each in left)
+    if kept >= min(observed.controls.replicas, deployment.replicas) and not (kept and observed.demand.is_idle):
         return None
     shape = replace(shape_of(deployment.pods.template), variant=rollout.variant)
     finding = progress_of(observed, diagnosis, shape).finding
