@@ -98,6 +98,18 @@ def test_a_change_that_was_under_way_ends_at_its_commit_and_with_the_latest_sett
     assert (cluster.commit_of(pod), "latest" in cluster.settings_of[pod.name]) == ("old-1", True)
 
 
+def test_its_pods_get_routers_with_their_keys_and_sleep_and_wake_as_they_were(left_in):
+    cluster = left_in("with keys")
+    cluster.run(10)
+    template = cluster.deployment["template"]
+    cluster.write(**STEADY["with keys"][-1], autoscaling={"zeroAfterSeconds": 30})
+    cluster.until("Idle", within=90)
+    assert cluster.traffic.deployment["template"]["spec"]["volumes"][-1]["secret"]["secretName"] == "keys"
+    cluster.traffic.load = 1
+    cluster.until("Serving", within=60)
+    assert (cluster.deployment["template"], cluster.history) == (template, [(1, "Serving")])
+
+
 def test_the_next_change_of_the_pods_gets_a_profile_of_the_same_commit(left_in):
     cluster = left_in(next(iter(STEADY)))
     cluster.run(10)
