@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
-from testbed import cache, cluster, engines, machine, programs, runtime_image, target
+from testbed import cache, cluster, engines, machine, model, programs, runtime_image, target
 from testbed.errors import SetupError
 from testbed.shell import succeeds
 
@@ -70,6 +70,7 @@ def _install_for_tests() -> None:
     programs.registry()
     programs.oras()
     programs.traefik()
+    model.folder(model.EMBEDDER)
 
 
 def _command(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ from testbed import cache
 from testbed.errors import SetupError
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _FILES = (
     "config.json",

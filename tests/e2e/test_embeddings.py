@@ -12,8 +12,7 @@ from tests.support.manifests import CHECKOUT
 def test_the_embeddings_example_answers_from_a_pod(hub, space):
     example = yaml.safe_load((CHECKOUT / "examples/embeddings.yaml").read_text())
     example["spec"]["engine"] = {"resources": {"requests": {"cpu": "100m"}}}  # The shared model has half of the node.
-    repo = example["spec"]["model"]["uri"].removeprefix("hf://")
-    hub.add(repo, model.folder(repo))
+    hub.add(model.EMBEDDER, model.folder(model.EMBEDDER))
     example["spec"]["model"]["endpoint"] = hub.endpoint
     space.apply(example)
     space.serving_pods("embedder", 1, within=400)

@@ -13,7 +13,7 @@ from tests.real.examples import serve_example
 pytestmark = [pytest.mark.matrix, pytest.mark.usefixtures("no_other_engine")]
 
 PROGRAMS = Path(__file__).parent / "programs"
-EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+EMBEDDER, RERANKER = model.EMBEDDER, "cross-encoder/ms-marco-MiniLM-L6-v2"
 TEXTS = ["Bread needs yeast to rise.", "Sea water tastes of salt, because rivers wash minerals into it.", "海水很咸"]
 QUERY = "Why is the sea salty?"
 LONG = "Rivers wash salt into the sea. " * 200
