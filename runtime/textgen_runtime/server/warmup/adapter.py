@@ -20,6 +20,7 @@ from textgen_runtime.server.warmup.errors import WarmupError
 from textgen_runtime.server.warmup.settings import run_probe
 
 _COMPARED = EngineCall("The sea is", Settings(max_tokens=FEW_TOKENS, temperature=0), extras={"logprobs": Raw(b"1")})
+_ROUNDING = 1e-4  # A prompt that is partly cached gives slightly other numbers, and the model's own may be.
 
 
 async def warm_adapter(pipeline: Pipeline, pin: PinnedAdapter) -> None:
@@ -50,14 +51,15 @@ def _trying(pipeline: Pipeline, live: LiveConfig, pin: PinnedAdapter) -> Pipelin
 async def _require_effect(engine: Engine, pin: PinnedAdapter) -> None:
     """An engine skips, without a word, the modules that it does not know or cannot adapt."""
     adapted = await _logprobs(AdaptedEngine(engine, pin.id))
-    if not all(isinstance(each, int | float) and math.isfinite(each) for each in adapted):
+    if not all(map(math.isfinite, adapted)):
         raise WarmupError("WarmupFailed", "under it the model computes no numbers: check its weights for NaN")
-    if adapted and adapted == await _logprobs(engine):
+    base = await _logprobs(engine)
+    if adapted and len(adapted) == len(base) and math.dist(adapted, base) < _ROUNDING:
         cause = "it changes nothing in what the model computes, so the base model would answer in its name"
         raise WarmupError("NoEffect", f"{cause}: check that it is trained, and that the model has its target_modules")
 
 
-async def _logprobs(engine: Engine) -> list[object]:
+async def _logprobs(engine: Engine) -> list[float]:
     choices = (await engine.generate(_COMPARED)).choices
     listed = ((choices and choices[0].logprobs) or {}).get("token_logprobs") or []
-    return [msgspec.json.decode(each) for each in listed]
+    return [each if isinstance(each, int | float) else math.nan for each in map(msgspec.json.decode, listed)]
