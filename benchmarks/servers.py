@@ -44,7 +44,9 @@ class Server:
         return f"http://{self.host}:{self.port}"
 
     def cpu_seconds(self) -> float:
-        return sum(times.user + times.system for times in (each.cpu_times() for each in self._family()))
+        """With its helpers, also those that have ended."""
+        every = (each.cpu_times() for each in self._family())
+        return sum(times.user + times.system + times.children_user + times.children_system for times in every)
 
     def megabytes(self) -> float:
         """All that it has resident, as if it were alone on the machine, and its helpers' share of what they have."""
