@@ -9,7 +9,6 @@ from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import without_empty
 from textgen_operator.children.overlay import over_server
 from textgen_operator.children.pod_parts import (
-    HOSTNAME,
     confined,
     fetch_container,
     literal,
@@ -17,14 +16,16 @@ from textgen_operator.children.pod_parts import (
     pod_frame,
     prepare_container,
     source_volumes,
+    spread_over_nodes,
 )
+from textgen_operator.children.probes import ask_runtime, fatal_probe, ports_and_probes
 from textgen_operator.children.ranks import GROUP_FILE, as_rank, group_file
 from textgen_operator.children.volumes import Volume
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, named, short_hash
 from textgen_runtime.engines.accelerators import Device
 from textgen_runtime.engines.launch import LOOPBACK
-from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS, ServerConfig
+from textgen_runtime.protocol.pod import ADMIN_PORT, LINGER_SECONDS, ServerConfig
 
 LIVE_PATH = "/etc/textgen/live"
 _ENGINE_PORT = 8001
@@ -37,7 +38,6 @@ _SHM = Volume("shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})
 
 _LONGEST_LOAD_SECONDS = 3 * 3600
 _EXIT_SECONDS = 20
-_HUNG_GRACE_SECONDS = 5  # A hung process would otherwise be given the whole drain time to stop.
 
 # An httpGet probe would also fail while the runtime restarts, and so cost the engine its loaded weights.
 _FAILS_ONLY_IF_HUNG = f"""\
@@ -96,7 +96,7 @@ def pod_template(design: Blueprint) -> Manifest:
     template["spec"] |= {
         "terminationGracePeriodSeconds": LINGER_SECONDS + service.spec.rollout.drain_seconds + _EXIT_SECONDS,
         # Also for one replica, so that scaling changes no pod.
-        "topologySpreadConstraints": [_spread(service.metadata.name)],
+        "topologySpreadConstraints": [spread_over_nodes(service.metadata.name, names.SERVER)],
         "initContainers": [*prepare, fetch_container(design)],
         # The runtime is first, so that it starts while the engine's image is still being pulled.
         "containers": [_runtime(design, both_read, live), _engine(design, both_read)],
@@ -130,9 +130,7 @@ def _confined_by_default(container: Manifest) -> Manifest:
 def _runtime(design: Blueprint, reads: list[Volume], live: Volume) -> Manifest:
     command = ["python", "-m", "textgen_runtime.server", f"--config={_SETTINGS_PATH}/{_SERVER_FILE}"]
     return own_container(design.resolved, names.RUNTIME, command, design.resolved.runtime_resources) | {
-        "ports": [{"name": "http", "containerPort": API_PORT}, {"name": "admin", "containerPort": ADMIN_PORT}],
-        "readinessProbe": _ask_runtime("/readyz") | {"periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 3},
-        "livenessProbe": _ask_runtime("/healthz") | _fatal_probe(period=10, failures=6),
+        **ports_and_probes(),
         "lifecycle": {"preStop": _python(_INTERRUPTS_IF_STARTING)},
         "volumeMounts": [*(volume.mount() for volume in (*reads, live)), _RUNTIME_TMP.mount(writable=True)],
     }
@@ -159,8 +157,8 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
         ],
         "resources": without_empty(resolved.engine_resources.model_dump()),
         "securityContext": _device_access(device) if resolved.defaults.fixed_ids else confined(),
-        "startupProbe": _ask_runtime("/engine/started") | _fatal_probe(period=2, failures=_LONGEST_LOAD_SECONDS // 2),
-        "livenessProbe": _python(_FAILS_ONLY_IF_HUNG) | _fatal_probe(period=10, failures=2),
+        "startupProbe": ask_runtime("/engine/started") | fatal_probe(period=2, failures=_LONGEST_LOAD_SECONDS // 2),
+        "livenessProbe": _python(_FAILS_ONLY_IF_HUNG) | fatal_probe(period=10, failures=2),
         "lifecycle": {"preStop": _python(_AWAITS_RELEASE + _INTERRUPTS_IF_STARTING)},
         "volumeMounts": [
             *(volume.mount() for volume in reads),
@@ -192,31 +190,8 @@ def _live(design: Blueprint) -> Volume:
     return Volume("live", LIVE_PATH, {"configMap": {"name": name}})
 
 
-def _spread(service: str) -> Manifest:
-    return {
-        "topologyKey": HOSTNAME,
-        "maxSkew": 1,
-        "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": names.selector_labels(service, names.SERVER)},
-    }
-
-
-def _ask_runtime(path: str) -> Manifest:
-    # By number: a port's name is looked up only in the probed container.
-    return {"httpGet": {"path": path, "port": ADMIN_PORT}}
-
-
 def _python(script: str) -> Manifest:
     return {"exec": {"command": ["python3", "-ISc", script]}}
-
-
-def _fatal_probe(*, period: int, failures: int) -> Manifest:
-    return {
-        "periodSeconds": period,
-        "timeoutSeconds": 15,
-        "failureThreshold": failures,
-        "terminationGracePeriodSeconds": _HUNG_GRACE_SECONDS,
-    }
 
 
 def _annotation(file: str) -> str:

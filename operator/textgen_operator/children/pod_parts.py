@@ -1,4 +1,4 @@
-"""What the serving pod and the Jobs' pods have alike."""
+"""What the serving pod, the Jobs' pods and the routers' have alike."""
 
 from collections.abc import Iterable, Sequence
 
@@ -42,10 +42,24 @@ def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> M
     }
 
 
+def spread_over_nodes(owner: str, component: str) -> Manifest:
+    return {
+        "topologyKey": HOSTNAME,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": names.selector_labels(owner, component)},
+    }
+
+
+def unprivileged(*, fixed_ids: bool) -> Manifest:
+    """Returns a pod's securityContext."""
+    ids = {"runAsUser": USER, "runAsGroup": USER} if fixed_ids else {}
+    return {"runAsNonRoot": True, **ids, "seccompProfile": {"type": "RuntimeDefault"}}
+
+
 def _identity(design: Blueprint, volumes: Sequence[Volume]) -> Manifest:
     fixed = design.resolved.defaults.fixed_ids
-    ids = {"runAsUser": USER, "runAsGroup": USER} if fixed else {}
-    security: Manifest = {"runAsNonRoot": True, **ids, "seccompProfile": {"type": "RuntimeDefault"}}
+    security = unprivileged(fixed_ids=fixed)
     if design.store.volume.claim and design.store.volume in volumes:
         # At each start, a change of every file's group would make the store hash them all again.
         security |= ({"fsGroup": USER} if fixed else {}) | {"fsGroupChangePolicy": "OnRootMismatch"}

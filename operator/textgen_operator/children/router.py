@@ -7,14 +7,15 @@ from textgen_operator.children.common import child, labels, without_empty
 from textgen_operator.children.derived_pod import job_metadata
 from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.placement import off_the_pool
-from textgen_operator.children.pod_parts import HOSTNAME, USER, confined
+from textgen_operator.children.pod_parts import confined, spread_over_nodes, unprivileged
+from textgen_operator.children.probes import ports_and_probes
 from textgen_operator.children.volumes import Volume
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, named
 from textgen_operator.observe.shape import shape_of, variant_of
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.protocol import router
-from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, LINGER_SECONDS
+from textgen_runtime.protocol.pod import LINGER_SECONDS
 
 CONFIG_PATH = "/etc/textgen/live"
 _KEYS_PATH = "/etc/textgen/api-keys"
@@ -49,23 +50,19 @@ def router_pod(
         "image": defaults.runtime_image,
         "imagePullPolicy": defaults.runtime_pull_policy,
         "command": command,
-        "ports": [{"name": "http", "containerPort": API_PORT}, {"name": "admin", "containerPort": ADMIN_PORT}],
+        **ports_and_probes(),
         "resources": resources,
         "securityContext": confined() | {"readOnlyRootFilesystem": True},
-        "readinessProbe": _probe("/readyz", period=1, timeout=5, failures=3),
-        "livenessProbe": _probe("/healthz", period=10, timeout=15, failures=6) | {"terminationGracePeriodSeconds": 5},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [volume.mount() for volume in volumes],
     }
-    ids = {"runAsUser": USER, "runAsGroup": USER} if defaults.fixed_ids else {}
-    spread = {"topologyKey": HOSTNAME, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
     spec = {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "securityContext": {"runAsNonRoot": True, **ids, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": unprivileged(fixed_ids=defaults.fixed_ids),
         "imagePullSecrets": [{"name": name} for name in defaults.image_pull_secrets],
         "terminationGracePeriodSeconds": LINGER_SECONDS + drain_seconds + _EXIT_SECONDS,
-        "topologySpreadConstraints": [spread | {"labelSelector": _selector(owner, component)}],
+        "topologySpreadConstraints": [spread_over_nodes(owner.label, component)],
         "containers": [container],
         "volumes": [volume.manifest() for volume in volumes],
     }
@@ -75,7 +72,7 @@ def router_pod(
 def router_deployment(owner: Metadata, component: str, name: str, template: Manifest, replicas: int) -> Manifest:
     spec = {
         "replicas": replicas,
-        "selector": _selector(owner, component),
+        "selector": {"matchLabels": names.selector_labels(owner.label, component)},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
         "minReadySeconds": _SETTLED_SECONDS,
         "revisionHistoryLimit": 1,
@@ -118,12 +115,3 @@ def _for_routers(entries: dict[str, str]) -> dict[str, str]:
     return {
         key: text for key, text in entries.items() if not (key in _NOT_FOR_ROUTERS or key.startswith(_QUEUE_PREFIX))
     }
-
-
-def _selector(owner: Metadata, component: str) -> Manifest:
-    return {"matchLabels": names.selector_labels(owner.label, component)}
-
-
-def _probe(path: str, *, period: int, timeout: int, failures: int) -> Manifest:
-    asking = {"httpGet": {"path": path, "port": ADMIN_PORT}}
-    return asking | {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": failures}
