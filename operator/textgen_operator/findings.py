@@ -26,6 +26,10 @@ class Finding:
     logs: str | None = None
     """The command that tells more, for as long as the pod is there."""
 
+    @property
+    def message_with_logs(self) -> str:
+        return f"{self.message}: see {self.logs}" if self.logs else self.message
+
 
 SERVING = Finding(Phase.READY, "Serving", "")
 STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")

@@ -48,7 +48,7 @@ def with_adapters(assessment: Assessment, statuses: list[AdapterStatus] | None) 
 def _status(observed: Observed, plan: Plan, name: str, pin: PinnedAdapter | None) -> AdapterStatus:
     answering = sum(name in pod.runtime.adapters for pod in observed.ready if pod.runtime)
     finding = plan.adapters.get(name) or _on_pods(observed, pin)
-    message = finding.message + (f": see {finding.logs}" if finding.logs else "") if finding else None
+    message = finding.message_with_logs if finding else None
     if finding and finding.severity and answering == len(observed.ready) > 0:
         message = f"{message}; its earlier weights go on answering"
     unready = AdapterState.FAILED if finding and finding.severity is Severity.FAILED else AdapterState.PENDING

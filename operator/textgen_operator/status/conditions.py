@@ -32,7 +32,7 @@ _TRUTH: dict[bool | None, Literal["True", "False", "Unknown"]] = {True: "True", 
 def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
     finding, fit, controls = assessment.finding, plan.fit, observed.resource.controls
     outage = _is_outage(observed, plan, finding)
-    message = finding.message + (f": see {finding.logs}" if finding.logs else "")
+    message = finding.message_with_logs
     why = (finding.reason, shortened(f"the service is down: {message}" if outage else message))
     conditions = {
         "Fits": (_FITS.get(fit.verdict), fit.reason, shortened(fit.message)) if fit else (None, "NotChecked", ""),

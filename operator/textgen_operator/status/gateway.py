@@ -51,7 +51,7 @@ def _status(observed: ObservedGateway, plan: GatewayPlan) -> GatewayStatus:
     settled = finding in (SERVING, _STOPPED)
     progressing = not settled and finding.severity is not Severity.FAILED
 
-    why = (finding.reason, shortened(finding.message + (f": see {finding.logs}" if finding.logs else "")))
+    why = (finding.reason, shortened(finding.message_with_logs))
     problem = shortened("; ".join(dict.fromkeys(each.message or "" for each in refused)))
     conditions = {
         "Progressing": (progressing, *why),
