@@ -72,10 +72,11 @@ class Shortener:
             budget = min(budget, window - (len(prompt) if prompt else draft.usage.prompt_tokens + thought))
         text, spare = draft.text, 0
         for tries_left in reversed(range(_TRIES + 1)):
+            cuts = await self._cuts(text, sent)
             if tries_left:
-                first = await self._last_cut(text, await self._cuts(text, sent), budget - spare)
+                first = await self._last_cut(text, cuts, budget - spare)
             else:  # It may run on in the same value however much room it has, as under a pattern that it cannot meet.
-                first = await self._last_cut(text, _least_asked(await self._cuts(text, sent)), budget)
+                first = await self._last_cut(text, _least_asked(cuts), budget)
             ended = await self._ended(prompt, text, first, budget)
             if ended is None:  # the model's values needed more room
                 spare = 3 * spare or _SPARE_TOKENS
