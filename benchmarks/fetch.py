@@ -98,7 +98,7 @@ def measure(rounds: int = 7) -> list[Figure]:
     return [
         Figure(
             what="Speed of fetching 1 GiB",
-            against="`hf download`",
+            against="`hf download`, without Xet",
             values=ratios(ours, theirs),
             behind=medians(ours, theirs, "MB/s"),
             at_least=0.9,
