@@ -11,10 +11,10 @@ from textgen_cli import model_env
 from textgen_cli.console import UserError
 from textgen_crds.adapters import Adapter
 from textgen_crds.spec import Spec
-from textgen_runtime.config.adapters import adapter_key, adapter_request, pinned, refusal, room_of
+from textgen_runtime.config.adapters import adapter_key, adapter_request, pinned, refusal, support_of
 from textgen_runtime.config.defaults import NO_DEFAULTS
 from textgen_runtime.engines.lora import LORA
-from textgen_runtime.protocol.adapters import AdapterRoom, PinnedAdapter, fallbacks
+from textgen_runtime.protocol.adapters import AdapterSupport, PinnedAdapter, fallbacks
 from textgen_runtime.protocol.pod import LiveConfig
 from textgen_runtime.protocol.weights import Inspection, claim_of
 
@@ -41,9 +41,9 @@ def pin(spec: Spec, model: Inspection, adapter: Adapter, store: Path | None = No
     return result
 
 
-def pin_all(spec: Spec, model: Inspection, store: Path | None = None) -> AdapterRoom | None:
-    """Returns the room that the adapters need. Raises `UserError` for the first that cannot be served."""
-    return None if spec.adapters is None else room_of(pin(spec, model, each, store) for each in spec.adapters)
+def pin_all(spec: Spec, model: Inspection, store: Path | None = None) -> AdapterSupport | None:
+    """Returns what the engine must support. Raises `UserError` for the first adapter that cannot be served."""
+    return None if spec.adapters is None else support_of(pin(spec, model, each, store) for each in spec.adapters)
 
 
 class LocalAdapters:
@@ -56,7 +56,7 @@ class LocalAdapters:
         if variable := LORA[spec.engine.name].key_variable:  # The front is this process, and the engine its child.
             os.environ[variable] = secrets.token_hex()
         self._pins = [self._delivered(adapter) for adapter in spec.adapters or ()]
-        self.room = room_of(self._pins)
+        self.support = support_of(self._pins)
         self._wanted = self._done = spec.adapters or []
         self._listed: list[PinnedAdapter] = []
         self._changed = threading.Event()
@@ -90,10 +90,8 @@ class LocalAdapters:
         from textgen_runtime.server import log
 
         try:
-            if (new := self._delivered(adapter)).lora.rank > self.room.rank:
-                cause = (
-                    f"its rank is {new.lora.rank}, and the engine takes up to {self.room.rank}: restart textgen serve"
-                )
+            if (new := self._delivered(adapter)).lora.rank > (largest := self.support.rank):
+                cause = f"its rank is {new.lora.rank}, and the engine takes up to {largest}: restart textgen serve"
                 raise _refused(adapter.name, cause)
         except UserError as error:
             log.say(f"{error}{'. Its earlier weights go on answering.' if kept else ''}")

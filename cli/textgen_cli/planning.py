@@ -59,7 +59,7 @@ def _plan_service(service: TextGenService, as_json: bool, subject: str) -> int:
     with manifest.explained(subject):
         resolve(service)  # A mistake in the spec should not wait for a hub.
         inspection = manifest.inspect(service)
-        resolved = resolve(service, inspection, room=pin_all(service.spec, inspection))
+        resolved = resolve(service, inspection, support=pin_all(service.spec, inspection))
     fit = check_fit(resolved, inspection)
     print((_for_scripts if as_json else _for_people)(resolved, inspection, fit))
     return int(fit.verdict is Verdict.REFUSED)
@@ -67,7 +67,7 @@ def _plan_service(service: TextGenService, as_json: bool, subject: str) -> int:
 
 def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
     spec, use = resolved.service.spec, fit.budget.use
-    settings, room = resolved.engine.settings, resolved.adapters
+    settings, support = resolved.engine.settings, resolved.adapters
     generates = settings.task == "generate"
     method = inspection.quantization.method if inspection.quantization else None
     request = f"{format_bytes(use.request_bytes)} for one request of {use.context or 0:,} tokens"
@@ -83,7 +83,7 @@ def _for_people(resolved: Resolved, inspection: Inspection, fit: Fit) -> str:
         "Reasoning": _parser(settings.parsers.reasoning, "all text is content") if generates else "",
         "Context": _context(resolved, fit),
         "Weights": f"{format_bytes(use.weights)} on each device",
-        "Adapters": f"up to rank {room.rank}, about {format_bytes(use.adapters)} on each device" if room else "",
+        "Adapters": f"up to rank {support.rank}, about {format_bytes(use.adapters)} on each device" if support else "",
         "KV cache": f"{request}, on each device" if use.request_bytes else "",
     }
     lines = [f"{name:<12}{value}" for name, value in rows.items() if value]

@@ -120,7 +120,7 @@ def _own_engine(
 
         board = Path(while_serving.enter_context(tempfile.TemporaryDirectory(prefix="textgen-")))
         adapters = LocalAdapters(service.spec, inspection, weights, store_root(cache_dir), board, while_serving)
-    resolved = resolve(service, inspection, room=adapters.room if adapters else None)
+    resolved = resolve(service, inspection, support=adapters.support if adapters else None)
     template = None
     if resolved.chat_template:
         scratch = while_serving.enter_context(tempfile.TemporaryDirectory(prefix="textgen-"))

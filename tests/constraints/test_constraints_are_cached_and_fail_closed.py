@@ -5,11 +5,11 @@ from unittest import mock
 
 import pytest
 
-from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.tools import Tool, arguments_constraint, calls_constraint
 from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Kind
+from textgen_runtime.lru import Lru
 
 INTEGER = Constraint(Kind.SCHEMA, '{"type": "integer"}')
 BROKEN = Constraint(Kind.SCHEMA, '{"type": "nope"}')

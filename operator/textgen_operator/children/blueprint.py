@@ -8,7 +8,7 @@ from textgen_operator.children.guards import check_overlay
 from textgen_operator.children.volumes import Store, Volume, source_claim, store_of
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.resolve import Resolved, resolve_for_pods
-from textgen_runtime.protocol.adapters import AdapterRoom
+from textgen_runtime.protocol.adapters import AdapterSupport
 from textgen_runtime.protocol.weights import Inspection
 
 
@@ -30,11 +30,11 @@ def blueprint(
     inspection: Inspection | None,
     defaults: Defaults,
     shared_claims: Collection[str] = (),
-    room: AdapterRoom | None = None,
+    support: AdapterSupport | None = None,
 ) -> Blueprint:
     """Raises `SpecError`. Without an inspection, the commit is as the spec spells it and the model has no size."""
     check_overlay(service.spec.pod_template, defaults.pod_template)
-    resolved = resolve_for_pods(service, inspection, defaults, room)
+    resolved = resolve_for_pods(service, inspection, defaults, support)
     commit = inspection.revision if inspection else service.spec.model.revision or "main"
     return Blueprint(
         resolved=resolved,

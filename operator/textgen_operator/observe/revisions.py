@@ -19,7 +19,7 @@ from textgen_crds.status import ResolvedStatus, RevisionState
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, annotation, name_of, short_hash
 from textgen_operator.observe.shape import Variant
-from textgen_runtime.protocol.adapters import AdapterRoom, PinnedAdapter
+from textgen_runtime.protocol.adapters import AdapterSupport, PinnedAdapter
 from textgen_runtime.protocol.weights import Inspection
 
 
@@ -74,7 +74,7 @@ class Pods(Stored):
     claim: ManagedClaim | None = None
     store: str = ""
     """Names the volume and the folder of the weights."""
-    adapters: AdapterRoom | None = None
+    adapters: AdapterSupport | None = None
 
     @property
     def label(self) -> str:

@@ -1,4 +1,4 @@
-"""From spec.adapters to the pinned ones that a revision gets, and the room that its pods need for them.
+"""From spec.adapters to the pinned ones that a revision gets, and what its pods must support.
 
 Each adapter is inspected by a Job of its own, so none that fails holds up another, or the model.
 """
@@ -22,10 +22,10 @@ from textgen_operator.plan import jobs
 from textgen_operator.plan.claims import unusable_claim
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
-from textgen_runtime.config.adapters import adapter_key, adapter_request, pinned, refusal, room_of
+from textgen_runtime.config.adapters import adapter_key, adapter_request, pinned, refusal, support_of
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.resolve import SpecError
-from textgen_runtime.protocol.adapters import AdapterRoom, PinnedAdapter
+from textgen_runtime.protocol.adapters import AdapterSupport, PinnedAdapter
 from textgen_runtime.protocol.weights import claim_of
 
 _JOBS_AT_ONCE = 8
@@ -51,9 +51,9 @@ class Accepted:
 
     pins: Sequence[PinnedAdapter]
     refusals: Mapping[str, Finding]
-    needed: AdapterRoom | None
+    needed: AdapterSupport | None
     """What running pods must have, or be replaced. An adapter that is refused replaces none."""
-    wanted: AdapterRoom | None
+    wanted: AdapterSupport | None
     """What a new template gets."""
 
 
@@ -132,36 +132,38 @@ def accept(observed: Observed, history: History, inspected: Inspected, spec: Spe
             continue
         if earlier and not (pin and pin.key == earlier.key) and _still_serves(observed, spec, model, earlier):
             pins.append(earlier)
-    room = room_of(pins)
+    support = support_of(pins)
     return Accepted(
         pins=pins,
         refusals=refusals,
-        needed=room if pins or spec.adapters == [] else None,
-        wanted=None if spec.adapters is None else room,
+        needed=support if pins or spec.adapters == [] else None,
+        wanted=None if spec.adapters is None else support,
     )
 
 
-def with_room(
+def with_support(
     observed: Observed, adapters: Accepted, serving: Revision | None, candidate: Revision | None
 ) -> tuple[Revision | None, Revision | None]:
     """Returns the two revisions, less any whose pods do not suit these adapters.
 
-    Pods that serve keep room that is no longer needed. Pods that do not serve yet must have just the room that is
+    Pods that serve may support more than is needed. Pods that do not serve yet must support just what is
     wanted, since more may be what keeps them from starting.
     """
     fitting = serving if serving and _suffices(observed, serving.pods.adapters, adapters.needed) else None
     if not candidate or (serving and candidate.label == serving.label):
         return fitting, candidate if fitting else None
-    room = candidate.pods.adapters
-    is_for_room = fitting and fitting.pods.restart == candidate.pods.restart and fitting.pods.adapters != room
-    return fitting, candidate if room == adapters.wanted and not is_for_room else None
+    support = candidate.pods.adapters
+    is_for_support = fitting and fitting.pods.restart == candidate.pods.restart and fitting.pods.adapters != support
+    return fitting, candidate if support == adapters.wanted and not is_for_support else None
 
 
-def _suffices(observed: Observed, room: AdapterRoom | None, needed: AdapterRoom | None) -> bool:
-    if room is None:
+def _suffices(observed: Observed, support: AdapterSupport | None, needed: AdapterSupport | None) -> bool:
+    if support is None:
         return needed is None
     # No new pod would start with a claim that is gone, whether or not an adapter is still on it.
-    return (needed is None or room.holds(needed)) and not any(unusable_claim(observed, name) for name in room.claims)
+    return (needed is None or support.holds(needed)) and not any(
+        unusable_claim(observed, name) for name in support.claims
+    )
 
 
 def _still_serves(observed: Observed, spec: Spec, model: PinnedModel, pin: PinnedAdapter) -> bool:

@@ -14,7 +14,7 @@ from textgen_operator.kube import names
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Content, PinnedModel, Pods, Revision, Settings
 from textgen_operator.plan import jobs
-from textgen_operator.plan.adapters import Accepted, Inspected, accept, with_room
+from textgen_operator.plan.adapters import Accepted, Inspected, accept, with_support
 from textgen_operator.plan.claims import has_lost_claim, missing_claim, unshared_claim, usable_name
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
@@ -86,8 +86,8 @@ def _propose(
         return _blocked(history, replace(inspecting, finding=inspected.awaited))
 
     adapters = accept(observed, history, inspected, service.spec, model)
-    room = standing.pods.adapters if standing else adapters.wanted
-    design = blueprint(service, model.inspection, defaults, shared, room)
+    support = standing.pods.adapters if standing else adapters.wanted
+    design = blueprint(service, model.inspection, defaults, shared, support)
     if managed := design.store.managed:
         claim = standing.pods.claim if standing else None
         name = claim.name if claim else usable_name(observed, history, managed.name)
@@ -136,7 +136,7 @@ def _standing(
         for each in (history.serving, history.candidate)
     )
     if adapters:
-        serving, candidate = with_room(observed, adapters, serving, candidate)
+        serving, candidate = with_support(observed, adapters, serving, candidate)
     if (restart := service.metadata.annotations.get(names.RESTART)) != history.restart:
         return serving if serving and serving.pods.restart == restart else None
     if not candidate or (serving and serving.label == candidate.label):

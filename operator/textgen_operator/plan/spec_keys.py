@@ -15,7 +15,7 @@ from textgen_runtime.protocol.weights import WeightsFormat, claim_of
 _OUTSIDE_TEMPLATE = {
     *("auth", "autoscaling", "child_metadata", "generation", "guided", "limits", "replicas", "rollout", "routing"),
     "service",
-    "adapters",  # `Pods.adapters` says for which a template has room.
+    "adapters",  # `Pods.adapters` says which of them a template supports.
 }
 
 

@@ -1,4 +1,4 @@
-"""From spec.adapters to what is fetched, what is refused, and what the engine must have room for."""
+"""From spec.adapters to what is fetched, what is refused, and what the engine must support."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.errors import SpecError
 from textgen_runtime.engines.lora import LORA, RANKS
 from textgen_runtime.models.lora import misfit, names_same_model
-from textgen_runtime.protocol.adapters import AdapterRoom, PinnedAdapter
+from textgen_runtime.protocol.adapters import AdapterSupport, PinnedAdapter
 from textgen_runtime.protocol.weights import Failure, Inspection, ModelRequest, Reason, WeightsFormat, claim_of
 
 _HUBS = ("hf://", "modelscope://")
@@ -77,15 +77,15 @@ def refusal(spec: Spec, model: Inspection, pin: PinnedAdapter, *, any_base: bool
     return None
 
 
-def room_for(ranks: Iterable[int], uris: Iterable[str]) -> AdapterRoom:
+def support_for(ranks: Iterable[int], uris: Iterable[str]) -> AdapterSupport:
     largest = max(ranks, default=0)
     claims = sorted({claim.name for uri in uris if (claim := claim_of(uri))})
-    return AdapterRoom(rank=next((rank for rank in RANKS if rank >= largest), RANKS[-1]), claims=tuple(claims))
+    return AdapterSupport(rank=next((rank for rank in RANKS if rank >= largest), RANKS[-1]), claims=tuple(claims))
 
 
-def room_of(pins: Iterable[PinnedAdapter]) -> AdapterRoom:
+def support_of(pins: Iterable[PinnedAdapter]) -> AdapterSupport:
     listed = list(pins)
-    return room_for((each.lora.rank for each in listed), (each.request.uri for each in listed))
+    return support_for((each.lora.rank for each in listed), (each.request.uri for each in listed))
 
 
 def _endpoint(spec: Spec, adapter: Adapter) -> str | None:

@@ -10,7 +10,7 @@ from textgen_crds.core import Resources
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
 from textgen_crds.uri import hub_location
-from textgen_runtime.config.adapters import check_adapters, room_for
+from textgen_runtime.config.adapters import check_adapters, support_for
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
 from textgen_runtime.config.engine_settings import engine_settings, version_of
 from textgen_runtime.config.errors import SpecError
@@ -20,7 +20,7 @@ from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
 from textgen_runtime.engines.launch import Launch
 from textgen_runtime.engines.lora import LORA, LORA_FLAGS
-from textgen_runtime.protocol.adapters import AdapterRoom
+from textgen_runtime.protocol.adapters import AdapterSupport
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, WeightsFormat, claim_of
 
@@ -40,7 +40,7 @@ class Resolved:
     runtime_image: str
     runtime_pull_policy: str
     runtime_resources: Resources
-    adapters: AdapterRoom | None = None
+    adapters: AdapterSupport | None = None
     """`None` if the engine is started without LoRA."""
 
     @property
@@ -82,16 +82,16 @@ def resolve(
     service: TextGenService,
     inspection: Inspection | None = None,
     defaults: Defaults = NO_DEFAULTS,
-    room: AdapterRoom | None = None,
+    support: AdapterSupport | None = None,
 ) -> Resolved:
     """Without an inspection, all that depends on the model is left to the engine or sized for an empty model.
 
-    Without a `room`, adapters that have not been inspected are taken to be of the smallest rank.
+    Without `support`, adapters that have not been inspected are taken to be of the smallest rank.
     """
     spec = service.spec
     check_adapters(service)
-    if room is None and spec.adapters is not None:
-        room = room_for((), (adapter.uri for adapter in spec.adapters))
+    if support is None and spec.adapters is not None:
+        support = support_for((), (adapter.uri for adapter in spec.adapters))
     launcher = launcher_for(spec.engine.name)
     device, build = _table_row(spec)
     admin_key = _admin_key(spec, defaults)
@@ -107,7 +107,7 @@ def resolve(
             raise SpecError(f"{field}: {refusal}")
 
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
-    lora_args = LORA[spec.engine.name].arguments(room.rank, spec.accelerator.type) if room else ()
+    lora_args = LORA[spec.engine.name].arguments(support.rank, spec.accelerator.type) if support else ()
     version, extra = (
         version_of(spec, launcher, image),
         (*build.args, *lora_args, *admin.extra_args, *spec.engine.extra_args),
@@ -115,7 +115,7 @@ def resolve(
     launch = Launch(
         launcher=launcher,
         settings=engine_settings(service, inspection, launcher, version, device, extra),
-        env={**build.env, **(LORA[spec.engine.name].env if room else {}), **admin.env, **own_env},
+        env={**build.env, **(LORA[spec.engine.name].env if support else {}), **admin.env, **own_env},
         extra_args=extra,
     )
     check_group(spec, launch)
@@ -138,15 +138,15 @@ def resolve(
         runtime_image=spec.runtime.image or defaults.runtime_image,
         runtime_pull_policy=defaults.runtime_pull_policy,
         runtime_resources=runtime_resources(spec),
-        adapters=room,
+        adapters=support,
     )
 
 
 def resolve_for_pods(
-    service: TextGenService, inspection: Inspection | None, defaults: Defaults, room: AdapterRoom | None = None
+    service: TextGenService, inspection: Inspection | None, defaults: Defaults, support: AdapterSupport | None = None
 ) -> Resolved:
     """Also refuses what works only on the user's own machine."""
-    resolved, spec = resolve(service, inspection, defaults, room), service.spec
+    resolved, spec = resolve(service, inspection, defaults, support), service.spec
     if spec.model.uri.startswith("file://"):
         raise SpecError(f"spec.model.uri: pods cannot read {spec.model.uri}: use pvc://claim/path or a hub")
     if local := next((each for each in spec.adapters or () if each.uri.startswith("file://")), None):

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.parse import parse, parser
 from textgen_runtime.constraints.types import Constraint, Cut, Kind, Lowered, Parsed
+from textgen_runtime.lru import Lru
 
 if TYPE_CHECKING:
     from textgen_runtime.constraints.schema import JsonConstraint, Schema

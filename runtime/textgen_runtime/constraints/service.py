@@ -14,10 +14,10 @@ from functools import partial
 from typing import TypeVar
 
 from textgen_runtime.constraints import jobs
-from textgen_runtime.constraints.lru import Lru
 from textgen_runtime.constraints.pool import JobFailed, JobStarved, Pool
 from textgen_runtime.constraints.types import Busy, Constraint, ConstraintError, Cut, Kind, Lowered
 from textgen_runtime.fairness import caller
+from textgen_runtime.lru import Lru
 
 T = TypeVar("T")
 

@@ -1,7 +1,8 @@
 """What the operator, a pod's adapter fetcher and its front tell each other about LoRA adapters.
 
 The operator pins each adapter and lists it in the live config. The fetcher, which alone has the credentials, reads that
-list and leaves a `Delivery` for each on a volume. The front loads and warms what was delivered, and reports on each.
+list and leaves a `Delivery` for each in a shared folder, the `board`. The front loads and warms what was delivered, and
+reports on each.
 """
 
 import hashlib
@@ -88,13 +89,13 @@ class AdapterReport(Value):
     failure: Failure | None = None
 
 
-class AdapterRoom(Value):
+class AdapterSupport(Value):
     """What a pod must be started with to take adapters while it runs."""
 
     rank: int
-    """The largest that its engine loads."""
+    """The largest LoRA rank that its engine loads."""
     claims: tuple[str, ...] = ()
-    """Those that its fetcher mounts, for pvc:// adapters."""
+    """The claims that its fetcher mounts, for pvc:// adapters."""
 
-    def holds(self, other: "AdapterRoom") -> bool:
+    def holds(self, other: "AdapterSupport") -> bool:
         return self.rank >= other.rank and set(self.claims) >= set(other.claims)

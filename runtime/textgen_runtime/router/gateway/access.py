@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from textgen_runtime.constraints.lru import Lru
+from textgen_runtime.lru import Lru
 from textgen_runtime.protocol.gateway import Backend
 from textgen_runtime.router.gateway.inquiry import NO_KEY, REFUSAL, SILENCE, Answer, Credentials, Verdict
 

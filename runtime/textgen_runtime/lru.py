@@ -1,4 +1,4 @@
-"""A cache bounded by size, not by count: one constraint is twenty bytes and the next a megabyte."""
+"""A cache bounded by size, not by count: one entry may be twenty bytes and the next a megabyte."""
 
 from collections import OrderedDict
 from typing import Generic, TypeVar
