@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from pydantic.alias_generators import to_camel
 
 KEYED_BY_NAME: dict[str, JsonValue] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
+KEYED_BY_TYPE: dict[str, JsonValue] = KEYED_BY_NAME | {"x-kubernetes-list-map-keys": ["type"]}
 
 
 class Model(BaseModel):

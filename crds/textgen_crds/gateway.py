@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
-from textgen_crds.base import Model, cel
+from textgen_crds.base import KEYED_BY_TYPE, Model, cel
 from textgen_crds.child_metadata import ChildMetadata
 from textgen_crds.core import ObjectName, Resources
 from textgen_crds.service import API_VERSION, Metadata
@@ -122,27 +122,11 @@ class GatewayCondition(Condition):
 class GatewayStatus(Reported):
     phase: Literal["Pending", "Ready", "Degraded", "Failed", "Stopped"] | None = None
     """The state in one word. When Degraded it serves, and something needs mending."""
-    message: str | None = None
-    """What the gateway is waiting for, or what is wrong and how to mend it."""
-    observed_generation: int | None = None
-    """The generation of the spec that this status is about."""
-    url: str | None = None
-    """The base URL for OpenAI clients inside the cluster."""
-    replicas: int | None = None
-    """Pods that exist and are not stopping."""
-    ready_replicas: int | None = None
-    """Pods that get traffic."""
-    ready: str | None = None
-    """Pods that get traffic out of those that are wanted, such as 1/2."""
-    selector: str | None = None
-    """The label selector of the gateway's pods, for autoscalers."""
     served: str | None = None
     """Models that are served out of those that the selected services claim, such as 3/4."""
     models: list[GatewayModel] = Field([])
     """Each name that a selected service claims."""
-    conditions: list[GatewayCondition] = Field(
-        [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
-    )
+    conditions: list[GatewayCondition] = Field([], json_schema_extra=KEYED_BY_TYPE)
     """The state in detail."""
 
 

@@ -23,7 +23,7 @@ class Metadata(Model):
     model_config = ConfigDict(extra="ignore")
 
     kind: ClassVar[str] = KIND
-    """That of the resource which this is the metadata of."""
+    """The kind of the resource that has this metadata."""
     name: str = Field(pattern=NAME_PATTERN, max_length=NAME_LENGTH)
     namespace: str | None = None
     uid: str | None = None

@@ -151,9 +151,9 @@ class Limits(Model):
     max_concurrency: int = Field(256, ge=1, le=65536)
     """Requests that the engine works on at once."""
     max_queue: int = Field(512, ge=0, le=65536)
-    """Requests that wait for a place. Further ones get a 429."""
+    """Requests that wait for their turn. Further ones get a 429."""
     queue_timeout_seconds: int = Field(30, ge=1, le=86400)
-    """How long a request waits for a place before it gets a 429."""
+    """How long a request waits for its turn before it gets a 429."""
     request_timeout_seconds: int = Field(570, ge=1, le=86400)
     """The deadline of a request, waiting and all attempts included."""
     max_body_bytes: int = Field(16 * 2**20, ge=1024, le=2**30)

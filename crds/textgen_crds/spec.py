@@ -20,7 +20,7 @@ from textgen_crds.serving import Generation, Guided, Limits, Warmup
 from textgen_crds.storage import Storage
 
 _PERCENT = "^(100|[1-9]?[0-9])%$"
-_ROLLOUT_MOVES = "with maxSurge 0, maxUnavailable must be above 0, or no rollout could begin"
+_ROLLOUT_CAN_BEGIN = "with maxSurge 0, maxUnavailable must be above 0, or no rollout could begin"
 _DEVICES_ADD_UP = "engine.parallelism: tensor times pipeline times data must equal accelerator.count times nodes"
 _NO_DEVICE_MEMORY = "engine.memoryFraction and engine.cpuOffload do not apply to accelerator.type cpu"
 _PRESET_EXISTS = "warmup.probes: each preset must be one of generation.presets"
@@ -41,7 +41,7 @@ EXPOSED_WITHOUT_AUTH = (
 )
 
 # Where an engine does not run: a field of the accelerator, its values there, and the message.
-_ELSEWHERE = (
+_UNSUPPORTED_DEVICES = (
     ("sglang", "arch", ["310p"], "engine.name: sglang does not run on ascend 310p: use vllm"),
     ("mindformers", "arch", ["310p"], "engine.name: mindformers does not run on ascend 310p: use vllm"),
     ("mindformers", "type", ["nvidia", "amd"], "engine.name: mindformers runs on ascend and cpu only: use vllm"),
@@ -102,7 +102,7 @@ class Rollout(Model):
     model_config = cel(
         {
             "!has(self.maxSurge) || !(string(self.maxSurge) in ['0', '0%'])"
-            " || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])": _ROLLOUT_MOVES
+            " || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])": _ROLLOUT_CAN_BEGIN
         }
     )
 
@@ -126,9 +126,9 @@ class Rollout(Model):
         return self.max_unavailable not in (None, 0, "0%")
 
     @model_validator(mode="after")
-    def _moves(self) -> Self:
+    def _can_begin(self) -> Self:
         if not (self.allows_extra or self.allows_missing):
-            raise ValueError(_ROLLOUT_MOVES)
+            raise ValueError(_ROLLOUT_CAN_BEGIN)
         return self
 
 
@@ -196,7 +196,7 @@ class Spec(Model):
             **{
                 f"!has(self.engine) || !has(self.engine.name) || self.engine.name != '{name}'"
                 f" || !has(self.accelerator.{field}) || !(self.accelerator.{field} in {values})": message
-                for name, field, values, message in _ELSEWHERE
+                for name, field, values, message in _UNSUPPORTED_DEVICES
             },
             **ADAPTER_RULES,
         }
@@ -259,7 +259,7 @@ class Spec(Model):
             raise ValueError(f"{_DEVICES_ADD_UP}, which is {self.accelerator.devices}")
         if self.accelerator.type == "cpu" and (engine.memory_fraction or engine.cpu_offload):
             raise ValueError(_NO_DEVICE_MEMORY)
-        for name, field, values, message in _ELSEWHERE:
+        for name, field, values, message in _UNSUPPORTED_DEVICES:
             if engine.name == name and getattr(self.accelerator, field) in values:
                 raise ValueError(message)
         target = self.autoscaling.target_concurrency if self.autoscaling else None

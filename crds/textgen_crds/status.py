@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field, ValidationError
 
 from textgen_crds.adapters import AdapterStatus
-from textgen_crds.base import Model
+from textgen_crds.base import KEYED_BY_TYPE, Model
 
 
 class Phase(StrEnum):
@@ -97,7 +97,23 @@ class ApiKeys(Model):
 
 
 class Reported(Model):
-    """The base of each resource's status."""
+    """What the status of a service and that of a gateway have alike."""
+
+    phase: str | None = None
+    message: str | None = None
+    """What it is doing or waiting for, or what is wrong and how to mend it."""
+    observed_generation: int | None = None
+    """The generation of the spec that this status is about."""
+    url: str | None = None
+    """The base URL for OpenAI clients inside the cluster."""
+    replicas: int | None = None
+    """Pods that exist and are not stopping."""
+    ready_replicas: int | None = None
+    """Pods that get traffic."""
+    ready: str | None = None
+    """Pods that get traffic out of those that are wanted, such as 1/3."""
+    selector: str | None = None
+    """The label selector of the serving pods, for autoscalers."""
 
     @classmethod
     def read(cls, stored: object) -> Self:
@@ -111,20 +127,6 @@ class Reported(Model):
 class Status(Reported):
     phase: Phase | None = None
     """The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves."""
-    message: str | None = None
-    """What the service is doing or waiting for, or what is wrong and how to mend it."""
-    observed_generation: int | None = None
-    """The generation of the spec that this status is about."""
-    url: str | None = None
-    """The base URL for OpenAI clients inside the cluster."""
-    replicas: int | None = None
-    """Pods that exist and are not stopping."""
-    ready_replicas: int | None = None
-    """Pods that get traffic."""
-    ready: str | None = None
-    """Pods that get traffic out of those that are wanted, such as 1/3."""
-    selector: str | None = None
-    """The label selector of the serving pods, for autoscalers."""
     download: Download | None = None
     """The progress of a download, while one runs."""
     resolved: ResolvedStatus | None = None
@@ -137,7 +139,5 @@ class Status(Reported):
     """How each of spec.adapters stands."""
     history: list[HistoryEntry] = Field([])
     """The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings."""
-    conditions: list[Condition] = Field(
-        [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
-    )
+    conditions: list[Condition] = Field([], json_schema_extra=KEYED_BY_TYPE)
     """The state in detail."""

@@ -38,9 +38,7 @@ _BUCKETS = (
 
 
 def is_model_uri(text: str) -> bool:
-    if re.match(f"[a-z]+://{_REPOSITORY}/(tree|blob|resolve|commit)/", text) and text.startswith(
-        ("hf:", "modelscope:")
-    ):
+    if re.match(f"(hf|modelscope)://{_REPOSITORY}/(tree|blob|resolve|commit)/", text):
         return False  # The address of a page, which would pass for a subfolder.
     return text == text.strip() and any(re.fullmatch(form, text) for form in (*IN_CLUSTER.values(), "file:///.+"))
 

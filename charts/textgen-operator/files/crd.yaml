@@ -997,12 +997,12 @@ spec:
                     minimum: 1
                     type: integer
                   maxQueue:
-                    description: 'Requests that wait for a place. Further ones get a 429. Default: 512.'
+                    description: 'Requests that wait for their turn. Further ones get a 429. Default: 512.'
                     maximum: 65536
                     minimum: 0
                     type: integer
                   queueTimeoutSeconds:
-                    description: 'How long a request waits for a place before it gets a 429. Default: 30.'
+                    description: 'How long a request waits for its turn before it gets a 429. Default: 30.'
                     maximum: 86400
                     minimum: 1
                     type: integer
@@ -1319,7 +1319,7 @@ spec:
                 description: The state in one word. Failed and Degraded both need mending; when Degraded, some pod still serves.
               message:
                 type: string
-                description: What the service is doing or waiting for, or what is wrong and how to mend it.
+                description: What it is doing or waiting for, or what is wrong and how to mend it.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status is about.

@@ -285,7 +285,7 @@ spec:
                 description: The state in one word. When Degraded it serves, and something needs mending.
               message:
                 type: string
-                description: What the gateway is waiting for, or what is wrong and how to mend it.
+                description: What it is doing or waiting for, or what is wrong and how to mend it.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status is about.
@@ -300,10 +300,10 @@ spec:
                 description: Pods that get traffic.
               ready:
                 type: string
-                description: Pods that get traffic out of those that are wanted, such as 1/2.
+                description: Pods that get traffic out of those that are wanted, such as 1/3.
               selector:
                 type: string
-                description: The label selector of the gateway's pods, for autoscalers.
+                description: The label selector of the serving pods, for autoscalers.
               served:
                 type: string
                 description: Models that are served out of those that the selected services claim, such as 3/4.
