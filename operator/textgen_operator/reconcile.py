@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from textgen_crds.gateway import GatewaySpec
 from textgen_crds.service import API_VERSION, Metadata
+from textgen_crds.status import Reported
 from textgen_operator import metrics
 from textgen_operator.kube.api import Api, ApiError, NotLeadingError
 from textgen_operator.kube.work_queue import Key
@@ -16,7 +17,7 @@ from textgen_operator.plan.gateway import plan_gateway
 from textgen_operator.plan.planner import plan
 from textgen_operator.plan.scaling import scaled
 from textgen_operator.status.diagnosis import diagnose
-from textgen_operator.status.gateway import GatewayReport, report_gateway
+from textgen_operator.status.gateway import report_gateway
 from textgen_operator.status.health import seconds_until_stalled
 from textgen_operator.status.report import Report, report
 from textgen_runtime.config.defaults import Defaults
@@ -95,7 +96,7 @@ async def _apply(api: Api, key: Key, writes: Sequence[Write]) -> Refusal | None:
     return None
 
 
-async def _publish(api: Api, key: Key, owner: Metadata, told: Report | GatewayReport) -> None:
+async def _publish(api: Api, key: Key, owner: Metadata, told: Report[Reported]) -> None:
     try:
         if told.changed:
             # With the UID, this cannot land on a new resource of the same name.

@@ -11,7 +11,7 @@ from textgen_operator.plan.canary import Role
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.assessment import Assessment
 from textgen_operator.status.canary import CANARY
-from textgen_operator.status.conditions import shortened
+from textgen_operator.status.formatting import shortened
 from textgen_runtime.protocol.adapters import PinnedAdapter
 
 _MOST_NAMES = 5

@@ -42,11 +42,13 @@ _REJECTIONS = (
 )
 _OTHER_REJECTION = "change the namespace's policy, or meet it in podTemplate"
 
-# The scheduler's words, which differ by its release and by how the volume states its place.
+# The scheduler's words, which differ by its release and by how the volume says where it can be attached.
 _VOLUME_OUT_OF_REACH = ("volume node affinity conflict", "PersistentVolume's node affinity", "no available volume zone")
+_CORDONED = r"were unschedulable|taint \{node\.kubernetes\.io/unschedulable"
+
 # The scheduler's objections, and the remedy for each. Every row that matches is given.
 _OBJECTIONS = (
-    (r"were unschedulable|taint \{node\.kubernetes\.io/unschedulable", "uncordon a node with kubectl uncordon"),
+    (_CORDONED, "uncordon a node with kubectl uncordon"),
     (r"Insufficient (cpu|memory)", "ask for less in engine.resources"),
     (r"Insufficient ephemeral-storage", "lower storage.size or use storage.type Volume"),
     (r"untolerated taint(?! \{node\.kubernetes\.io/)", "tolerate the taint in podTemplate.spec.tolerations"),
@@ -107,7 +109,7 @@ def _unschedulable(pod: Pod, verdict: Unschedulable) -> Finding:
         reason, (cause, remedy) = "TooFewDevices", too_few
     elif devices := sorted(verdict.lacking & pod.shape.devices):
         reason, cause = "WaitingForDevice", f"waiting for a free {' and '.join(devices)}"
-        uncordon = "uncordon a node, " if re.search(_OBJECTIONS[0][0], said) else ""
+        uncordon = "uncordon a node, " if re.search(_CORDONED, said) else ""
         remedy = f"{uncordon}free or add one, or during a change let an old pod go first with rollout.maxUnavailable: 1"
     else:
         reason, cause, remedy = "Unschedulable", "no node can take the pod", ", or ".join([*remedies, "add a node"])

@@ -1,10 +1,9 @@
 """Which API keys are in force, so that a revocation can be confirmed."""
 
-from datetime import UTC
-
 from textgen_crds.status import ApiKeys
 from textgen_operator.kube.names import RUNTIME
 from textgen_operator.observe.observed import Observed
+from textgen_operator.status.formatting import timestamp
 
 
 def api_keys(observed: Observed) -> ApiKeys | None:
@@ -19,4 +18,4 @@ def api_keys(observed: Observed) -> ApiKeys | None:
             times.append(pod.runtime.keys_changed_at)
     if not times:
         return None
-    return ApiKeys(names=sorted(names), loaded_at=min(times).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+    return ApiKeys(names=sorted(names), loaded_at=timestamp(min(times)))

@@ -44,7 +44,7 @@ def assess(observed: Observed, plan: Plan) -> Assessment:
 
 
 def _with_warnings(observed: Observed, plan: Plan, pods: Assessment) -> Assessment:
-    """What is wrong beside the pods is told once nothing is left to say of those."""
+    """Once the pods serve or sleep, a finding about the routers or a warning of the plan takes their place."""
     if pods.finding is not SERVING and pods.finding.phase is not Phase.IDLE:
         return pods
     if finding := plan.routes.finding:
@@ -67,6 +67,7 @@ def _is_proven(plan: Plan, deployed: Deployed) -> bool:
 
 
 def _given_up(observed: Observed, plan: Plan, pods: Assessment | None) -> Finding | None:
+    """Returns why the candidate was given up, if it was, and how far the last good revision is back."""
     serving, candidate = plan.history.serving, plan.history.candidate
     if not (serving and candidate and (failure := candidate.record.failure)):
         return None

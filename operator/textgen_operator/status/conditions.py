@@ -5,6 +5,7 @@ Status holds no clock and no counter, so an unchanged service gives an unchanged
 
 from typing import Literal
 
+from textgen_crds.adapters import AdapterStatus
 from textgen_crds.spec import EXPOSED_WITHOUT_AUTH
 from textgen_crds.status import Condition, HistoryEntry, Phase, ResolvedStatus, RevisionState, Status
 from textgen_operator.children.service import url
@@ -19,17 +20,17 @@ from textgen_operator.plan.planner import Plan
 from textgen_operator.status.api_keys import api_keys
 from textgen_operator.status.assessment import Assessment
 from textgen_operator.status.canary import canary_status
+from textgen_operator.status.formatting import shortened, timestamp
 from textgen_operator.status.health import health
 from textgen_operator.status.sleep import IDLE, WAKING, holds_requests
 from textgen_runtime.config.fit.check import Verdict
 
 OUTAGE = "Outage"
-_MESSAGE_LIMIT = 1000  # of an Event
 _FITS = {Verdict.FITS: True, Verdict.REFUSED: False}
 _TRUTH: dict[bool | None, Literal["True", "False", "Unknown"]] = {True: "True", False: "False", None: "Unknown"}
 
 
-def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
+def status_of(observed: Observed, plan: Plan, assessment: Assessment, adapters: list[AdapterStatus] | None) -> Status:
     finding, fit, controls = assessment.finding, plan.fit, observed.resource.controls
     outage = _is_outage(observed, plan, finding)
     message = finding.message_with_logs
@@ -57,9 +58,10 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment) -> Status:
         ready=f"{ready}/{controls.replicas}" if controls else None,
         selector=names.selector(owner.name),
         download=finding.download,
-        resolved=_resolved(plan),
+        resolved=_resolved(observed, plan),
         api_keys=api_keys(observed),
         canary=canary_status(observed, plan.canary),
+        adapters=adapters,
         history=[_entry(each, assessment) for each in plan.history.revisions],
         conditions=[condition_of(observed, type_, *state) for type_, state in conditions.items()],
     )
@@ -70,7 +72,7 @@ def is_outage(status: Status) -> bool:
 
 
 def _is_outage(observed: Observed, plan: Plan, finding: Finding) -> bool:
-    """A service that has served and should, and does not. A first start, a wake, or a start from 0 is none."""
+    """Whether a service that has served is down. A first start, a wake, or a start from 0 is no outage."""
     controls, before = observed.resource.controls, observed.resource.status
     is_stopped = controls and controls.replicas == 0 and not observed.asleep
     if observed.is_available or holds_requests(observed, plan) or is_stopped:
@@ -95,9 +97,15 @@ def _phase(observed: Observed, plan: Plan, finding: Finding, *, outage: bool) ->
     return Phase.FAILED if outage or finding.severity is Severity.FAILED else finding.phase
 
 
-def _resolved(plan: Plan) -> ResolvedStatus | None:
-    revision = plan.history.serving or (plan.deployed.revision if plan.deployed else None)
-    return revision.pods.resolved if revision else None
+def _resolved(observed: Observed, plan: Plan) -> ResolvedStatus | None:
+    """Pods on different devices may fit different contexts, and a caller can count only on the shortest."""
+    serving = plan.history.serving
+    if not (revision := serving or (plan.deployed.revision if plan.deployed else None)):
+        return None
+    pods = [pod for pod in observed.ready if not serving or pod.template == serving.label]
+    lengths = [pod.runtime.context_length for pod in pods if pod.runtime and pod.runtime.context_length]
+    resolved = revision.pods.resolved
+    return resolved.model_copy(update={"context_length": min(lengths)}) if lengths else resolved
 
 
 def _entry(revision: Revision, assessment: Assessment) -> HistoryEntry:
@@ -120,15 +128,5 @@ def condition_of(observed: Subject, type_: str, holds: bool | None, reason: str,
         reason=reason,
         message=message,
         observed_generation=observed.owner.generation,
-        last_transition_time=next((old.last_transition_time for old in unchanged), timestamp(observed)),
+        last_transition_time=next((old.last_transition_time for old in unchanged), timestamp(observed.now)),
     )
-
-
-def timestamp(observed: Subject) -> str:
-    return observed.now.strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def shortened(message: str) -> str:
-    """Returns one line, for a column. A long one loses its middle, since the remedy comes last."""
-    line, half = " ".join(message.split()), _MESSAGE_LIMIT // 2
-    return line if len(line) <= _MESSAGE_LIMIT else f"{line[:half]}…{line[1 - half :]}"

@@ -18,7 +18,7 @@ from textgen_runtime.protocol.weights import Progress, Report, Stage
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _STOPPED = {128 + signal.SIGKILL, 128 + signal.SIGTERM}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
-_PATIENT_RESTARTS = 3
+_PATIENT_RESTARTS = 3  # of the fetch step, after which a passing failure counts as a lasting one
 
 # For each container: where its image is set, and what to do when it runs out of memory.
 _IMAGE_FIELD = dict.fromkeys(OWN_CONTAINERS, "runtime.image or the chart's image") | {ENGINE: "engine.image"}

@@ -10,7 +10,8 @@ from textgen_operator.observe.subject import Subject
 from textgen_operator.plan.exposure import UNPROTECTED
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.assessment import Assessment
-from textgen_operator.status.conditions import OUTAGE, is_outage, shortened, timestamp
+from textgen_operator.status.conditions import OUTAGE, is_outage
+from textgen_operator.status.formatting import shortened, timestamp
 from textgen_runtime.config.fit.check import Verdict
 
 
@@ -42,7 +43,7 @@ def events_of(observed: Observed, plan: Plan, assessment: Assessment, status: St
 
 
 def scaling_events(observed: Observed, plan: Plan) -> list[Manifest]:
-    """`observed` has the decision before the plan's. Falling asleep and waking are told as reasons of their own."""
+    """Returns an Event if the plan changes the replica count. Sleeping and waking have Events of their own."""
     before, after = (scale.replicas if scale else 0 for scale in (observed.scale, plan.scale))
     if not (before and after) or before == after:
         return []
@@ -78,7 +79,7 @@ def event_about(observed: Subject, reason: str, message: str, *, warns: bool) ->
         "reason": reason,
         "message": shortened(message),
         "source": {"component": names.MANAGER},
-        "firstTimestamp": timestamp(observed),
-        "lastTimestamp": timestamp(observed),
+        "firstTimestamp": timestamp(observed.now),
+        "lastTimestamp": timestamp(observed.now),
         "count": 1,
     }

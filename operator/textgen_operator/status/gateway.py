@@ -4,8 +4,6 @@ A name that is in conflict or withheld makes it Degraded and leaves it Ready: it
 may be in a service that someone else deploys.
 """
 
-from typing import NamedTuple
-
 from textgen_crds.gateway import GatewayCondition, GatewayModel, GatewaySpec, GatewayStatus, ModelState
 from textgen_crds.status import Phase
 from textgen_operator.children.service import url
@@ -18,10 +16,12 @@ from textgen_operator.observe.pods import Pod
 from textgen_operator.plan.gateway import GatewayPlan
 from textgen_operator.plan.gateway_table import Table
 from textgen_operator.plan.model_names import NameClaim
-from textgen_operator.status.conditions import OUTAGE, condition_of, shortened
+from textgen_operator.status.conditions import OUTAGE, condition_of
 from textgen_operator.status.diagnosis import relay_fault
 from textgen_operator.status.events import event_about
+from textgen_operator.status.formatting import shortened
 from textgen_operator.status.health import health
+from textgen_operator.status.report import Report
 
 _ACCEPTED = "ModelsAccepted"
 _REASONS = {ModelState.CONFLICT: "ModelConflict", ModelState.WITHHELD: "ModelWithheld"}
@@ -30,15 +30,9 @@ _ROLLING_OUT = Finding(Phase.READY, "RollingOut", "its pods are being replaced")
 _RELOADING = Finding(Phase.READY, "Reloading", "waiting for its pods to read the new table")
 
 
-class GatewayReport(NamedTuple):
-    status: GatewayStatus
-    changed: bool
-    events: list[Manifest]
-
-
-def report_gateway(observed: ObservedGateway, plan: GatewayPlan) -> GatewayReport:
+def report_gateway(observed: ObservedGateway, plan: GatewayPlan) -> Report[GatewayStatus]:
     status = _status(observed, plan)
-    return GatewayReport(status, status.model_dump() != observed.status.model_dump(), _events(observed, status))
+    return Report(status, status.model_dump() != observed.status.model_dump(), _events(observed, status))
 
 
 def _status(observed: ObservedGateway, plan: GatewayPlan) -> GatewayStatus:

@@ -45,7 +45,10 @@ def _unplaced(group: Group) -> Finding | None:
 
 
 def _as_rank(group: Group, pod: Pod) -> Pod:
-    """An engine that was ended for another's sake has no fault. One that died is well again only when rank 0's is."""
+    """Returns the pod as it is to be diagnosed.
+
+    An engine that was stopped with its group did not crash. One that crashed has recovered only when rank 0's is up.
+    """
     engine = pod.container(ENGINE)
     is_blameless = engine.exit is not None and engine.exit.code == EXIT_WITH_GROUP
     started = engine.started and group.pod.container(ENGINE).started

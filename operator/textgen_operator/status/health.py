@@ -13,7 +13,7 @@ from textgen_operator.observe.subject import Subject
 
 _RECONCILING, _STALLED = "Reconciling", "Stalled"
 _PATIENCE_SECONDS = 180
-# The ends of their reasons.
+# Failures that often pass by themselves, by how their reason ends.
 _MAY_PASS = (
     *("BadCredentials", "ChildRejected", "ClaimNotFound", "ContainerConfigError", "Crashed", "ImagePullFailed"),
     *("NoApiKeys", "NoStorageClass", "PodRejected"),
