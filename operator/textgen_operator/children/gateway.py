@@ -11,6 +11,7 @@ from textgen_operator.kube.objects import Kind, Manifest
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.resources import relay_resources
 from textgen_runtime.protocol import gateway
+from textgen_runtime.protocol.pod import DRAIN_SECONDS
 
 
 def gateway_children(
@@ -43,7 +44,7 @@ def _pod(owner: GatewayMetadata, spec: GatewaySpec, config_map: str, defaults: D
         gateway.command(f"{CONFIG_PATH}/{gateway.CONFIG_FILE}"),
         defaults,
         resources=without_empty(relay_resources(spec.resources).model_dump()),
-        drain_seconds=gateway.DRAIN_SECONDS,
+        drain_seconds=DRAIN_SECONDS,
     )
     given, own = spec.pods, template["metadata"]
     placement = given.model_dump(exclude={"labels", "annotations"}, exclude_none=True)

@@ -68,6 +68,10 @@ def overloaded(cause: str) -> ApiError:
     return ApiError("overloaded", cause, headers={"retry-after": "1"})
 
 
+def not_ready(cause: str, param: str | None = None) -> ApiError:
+    return ApiError("not_ready", cause, param, {"retry-after": "5"})
+
+
 def quoted(text: str, limit: int = 80) -> str:
     """A user's text as it appears in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "…")

@@ -89,7 +89,10 @@ def _attention(config: SettingsFile) -> _Numbers:
 
 
 def _mixture(config: SettingsFile, found: _Numbers) -> _Numbers:
-    """It counts the small part. Taking the experts from the whole would turn a small error into a large one."""
+    """Returns the number of experts, and an estimate of the weights beside them.
+
+    Those are counted directly. Subtracting the experts from the total would turn a small error into a large one.
+    """
     names = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
     experts = config.number(*names) or config.section("moe").number("num_experts") or 0
     if experts < 2:
@@ -148,9 +151,8 @@ def _heads_by_kind(config: SettingsFile, found: _Numbers) -> _Numbers:
     """Gemma 4 gives its full layers other heads than the usual ones, and MiMo its window layers."""
     if config.items("compress_ratios"):
         return {"window_head_values": found["head_size"]}  # One vector is both key and value.
-    full = SettingsFile(
-        next(iter(config.section("per_layer_config").values.values()), None)
-    )  # as Transformers saves it
+    per_layer = config.section("per_layer_config").values  # as Transformers saves it
+    full = SettingsFile(next(iter(per_layer.values()), None))
     if size := config.number("global_head_dim") or full.number("head_dim"):
         heads = config.number("num_global_key_value_heads") or full.number("num_key_value_heads")
         return {

@@ -229,7 +229,7 @@ def formats_of(source: str, samples: Samples, model_type: str | None) -> Formats
     if tools == (_T.HARMONY,) and "OpenAI" in source:
         return _IN_THE_ENGINES["gpt_oss"]
     if "<｜Assistant｜>" in source and "</think>" in source and tools in ((), (_T.DEEPSEEK_V3,)):
-        # R1 and its pupils think whether or not their template opens the thought. V3's has no word of thoughts.
+        # R1 and its distillations think whether or not their template opens the thought. V3's has no </think>.
         when = _when_it_thinks(samples) or (_R.MAY_THINK if "</think>" in samples.opening else _R.THINKS_ALWAYS)
         return Formats(() if model_type in _DISTILLED_WITHOUT_TOOLS else tools, (when,))
     return Formats(tools, _reasoning(source, samples, tools[0] if tools else None))

@@ -1,6 +1,6 @@
 """Renders the samples of a chat template.
 
-A template is a stranger's program. The sandbox keeps it from Python's insides, but not from looping or allocating
+A template is untrusted code. The sandbox keeps it from Python's insides, but not from looping or allocating
 without end, so this is called only in a process that can be killed.
 """
 

@@ -9,10 +9,9 @@ from pydantic import Field
 
 from textgen_crds.base import Model
 from textgen_crds.serving import Limits
-from textgen_runtime.protocol.pod import Config
+from textgen_runtime.protocol.pod import DRAIN_SECONDS, Config
 
 CONFIG_FILE = "gateway.json"
-DRAIN_SECONDS = 570
 
 PROOF_HEADER = "x-textgen-key-proof"
 """Proofs, between spaces, in place of a key. A reply has it too if they were checked, and is 401 if all fail."""

@@ -8,8 +8,8 @@ from pydantic import ConfigDict
 from textgen_crds.base import Model
 from textgen_crds.engine import Degrees
 
-# Rank 0 listens for the other ranks on the first, and each rank for its own engine on the second, on loopback.
-GROUP_PORT, GATE_PORT = 9091, 9092
+GROUP_PORT = 9091  # where rank 0 listens for the other ranks
+GATE_PORT = 9092  # where each rank listens for its own engine, on loopback
 
 EXIT_WITH_GROUP = 75
 """The exit code of an engine that was stopped only because its group was."""
@@ -43,4 +43,4 @@ class GroupStatus(Model):
     missing: list[int]
     """The ranks for which the others wait. They are fetching, restarting or not placed yet."""
     loss: Loss | None = None
-    """The latest one, which stays after the group has come back."""
+    """The latest loss, which stays after the group has come back."""

@@ -23,6 +23,8 @@ ADMIN_PORT = 9090
 
 # How long a stopping runtime still takes requests, while the cluster takes it out of the Service.
 LINGER_SECONDS = 5
+# How long its requests then have to finish, unless rollout.drainSeconds says otherwise.
+DRAIN_SECONDS = 570
 
 # The file, beside the live config, that holds the pod's `service_identity`.
 IDENTITY_FILE = "service"
@@ -51,7 +53,7 @@ class ServerConfig(Config):
     images: bool | None = None
     """Whether the model takes images; unknown for an engine that we did not start."""
     warmup: Warmup = Warmup()
-    drain_seconds: int = 570
+    drain_seconds: int = DRAIN_SECONDS
     hang_seconds: float = 90
     """How long the engine may owe work and show no progress."""
     adapters_dir: str | None = None

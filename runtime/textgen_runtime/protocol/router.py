@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field
 from textgen_crds.base import Model
 from textgen_crds.serving import Limits
 from textgen_runtime.models.profile import Task
-from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, Config
+from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT, DRAIN_SECONDS, Config
 
 CONFIG_FILE = "router.json"
 REVISION_HEADER = "x-textgen-revision"
@@ -54,13 +54,13 @@ class RouterConfig(Config):
     revisions: dict[str, int] = Field({})
     """By address, the pods whose revision is not their side's, as during a rollout."""
     policy: Policy = "prefix"
+    # With the next six, a router answers for the pods while none is ready.
     model_id: str = ""
     task: Task = "generate"
     served_name: str
     adapters: list[str] = Field([])
     presets: list[str] = Field([])
     context_length: int | None = None
-    """By this and the five before it, a router answers for the pods while none is ready."""
     preset_adapters: dict[str, str] = Field({})
     """The adapter of each preset that has one."""
     limits: Limits = Limits()
@@ -70,7 +70,7 @@ class RouterConfig(Config):
     """Having no pod is then healthy, so /health stays 200."""
     unavailable: str | None = None
     """Why no pod will become ready. While none is, requests get a 503 with this cause, and so do those already held."""
-    drain_seconds: int = 570
+    drain_seconds: int = DRAIN_SECONDS
 
 
 class RouterStatus(Model):
@@ -92,7 +92,7 @@ class RouterStatus(Model):
     relaying: int = 0
     """Requests that are with a pod, and so also in that pod's own status."""
     idle_seconds: float | None = None
-    """Since the last request ended, be it refused as `unavailable`. 0 during one, and None if none has come yet."""
+    """Since the last request ended, even with a 503. It is 0 during a request, and None if none has come yet."""
     up_seconds: float = 0
     ready_pods: int = 0
     """The stable pods that it would send a request to now."""

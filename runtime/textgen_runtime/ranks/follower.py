@@ -14,7 +14,7 @@ from textgen_runtime.ranks.member import Member
 from textgen_runtime.server import log
 from textgen_runtime.server.concurrency import first
 
-# No request waits on this, since they end with rank 0. So a busy front gets more benefit of the doubt than a follower.
+# Longer than rank 0 waits for a silent follower: its front may just be busy, and no request waits on this verdict.
 _SILENCE_SECONDS = 20
 _CONNECT_SECONDS = 3
 _HOOK_SECONDS = 1

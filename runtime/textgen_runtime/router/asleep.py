@@ -2,7 +2,7 @@
 
 from urllib.parse import unquote
 
-from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.errors import ApiError, not_ready
 from textgen_runtime.protocol.router import RouterConfig
 from textgen_runtime.router.question import model_named
 from textgen_runtime.router.visit import Visit
@@ -33,7 +33,7 @@ def answer(visit: Visit, config: RouterConfig, context_length: int | None) -> No
         case "/openapi.json":
             visit.reply(openapi.document(DESCRIBED))
         case _:
-            raise not_ready(config.unavailable or "no pod is ready")
+            raise no_pod(config.unavailable or "no pod is ready")
 
 
 def require_answerable(visit: Visit, config: RouterConfig) -> None:
@@ -48,8 +48,8 @@ def _require_model(model: str | None, config: RouterConfig) -> None:
         raise unknown_preset(preset, config.presets)
 
 
-def not_ready(cause: str) -> ApiError:
-    return ApiError("not_ready", f"the model is not ready: {cause}", headers={"retry-after": "5"})
+def no_pod(cause: str) -> ApiError:
+    return not_ready(f"the model is not ready: {cause}")
 
 
 def _models(config: RouterConfig) -> list[str]:

@@ -73,7 +73,7 @@ class Dispatcher:
             pod.open -= 1
 
     async def _may_go_elsewhere(self, pod: Pod, code: str) -> bool:
-        """After a refusal. A conversation does not move to another revision only because its own is busy."""
+        """Whether another pod may get what this one refused. Being busy moves no conversation to another revision."""
         if code == "not_ready":  # which a ready pod also says, of an adapter that it has not warmed
             await pod.look()
         elif code != "overloaded":
@@ -101,7 +101,7 @@ class Dispatcher:
             waited = (
                 f"no pod became ready within limits.requestTimeoutSeconds, which is {limits.request_timeout_seconds}"
             )
-            raise asleep.not_ready(waited + self._pods_problem()) from None
+            raise asleep.no_pod(waited + self._pods_problem()) from None
         finally:
             visit.notes["held_ms"] = round((time.monotonic() - began) * 1000)
             self._metrics.hold_seconds.observe(time.monotonic() - began)
@@ -111,7 +111,7 @@ class Dispatcher:
         if self._aborted:
             raise self._aborted
         if not (pod := self._chooser.choose(question, config)) and config.unavailable:
-            raise asleep.not_ready(config.unavailable)
+            raise asleep.no_pod(config.unavailable)
         return pod
 
     def _pods_problem(self) -> str:

@@ -19,7 +19,7 @@ class Holding:
     async def until(self, find: Callable[[], T | None], key: str, most: int) -> T:
         """Returns what `find` gives once it gives anything. It is asked again after each `look_again`.
 
-        When there is no room, the key with the most requests loses its latest, as in a replica's queue.
+        When `most` are waiting, the key with the most requests loses its latest, as in a replica's queue.
         """
         line, ticket = self._lines.setdefault(key, {}), object()
         if self.count >= most:

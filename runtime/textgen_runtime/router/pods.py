@@ -27,12 +27,13 @@ class Pods:
         self._known = False
         self._reconfigured = asyncio.Event()
         self.context_length: int | None = None
-        """As the last stable pod to be ready gave it."""
+        """As a stable pod last reported it. It is kept while the service sleeps."""
         self.empty_since: float | None = time.monotonic()
         """Set while no stable pod is ready."""
         self.stable: list[Pod] = []
+        """The stable side's ready pods."""
         self.canary: list[Pod] = []
-        """This and the last are the pods that are ready."""
+        """The canary's ready pods, while it has a weight."""
 
     @property
     def known(self) -> bool:
@@ -72,7 +73,7 @@ class Pods:
         return endpoint in self._pods and self._pods[endpoint].is_ours
 
     async def _follow(self, pod: Pod) -> None:
-        """For as long as it is listed, or has a request of ours."""
+        """Polls the pod for as long as DNS lists it, or it has a request of ours."""
         try:
             while pod.open or pod.endpoint in self._stable.endpoints or pod.endpoint in self._canary.endpoints:
                 await pod.look()

@@ -15,7 +15,7 @@ from textgen_runtime.server.routes import body as body_reader
 from textgen_runtime.server.routes.anthropic.blocks import BILLING_LINE
 from textgen_runtime.server.routes.route import Route
 
-# A text shorter than this is not worth a certain pod. It is also as much of a message as makes its opening.
+# A message's opening is this long. A shorter text saves too little in a cache to choose a pod by it.
 _OPENING_BYTES = 512
 # A raw prompt has no first message, and grows with each turn, so this much of it stands for its conversation.
 _RAW_PROMPT_BYTES = 4096

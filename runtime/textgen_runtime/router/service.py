@@ -11,12 +11,11 @@ from textgen_runtime.router import asleep, question
 from textgen_runtime.router.config_file import ConfigFile
 from textgen_runtime.router.dispatch import Dispatcher
 from textgen_runtime.router.metrics import Metrics
-from textgen_runtime.router.visit import Visit
+from textgen_runtime.router.visit import UNKNOWN_KEY, Visit
 from textgen_runtime.server import live, log, origins, process
 from textgen_runtime.server.api import route_for
 from textgen_runtime.server.keys import Keys, KeySource
 
-_UNKNOWN_KEY = "(unknown)"  # no entry of a Secret can have this name
 _NO_QUESTION = question.Question()
 
 
@@ -86,7 +85,7 @@ class ServiceRouter:
         except ApiError:
             if not (self._pods.stable or self._pods.canary):
                 raise
-            exchange.caller = _UNKNOWN_KEY  # so that all such requests together get one key's share of the memory
+            exchange.caller = UNKNOWN_KEY  # so that all such requests together get one key's share of the memory
         exchange.reply_headers.pop(PROOF_HEADER, None)  # It is for whoever answers to say that a proof was checked.
         return self._file.value.limits.max_body_bytes
 
@@ -100,7 +99,7 @@ class ServiceRouter:
             return
         visit = Visit(exchange, self.metrics)
         is_demand = asleep.needs_a_pod(visit)
-        is_trusted = is_demand and exchange.caller != _UNKNOWN_KEY
+        is_trusted = is_demand and exchange.caller != UNKNOWN_KEY
         self._open += is_trusted
         try:
             with visit:

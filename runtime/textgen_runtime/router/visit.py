@@ -17,6 +17,9 @@ from textgen_runtime.server import log
 from textgen_runtime.server.api import name_request, route_for
 from textgen_runtime.server.routes import stream
 
+UNKNOWN_KEY = "(unknown)"
+"""The caller's name for every key that is not known to be valid. No entry of a Secret can have it."""
+
 _EVENTS = "text/event-stream"
 _NOT_COPIED = OF_ONE_CONNECTION | {b"content-type"}
 # A client that has fallen behind has both connections' buffers full. It may stay so for this long.
@@ -39,7 +42,7 @@ class Visit:
         self._began = time.monotonic()
         self._id = ""
         self._heartbeat: asyncio.TimerHandle | None = None
-        self._last: bytes | None = None  # that was sent of a stream of events
+        self._last: bytes | None = None  # the last bytes that were sent, if the reply is a stream of events
 
     def __enter__(self) -> Self:
         return self

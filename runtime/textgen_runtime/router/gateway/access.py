@@ -14,6 +14,7 @@ from typing import NamedTuple
 from textgen_runtime.lru import Lru
 from textgen_runtime.protocol.gateway import Backend
 from textgen_runtime.router.gateway.inquiry import NO_KEY, REFUSAL, SILENCE, Answer, Credentials, Verdict
+from textgen_runtime.router.visit import UNKNOWN_KEY
 
 FRESH_SECONDS = 2.0
 PATIENCE_SECONDS = 2.0
@@ -22,7 +23,6 @@ _MOST_OPEN_INQUIRIES = 128  # to one service, however many keys are tried
 _REMEMBERED_INQUIRIES = 20_000
 _REMEMBERED_BYTES = 32 * 2**20
 _ENTRY_BYTES = 512
-_UNKNOWN_KEY = "(unknown)"
 
 Inquire = Callable[[Backend, Credentials], Awaitable[Answer]]
 
@@ -62,7 +62,7 @@ class Access:
 
     def name_of(self, caller: Credentials) -> str:
         """Names a key for the log and the memory budget. All that no service has accepted share one name."""
-        return self._names.get(caller) or _UNKNOWN_KEY
+        return self._names.get(caller) or UNKNOWN_KEY
 
     async def answer(self, backend: Backend, caller: Credentials) -> Answer:
         """Returns what the service says now, or its last yes if it says nothing in time."""

@@ -5,7 +5,7 @@ from functools import partial
 
 from prometheus_client import Counter
 
-from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.errors import ApiError, not_ready
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.protocol.gateway import PROOF_HEADER, Backend, GatewayConfig
 from textgen_runtime.protocol.router import RouterStatus
@@ -150,6 +150,6 @@ class Gateway:
             visit.notes["service"] = backend.name
             cause = "is stopped" if backend.stopped else "has no pod that answers"
             message = f"the model is not ready: the service {backend.name} {cause}"
-            raise ApiError("not_ready", message, headers={"retry-after": "5"}) from None
+            raise not_ready(message) from None
         finally:
             self._relaying -= 1

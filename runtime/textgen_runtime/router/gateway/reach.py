@@ -5,7 +5,7 @@ Nothing here depends on whether the thing that was asked for exists, so no calle
 
 from collections.abc import Sequence
 
-from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.errors import ApiError, not_ready
 from textgen_runtime.protocol.gateway import Backend
 from textgen_runtime.router.gateway.inquiry import Answer, Card, Verdict
 from textgen_runtime.router.gateway.table import without_preset
@@ -45,7 +45,7 @@ class Reach:
         if len(backends) == 1:
             return backends[0]
         if not backends:
-            raise ApiError("not_ready", "no model is up behind this gateway", headers={"retry-after": "5"})
+            raise not_ready("no model is up behind this gateway")
         services = _listed([backend.name for backend in backends])
         remedy = f"set model to one of {self._models}, or call /services/NAME{route}, where NAME is one of {services}"
         raise ApiError("invalid_request", f"the request names no model, and there are several: {remedy}", "model")
@@ -72,7 +72,7 @@ class Reach:
         if any(answer.verdict is Verdict.SILENT and backend.keys and not backend.stopped for backend, answer in others):
             # It may be the key of the service that is down, and a client that gets a 401 does not try again.
             cause = "no service that is up accepts this API key: it is wrong, or its model is not ready"
-            return ApiError("not_ready", cause + hint, headers={"retry-after": "5"})
+            return not_ready(cause + hint)
         return unauthorized(f"the API key is not valid for any model that is running{hint}")
 
 
