@@ -128,7 +128,10 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def _in_the_way(store: Store, folder: Path, files: Sequence[ModelFile], converted: int) -> list[Path]:
-    """The stored copies of `files` that leave them no room. With no hash they may be sound, so as few as will do."""
+    """Returns the stored copies of `files` that must be deleted for the new ones to fit.
+
+    A copy that has no hash may be sound, so as few as possible are chosen.
+    """
     partial = store.partial(folder)
     needed = converted + sum(file.size - _size(partial / file.path) for file in files)
     needed -= sum(_size(path) for path in (partial / _ARCHIVES).glob("*/*"))

@@ -18,9 +18,13 @@ class Meter:
         self._done = 0
         self._due = 0.0
 
+    def reach(self, position: int) -> None:
+        """Counts up to this position, for a single writer. What lies past the total, such as a header, is left out."""
+        self.add(min(position, self._total) - self._done)
+
     def finish(self) -> None:
         """Counts the rest as done, where the total held bytes that were not needed."""
-        self.add(self._total - self._done)
+        self.reach(self._total)
 
     def add(self, size: int) -> None:
         """`size` is negative when bytes are thrown away."""

@@ -68,11 +68,12 @@ def transfer(read: Read, files: Sequence[ModelFile], folder: Path, meter: Meter)
         stop.set()
 
 
-def checksum_of(file: ModelFile, stream: BinaryIO, meter: Meter) -> Checksum:
+def checksum_of(file: ModelFile, stream: BinaryIO, meter: Meter | None = None) -> Checksum:
     checksum = Checksum(file)
     while block := stream.read(_BLOCK):
         checksum.update(block)
-        meter.add(len(block))
+        if meter:
+            meter.add(len(block))
     return checksum
 
 
@@ -157,11 +158,11 @@ class _Download:
             limit = self._file.size + 1 if may_run_on else end
             with closing(self._read(self._file, checksum.size, end)) as chunks:
                 for chunk in chunks:
-                    room = limit - checksum.size
-                    self._write(chunk[:room], output)
+                    left = limit - checksum.size
+                    self._write(chunk[:left], output)
                     if checksum.size > asked:  # The server ignores ranges, so after a break too it is asked for all.
                         end = self._file.size
-                    if len(chunk) > room:
+                    if len(chunk) > left:
                         return
             if checksum.size < end:  # A reply that states no length ends without an error when it is cut.
                 raise self._file.arrived_damaged()

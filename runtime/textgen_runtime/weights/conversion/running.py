@@ -1,7 +1,5 @@
 """Copies tensors from the downloaded files into one new file, a block at a time, and reads it back to check it."""
 
-import hashlib
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from textgen_runtime.weights.conversion.planning import Conversion
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.progress import Listener, Meter
-from textgen_runtime.weights.writeback import Writeback
+from textgen_runtime.weights.writeback import write_file
 
 _READERS = {".safetensors": safetensors.read, ".bin": pytorch.read}
 
@@ -29,7 +27,9 @@ def convert(conversion: Conversion, origin: Path, target: Path, listener: Listen
             if difference := llama.mismatch(_described(tensors)):
                 message = f"the weights do not suit config.json ({difference}): use a complete copy of one model"
                 raise WeightsError(Reason.CONVERSION_FAILED, message)
-        digest = _write(encode(tensors), target / name, sum(tensor.size for tensor in tensors.values()), listener)
+        meter = Meter(listener, Stage.CONVERTING, sum(tensor.size for tensor in tensors.values()))
+        meter.add(0)
+        digest = write_file(target / name, encode(tensors), meter.reach)
     except FormatError as error:
         raise WeightsError(Reason.CONVERSION_FAILED, f"{error}: use a sound copy, in safetensors") from None
     try:
@@ -53,20 +53,3 @@ def _tensors(paths: Iterable[Path]) -> dict[str, Tensor]:
 
 def _described(tensors: Mapping[str, Tensor]) -> dict[str, tuple[tuple[int, ...], str]]:
     return {name: (tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
-
-
-def _write(blocks: Iterable[bytes], path: Path, content: int, listener: Listener) -> str:
-    """Progress counts up to the tensors' `content` bytes; the format's own few bytes come on top."""
-    meter, digest, written = Meter(listener, Stage.CONVERTING, content), hashlib.sha256(), 0
-    meter.add(0)
-    with path.open("wb") as stream:
-        writeback = Writeback(stream)
-        for block in blocks:
-            stream.write(block)
-            digest.update(block)
-            meter.add(max(0, min(len(block), content - written)))
-            written += len(block)
-            writeback.reached(written)
-        stream.flush()
-        os.fsync(stream.fileno())
-    return digest.hexdigest()

@@ -157,7 +157,7 @@ def _storage_refusal(response: httpx2.Response, file: ModelFile) -> WeightsError
 
 
 @contextmanager
-def explained(strange_answer: str) -> Iterator[None]:
+def explained(unexpected_answer: str) -> Iterator[None]:
     """Turns a silent server, and a client's stumble over an answer that it did not expect, into our errors."""
     try:
         yield
@@ -167,7 +167,7 @@ def explained(strange_answer: str) -> Iterator[None]:
         message = f"the listing is refused ({error.errors()[0]['msg']}): check model.uri and model.endpoint"
         raise WeightsError(Reason.UNUSABLE_MODEL, message) from None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise WeightsError(Reason.INVALID_SOURCE, f"{strange_answer}: check model.endpoint, and any proxy") from None
+        raise WeightsError(Reason.INVALID_SOURCE, f"{unexpected_answer}: check model.endpoint, and any proxy") from None
 
 
 def refusal(response: httpx2.Response, credentials: str) -> WeightsError:

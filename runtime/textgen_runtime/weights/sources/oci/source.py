@@ -29,7 +29,9 @@ _KEPT_BYTES = 2 * LARGEST_DOCUMENT
 _HEADER_SPAN, _STREAM_SPAN = 2**18, 128 * 2**20
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
+    """Where a file of the model lies."""
+
     layer: Layer
     member: Member
 
@@ -44,7 +46,7 @@ class Oci:
         self._config_file = request.format.config_file
         self._manifests: dict[str, bytes] = {}
         self._members: dict[Layer, list[Member]] = {}
-        self._documents: dict[_Place, bytes] = {}
+        self._documents: dict[_Location, bytes] = {}
         self._workspace: tuple[Path, Listener] | None = None
         self._staging: Staging | None = None
 
@@ -56,26 +58,26 @@ class Oci:
         return digest
 
     def files(self, revision: str) -> list[ModelFile]:
-        places = self._places(revision)
-        for path, (_, member) in places.items():
+        locations = self._locations(revision)
+        for path, (_, member) in locations.items():
             if member.kind == "link" and may_be_needed(path):
                 message = f"{path} is a link or a sparse file: pack the file itself, as `cp -L` copies it"
                 raise WeightsError(Reason.UNUSABLE_MODEL, message)
-        if not places:
+        if not locations:
             message = "it holds no model: name a ModelPack artifact, or an image that has the model in /models"
             raise WeightsError(Reason.UNUSABLE_MODEL, message)
-        files = ((path, member) for path, (_, member) in places.items() if member.kind == "file")
+        files = ((path, member) for path, (_, member) in locations.items() if member.kind == "file")
         return [ModelFile(path=path, size=member.size, digest=member.sha256) for path, member in files]
 
     def read(
         self, revision: str, file: ModelFile, offset: int = 0, end: int | None = None
     ) -> Generator[bytes, None, None]:
-        place = self._places(revision)[file.path]
-        if place.layer.packing is Packing.RAW:
+        location = self._locations(revision)[file.path]
+        if location.layer.packing is Packing.RAW:
             yield from self._registry.read(file, offset, end)
             return
         position = 0
-        for block in self._content(place):
+        for block in self._content(location):
             if piece := block[max(0, offset - position) : None if end is None else max(0, end - position)]:
                 yield piece
             position += len(block)
@@ -84,25 +86,25 @@ class Oci:
         self._workspace = folder, listener
 
     def unpacking_bytes(self, revision: str, files: Sequence[ModelFile]) -> int:
-        places = self._places(revision)
-        served = {places[file.path] for file in files}
+        locations = self._locations(revision)
+        served = {locations[file.path] for file in files}
         compressed = {each for each in self._layers(revision) if each.is_compressed}
         unpacked = compressed | {each.layer for each in served if each.layer.packing is not Packing.RAW}
-        staged = (_Place(layer, each) for layer in unpacked for each in self._members[layer] if each.may_be_served)
+        staged = (_Location(layer, each) for layer in unpacked for each in self._members[layer] if each.may_be_served)
         surplus = sum(each.member.size for each in staged if each not in served or each.member.size <= LARGEST_DOCUMENT)
         return surplus + max((layer.size for layer in (*compressed, *self._archives_for(revision, files))), default=0)
 
     def deliver(self, revision: str, files: Sequence[ModelFile], folder: Path) -> list[ModelFile]:
-        places, staging = self._places(revision), self._staged(revision)
+        locations, staging = self._locations(revision), self._staged(revision)
         assert staging
-        delivered = [file for file in files if places[file.path].layer.packing is Packing.RAW]
+        delivered = [file for file in files if locations[file.path].layer.packing is Packing.RAW]
         transfer(self._registry.read, delivered, folder, staging.meter)
-        holding = {places[file.path].layer for file in files}
+        holding = {locations[file.path].layer for file in files}
         for layer in self._archives_for(revision, files):
             if _as_listed(staging.members(layer, unpack=layer in holding)) != _as_listed(self._members[layer]):
                 raise layer.blob.arrived_damaged()
         for file in files:
-            layer, member = places[file.path]
+            layer, member = locations[file.path]
             if layer.packing is not Packing.RAW:
                 digest = staging.deliver(layer, member, folder / file.path)
                 delivered.append(ModelFile(path=file.path, size=file.size, digest=digest))
@@ -115,8 +117,8 @@ class Oci:
         No digest covers a listing by ranges, so a forged one could hide a file, a newer copy or a removal. Only an
         archive that lists just the one file which the manifest names for it can be left out.
         """
-        places = self._places(revision)
-        holding = {places[file.path].layer for file in files}
+        locations = self._locations(revision)
+        holding = {locations[file.path].layer for file in files}
         return [
             layer
             for layer in self._layers(revision)
@@ -132,24 +134,24 @@ class Oci:
         with self._registry.explained():
             return layers_of(revision, manifest_of)
 
-    def _places(self, revision: str) -> dict[str, _Place]:
+    def _locations(self, revision: str) -> dict[str, _Location]:
         """Lays the layers over each other, and returns what is then in the model's folder."""
-        places: dict[str, _Place] = {}
+        locations: dict[str, _Location] = {}
         for layer in self._layers(revision):
             if layer not in self._members:
                 self._members[layer] = self._list(revision, layer)
             members = self._members[layer]
             for hidden in (each.path for each in members if each.kind == "removal"):
-                places = {path: each for path, each in places.items() if not _is_within(path, hidden)}
-            places |= {each.path: _Place(layer, each) for each in members if each.kind != "removal" and each.path}
+                locations = {path: each for path, each in locations.items() if not _is_within(path, hidden)}
+            locations |= {each.path: _Location(layer, each) for each in members if each.kind != "removal" and each.path}
         # Tools differ in whether they keep the name of the folder that they packed.
         config = self._config_file
-        folders = [path.removesuffix(config) for path in places if f"/{path}".endswith(f"/{config}")]
+        folders = [path.removesuffix(config) for path in locations if f"/{path}".endswith(f"/{config}")]
         tops = [
             folder for folder in folders if not any(folder != other and folder.startswith(other) for other in folders)
         ]
         top = tops[0] if len(tops) == 1 else ""
-        return {path.removeprefix(top): each for path, each in places.items() if path.startswith(top)}
+        return {path.removeprefix(top): each for path, each in locations.items() if path.startswith(top)}
 
     def _list(self, revision: str, layer: Layer) -> list[Member]:
         if layer.packing is Packing.RAW:
@@ -162,17 +164,17 @@ class Oci:
                 members.append(member)
                 room = min(LARGEST_DOCUMENT, _KEPT_BYTES - sum(map(len, self._documents.values())))
                 if member.kind == "file" and _DOCUMENTS.fullmatch(member.path) and member.size <= room:
-                    self._documents[_Place(layer, member)] = b"".join(archive.content(member))
+                    self._documents[_Location(layer, member)] = b"".join(archive.content(member))
         return members
 
-    def _content(self, place: _Place) -> Iterator[bytes]:
-        if place in self._documents:
-            yield self._documents[place]
-        elif self._staging and place.member.sha256 and (staged := self._staging.sound_copy(*place)):
+    def _content(self, location: _Location) -> Iterator[bytes]:
+        if location in self._documents:
+            yield self._documents[location]
+        elif self._staging and location.member.sha256 and (staged := self._staging.sound_copy(*location)):
             yield staged
         else:
-            with self._opened(place.layer) as archive:
-                yield from archive.content(place.member)
+            with self._opened(location.layer) as archive:
+                yield from archive.content(location.member)
 
     @contextmanager
     def _opened(self, layer: Layer) -> Iterator[Archive]:

@@ -4,14 +4,12 @@ A layer is checked against its digest before it is opened. Its files are written
 that it gives them. An index that is written last says that the layer is done, and holds each file's hash.
 """
 
-import hashlib
 import os
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from textgen_runtime.protocol.weights import Reason, Stage
+from textgen_runtime.protocol.weights import Reason
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.files import ModelFile
 from textgen_runtime.weights.manifest import Record
@@ -20,7 +18,7 @@ from textgen_runtime.weights.reading import LARGEST_DOCUMENT, Read
 from textgen_runtime.weights.sources.oci.archives import Archive, Member
 from textgen_runtime.weights.sources.oci.layers import Layer
 from textgen_runtime.weights.transfer import checksum_of, transfer
-from textgen_runtime.weights.writeback import Writeback
+from textgen_runtime.weights.writeback import write_file
 
 _INDEX = "index.json"
 
@@ -80,20 +78,7 @@ class Staging:
     def _unpacked(self, layer: Layer, archive: Archive, member: Member) -> Member:
         if not member.may_be_served:
             return member
-        return member.model_copy(update={"sha256": _write(archive.content(member), self.path(layer, member))})
-
-
-def _write(blocks: Iterable[bytes], path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("wb") as stream:
-        writeback = Writeback(stream)
-        for block in blocks:
-            stream.write(block)
-            digest.update(block)
-            writeback.reached(stream.tell())
-        stream.flush()
-        os.fsync(stream.fileno())
-    return digest.hexdigest()
+        return member.model_copy(update={"sha256": write_file(self.path(layer, member), archive.content(member))})
 
 
 def _copy(origin: Path, target: Path) -> None:
@@ -103,12 +88,9 @@ def _copy(origin: Path, target: Path) -> None:
 
 
 def _is_sound(path: Path, member: Member) -> bool:
-    file, unseen = (
-        ModelFile(path=member.path, size=member.size, digest=member.sha256),
-        Meter(lambda _: None, Stage.VERIFYING, 0),
-    )
+    file = ModelFile(path=member.path, size=member.size, digest=member.sha256)
     try:
         with path.open("rb") as stream:
-            return checksum_of(file, stream, unseen).matches()
+            return checksum_of(file, stream).matches()
     except FileNotFoundError:
         return False
