@@ -65,6 +65,7 @@ def test_a_folder_is_copied_so_that_its_pin_keeps_its_meaning(tmp_path, store, b
         ({"peft_type": "IA3"}, "is not LORA"),
         ({"init_lora_weights": "pissa_niter_4"}, "changes the model's own weights"),
         ({"init_lora_weights": "olora"}, "changes the model's own weights"),
+        ({"init_lora_weights": "loftq"}, "changes the model's own weights"),
         ({"lora_alpha": None}, "lacks r, lora_alpha"),
         ({"layers": 0}, "holds no tensors"),
         ({"tensors": {"lm_head.weight": (2, 2)}}, "lm_head.weight is no LoRA matrix"),

@@ -24,9 +24,9 @@ _UNSUPPORTED: Mapping[str, tuple[Callable[[object], object], str]] = {
     "rank_pattern": (bool, "gives each module another rank"),
     "layer_replication": (bool, "adds layers"),
     "alora_invocation_tokens": (bool, "makes it an activated LoRA"),
-    # These move a part of the model into the adapter, so an engine would count that part twice.
+    # These move a part of the model, or LoftQ its rounding error, into the adapter: an engine would count it twice.
     "init_lora_weights": (
-        lambda value: str(value).lower().startswith(("pissa", "olora", "corda", "astra", "lora_ga")),
+        lambda value: str(value).lower().startswith(("pissa", "olora", "corda", "astra", "lora_ga", "loftq")),
         "changes the model's own weights",
     ),
 }
