@@ -130,3 +130,11 @@ def test_an_exposed_service_keeps_the_families_that_it_was_given_by_hand(world):
     world.child(Kind.SERVICE)["spec"]["ipFamilyPolicy"] = "PreferDualStack"
     world.reconcile()
     assert (world.child(Kind.SERVICE)["spec"]["ipFamilyPolicy"], world.reconcile().idle) == ("PreferDualStack", True)
+
+
+def test_a_node_that_is_short_of_cpu_fails_no_liveness_probe_of_a_sound_pod(world):
+    """Python may take minutes to start there, be it for the runtime or for the engine's probe."""
+    world.deploy()
+    probes = {each["name"]: each["livenessProbe"] for each in world.deployment["template"]["spec"]["containers"]}
+    assert probes["engine"]["timeoutSeconds"] >= 300
+    assert probes["runtime"]["initialDelaySeconds"] >= 120

@@ -38,6 +38,8 @@ _SHM = Volume("shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})
 
 _LONGEST_LOAD_SECONDS = 3 * 3600
 _EXIT_SECONDS = 20
+# The kubelet counts a probe that times out as failed. Ours has a timeout of its own, and is slow only for lack of CPU.
+_PROBE_SECONDS = 600
 
 # An httpGet probe would also fail while the runtime restarts, and so cost the engine its loaded weights.
 _FAILS_ONLY_IF_HUNG = f"""\
@@ -158,7 +160,7 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
         "resources": without_empty(resolved.engine_resources.model_dump()),
         "securityContext": _device_access(device) if resolved.defaults.fixed_ids else confined(),
         "startupProbe": ask_runtime("/engine/started") | fatal_probe(period=2, failures=_LONGEST_LOAD_SECONDS // 2),
-        "livenessProbe": _python(_FAILS_ONLY_IF_HUNG) | fatal_probe(period=10, failures=2),
+        "livenessProbe": _python(_FAILS_ONLY_IF_HUNG) | fatal_probe(period=10, failures=2, timeout=_PROBE_SECONDS),
         "lifecycle": {"preStop": _python(_AWAITS_RELEASE + _INTERRUPTS_IF_STARTING)},
         "volumeMounts": [
             *(volume.mount() for volume in reads),

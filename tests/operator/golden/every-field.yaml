@@ -104,7 +104,7 @@ metadata:
     owner: Search team
     textgen.dev/child-metadata: labels:example.com/cost-centre annotations:owner
 data:
-  1fe6267384-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
+  d7a601e63a-b69087a9b6.json: '{"version":1,"generation":{"defaults":{"temperature":0.7,"seed":1099511627776,"maxTokens":512},"presets":[{"constraint":{"choice":["正面","负面","中性"]},"temperature":0.0,"name":"sentiment"}]},"guided":{"maxAttempts":2},"limits":{"maxConcurrency":64}}'
 ---
 apiVersion: v1
 kind: Service
@@ -189,7 +189,7 @@ spec:
         app.kubernetes.io/managed-by: textgen-operator
         claim.textgen.dev/d7847d543e: ''
         team: search
-        textgen.dev/template: 1fe6267384
+        textgen.dev/template: d7a601e63a
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"qwen-7b","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4ac5810dce0f27953033","toolParser":true,"warmup":{"probes":[{"name":"mood","prompt":"Good.","preset":"sentiment","expectRegex":"正面"}]},"drainSeconds":60,"hangSeconds":90.0}'
         textgen.dev/chat-template.jinja: '{{ messages[-1].content }} $(HOME)'
@@ -313,7 +313,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/1fe6267384-b69087a9b6.json
+        - --live-config=/etc/textgen/live/d7a601e63a-b69087a9b6.json
         - --api-keys=/etc/textgen/api-keys
         resources:
           requests:
@@ -344,6 +344,7 @@ spec:
           httpGet:
             path: /healthz
             port: 9090
+          initialDelaySeconds: 120
           periodSeconds: 10
           timeoutSeconds: 15
           failureThreshold: 6
@@ -453,7 +454,7 @@ spec:
               \   runtime.request(\"GET\", \"/engine/alive\")\n    sys.exit(runtime.getresponse().status == 503)\nexcept OSError:\n\
               \    pass\n"
           periodSeconds: 10
-          timeoutSeconds: 15
+          timeoutSeconds: 600
           failureThreshold: 2
           terminationGracePeriodSeconds: 5
         lifecycle:

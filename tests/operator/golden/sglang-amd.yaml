@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  7380c7329a.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  ce23ebcb95.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -117,7 +117,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 7380c7329a
+        textgen.dev/template: ce23ebcb95
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"sglang","engineUrl":"http://127.0.0.1:8001","servedName":"qwen","modelId":"Qwen/Qwen2.5-7B-Instruct","weightsDir":"/var/lib/textgen/models/hf-Qwen-Qwen2.5-7B-Instruct-4dc5bd36ca358021f36a","toolParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":90.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -204,7 +204,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/7380c7329a.json
+        - --live-config=/etc/textgen/live/ce23ebcb95.json
         resources:
           requests:
             cpu: 100m
@@ -234,6 +234,7 @@ spec:
           httpGet:
             path: /healthz
             port: 9090
+          initialDelaySeconds: 120
           periodSeconds: 10
           timeoutSeconds: 15
           failureThreshold: 6
@@ -322,7 +323,7 @@ spec:
               \   runtime.request(\"GET\", \"/engine/alive\")\n    sys.exit(runtime.getresponse().status == 503)\nexcept OSError:\n\
               \    pass\n"
           periodSeconds: 10
-          timeoutSeconds: 15
+          timeoutSeconds: 600
           failureThreshold: 2
           terminationGracePeriodSeconds: 5
         lifecycle:

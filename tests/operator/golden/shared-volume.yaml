@@ -61,7 +61,7 @@ metadata:
     app.kubernetes.io/name: textgen
     app.kubernetes.io/managed-by: textgen-operator
 data:
-  1bd88d86d7.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
+  645112294d.json: '{"version":1,"generation":{},"guided":{},"limits":{}}'
 ---
 apiVersion: v1
 kind: Service
@@ -195,7 +195,7 @@ spec:
         textgen.dev/component: server
         app.kubernetes.io/name: textgen
         app.kubernetes.io/managed-by: textgen-operator
-        textgen.dev/template: 1bd88d86d7
+        textgen.dev/template: 645112294d
       annotations:
         textgen.dev/server.json: '{"version":1,"engine":"vllm","engineUrl":"http://127.0.0.1:8001","servedName":"smol","modelId":"HuggingFaceTB/SmolLM2-135M-Instruct","weightsDir":"/var/lib/textgen/models/hf-HuggingFaceTB-SmolLM2-135M-Instruct-2101f902cd2c2cc481c7","toolParser":false,"warmup":{},"drainSeconds":570,"hangSeconds":300.0}'
         kubectl.kubernetes.io/default-container: engine
@@ -278,7 +278,7 @@ spec:
         - -m
         - textgen_runtime.server
         - --config=/etc/textgen/settings/server.json
-        - --live-config=/etc/textgen/live/1bd88d86d7.json
+        - --live-config=/etc/textgen/live/645112294d.json
         resources:
           requests:
             cpu: 100m
@@ -308,6 +308,7 @@ spec:
           httpGet:
             path: /healthz
             port: 9090
+          initialDelaySeconds: 120
           periodSeconds: 10
           timeoutSeconds: 15
           failureThreshold: 6
@@ -404,7 +405,7 @@ spec:
               \   runtime.request(\"GET\", \"/engine/alive\")\n    sys.exit(runtime.getresponse().status == 503)\nexcept OSError:\n\
               \    pass\n"
           periodSeconds: 10
-          timeoutSeconds: 15
+          timeoutSeconds: 600
           failureThreshold: 2
           terminationGracePeriodSeconds: 5
         lifecycle:
