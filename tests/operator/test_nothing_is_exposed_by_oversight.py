@@ -76,8 +76,24 @@ def test_a_refused_spec_never_takes_the_keys_off(before, deleted):
     assert type_of(cluster) == ("LoadBalancer" if before and deleted is Kind.DEPLOYMENT else "ClusterIP")
 
 
-def test_one_that_already_runs_so_goes_on_takes_changes_and_says_so_once():
+def test_once_open_is_removed_the_callers_are_served_on_and_no_other_model_is_exposed():
     cluster = serving(**EXPOSED, **OPEN)
+    private = {"model": {"uri": "hf://org/private"}}
+    cluster.write(**EXPOSED, **private)
+    assert cluster.run(60) == 1
+    assert (cluster.state, cluster.history) == (("Degraded", "InvalidSpec"), [(1, "Serving")])
+    assert (type_of(cluster), "Unprotected" in cluster.holding) == ("LoadBalancer", True)
+    assert "stays open to anyone" in cluster.status.message
+
+    cluster.write(**private)
+    cluster.tick()
+    assert type_of(cluster) == "ClusterIP"
+    cluster.until("Serving")
+
+
+def test_one_that_runs_so_from_before_goes_on_takes_changes_and_says_so_once():
+    cluster = serving(**EXPOSED, **OPEN)
+    cluster.status = cluster.status.model_copy(update={"history": []})  # as 0.1.0 left it
     cluster.write(**EXPOSED, engine={"maxModelLen": 1024})
     cluster.run(60)
     cluster.delete(Kind.SERVICE)

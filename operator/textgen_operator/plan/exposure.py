@@ -2,7 +2,7 @@
 
 A spec that asks for a NodePort or a LoadBalancer and says nothing of `auth` is refused, in the way that costs no caller
 a request: a Service that is not exposed yet stays inside the cluster, and pods that have keys keep them. One that
-already runs exposed with no keys goes on.
+already runs exposed with no keys goes on. Its spec is refused too, unless it has run so since 0.1.0.
 """
 
 from dataclasses import replace
@@ -15,13 +15,17 @@ from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
 
 UNPROTECTED = "Unprotected"
+_FROM_BEFORE, _OPEN_REMOVED = "ExposedWithoutKeys", "OpenRemoved"
 
 
 def guarded(observed: Observed) -> Observed:
     """Returns the observation with the `service` and `auth` that may be applied, and with the spec's refusal if any."""
     controls = observed.controls
-    if not controls.service.is_exposed or runs_unprotected(observed):
+    unprotected = why_unprotected(observed)
+    if not controls.service.is_exposed or unprotected == _FROM_BEFORE:
         return observed
+    if unprotected:
+        return _refused(observed, "what runs stays open to anyone; service.type: ClusterIP closes it at once")
     if controls.auth:
         # The pods from before the keys would answer the world until they are replaced.
         return _inside(observed) if observed.open and not _is_exposed(observed) else observed
@@ -32,14 +36,17 @@ def guarded(observed: Observed) -> Observed:
     return _refused(keyed if _is_exposed(observed) else _inside(keyed), "the keys stay in force")
 
 
-def runs_unprotected(observed: Observed) -> bool:
-    """Whether it is exposed with no keys, though the spec does not say that this is meant."""
-    controls = observed.resource.controls
+def why_unprotected(observed: Observed) -> str | None:
+    """Returns the condition's reason if it is exposed with no keys, though the spec does not say that this is meant."""
+    controls, status = observed.resource.controls, observed.resource.status
     if not controls or controls.auth or not controls.service.is_exposed or _deployed_keys(observed):
-        return False
+        return None
     # Status remembers it for a Service or a Deployment that was deleted, and is to be put back.
-    was_so = any(each.type == UNPROTECTED for each in observed.resource.status.conditions)
-    return was_so or (_is_exposed(observed) and observed.deployment is not None)
+    if before := next((each for each in status.conditions if each.type == UNPROTECTED), None):
+        return before.reason
+    if not (_is_exposed(observed) and observed.deployment):
+        return None
+    return _OPEN_REMOVED if status.history else _FROM_BEFORE  # 0.1.0 wrote no history.
 
 
 def _is_exposed(observed: Observed) -> bool:

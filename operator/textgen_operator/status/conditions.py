@@ -15,7 +15,7 @@ from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
 from textgen_operator.observe.subject import Subject
-from textgen_operator.plan.exposure import UNPROTECTED, runs_unprotected
+from textgen_operator.plan.exposure import UNPROTECTED, why_unprotected
 from textgen_operator.plan.planner import Plan
 from textgen_operator.status.api_keys import api_keys
 from textgen_operator.status.assessment import Assessment
@@ -44,8 +44,8 @@ def status_of(observed: Observed, plan: Plan, assessment: Assessment, adapters: 
     }
     if for_flux := health(observed, finding, progressing=assessment.progressing):
         conditions[for_flux] = (True, *why)
-    if unprotected := runs_unprotected(observed):
-        conditions[UNPROTECTED] = (True, "ExposedWithoutKeys", EXPOSED_WITHOUT_AUTH)
+    if unprotected := why_unprotected(observed):
+        conditions[UNPROTECTED] = (True, unprotected, EXPOSED_WITHOUT_AUTH)
     owner, ready = observed.resource.metadata, len(observed.ready)
     service = observed.children.get(names.fixed_child(owner.name, Kind.SERVICE))
     return Status(
