@@ -86,6 +86,24 @@ def test_a_wake_that_fails_is_explained_at_once(world):
     assert world.traffic.config.unavailable == "BadCredentials: the token has expired"
 
 
+def test_pods_that_fail_give_their_device_back_once_no_one_asks_and_status_keeps_the_cause(world):
+    world.token_works, world.traffic.load = False, 1
+    world.run(120)
+    assert (world.state, len(world.servers)) == (("Failed", "BadCredentials"), 1)
+
+    world.traffic.load = 0
+    world.run(60)
+    assert (world.state, world.servers) == (("Degraded", "AsleepAfterFailure"), [])
+    assert world.status.message.endswith("BadCredentials: the token has expired")
+    assert world.traffic.config.unavailable is None
+    assert all(world.tick().idle for _ in range(10))
+
+    world.token_works, world.traffic.load = True, 1
+    world.until("Serving")
+    world.traffic.load = 0
+    world.until("Idle")
+
+
 def test_requests_are_held_for_as_long_as_the_last_pod_drains_on_the_only_device():
     world = Simulation()
     world.write(**SLEEPS)
@@ -143,6 +161,26 @@ def test_a_change_that_fails_on_a_spare_device_does_not_keep_it_awake():
     world.traffic.load = 1
     world.run(30)
     assert (len(world.ready), len(world.servers), world.history[0]) == (1, 1, (1, "Serving"))
+
+
+@pytest.mark.parametrize(
+    ("cluster", "argument", "state"),
+    [({}, "new", ("Idle", "Idle")), ({"devices": 2, "quota": 1}, CRASHES, ("Degraded", "RolledBack"))],
+)
+def test_a_change_that_waits_for_the_only_device_is_tried_once_the_service_is_idle(cluster, argument, state):
+    world, careful = Simulation(**cluster), SLEEPS | {"rollout": {"maxUnavailable": 0}}
+    world.write(**careful)
+    world.until("Serving")
+    world.traffic.load = 1
+    world.write(**careful, engine={"extraArgs": [argument]})
+    assert world.run(200) == 1
+    assert world.history[0] == (1, "Serving")
+
+    world.traffic.load = 0
+    world.run(150)
+    assert (world.state, world.servers) == (state, [])
+    assert world.history[-1] == (2, "Serving" if argument == "new" else "Failed")
+    assert "Outage" not in world.events
 
 
 @pytest.mark.parametrize(

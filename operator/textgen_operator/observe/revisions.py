@@ -212,6 +212,8 @@ class Scale(Stored):
     """Set while it sleeps."""
     woken_at: datetime | None = None
     """Set from a wake until a pod is ready."""
+    failure: str | None = None
+    """Set while it sleeps, if its pods were failing when it fell asleep."""
 
 
 def parse_revision(manifest: Manifest) -> Revision | None:

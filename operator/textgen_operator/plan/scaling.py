@@ -13,6 +13,7 @@ from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Scale
+from textgen_operator.plan.capacity import shortage_of
 from textgen_operator.plan.claims import missing_claim
 from textgen_operator.plan.history import History
 from textgen_operator.plan.source_watch import watch_source
@@ -39,13 +40,16 @@ def scaling(observed: Observed, diagnosis: Diagnosis, history: History, defaults
         demand = observed.demand
         is_asked = demand.is_holding or (demand.asked_at is not None and demand.asked_at > before.slept_at)
         might_miss_a_request = demand.is_deaf or demand.unheard
-        if is_asked or might_miss_a_request or _is_on_trial(observed, history) or not controls.zero_after_seconds:
+        # The Deployment would keep an old pod that it has not stopped yet, and with it the candidate's device.
+        has_trial = _is_on_trial(observed, history) and not observed.servers
+        if is_asked or might_miss_a_request or has_trial or not controls.zero_after_seconds:
             return Scaling(Scale(replicas=controls.replicas, woken_at=now))
         return Scaling(before)
 
-    until_sleep = (
-        _seconds_until_sleep(observed, history) if _could_wake(observed, diagnosis, history, defaults) else None
-    )
+    could_wake = _could_wake(observed, diagnosis, history, defaults)
+    if could_wake and observed.demand.is_idle and (failure := _failure_of_all(observed, diagnosis)):
+        return Scaling(Scale(replicas=0, slept_at=now, failure=f"{failure.reason}: {failure.message}"))
+    until_sleep = _seconds_until_sleep(observed, history) if could_wake else None
     if until_sleep is not None and until_sleep <= 0:
         return Scaling(Scale(replicas=0, slept_at=now))
     replicas, until_fewer = _following_load(observed, diagnosis, before.replicas)
@@ -94,8 +98,25 @@ def _could_wake(observed: Observed, diagnosis: Diagnosis, history: History, defa
         return False
     if any(each.write.ref.kind is Kind.CONFIG_MAP for each in observed.refusals):  # It could not note that it sleeps.
         return False
+    if _is_on_trial(observed, history) and not _waits_for_an_old_pod(observed):
+        return False
     source = watch_source(observed, diagnosis, history.serving, defaults)
-    return not (_is_on_trial(observed, history) or missing_claim(observed) or source.finding)
+    return not (missing_claim(observed) or source.finding)
+
+
+def _waits_for_an_old_pod(observed: Observed) -> bool:
+    """Whether the candidate lacks only what the ready pods hold. Sleep frees that, and it is tried then."""
+    if not observed.deployment:
+        return False
+    variant = observed.deployment.rollout.variant
+    shortage, old = shortage_of(observed, variant), [pod for pod in observed.ready if pod.variant != variant]
+    return shortage is not None and any(map(shortage.is_met_by, old))
+
+
+def _failure_of_all(observed: Observed, diagnosis: Diagnosis) -> Finding | None:
+    """Returns the cause if each pod that has a node is failing, and so holds its device for no one."""
+    findings = [diagnosis.pods[pod.name] for pod in observed.servers if pod.has_node]
+    return findings[0] if findings and all(each.severity is Severity.FAILED for each in findings) else None
 
 
 def _seconds_until_sleep(observed: Observed, history: History) -> float | None:

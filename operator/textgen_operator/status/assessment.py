@@ -90,7 +90,7 @@ def _of_pods(observed: Observed, plan: Plan, deployed: Deployed) -> Assessment:
     state = Assessment(finding=finding, about=about, has_weights=deployed.progress.has_weights)
     is_proven = _is_proven(plan, deployed)
     if observed.asleep and is_proven:
-        return replace(state, finding=idle(deployed.revision), serves=True, progressing=False)
+        return replace(state, finding=idle(observed, deployed.revision), serves=True, progressing=False)
     if observed.asleep:
         return replace(state, finding=STARTING_POD)
     if replicas and is_proven and not observed.ready and holds_requests(observed, plan):

@@ -15,7 +15,10 @@ from textgen_runtime.protocol.weights import pinned_request
 IDLE, WAKING = "Idle", "Waking"
 
 
-def idle(revision: Revision) -> Finding:
+def idle(observed: Observed, revision: Revision) -> Finding:
+    if observed.scale and observed.scale.failure:
+        message = f"asleep, and the next request tries again; its pods were failing with {observed.scale.failure}"
+        return Finding(Phase.IDLE, "AsleepAfterFailure", message, Severity.HELD_UP)
     spec, message = revision.pods.template["spec"], "asleep until a request comes"
     if "emptyDir" in named(spec["volumes"], names.STORE):
         uri = pinned_request(named(spec["initContainers"], names.FETCH)["command"]).uri
