@@ -494,7 +494,7 @@ spec:
                     maxLength: 512
                     pattern: ^([A-Za-z0-9]|\[[0-9A-Fa-f:]+\])[-A-Za-z0-9_.:/@]*$
                     type: string
-                    description: The image of the front and of the download; the operator's own if unset.
+                    description: The image of the runtime container and of the download; the operator's own if unset.
                   resources:
                     properties:
                       requests:
@@ -510,7 +510,7 @@ spec:
                           pattern: ^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                     type: object
-                    description: CPU and memory of the front.
+                    description: CPU and memory of the runtime container, and of each router.
                 type: object
                 description: The container in front of the engine. A change replaces the pods.
               replicas:
@@ -565,7 +565,7 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
-                description: Puts routers between the Service and the replicas. autoscaling.zeroAfterSeconds implies it.
+                description: Puts routers between the Service and the replicas. Sleeping and canaries bring routers too.
               storage:
                 properties:
                   type:
@@ -619,7 +619,7 @@ spec:
                   rule: '!has(self.type) || self.type != ''NodeCache'' || !has(self.size)'
                 - message: 'keepUnusedDays applies only to type NodeCache and to a claimName: other stores hold one model'
                   rule: '!has(self.keepUnusedDays) || has(self.claimName) || has(self.type) && self.type == ''NodeCache'''
-                description: Where the pods keep the weights.
+                description: Where the pods keep the weights. A change replaces the pods, except one of retain or keepUnusedDays.
               adapters:
                 items:
                   description: A LoRA adapter as peft saves it. It is fetched with the model's credentials, variables and
@@ -665,8 +665,8 @@ spec:
                     rule: '!self.uri.startsWith(''pvc://'') || !has(self.revision) && !has(self.endpoint)'
                 maxItems: 64
                 type: array
-                description: LoRA adapters of the model. The first, or an empty list, replaces the pods; later only a larger
-                  rank does.
+                description: LoRA adapters of the model. Setting the field replaces the pods; later changes usually restart
+                  nothing.
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
@@ -709,7 +709,7 @@ spec:
                             given)'
                       describeConstraint:
                         type: boolean
-                        description: 'Whether a conversation is told the choices or the schema that it does not already hold.
+                        description: 'Whether the model is told the choices or the schema, if the conversation lacks them.
                           Default: true.'
                       allowLeadingSpace:
                         type: boolean
@@ -851,8 +851,8 @@ spec:
                               given)'
                         describeConstraint:
                           type: boolean
-                          description: 'Whether a conversation is told the choices or the schema that it does not already
-                            hold. Default: true.'
+                          description: 'Whether the model is told the choices or the schema, if the conversation lacks them.
+                            Default: true.'
                         allowLeadingSpace:
                           type: boolean
                           description: 'Whether the model may write a space before a constrained answer, which is then dropped.
@@ -1113,7 +1113,7 @@ spec:
                     description: Pods, or a percentage, that may be missing during a change. If unset, none until surgeWaitSeconds
                       pass.
                   surgeWaitSeconds:
-                    description: 'How long a new pod waits for a device before one old pod gives up its own. Unused if maxUnavailable
+                    description: 'How long a new pod waits for a device before an old pod is stopped for it. Unused if maxUnavailable
                       is set. Default: 120.'
                     maximum: 86400
                     minimum: 0
@@ -1133,8 +1133,8 @@ spec:
                         minimum: 0
                         type: integer
                       replicas:
-                        description: 'How many replicas the canary has, beside the serving ones. None of those gives up its
-                          device for it. Default: 1.'
+                        description: 'How many replicas the canary has, beside the serving ones. No serving pod is stopped
+                          for it. Default: 1.'
                         maximum: 1000
                         minimum: 1
                         type: integer
@@ -1162,8 +1162,8 @@ spec:
                     - PreferDualStack
                     - RequireDualStack
                     type: string
-                    description: If unset, a ClusterIP has each IP family of the cluster, and the other types one, or what
-                      they have.
+                    description: If unset, a ClusterIP gets each IP family of the cluster. Other types get one, or keep those
+                      that they have.
                   port:
                     description: 'The Service''s port. Default: 80.'
                     maximum: 65535
@@ -1236,8 +1236,8 @@ spec:
                     type: object
                     description: Added to the metadata of every pod.
                   spec:
-                    description: Part of a pod's spec. Lists are merged by name; the containers are engine and runtime, and
-                      the init one fetch.
+                    description: Part of a pod's spec. Lists are merged by name; the containers are engine, runtime and (init)
+                      fetch.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -1449,7 +1449,8 @@ spec:
                 type: array
                 description: How each of spec.adapters stands.
               history:
-                description: The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings.
+                description: The last ten revisions, oldest first. Each is a pod template, a commit, generation settings and
+                  adapters.
                 items:
                   properties:
                     number:

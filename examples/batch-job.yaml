@@ -15,7 +15,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}  # On OpenShift, without fsGroup.
       containers:
         - name: batch
-          image: textgen:0.2.0
+          image: textgen:0.2.0 # the image that you gave the chart
           command: [textgen, batch, /data/reviews.csv, --output=/data/sentiments.csv]
           args: [--url=http://smol, --preset=sentiment, "--template=评论：{review}"]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}

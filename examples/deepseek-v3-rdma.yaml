@@ -1,5 +1,5 @@
 # DeepSeek-V3 with its experts spread over two nodes, which takes InfiniBand or RoCE. The names of the RDMA resource, the
-# adapters and the second network are your cluster's. No test has run this on GPUs: see docs/multi-node.md.
+# network adapters and the second network depend on your cluster. This has never been run: see docs/multi-node.md.
 apiVersion: textgen.dev/v1alpha1
 kind: TextGenService
 metadata:

@@ -1,6 +1,6 @@
 # DeepSeek-V3 on two nodes of eight 80 GB NVIDIA cards, over any network: each node holds half of the layers.
 # Each also downloads all 690 GB, so keep them with `storage: {type: NodeCache}` or on a ReadWriteMany volume.
-# No test has run this on GPUs: see docs/multi-node.md.
+# This has never been run: see docs/multi-node.md.
 apiVersion: textgen.dev/v1alpha1
 kind: TextGenService
 metadata:

@@ -1,3 +1,4 @@
+# An embedding model, called at /v1/embeddings. See docs/embeddings.md.
 apiVersion: textgen.dev/v1alpha1
 kind: TextGenService
 metadata:

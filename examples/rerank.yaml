@@ -1,3 +1,4 @@
+# A reranker, called at /v1/rerank. See docs/embeddings.md.
 apiVersion: textgen.dev/v1alpha1
 kind: TextGenService
 metadata:

@@ -1,3 +1,4 @@
+# A small model that calls tools well. See docs/generation.md.
 apiVersion: textgen.dev/v1alpha1
 kind: TextGenService
 metadata:

@@ -56,7 +56,7 @@ class GenerationFields(Model):
     constraint: PresetConstraint | None = None
     """What every finished reply must satisfy. Set exactly one field."""
     describe_constraint: bool | None = None
-    """Whether a conversation is told the choices or the schema that it does not already hold. Default: true."""
+    """Whether the model is told the choices or the schema, if the conversation lacks them. Default: true."""
     allow_leading_space: bool | None = None
     """Whether the model may write a space before a constrained answer, which is then dropped. Default: true."""
     choice_scores: bool | None = None

@@ -67,9 +67,9 @@ _Origin = Annotated[str, Field(pattern=r"^(\*|[a-zA-Z][-+.a-zA-Z0-9]*://[-_.:a-z
 
 class Runtime(Model):
     image: Image | None = None
-    """The image of the front and of the download; the operator's own if unset."""
+    """The image of the runtime container and of the download; the operator's own if unset."""
     resources: Resources = Resources()
-    """CPU and memory of the front."""
+    """CPU and memory of the runtime container, and of each router."""
 
 
 class Auth(Model):
@@ -95,7 +95,7 @@ class Canary(Model):
     weight: int = Field(10, ge=0, le=100)
     """The percentage of conversations that the canary gets. A change restarts nothing."""
     replicas: int = Field(1, ge=1, le=1000)
-    """How many replicas the canary has, beside the serving ones. None of those gives up its device for it."""
+    """How many replicas the canary has, beside the serving ones. No serving pod is stopped for it."""
 
 
 class Rollout(Model):
@@ -111,7 +111,7 @@ class Rollout(Model):
     max_unavailable: _Pods | None = None
     """Pods, or a percentage, that may be missing during a change. If unset, none until surgeWaitSeconds pass."""
     surge_wait_seconds: int = Field(120, ge=0, le=86400)
-    """How long a new pod waits for a device before one old pod gives up its own. Unused if maxUnavailable is set."""
+    """How long a new pod waits for a device before an old pod is stopped for it. Unused if maxUnavailable is set."""
     drain_seconds: int = Field(570, ge=0, le=86400)
     """How long a stopping pod may take to finish its requests. A change replaces the pods."""
     canary: Canary | None = None
@@ -136,7 +136,7 @@ class ServiceSpec(Model):
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
     """The Service's type. NodePort and LoadBalancer need auth."""
     ip_family_policy: Literal["SingleStack", "PreferDualStack", "RequireDualStack"] | None = None
-    """If unset, a ClusterIP has each IP family of the cluster, and the other types one, or what they have."""
+    """If unset, a ClusterIP gets each IP family of the cluster. Other types get one, or keep those that they have."""
     port: int = Field(80, ge=1, le=65535)
     """The Service's port."""
     annotations: dict[str, str] = Field({})
@@ -162,7 +162,7 @@ class PodTemplate(Model):
     spec: Annotated[
         dict[str, JsonValue], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
     ] = Field({})
-    """Part of a pod's spec. Lists are merged by name; the containers are engine and runtime, and the init one fetch."""
+    """Part of a pod's spec. Lists are merged by name; the containers are engine, runtime and (init) fetch."""
 
 
 class Spec(Model):
@@ -217,11 +217,11 @@ class Spec(Model):
     autoscaling: Autoscaling | None = None
     """Adds replicas under load, and may let the service sleep without any. Applied without a restart."""
     routing: Routing | None = None
-    """Puts routers between the Service and the replicas. autoscaling.zeroAfterSeconds implies it."""
+    """Puts routers between the Service and the replicas. Sleeping and canaries bring routers too."""
     storage: Storage = Storage()
-    """Where the pods keep the weights."""
+    """Where the pods keep the weights. A change replaces the pods, except one of retain or keepUnusedDays."""
     adapters: list[Adapter] | None = Field(None, max_length=MOST_ADAPTERS, json_schema_extra=KEYED_BY_NAME)
-    """LoRA adapters of the model. The first, or an empty list, replaces the pods; later only a larger rank does."""
+    """LoRA adapters of the model. Setting the field replaces the pods; later changes usually restart nothing."""
     generation: Generation = Generation()
     guided: Guided = Guided()
     limits: Limits = Limits()

@@ -138,6 +138,6 @@ class Status(Reported):
     adapters: list[AdapterStatus] | None = None
     """How each of spec.adapters stands."""
     history: list[HistoryEntry] = Field([])
-    """The last ten revisions, oldest first. A revision is a pod template, a commit and generation settings."""
+    """The last ten revisions, oldest first. Each is a pod template, a commit, generation settings and adapters."""
     conditions: list[Condition] = Field([], json_schema_extra=KEYED_BY_TYPE)
     """The state in detail."""

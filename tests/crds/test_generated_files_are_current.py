@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -32,3 +35,8 @@ def test_every_field_is_explained(described):
 
 def test_only_replicas_is_defaulted(described):
     assert [path for path, node in described.items() if "default" in node] == ["spec.replicas"]
+
+
+def test_the_reference_has_a_row_for_every_field(described):
+    page = FILES[Path("docs/resource.md")]
+    assert [path for path in described if not re.search(rf"[`.]{path.rpartition('.')[2]}` \|", page)] == []

@@ -125,8 +125,8 @@ spec:
                     - PreferDualStack
                     - RequireDualStack
                     type: string
-                    description: If unset, a ClusterIP has each IP family of the cluster, and the other types one, or what
-                      they have.
+                    description: If unset, a ClusterIP gets each IP family of the cluster. Other types get one, or keep those
+                      that they have.
                   port:
                     description: 'The Service''s port. Default: 80.'
                     maximum: 65535
