@@ -138,10 +138,11 @@ def bare(
 
 
 def front(
-    engine: Server, name: str = "vllm", *, repo: str = model.REPO, **spec: object
+    engine: Server, name: str = "vllm", *, repo: str = model.REPO, admin_port: int = 0, **spec: object
 ) -> contextlib.AbstractContextManager[Server]:
     """textgen before an engine that already runs."""
-    return _serve({"engine": {"name": name}, **spec}, f"--engine-url={engine.url}", repo=repo)
+    flags = (f"--engine-url={engine.url}", f"--admin-port={admin_port}")
+    return _serve({"engine": {"name": name}, **spec}, *flags, repo=repo)
 
 
 def served(engine: str) -> contextlib.AbstractContextManager[Server]:

@@ -12,6 +12,7 @@ _VOLUME_ONLY = "storageClassName, accessMode, claimName and retain apply only to
 _CLAIM_IS_GIVEN = "size, storageClassName, accessMode and retain do not apply to the existing claim in claimName"
 _NODE_CACHE_SIZE = "size does not apply to type NodeCache"
 _ONLY_SHARED = "keepUnusedDays applies only to type NodeCache and to a claimName: other stores hold one model"
+_NOT_KEPT = "compileCache needs type Volume or NodeCache: an Ephemeral store goes with its pod"
 
 
 class Storage(Model):
@@ -25,6 +26,7 @@ class Storage(Model):
             "!has(self.keepUnusedDays) || has(self.claimName) || has(self.type) && self.type == 'NodeCache'": (
                 _ONLY_SHARED
             ),
+            "!has(self.compileCache) || !self.compileCache || has(self.type) && self.type != 'Ephemeral'": _NOT_KEPT,
         }
     )
 
@@ -42,6 +44,8 @@ class Storage(Model):
     """Keep the claim when the service is deleted or moves to another model."""
     keep_unused_days: int | None = Field(None, ge=1, le=3650)
     """Remove any model from the node caches or from claimName that no pod has used for so many days; never if unset."""
+    compile_cache: bool | None = None
+    """Keep what vLLM or SGLang compiles, so that later pods start sooner. If unset: on, but off with claimName."""
 
     @model_validator(mode="after")
     def _fits_type(self) -> Self:
@@ -54,4 +58,6 @@ class Storage(Model):
             raise ValueError(_NODE_CACHE_SIZE)
         if self.keep_unused_days and not (self.claim_name or self.type == "NodeCache"):
             raise ValueError(_ONLY_SHARED)
+        if self.compile_cache and self.type == "Ephemeral":
+            raise ValueError(_NOT_KEPT)
         return self

@@ -3,6 +3,8 @@
 import threading
 import time
 
+_BURST_SECONDS = 0.5  # so that a sleep that ends late costs no bandwidth
+
 
 class Flow:
     """Counts the bytes of files that are served, and can hold, slow or cut them. Listings are never held."""
@@ -10,6 +12,10 @@ class Flow:
     def __init__(self) -> None:
         self.bytes_served = 0
         self.bytes_per_second: int | None = None
+        """For each connection."""
+        self.shared_bytes_per_second: int | None = None
+        """For all of them together."""
+        self._link_free_at = 0.0
         self._changed = threading.Condition()
         self._limit: int | None = None
         self._held = 0
@@ -49,6 +55,11 @@ class Flow:
                 return 0
             granted = wanted if self._limit is None else min(wanted, self._limit - self.bytes_served)
             self.bytes_served += granted
+            if shared := self.shared_bytes_per_second:
+                self._link_free_at = max(self._link_free_at, time.monotonic() - _BURST_SECONDS) + granted / shared
+            wait = self._link_free_at - time.monotonic()
+        if wait > 0:
+            time.sleep(wait)
         if rate := self.bytes_per_second:
             time.sleep(granted / rate)
         return granted

@@ -1,9 +1,11 @@
 """A node's images. Each is labelled with a hash of its inputs, so that it is loaded once and not once per start."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from testbed.errors import SetupError
 from testbed.image_archive import Image, blob, tagged_entry, write_new_parts
@@ -33,13 +35,22 @@ class ImageStore:
             write_new_parts(layout, tagged_entry(layout), _in_full(name), self._content, archive)
 
     def copy(self, name: str, source: "ImageStore") -> None:
-        if not (found := source._manifest(name)):
-            raise SetupError(f"the test cluster has no image {name}: load it with `make cluster-up`")
-        if found != self._manifest(name):
+        if (found := source._needed_manifest(name)) != self._manifest(name):
             media_type, digest = found
             entry = {"mediaType": media_type, "digest": digest, "size": (source._content / blob(digest)).stat().st_size}
             with self._inbox() as archive:
                 write_new_parts(source._content, entry, _in_full(name), self._content, archive)
+
+    def manifest(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.read(self._needed_manifest(name)[1])))
+
+    def read(self, digest: str) -> bytes:
+        return (self._content / blob(digest)).read_bytes()
+
+    def remove(self, name: str) -> None:
+        """Removes the image if it is there, under each of the names that a pull gives it."""
+        if found := self._manifest(name):
+            self._ctr("remove", *self._ctr("list", "--quiet", f'target.digest=="{found[1]}"').split())
 
     def layer_holding(self, file: str) -> Path:
         """The folder of the unpacked layer that holds this file."""
@@ -51,6 +62,11 @@ class ImageStore:
     @property
     def _content(self) -> Path:
         return self.node.images / "io.containerd.content.v1.content"
+
+    def _needed_manifest(self, name: str) -> list[str]:
+        if not (found := self._manifest(name)):
+            raise SetupError(f"the test cluster has no image {name}: load it with `make cluster-up`")
+        return found
 
     def _manifest(self, name: str) -> list[str]:
         """Returns the media type and the digest of an image's manifest, or nothing if there is no such image."""

@@ -3,7 +3,9 @@
 import contextlib
 import fcntl
 import json
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import openai
 import pytest
@@ -95,6 +97,19 @@ def serve(hub):
         space.apply(light.service(hub, **sections))
 
     return apply
+
+
+@pytest.fixture
+def volume(test_cluster, space):
+    """Offers one PersistentVolume in a class named as the namespace, and gives its folder."""
+    folder = Path("/run", space.name)
+
+    def offer(mode):
+        space.offer_volume(folder, mode)
+        return folder
+
+    yield offer
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture

@@ -1,25 +1,9 @@
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from testbed.kube import NODE_CACHE, eventually
 from tests.support import light
-
-
-@pytest.fixture
-def volume(test_cluster, space):
-    """Offers one PersistentVolume in a class named as the namespace, and gives its folder."""
-    folder = Path("/run", space.name)
-
-    def offer(mode):
-        space.offer_volume(folder, mode)
-        return folder
-
-    yield offer
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def a_second_replica_downloads_nothing(space, hub):

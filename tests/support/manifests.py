@@ -63,6 +63,7 @@ REFUSED = [
     ("only the task generate", manifest(task="embed", adapters=[])),
     ("each adapter must be one of", manifest(generation=_presets({"name": "query", "adapter": "sql"}))),
     ("keepUnusedDays applies only", manifest(storage={"type": "Volume", "keepUnusedDays": 30})),
+    ("compileCache needs type Volume", manifest(storage={"compileCache": True})),
     ("spec.storage.keepUnusedDays", manifest(storage={"type": "NodeCache", "keepUnusedDays": 0})),
     ("do not apply to a pvc://", manifest(model={"uri": "pvc://models/qwen", "revision": "v1"})),
     ("do not apply to type cpu", manifest(accelerator={"memory": "24Gi"})),

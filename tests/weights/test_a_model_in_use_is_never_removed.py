@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from textgen_runtime.protocol.weights import sweep_command
+from textgen_runtime.protocol.weights import compile_caches, sweep_command
 from textgen_runtime.weights import WeightsError, fetch, hold, inventory, sweeping, usage
 from textgen_runtime.weights.inventory import ModelInUseError, remove_model, stored_models
 
@@ -32,6 +32,15 @@ def age(store, days):
 def idle_days(store):
     (model,) = stored_models(store)
     return (datetime.now(UTC) - model.last_used).days
+
+
+def test_what_was_compiled_for_a_model_goes_with_it(model, commit, store):
+    name = fetch(model, store).folder.name
+    own, others = (store / compile_caches(each) / "team.smol" for each in (name, "another"))
+    for folder in (own, others):
+        folder.mkdir(parents=True)
+    remove_model(store, name)
+    assert (own.parent.exists(), others.exists()) == (False, True)
 
 
 def test_a_model_is_listed_and_removed_and_other_folders_are_left(model, commit, store):

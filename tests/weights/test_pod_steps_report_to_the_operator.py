@@ -6,6 +6,7 @@ import urllib.request
 import pytest
 
 from textgen_runtime.protocol.weights import (
+    COMPILE_CACHE_VARIABLE,
     EXIT_PASSING,
     EXIT_PERMANENT,
     PROGRESS_PATH,
@@ -57,6 +58,19 @@ def test_a_step_imports_no_more_than_it_needs(step, model, commit, store, monkey
     assert not imported(inspect_command(model)) & never
     on_a_full_store = imported(fetch_command(model, commit, str(store), free_port()))
     assert not on_a_full_store & {*never, *of_a_source, "filelock", "http.server", "yaml"}
+
+
+def test_fetch_makes_the_folder_of_the_compile_cache_or_names_the_field(step, model, commit, store, monkeypatch):
+    fetch(model, store)
+    (store / "file").touch()
+    outcomes = []
+    for folder in (store / ".compiled/model/team.smol", store / "file/team.smol"):
+        monkeypatch.setenv(COMPILE_CACHE_VARIABLE, str(folder))
+        code, report = outcome(step(fetch_command(model, commit, str(store), free_port())))
+        outcomes.append((code, folder.is_dir()))
+
+    assert outcomes == [(0, True), (EXIT_PERMANENT, False)]
+    assert "storage.compileCache: false" in report.failure.message
 
 
 def test_the_exit_code_tells_a_passing_failure_from_a_permanent_one(step, hub, model, monkeypatch):

@@ -607,6 +607,10 @@ spec:
                     type: integer
                     description: Remove any model from the node caches or from claimName that no pod has used for so many
                       days; never if unset.
+                  compileCache:
+                    type: boolean
+                    description: 'Keep what vLLM or SGLang compiles, so that later pods start sooner. If unset: on, but off
+                      with claimName.'
                 type: object
                 x-kubernetes-validations:
                 - message: storageClassName, accessMode, claimName and retain apply only to type Volume
@@ -619,6 +623,8 @@ spec:
                   rule: '!has(self.type) || self.type != ''NodeCache'' || !has(self.size)'
                 - message: 'keepUnusedDays applies only to type NodeCache and to a claimName: other stores hold one model'
                   rule: '!has(self.keepUnusedDays) || has(self.claimName) || has(self.type) && self.type == ''NodeCache'''
+                - message: 'compileCache needs type Volume or NodeCache: an Ephemeral store goes with its pod'
+                  rule: '!has(self.compileCache) || !self.compileCache || has(self.type) && self.type != ''Ephemeral'''
                 description: Where the pods keep the weights. A change replaces the pods, except one of retain or keepUnusedDays.
               adapters:
                 items:

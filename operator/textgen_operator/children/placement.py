@@ -7,6 +7,9 @@ would not do either: Karpenter starts nodes to meet those too.
 import re
 from collections.abc import Collection
 
+from textgen_crds.service import Metadata
+from textgen_operator.children.pod_parts import HOSTNAME
+from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config.defaults import Jobs
 
@@ -30,6 +33,28 @@ def off_the_pool(template: Manifest, jobs: Jobs, shared_claims: Collection[str])
         affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
     placed = spec | {"nodeSelector": selector, "affinity": affinity}
     return template | {"spec": {field: value for field, value in placed.items() if value != {}}}
+
+
+def on_node(node: str) -> Manifest:
+    """Returns the affinity that holds a pod to this node."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    return {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [term]}}}
+
+
+def with_node_label(affinity: Manifest, label: str) -> Manifest:
+    """Returns the affinity, narrowed to the nodes that have this label."""
+    nodes, exists = affinity.get("nodeAffinity", {}), {"key": label, "operator": "Exists"}
+    terms = nodes.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+    narrowed = [term | {"matchExpressions": [*term.get("matchExpressions", []), exists]} for term in terms]
+    return affinity | {"nodeAffinity": nodes | {_REQUIRED: {"nodeSelectorTerms": narrowed}}}
+
+
+def beside_servers(owner: Metadata) -> Manifest:
+    """Returns the affinity that prefers the serving pods' nodes, since a new pod will most likely take one of them."""
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)}}
+    return {
+        "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]}
+    }
 
 
 def _is_portable(volume: Manifest, shared_claims: Collection[str]) -> bool:

@@ -7,6 +7,7 @@ model's settings, and users' text passes through no command line.
 from textgen_operator.children.adapters import ADAPTERS, adapter_volumes, with_fetcher
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import without_empty
+from textgen_operator.children.compile_cache import cache_mount, keeps_cache, making_folder, with_cache
 from textgen_operator.children.overlay import over_server
 from textgen_operator.children.pod_parts import (
     confined,
@@ -95,11 +96,12 @@ def pod_template(design: Blueprint) -> Manifest:
         }
     )
     prepare = [prepare_container(design)] if service.spec.storage.type == "NodeCache" else []
+    fetch = making_folder(design, fetch_container(design)) if keeps_cache(design) else fetch_container(design)
     template["spec"] |= {
         "terminationGracePeriodSeconds": LINGER_SECONDS + service.spec.rollout.drain_seconds + _EXIT_SECONDS,
         # Also for one replica, so that scaling changes no pod.
         "topologySpreadConstraints": [spread_over_nodes(service.metadata.name, names.SERVER)],
-        "initContainers": [*prepare, fetch_container(design)],
+        "initContainers": [*prepare, fetch],
         # The runtime is first, so that it starts while the engine's image is still being pulled.
         "containers": [_runtime(design, both_read, live), _engine(design, both_read)],
     }
@@ -142,6 +144,9 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
     resolved, device, weights = design.resolved, design.resolved.device, design.store.weights
     chat_template = f"{_SETTINGS_PATH}/{_CHAT_TEMPLATE_FILE}" if resolved.chat_template else None
     command = resolved.engine.command(python="python3", weights=weights, port=_ENGINE_PORT, chat_template=chat_template)
+    mounts = [*(volume.mount() for volume in reads), _ENGINE_TMP.mount(writable=True), _SHM.mount(writable=True)]
+    if keeps_cache(design):
+        command, mounts = with_cache(design, command), [*mounts, cache_mount(design)]
 
     # Our UID is in no vendor's /etc/passwd, and PyTorch asks for a user name and a home for its caches.
     env = {"USER": "textgen", "HOME": _ENGINE_TMP.path, **command.env}
@@ -162,11 +167,7 @@ def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
         "startupProbe": ask_runtime("/engine/started") | fatal_probe(period=2, failures=_LONGEST_LOAD_SECONDS // 2),
         "livenessProbe": _python(_FAILS_ONLY_IF_HUNG) | fatal_probe(period=10, failures=2, timeout=_PROBE_SECONDS),
         "lifecycle": {"preStop": _python(_AWAITS_RELEASE + _INTERRUPTS_IF_STARTING)},
-        "volumeMounts": [
-            *(volume.mount() for volume in reads),
-            _ENGINE_TMP.mount(writable=True),
-            _SHM.mount(writable=True),
-        ],
+        "volumeMounts": mounts,
     }
 
 

@@ -9,7 +9,8 @@ from textgen_operator.children.common import without_empty
 from textgen_operator.children.derived_pod import job_metadata, without_disk
 from textgen_operator.children.job import Step
 from textgen_operator.children.overlay import job_fields
-from textgen_operator.children.pod_parts import HOSTNAME, literal
+from textgen_operator.children.placement import beside_servers
+from textgen_operator.children.pod_parts import literal
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
 from textgen_runtime.protocol.weights import inspect_command, pinned_request
@@ -62,7 +63,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
             *(brief(each, ["true"]) for each in everyone if each["name"] not in names.OWN_CONTAINERS),
         ],
     }
-    spec["affinity"] = spec.get("affinity", {}) | _beside_servers(owner)
+    spec["affinity"] = spec.get("affinity", {}) | beside_servers(owner)
     template = {"metadata": job_metadata(owner, server["metadata"], names.PREFLIGHT), "spec": without_empty(spec)}
     return Step(owner, names.PREFLIGHT, template, reports=False)
 
@@ -73,11 +74,3 @@ def _find_engine(engine: Manifest, mounted: set[str]) -> list[str]:
         return ["python3", "-c", "pass"]
     module: str = engine["command"][engine["command"].index("-m") + 1]
     return ["python3", "-c", _FINDS_MODULE, module.partition(".")[0]]
-
-
-def _beside_servers(owner: Metadata) -> Manifest:
-    """The new pod will most likely take the node of an old one, and then finds its images there."""
-    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": names.selector_labels(owner.name, names.SERVER)}}
-    return {
-        "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]}
-    }

@@ -7,6 +7,7 @@ from textgen_operator.children.common import without_empty
 from textgen_operator.children.derived_pod import beside_claims, job_metadata, placed, without_disk
 from textgen_operator.children.job import Step
 from textgen_operator.children.overlay import job_fields
+from textgen_operator.children.placement import on_node
 from textgen_operator.children.volumes import STORE_PATH
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
@@ -38,10 +39,7 @@ def sweep_step(
         "containers": [container],
     }
     if node:
-        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-        spec["affinity"] = {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-        }
+        spec["affinity"] = on_node(node)
     template = {"metadata": without_empty(job_metadata(owner, server["metadata"], names.SWEEP)), "spec": spec}
     step = Step(
         owner, names.SWEEP, template if node else beside_claims(template, server), _DEADLINE_SECONDS, reports=False

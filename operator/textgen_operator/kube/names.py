@@ -18,7 +18,7 @@ RELAYS = (ROUTER, GATEWAY)
 
 # Containers. The component of a Job with one container is that container's name.
 INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
-SWEEP = "sweep"
+SWEEP, PULL = "sweep", "pull"
 FETCH_ADAPTERS = "fetch-adapters"  # It runs beside the engine, and is diagnosed as one from podTemplate is.
 OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE, SWEEP)
 

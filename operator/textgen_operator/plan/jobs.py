@@ -100,8 +100,9 @@ def outcome(observed: Observed, diagnosis: Diagnosis, step: Step, job: Job) -> W
 
 def unspent(observed: Observed) -> frozenset[str]:
     """Returns the Jobs that have a result, or may yet get one. Those that are repeated would pile up."""
-    periodic = tuple(f"{observed.resource.metadata.name}-{step}-" for step in (names.SOURCE_CHECK, names.SWEEP))
-    return frozenset(job.name for job in observed.jobs if not job.failed and not job.name.startswith(periodic))
+    repeated = (names.SOURCE_CHECK, names.SWEEP, names.PULL)
+    prefixes = tuple(f"{observed.resource.metadata.name}-{step}-" for step in repeated)
+    return frozenset(job.name for job in observed.jobs if not job.failed and not job.name.startswith(prefixes))
 
 
 def _end_of(pod: Pod, step: Step) -> Exit | None:

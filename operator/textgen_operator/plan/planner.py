@@ -1,7 +1,7 @@
 """One plan: judge the candidate, find the spec's revision, choose what is deployed, and list the writes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from textgen_crds.manifest import ManifestError
 from textgen_operator.findings import Diagnosis, Finding
@@ -33,6 +33,7 @@ from textgen_operator.plan.objects import (
     refused_write,
     relabelling,
 )
+from textgen_operator.plan.pulling import is_pull, pulling
 from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
 from textgen_operator.plan.replicas import labelling_leaders, with_surroundings
@@ -75,7 +76,9 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     if observed.resource.controls is None:
         assert isinstance(observed.resource.service, ManifestError)
         return Plan(history=history, obstacle=invalid_spec(observed.resource.service))
-    observed = guarded(observed)
+    refusals = observed.refusals
+    # A pull that is refused holds nothing up.
+    observed = replace(guarded(observed), refusals=[each for each in refusals if not is_pull(observed, each.write.ref)])
     if conflict := name_conflict(observed, _essential_children(observed)):
         return Plan(history=history, obstacle=conflict, scale=observed.scale, again_in=CONFLICT_POLL_SECONDS)
 
@@ -102,6 +105,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         *sweeping(observed, diagnosis, history, defaults),
     ]
     works = [proposal.work, choice.waiting, *adapters.works, *upkeep, *([deployed.preflight] if deployed else [])]
+    works += pulling(observed, diagnosis, history)
     routes = routing(observed, diagnosis, history, deployed, split_of(observed, history, canary, files), defaults)
     desired = desired_children(observed, history, deployed, files, routes, defaults)
     desired += canary_children(observed, history, canary)
@@ -146,7 +150,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         files=files,
         fit=proposal.fit,
         adapters={**adapters.findings, **proposal.refused_adapters},
-        writes=[write for write in writes if all(write != each.write for each in observed.refusals)],
+        writes=[write for write in writes if all(write != each.write for each in refusals)],
         again_in=min(filter(None, timers), default=None),
     )
 

@@ -13,7 +13,7 @@ from textgen_operator.observe.revisions import Revision
 from textgen_operator.plan import jobs
 from textgen_operator.plan.jobs import Work
 from textgen_operator.plan.source_watch import LOST
-from textgen_runtime.protocol.weights import claim_of, pinned_request
+from textgen_runtime.protocol.weights import COMPILE_CACHE_VARIABLE, claim_of, pinned_request
 
 _CHECKING = Finding(Phase.PENDING, "Preflight", "checking that the new images pull and the weights can be had")
 _SLOW_SECONDS = 600
@@ -72,7 +72,8 @@ def _has_weights(revision: Revision, serving: Revision | None) -> bool:
 def _is_vouched_for(template: Manifest, serving: Revision, *, asks_source: bool) -> bool:
     """Whether the serving pods have already done all that a preflight would. Credentials may have expired since."""
     fetch = _fetch(template)
-    same_source = fetch == _fetch(serving.pods.template) and not fetch.get("env") and not fetch.get("envFrom")
+    has_variables = fetch.get("envFrom") or any(each["name"] != COMPILE_CACHE_VARIABLE for each in fetch.get("env", []))
+    same_source = fetch == _fetch(serving.pods.template) and not has_variables
     return _images(template) <= _images(serving.pods.template) and (same_source or not asks_source)
 
 

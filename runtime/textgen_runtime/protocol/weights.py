@@ -21,6 +21,7 @@ from textgen_runtime.models.profile import Dimensions, Profile, Quantization, Va
 
 CLAIM_MOUNT = PurePosixPath("/mnt/claim")  # where a pod has the whole claim of a pvc:// model, read-only
 ADAPTER_CLAIMS = PurePosixPath("/mnt/adapter-claims")  # has a folder like it for each claim of pvc:// adapters
+COMPILE_CACHE_VARIABLE = "TEXTGEN_COMPILE_CACHE"  # names a folder that the fetch step makes for the engine
 EXIT_PASSING = 1
 EXIT_PERMANENT = 3
 PROGRESS_PATH = "/progress"
@@ -223,6 +224,11 @@ def store_folder(request: ModelRequest, revision: str) -> PurePosixPath:
     key = "\0".join([uri, revision, request.format, "code" if request.trust_remote_code else ""])
     label = re.sub(r"[^A-Za-z0-9_.]+", "-", uri)[:96].strip("-.")
     return PurePosixPath(f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
+
+
+def compile_caches(model: str) -> PurePosixPath:
+    """Returns what holds each service's compile cache for the model in this folder, relative to the store's root."""
+    return PurePosixPath(".compiled", model)
 
 
 def inspect_command(request: ModelRequest) -> list[str]:

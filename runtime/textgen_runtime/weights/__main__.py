@@ -11,6 +11,7 @@ from pathlib import Path
 
 from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE
 from textgen_runtime.protocol.weights import (
+    COMPILE_CACHE_VARIABLE,
     EXIT_PASSING,
     EXIT_PERMANENT,
     Failure,
@@ -23,6 +24,7 @@ from textgen_runtime.protocol.weights import (
 from textgen_runtime.short_lived import collect_rarely
 from textgen_runtime.weights.errors import WeightsError, redact
 from textgen_runtime.weights.steps import fetch, inspect, stored
+from textgen_runtime.weights.store import Store
 
 log = logging.getLogger("textgen_runtime.weights")
 
@@ -63,7 +65,12 @@ def _report(arguments: argparse.Namespace) -> Report:
             return Report()
         request = ModelRequest.model_validate_json(arguments.request)
         subject = request.uri
-        return Report(inspection=inspect(request) if arguments.step == "inspect" else _fetch(request, arguments))
+        if arguments.step == "inspect":
+            return Report(inspection=inspect(request))
+        inspection = _fetch(request, arguments)
+        if folder := os.environ.get(COMPILE_CACHE_VARIABLE):
+            Store(arguments.store).make_compile_cache(Path(folder))
+        return Report(inspection=inspection)
     except WeightsError as error:
         return Report(failure=error.failure)
     except Exception as error:

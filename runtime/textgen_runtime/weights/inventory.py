@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from textgen_runtime.protocol.weights import STORE_FOLDER, Reason
+from textgen_runtime.protocol.weights import STORE_FOLDER, Reason, compile_caches
 from textgen_runtime.weights.errors import WeightsError
 from textgen_runtime.weights.manifest import MANIFEST, Manifest
 from textgen_runtime.weights.store import Store
@@ -66,8 +66,9 @@ def remove_model(root: Path, name: str, *, unused_since: datetime | None = None)
 def _delete(store: Store, folder: Path) -> None:
     """The model goes by one rename, so a removal that is killed leaves only what looks like an unfinished download."""
     partial = store.partial(folder)
-    if partial.exists():
-        shutil.rmtree(partial)
+    for leftover in (store.root / compile_caches(folder.name), partial):
+        if leftover.exists():
+            shutil.rmtree(leftover)
     if folder.exists():
         store.partials.mkdir(exist_ok=True)
         folder.rename(partial)

@@ -4,6 +4,7 @@
 <root>/.partial/<key>/    a download under way, or one to be resumed
 <root>/.locks/<key>       held by the process that fills or repairs the model
 <root>/.used/<key>        held by each process that uses the model; its time is the last use
+<root>/.compiled/<key>/   a folder for each service, in which its engines keep what they compiled for the model
 <root>/.refs/             what each branch or tag last meant, at each server
 """
 
@@ -58,6 +59,14 @@ class Store:
         with self.explained():
             ref = Ref.load(self._ref(request, server)) or Ref.load(self._ref(request, None))
             return ref.revision if ref and self.folder(request, ref.revision).is_dir() else None
+
+    def make_compile_cache(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            cause = f"cannot make a folder for the compile cache in {self.root} ({error.strerror})"
+            remedy = f"let user {os.getuid()} write there, or set storage.compileCache: false"
+            raise WeightsError(Reason.STORE_NOT_WRITABLE, f"{cause}: {remedy}") from None
 
     @contextmanager
     def explained(self) -> Iterator[None]:
