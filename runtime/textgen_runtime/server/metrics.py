@@ -13,6 +13,7 @@ from textgen_runtime.server.admission import Admission
 from textgen_runtime.server.record import Record
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+_MOST_UNCOUNTED = 256
 _MOST_KEYS = 256
 _OTHER_KEYS = "(other)"  # no entry of a Secret can have this name
 
@@ -46,8 +47,9 @@ class Metrics:
         self._labelled_keys: set[str] = set()
         self._dropped_lines = counter("log_lines_dropped", "Log lines that were lost, as stdout was not being read")
         self._dropped_so_far = log.stdout.dropped
-        # A counter takes a lock for each step, so those that every request moves are added to only when read.
+        # A metric takes a lock for each step, so those that every request moves catch up in batches, and when read.
         self._uncounted: defaultdict[Counter, int] = defaultdict(int)
+        self._durations: list[float] = []
         self._first_token = histogram("time_to_first_token", "From a streamed request to its first token")
         self._duration = histogram("request_duration", "From a request that reached the engine to its end")
         self.adapters = AdapterMetrics(registry)
@@ -85,11 +87,13 @@ class Metrics:
         if record.attempts:
             self._uncounted[self._attempts] += record.attempts
         if record.ran_model:
-            self._duration.observe(time.monotonic() - record.began)
+            self._durations.append(time.monotonic() - record.began)
+            if len(self._durations) > _MOST_UNCOUNTED:
+                self._catch_up()
         if record.violations:
             self._violations.labels(record.constraint or "arguments").inc(record.violations)
         if record.answers:
-            self._answers.inc(record.answers)
+            self._uncounted[self._answers] += record.answers
         if record.cut:
             self._cut.inc(record.cut)
         if record.shortened:
@@ -101,10 +105,15 @@ class Metrics:
             self._first_token.observe(record.first_token - record.began)
 
     def exposition(self) -> bytes:
-        while self._uncounted:
-            counter, amount = self._uncounted.popitem()
-            counter.inc(amount)
+        self._catch_up()
         dropped = log.stdout.dropped
         self._dropped_lines.inc(dropped - self._dropped_so_far)
         self._dropped_so_far = dropped
         return generate_latest(self._registry)
+
+    def _catch_up(self) -> None:
+        while self._uncounted:
+            counter, amount = self._uncounted.popitem()
+            counter.inc(amount)
+        while self._durations:
+            self._duration.observe(self._durations.pop())

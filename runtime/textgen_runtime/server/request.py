@@ -7,7 +7,8 @@ from msgspec import Raw, Struct, structs
 
 from textgen_runtime.constraints.types import Constraint
 
-_images_of = attrgetter("images")
+# For `map`, which goes through a long conversation several times faster than a comprehension does.
+role_of, content_of, _images_of, _calls_of = map(attrgetter, ("role", "content", "images", "tool_calls"))
 
 
 class Settings(Struct, frozen=True, gc=False):
@@ -83,6 +84,11 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
 def has_images(messages: list[Message]) -> bool:
     return any(map(_images_of, messages))
+
+
+def has_calls(messages: list[Message]) -> bool:
+    """Whether there is a tool call, or the result of one."""
+    return any(map(_calls_of, messages)) or "tool" in map(role_of, messages)
 
 
 class Conversation(Struct, frozen=True):

@@ -40,7 +40,7 @@ class EngineCall(Struct, frozen=True):
 
     def prompt_fields(self) -> dict[str, object]:
         if isinstance(self.prompt, Conversation):
-            return {"messages": list(map(encodable, laid_out(self.prompt, self.layout))), **self.template_fields}
+            return {"messages": encodable(laid_out(self.prompt, self.layout)), **self.template_fields}
         return {"prompt": self.prompt}
 
     def encode(self, dialect: Dialect, model: str, stream_options: dict[str, bool] | None = None) -> bytes:

@@ -3,6 +3,7 @@
 This happens last, so that truncation and retries still see which message is a result and which is the user's.
 """
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -37,8 +38,12 @@ def laid_out(prompt: Conversation, layout: Layout) -> list[Message]:
     return messages
 
 
-def encodable(message: Message) -> object:
-    """Returns a message that has images with its content as OpenAI's parts."""
+def encodable(messages: list[Message]) -> Sequence[object]:
+    """Returns the messages, with the content of those that have images as OpenAI's parts."""
+    return list(map(_with_parts, messages)) if has_images(messages) else messages
+
+
+def _with_parts(message: Message) -> object:
     if not message.images:
         return message
     parts: list[object] = []

@@ -13,7 +13,7 @@ from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation import context
-from textgen_runtime.server.request import Conversation, Settings
+from textgen_runtime.server.request import Conversation, Settings, content_of
 
 WORDING = {
     Kind.CHOICE: "Answer with exactly one of: {}",
@@ -28,7 +28,7 @@ _ROOM_FOR_A_REPLY = 4096
 
 def is_known(description: Description, prompt: Conversation) -> bool:
     """Whether the conversation already has each of the description's terms, in any case, and not as part of a word."""
-    text = "\n".join(message.content for message in prompt.messages)
+    text = "\n".join(map(content_of, prompt.messages))
     searched = (text if len(text) < 2 * _SEARCHED else f"{text[:_SEARCHED]}\n{text[-_SEARCHED:]}").casefold()
     if description.is_json and "json" not in searched and "{" not in searched:
         return False  # a text may well mention a name and an age without asking for them

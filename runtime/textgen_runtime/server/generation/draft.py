@@ -66,7 +66,7 @@ class Draft:
         self._stop: str | None = None
         self._pieces = 0
         self._finish: str | None = None
-        self._usage: wire.EngineUsage | None = None
+        self._usage: Usage | None = None
         self._direct = True  # the listener gets the text as it comes, and not through a filter
         self._filtered: list[str] = []
         self._held = ""  # what may be the beginning of a control token
@@ -90,7 +90,7 @@ class Draft:
 
     def spent(self) -> Usage:
         """What the engine has worked on, whether or not the attempt came to an end."""
-        return self._usage.usage() if self._usage else estimate(self._call, self._pieces)
+        return self._usage or estimate(self._call, self._pieces)
 
     @property
     def begun(self) -> bool:
@@ -148,7 +148,7 @@ class Draft:
                     if listener and not (self._direct or holdback):
                         self._pass_on(piece, text_filter, listener)
                 if listener and holdback and holdback.due and self._usage and not self._finish:
-                    released = await holdback.release(self._text.getvalue(), self._usage.usage())
+                    released = await holdback.release(self._text.getvalue(), self._usage)
                     self._pass_on(released, text_filter, listener)
                 if listener and listener.flush():
                     await listener.cleared()
@@ -177,9 +177,9 @@ class Draft:
     def _take(self, chunk: wire.Chunk, listener: Listener | None) -> str:
         """Returns what the chunk adds to the text."""
         if chunk.usage:
-            self._usage = chunk.usage
+            self._usage = chunk.usage.usage()
             if listener and self._job.running_usage:
-                listener.count(self._index, chunk.usage.usage())
+                listener.count(self._index, self._usage)
         if not chunk.choices:
             return ""
         self._pieces += 1
@@ -256,10 +256,10 @@ class Draft:
 
     def _choice(self) -> Choice:
         finish = wire.finish_reason(self._finish)
-        usage = self._usage.usage() if self._usage else Usage()
+        usage = self._usage or Usage()
         if finish == "tool_calls" and self._at_limit(usage):
             finish = "length"  # engines report any reply with a call as complete, even one that they cut
-        calls = [call.finished() for call in self._calls.values()]
+        calls = list(map(_CallSoFar.finished, self._calls.values()))
         if self._reader:
             calls = [ToolCall(call_id(), function) for function in self._reader.calls()]
         text, reasoning = self._text.getvalue(), self._reasoning.getvalue()

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from textgen_runtime.server.engine.messages import joined
 from textgen_runtime.server.engine.template import NOTHING, Takes
-from textgen_runtime.server.request import Function, Message, ToolCall
+from textgen_runtime.server.request import Function, Message, ToolCall, has_calls, role_of
 
 _MAX_VALUES = 200_000  # in one call's arguments, whose decoding takes many times their size in memory
 _ID_LENGTH = 9
@@ -15,14 +15,18 @@ _ID_LENGTH = 9
 
 def tidied(messages: list[Message], template: Takes) -> list[Message]:
     """Returns the messages with at most one system message, which leads, and with calls that an engine can render."""
-    if any(message.role == "system" for message in messages[1:]):
+    if "system" in map(role_of, messages[1:]):
         system = joined(*(message for message in messages if message.role == "system"))
         messages = [system, *(message for message in messages if message.role != "system")]
+    if not has_calls(messages):
+        return messages
     return [_renderable(each, template) if each.tool_calls or each.tool_call_id else each for each in messages]
 
 
 def needs(messages: list[Message]) -> Takes:
     """Returns what a template must take to show this conversation's calls and results."""
+    if not has_calls(messages):
+        return NOTHING
     needed = NOTHING
     unanswered: set[str | None] = set()
     previous = None

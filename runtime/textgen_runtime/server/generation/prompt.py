@@ -12,7 +12,16 @@ from textgen_runtime.server.engine.template import Takes
 from textgen_runtime.server.generation import history, images
 from textgen_runtime.server.generation.contract import Contract, DescribedCalls
 from textgen_runtime.server.record import Record
-from textgen_runtime.server.request import Conversation, Message, Prompt, Request, Settings, ToolSpec, has_images
+from textgen_runtime.server.request import (
+    Conversation,
+    Message,
+    Prompt,
+    Request,
+    Settings,
+    ToolSpec,
+    content_of,
+    has_images,
+)
 
 _SWITCHES = ("/no_think", "/think")
 
@@ -98,6 +107,8 @@ def template_fields(
 def declines_thinking(prompt: Prompt, settings: Settings) -> bool:
     """Some templates close the thought for `/no_think`. Unless told, a parser then takes the answer for reasoning."""
     if not isinstance(prompt, Conversation):
+        return False
+    if "/no_think" not in "\n".join([settings.system_prompt or "", *map(content_of, prompt.messages)]):
         return False
     system = [each.content for each in prompt.messages if each.role == "system"] or [settings.system_prompt or ""]
     # A user's words count only where they stand as a switch, first or last. The latest switch holds.

@@ -1,5 +1,6 @@
 """The fields that all generation routes share, and the Request that they make."""
 
+from operator import attrgetter
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,6 +14,7 @@ from textgen_runtime.server.routes.refusals import unsupported
 
 _MAX_CHOICES = 128
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens")
+_token_limits_of = attrgetter(*_TOKEN_LIMITS)
 # Engines spread the variables into the call that renders the template, and these names are that call's own.
 _NOT_TEMPLATE_VARIABLES = frozenset({"chat_template", "continue_final_message", "conversation", "messages", "tokenize"})
 
@@ -163,7 +165,8 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
         return self.reasoning.enabled if self.reasoning else None
 
     def _token_limit(self) -> int | None:
-        limits: dict[int, str] = {limit: name for name in _TOKEN_LIMITS if (limit := getattr(self, name)) is not None}
+        limits: dict[int | None, str] = dict(zip(_token_limits_of(self), _TOKEN_LIMITS, strict=True))
+        limits.pop(None, None)
         if len(limits) > 1:
             first, second, *_ = limits.values()
             raise ApiError("invalid_request", f"{first} and {second} name one limit, and differ: send one", second)

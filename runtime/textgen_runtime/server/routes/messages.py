@@ -1,7 +1,7 @@
 """Messages and their parts, as OpenAI's APIs spell them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeGuard
+from typing import Final, Literal, TypeGuard
 
 from msgspec import Raw, Struct
 
@@ -10,6 +10,7 @@ from textgen_runtime.server.routes import content
 from textgen_runtime.server.routes.refusals import required, unsupported
 
 _USE_TOOLS = "use tools, tool_calls and messages of the role tool"
+_PLAIN_ROLES: Final = ("system", "user", "assistant")
 
 
 class ImageUrl(Struct):
@@ -45,7 +46,15 @@ class ChatMessage(Struct):
 
 
 def conversation(given: list[ChatMessage]) -> Conversation:
-    return Conversation([message(each, f"messages[{index}]") for index, each in enumerate(given)])
+    return Conversation([_plain(each) or message(each, f"messages[{index}]") for index, each in enumerate(given)])
+
+
+def _plain(given: ChatMessage) -> Message | None:
+    """Returns the usual message, a role and its text, which needs no checks. None for any other."""
+    role, text = given.role, given.content
+    if role in _PLAIN_ROLES and isinstance(text, str) and given == ChatMessage(role, text):
+        return Message(role, text)
+    return None
 
 
 def message(given: ChatMessage, field: str) -> Message:
