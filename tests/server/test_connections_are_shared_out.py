@@ -96,6 +96,21 @@ def test_only_a_key_within_its_share_takes_memory_from_another():
         assert upload.give_way.call_args.kwargs == {"any_key": from_any}
 
 
+async def test_a_reply_that_announces_more_than_is_free_is_refused_before_it_is_read():
+    async def begin_a_reply(reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 100000000\r\n\r\n{")
+        await reader.read()
+        writer.close()
+
+    memory = budget.Budget()
+    budget.Account(memory).settle(memory.capacity // 2)
+    budget.current.set(budget.Account(memory))
+    async with await asyncio.start_server(begin_a_reply, "127.0.0.1") as engine, asyncio.timeout(30):
+        response = await Client(f"http://127.0.0.1:{engine.sockets[0].getsockname()[1]}").send(b"/")
+        with response, pytest.raises(ApiError, match="too many large requests and replies"):
+            await response.read_all()
+
+
 async def test_a_lack_of_descriptors_is_not_blamed_on_the_engine(monkeypatch):
     lack = OSError(errno.EMFILE, "Too many open files")
     monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", mock.AsyncMock(side_effect=lack))

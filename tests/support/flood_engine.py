@@ -33,8 +33,10 @@ class FloodEngine(ScriptedEngine):
             await asyncio.sleep(count)
         events = kind in ("lines", "endless")
         response = web.StreamResponse(headers={"content-type": "text/event-stream" if events else "application/json"})
-        await response.prepare(request)
         data = memoryview(_REPLIES[kind](count))
+        if kind == "large":  # as engines send a whole reply; the others come in chunks, as through some proxies
+            response.content_length = len(data)
+        await response.prepare(request)
         for start in range(0, len(data), 2**16):
             async with self._turns:
                 await asyncio.sleep(0)

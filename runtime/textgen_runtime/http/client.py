@@ -171,10 +171,12 @@ class Response(asyncio.Protocol):
         if self._complete:
             return part
         whole = io.BytesIO()  # a list of parts would leave the heap in pieces that no later reply fits
+        announced = int(self.headers.get(b"content-length", 0))
         while part:
             whole.write(part)
-            if (size := whole.tell()) > _READ_BUFFER and size + _IN_TRANSIT > self._gathered:
-                # In large steps: if many replies grew a little at a time, all would get halfway and then fail.
+            if (size := max(announced, whole.tell())) > _READ_BUFFER and size + _IN_TRANSIT > self._gathered:
+                # At once, or else in large steps. If many replies grew a little at a time, all would get halfway and
+                # then fail, and would keep their places at the engine until then.
                 self._charge(size + 2 * _IN_TRANSIT)
             await self._account.pace(len(part))
             part = await self._read(None)
