@@ -1,8 +1,8 @@
 """The front's memory, and what a bystander waits, while one client floods it in each of the ways in `floods`.
 
 Each is run with a key for each of the two, and with no keys, so that the front cannot tell them apart. Its log goes to
-a pipe that no one reads. The bystander is a process of its own. It asks for a cached choice 50 times a second, whether
-or not its earlier requests have returned.
+a pipe that no one reads. The bystander is a process of its own. It asks 50 times a second, under a cached choice and
+a cached schema in turn, whether or not its earlier requests have returned.
 """
 
 import asyncio
@@ -33,7 +33,11 @@ MEGABYTES = 768
 _SCALE = 10
 _PAUSE_SECONDS = 0.02
 _LEAST_REQUESTS = 10
-_QUESTION = floods.request("Is the sea salty?", key="bystander", guided_choice=["yes", "no"])
+_SCHEMA = {"type": "object", "properties": {"salty": {"type": "boolean"}}, "required": ["salty"]}
+_QUESTIONS = [
+    floods.request("Is the sea salty?", key="bystander", guided_choice=["yes", "no"]),
+    floods.request("Is the sea salty?", key="bystander", json_schema=_SCHEMA),  # its answer is checked in a helper
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,17 +128,18 @@ def under(flood: Flood, scale: int, front: Server) -> Outcome:
 
 def _stand_by(port: int, parent: Connection) -> None:
     idle: list[floods.Client] = []
+    questions = itertools.cycle(_QUESTIONS)
 
     async def ask() -> tuple[int, float]:
         began = time.monotonic()
         client = idle.pop() if idle else await floods.connect(port)
-        status = await client.ask(_QUESTION)
+        status = await client.ask(next(questions))
         if client.reusable:
             idle.append(client)
         return status, time.monotonic() - began
 
     async def keep_asking() -> None:
-        parent.send(await ask())
+        parent.send([await ask() for _ in _QUESTIONS])
         asked: list[asyncio.Task[tuple[int, float]]] = []
         while not parent.poll() or len(asked) < _LEAST_REQUESTS:
             asked.append(asyncio.create_task(ask()))
