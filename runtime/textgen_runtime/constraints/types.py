@@ -1,8 +1,9 @@
-"""The values that this package takes and returns. Standard library only, because the operator imports them too."""
+"""The values that this package takes and returns."""
 
-from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, structs
 
 MAX_DESCRIPTION = 8000
 """In characters, which is some 2,000 tokens."""
@@ -20,16 +21,14 @@ class Kind(StrEnum):
     CALLS = "calls"
 
 
-@dataclass(frozen=True, slots=True)
-class Constraint:
+class Constraint(Struct, frozen=True):
     """What a caller asked for, unparsed. A choice list is a JSON array; a schema is JSON with its key order kept."""
 
     kind: Kind
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Description:
+class Description(Struct, frozen=True):
     """The choices, or the schema, as a model is shown them."""
 
     text: str
@@ -38,8 +37,7 @@ class Description:
     is_json: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Lowered:
+class Lowered(Struct, frozen=True):
     """A constraint as a GBNF grammar, which an engine can decode under."""
 
     text: str
@@ -52,7 +50,7 @@ class Lowered:
     def after_optional_space(self) -> "Lowered":
         root, _, rules = self.text.partition("\n")
         start = root.removeprefix("root ::= ")
-        return replace(self, text=f'root ::= {start} | " " {start}\n{rules}')
+        return structs.replace(self, text=f'root ::= {start} | " " {start}\n{rules}')
 
 
 class Loss(IntEnum):

@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from textgen_runtime.constraints.pool.wire import HEADER, ORDER, Outcome, Reply, frame
+from textgen_runtime.constraints.pool.wire import HEADER, ORDER, Outcome, frame
 from textgen_runtime.constraints.types import ConstraintError
 
 MEMORY_LIMIT = 512 << 20
@@ -66,7 +66,7 @@ def _work(line: socket.socket) -> NoReturn:
             outcome, value = _run(job)
             signal.alarm(0)
             bloated = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT > _BLOATED_BYTES
-            line.sendall(frame(Reply(outcome, value, time.process_time(), bloated)))
+            line.sendall(frame((outcome, value, time.process_time(), bloated)))
     finally:
         os._exit(0)
 
@@ -84,13 +84,13 @@ def _confine() -> None:
 
 def _run(job: Callable[[], object]) -> tuple[Outcome, object]:
     try:
-        return Outcome.RETURNED, job()
+        return "returned", job()
     except ConstraintError as error:
-        return Outcome.REFUSED, str(error)
+        return "refused", str(error)
     except MemoryError:
-        return Outcome.BROKE, f"needed more than {MEMORY_LIMIT >> 20} MiB of memory"
+        return "broke", f"needed more than {MEMORY_LIMIT >> 20} MiB of memory"
     except RecursionError:
-        return Outcome.BROKE, "went too many levels deep"
+        return "broke", "went too many levels deep"
     except BaseException as error:  # a Rust panic is no Exception
         origin = traceback.extract_tb(error.__traceback__)[-1]
-        return Outcome.BROKE, f"hit an internal error ({type(error).__name__} in {origin.name}, line {origin.lineno})"
+        return "broke", f"hit an internal error ({type(error).__name__} in {origin.name}, line {origin.lineno})"

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar, cast
 
-from textgen_runtime.constraints.pool.wire import Outcome, Reply, frame
+from textgen_runtime.constraints.pool.wire import Reply, frame
 from textgen_runtime.constraints.pool.worker import ForkServer, JobFailed, JobStarved, Worker
 from textgen_runtime.constraints.types import ConstraintError
 from textgen_runtime.fairness import FairQueue, QueueFull
@@ -73,9 +73,9 @@ class Pool:
             raise JobStarved("has too many others before it") from None
         if reply is None:
             raise JobFailed("crashed, most likely for lack of memory or stack")
-        if reply.outcome is Outcome.REFUSED:
+        if reply.outcome == "refused":
             raise ConstraintError(reply.value)
-        if reply.outcome is Outcome.BROKE:
+        if reply.outcome == "broke":
             raise JobFailed(reply.value)
         return cast(T, reply.value)
 

@@ -6,8 +6,7 @@ pickle is safe.
 
 import pickle
 import struct
-from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 # To the fork server: a worker's number. With a socket attached it means "fork", without one "kill".
 ORDER = struct.Struct("!Q")
@@ -15,13 +14,13 @@ ORDER = struct.Struct("!Q")
 HEADER = struct.Struct("!I")
 
 
-class Outcome(Enum):
-    RETURNED = auto()
-    REFUSED = auto()  # the value is a ConstraintError's message
-    BROKE = auto()  # the value says how, and holds none of the caller's text
+Outcome = Literal["returned", "refused", "broke"]
+"""If refused, the value is a ConstraintError's message. If broke, it says how, and holds none of the caller's text."""
 
 
 class Reply(NamedTuple):
+    """Is sent as a plain tuple, since pickle imports each class that it meets."""
+
     outcome: Outcome
     value: object
     cpu_seconds: float  # in the worker's life so far

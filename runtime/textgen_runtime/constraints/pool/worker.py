@@ -39,34 +39,38 @@ class Worker(asyncio.Protocol):
         self._pid: int | None = None
         self._cpu_before = 0.0
         self._submitted = 0.0
-        self._ended = asyncio.Event()
+        self._ended = True
+        self._waiter: asyncio.Future[None] | None = None
         self.reply: Reply | None = None
         """To the last job, once it has ended. None if the process died first."""
 
     def submit(self, job: bytes) -> None:
         self.reply, self._submitted = None, time.monotonic()
         if self.alive and self._transport:
-            self._ended.clear()
+            self._ended = False
             self._transport.write(job)
 
     async def ends_within(self, seconds: float) -> bool:
         """Waits for the job, until it has had so many seconds of processor time."""
-        left = seconds
-        while left > 0 and not self._ended.is_set():
-            timer = asyncio.get_running_loop().call_later(left + _TICK, self._wake)
+        loop, left = asyncio.get_running_loop(), seconds
+        while left > 0 and not self._ended:
+            self._waiter = loop.create_future()
+            timer = loop.call_later(left + _TICK, self._wake)
             try:
-                await self._ended.wait()
+                await self._waiter
             finally:
                 timer.cancel()
-            if not self._ended.is_set():
+            if not self._ended:
                 left = seconds - self._spent()
-        return self._ended.is_set()
+        return self._ended
 
     def _wake(self) -> None:
-        """Ends the wait, though the job goes on."""
-        if not self._ended.is_set():
-            self._ended.set()
-            self._ended.clear()
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _end(self) -> None:
+        self._ended = True
+        self._wake()
 
     def _spent(self) -> float:
         """Processor seconds on this job. By the clock, every job is slow on a busy machine."""
@@ -83,7 +87,7 @@ class Worker(asyncio.Protocol):
             self._kill()
             if self._transport:
                 self._transport.abort()
-        self._ended.set()
+        self._end()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -94,11 +98,12 @@ class Worker(asyncio.Protocol):
         while len(received) >= HEADER.size and len(received) >= (end := HEADER.size + HEADER.unpack_from(received)[0]):
             message = pickle.loads(received[HEADER.size : end])
             del received[:end]
-            if isinstance(message, Reply):
-                self.reply, self._cpu_before = message, message.cpu_seconds
-                self._ended.set()
-            else:
+            if isinstance(message, int):
                 self._pid = message
+            else:
+                self.reply = Reply(*message)
+                self._cpu_before = self.reply.cpu_seconds
+                self._end()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None

@@ -11,6 +11,7 @@ Json: TypeAlias = "bool | int | Decimal | str | list[Json] | dict[str, Json] | N
 
 MAX_DEPTH = 200
 
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _MAY_HOLD_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 
 
@@ -26,11 +27,10 @@ class RepeatedKey(NotJson):
 
 def load(text: str) -> Json:
     """Refuses NaN, repeated keys, half a surrogate pair and trailing text, all of which some readers let through."""
-    too_deep = NotJson(f"it is nested more than {MAX_DEPTH} levels deep")
     try:
         value: Json = _DECODER.decode(text)
-        if _depth(value) > MAX_DEPTH:
-            raise too_deep
+        if text.count("[") + text.count("{") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
+            raise NotJson(_TOO_DEEP)
         if _MAY_HOLD_SURROGATE.search(text):
             json.dumps(value, ensure_ascii=False, default=str).encode()
     except json.JSONDecodeError as error:
@@ -40,7 +40,7 @@ def load(text: str) -> Json:
     except InvalidOperation:
         raise NotJson("a number's exponent is out of range") from None
     except RecursionError:
-        raise too_deep from None
+        raise NotJson(_TOO_DEEP) from None
     return value
 
 
