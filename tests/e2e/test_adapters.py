@@ -57,6 +57,19 @@ def test_adapters_come_and_go_under_load_and_outlive_the_engine(space, hub, serv
 
 
 @pytest.mark.matrix
+def test_a_rotated_token_fetches_an_adapter_with_no_restart(space, hub, serve, tmp_path):
+    folder = write_adapter(tmp_path / "sql", base_model_name_or_path="org/first")
+    hub.add("org/sql", folder, token="second-token")
+    space.set_secret("hub", HF_TOKEN="first-token")
+    serve(space, model={"credentialsSecretRef": {"name": "hub"}}, adapters=[])
+    space.serving_pods("smol", 1, within=300)
+    lives = space.lives("smol")
+    space.set_secret("hub", HF_TOKEN="second-token")
+    _change(space, [{"name": "sql", "uri": "hf://org/sql"}], {"sql": "Ready"})
+    assert space.lives("smol") == lives
+
+
+@pytest.mark.matrix
 @pytest.mark.alone
 def test_real_vllm_writes_what_peft_does_and_never_restarts(space, hub):
     tuned = fine_tunes()

@@ -9,6 +9,7 @@ from tests.support.simulation import MISSING_MODEL
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import named
 from textgen_runtime.models.lora import Lora
+from textgen_runtime.protocol.adapters import CREDENTIALS, CREDENTIALS_VARIABLE
 from textgen_runtime.protocol.weights import Failure, Reason
 
 SQL, CHAT = {"name": "sql", "uri": "hf://org/sql"}, {"name": "chat", "uri": "hf://org/chat"}
@@ -136,6 +137,18 @@ def test_only_the_fetcher_has_the_credentials_and_writes_the_files():
         assert ("hub-token" in json.dumps(each)) is is_fetcher
         assert any("pull" in mount["name"] for mount in each["volumeMounts"]) is is_fetcher
         assert named(each["volumeMounts"], "adapters").get("readOnly", False) is not is_fetcher
+
+
+def test_the_fetcher_alone_mounts_the_tokens_that_model_env_does_not_override(world):
+    env = [{"name": "HF_TOKEN", "value": "fixed"}]
+    world.deploy(model={"uri": "hf://org/base", "credentialsSecretRef": {"name": "hub"}, "env": env}, adapters=[])
+    secret = named(world.deployment["template"]["spec"]["volumes"], "adapter-credentials")["secret"]
+    assert (secret["secretName"], secret["optional"]) == ("hub", True)
+    assert {item["key"] for item in secret["items"]} == set(CREDENTIALS) - {"HF_TOKEN"}
+    fetcher = container(world, names.FETCH_ADAPTERS)
+    path = named(fetcher["volumeMounts"], "adapter-credentials")["mountPath"]
+    assert named(fetcher["env"], CREDENTIALS_VARIABLE)["value"] == path
+    assert "adapter-credentials" not in json.dumps([container(world, names.ENGINE), container(world, names.RUNTIME)])
 
 
 def test_sglang_and_its_front_share_a_key_for_loading(world):

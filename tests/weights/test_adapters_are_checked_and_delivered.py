@@ -1,5 +1,6 @@
 """An adapter is inspected and fetched as a model is, and held against the model before an engine sees it."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,11 +12,12 @@ from tests.support.background import until
 from tests.support.lora import pin
 from tests.support.sources import every_source
 from textgen_runtime.models.lora import names_same_model
-from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE, Delivery
+from textgen_runtime.protocol.adapters import CREDENTIALS_VARIABLE, TEMPLATE_VARIABLE, Delivery
 from textgen_runtime.protocol.pod import LiveConfig
 from textgen_runtime.protocol.weights import ModelRequest, Reason, WeightsFormat, adapters_command
 from textgen_runtime.weights import WeightsError, inspect
 from textgen_runtime.weights.adapter_fetcher import deliver
+from textgen_runtime.weights.credentials import MountedCredentials
 
 WEIGHTS = "adapter_model.safetensors"
 
@@ -116,13 +118,16 @@ def test_a_copy_of_the_base_counts_as_the_base(trained_on, served, same):
     assert names_same_model(trained_on, served) is same
 
 
-def test_the_fetcher_follows_its_own_pods_config(hub, tmp_path, base, monkeypatch):
+def test_the_fetcher_follows_its_own_pods_config_and_a_rotated_token(hub, tmp_path, base, monkeypatch):
     hub.add("org/sql", write_adapter(tmp_path / "sql", hidden=16))
     sql = pinned(request_for("hf://org/sql", hub.endpoint))
     gone = pin("gone").model_copy(update={"request": request_for("hf://org/gone", hub.endpoint)})
-    live, board = tmp_path / "live", tmp_path / "board"
-    for folder in (live, board):
+    commit = hub.add("org/private", tmp_path / "sql", token="second-token")
+    private = pin("private", commit).model_copy(update={"request": request_for("hf://org/private", hub.endpoint)})
+    live, board, secret = tmp_path / "live", tmp_path / "board", tmp_path / "secret"
+    for folder in (live, board, secret):
         folder.mkdir()
+    monkeypatch.setenv(CREDENTIALS_VARIABLE, str(secret))
     (live / "ours.json").write_text(LiveConfig(adapters=[gone, sql]).dump())
     (live / "other.json").write_text(LiveConfig(adapters=[sql.model_copy(update={"name": "theirs"})]).dump())
     monkeypatch.setenv(TEMPLATE_VARIABLE, "ours")
@@ -131,8 +136,23 @@ def test_the_fetcher_follows_its_own_pods_config(hub, tmp_path, base, monkeypatc
             assert until(lambda: Delivery.read(board, sql.id), 60).folder
             assert until(lambda: Delivery.read(board, gone.id)).failure.reason == Reason.MODEL_NOT_FOUND
             assert not list(board.glob("theirs*"))
+            (secret / "HF_TOKEN").write_text("second-token\n")
+            (live / "ours.json").write_text(LiveConfig(adapters=[private]).dump())
+            assert until(lambda: Delivery.read(board, private.id)).folder
             (live / "ours.json").write_text(LiveConfig().dump())
             until(lambda: not list(board.iterdir()))
             assert fetcher.poll() is None
         finally:
             fetcher.terminate()
+
+
+def test_a_key_that_leaves_the_secret_is_dropped_and_one_that_was_never_in_it_stays(tmp_path, monkeypatch):
+    for name in ("AWS_SESSION_TOKEN", "HF_TOKEN"):
+        monkeypatch.setenv(name, "at-the-start")
+    credentials = MountedCredentials(tmp_path)
+    (tmp_path / "AWS_SESSION_TOKEN").write_text("rotated")
+    credentials.refresh()
+    assert os.environ["AWS_SESSION_TOKEN"] == "rotated"
+    (tmp_path / "AWS_SESSION_TOKEN").unlink()
+    credentials.refresh()
+    assert (os.environ["AWS_SESSION_TOKEN"], os.environ["HF_TOKEN"]) == ("", "at-the-start")

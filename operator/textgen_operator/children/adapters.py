@@ -10,7 +10,7 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
 from textgen_runtime.config.adapters import adapter_request
 from textgen_runtime.engines.lora import LORA
-from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE
+from textgen_runtime.protocol.adapters import CREDENTIALS, CREDENTIALS_VARIABLE, TEMPLATE_VARIABLE
 from textgen_runtime.protocol.weights import ADAPTER_CLAIMS, PULL_SECRETS_VARIABLE, adapters_command, claim_of
 
 ADAPTERS = Volume("adapters", "/var/lib/textgen/adapters", {"emptyDir": {}})
@@ -31,13 +31,16 @@ def with_fetcher(template: Manifest, design: Blueprint, live: Volume) -> Manifes
     spec = template["spec"]
     fetch, runtime = named(spec["initContainers"], names.FETCH), named(spec["containers"], names.RUNTIME)
     label = {"fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.labels['{names.TEMPLATE_LABEL}']"}}
+    credentials = _credentials(design, fetch)
     env = [
         *(each for each in fetch.get("env", []) if each["name"] != PULL_SECRETS_VARIABLE),
         {"name": TEMPLATE_VARIABLE, "valueFrom": label},
         *([{"name": PULL_SECRETS_VARIABLE, "value": PULL_SECRETS_PATH}] if registry_logins(design.resolved) else []),
+        *({"name": CREDENTIALS_VARIABLE, "value": each.path} for each in credentials),
     ]
     # It only reads the model, to hold each adapter's shapes against it.
-    own = [each.mount() for each in (design.store.volume, live, *_sources(design))] + [ADAPTERS.mount(writable=True)]
+    read = (design.store.volume, live, *_sources(design), *credentials)
+    own = [*(each.mount() for each in read), ADAPTERS.mount(writable=True)]
     mounts = {mount["mountPath"]: mount for mount in (*fetch["volumeMounts"], *own)}
     requests = {name: amount for name, amount in fetch["resources"]["requests"].items() if name != "ephemeral-storage"}
     fetcher = fetch | {
@@ -52,8 +55,20 @@ def with_fetcher(template: Manifest, design: Blueprint, live: Volume) -> Manifes
         _as_reader(each, design) if each["name"] in (names.RUNTIME, names.ENGINE) else each
         for each in spec["containers"]
     ]
+    volumes = [*spec["volumes"], *(each.manifest() for each in credentials)]
     # The kubelet starts them in order, and the download should not wait for the engine's image.
-    return template | {"spec": spec | {"containers": [readers[0], fetcher, *readers[1:]]}}
+    return template | {"spec": spec | {"containers": [readers[0], fetcher, *readers[1:]], "volumes": volumes}}
+
+
+def _credentials(design: Blueprint, fetch: Manifest) -> list[Volume]:
+    """Returns the volume in which the fetcher sees a rotated token. What env or podTemplate overrides is left out."""
+    secret = design.resolved.service.spec.model.credentials_secret_ref
+    overridden = {each["name"] for each in fetch.get("env", [])}
+    items = [{"key": name, "path": name} for name in CREDENTIALS if name not in overridden]
+    if not (secret and items and fetch.get("envFrom") == [{"secretRef": {"name": secret.name}}]):
+        return []
+    source = {"secret": {"secretName": secret.name, "optional": True, "items": items}}
+    return [Volume("adapter-credentials", "/etc/textgen/credentials", source)]
 
 
 def _as_reader(container: Manifest, design: Blueprint) -> Manifest:

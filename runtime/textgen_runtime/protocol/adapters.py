@@ -20,6 +20,9 @@ from textgen_runtime.protocol.weights import Failure, ModelRequest
 
 TEMPLATE_VARIABLE = "TEXTGEN_TEMPLATE"  # tells the fetcher which files of the ConfigMap are its pod's
 
+CREDENTIALS_VARIABLE = "TEXTGEN_CREDENTIALS"  # names a folder with a file for each of `CREDENTIALS` that is given
+CREDENTIALS = ("HF_TOKEN", "MODELSCOPE_API_TOKEN", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+"""The variables that the fetcher reads again while it runs, so that they can be rotated."""
 _ID = re.compile(r".+-lora-[0-9a-f]{12}")
 
 

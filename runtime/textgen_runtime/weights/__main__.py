@@ -6,10 +6,10 @@ import os
 import signal
 import sys
 import traceback
-from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
-from textgen_runtime.protocol.adapters import TEMPLATE_VARIABLE
+from textgen_runtime.protocol.adapters import CREDENTIALS_VARIABLE, TEMPLATE_VARIABLE, PinnedAdapter
 from textgen_runtime.protocol.weights import (
     COMPILE_CACHE_VARIABLE,
     EXIT_PASSING,
@@ -37,11 +37,7 @@ def main() -> int:
     # Process 1 ignores a signal that it has no handler for, and the pod's deletion would wait out its grace period.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if arguments.step == "adapters":
-        from textgen_runtime.weights.adapter_fetcher import Fetcher, listed_in
-
-        Fetcher(arguments.board, arguments.model).follow(
-            partial(listed_in, arguments.live, os.environ[TEMPLATE_VARIABLE])
-        )
+        _follow_adapters(arguments)
     report = _report(arguments)
     try:
         arguments.report.write_bytes(report.encode())
@@ -52,6 +48,22 @@ def main() -> int:
         return EXIT_PERMANENT if report.failure.permanent else EXIT_PASSING
     log.info("%s", report.encode().decode())
     return 0
+
+
+def _follow_adapters(arguments: argparse.Namespace) -> NoReturn:
+    from textgen_runtime.weights.adapter_fetcher import Fetcher, listed_in
+    from textgen_runtime.weights.credentials import MountedCredentials
+
+    folder = os.getenv(CREDENTIALS_VARIABLE)
+    credentials = MountedCredentials(Path(folder)) if folder else None
+
+    def wanted() -> list[PinnedAdapter]:
+        pins = listed_in(arguments.live, os.environ[TEMPLATE_VARIABLE])
+        if credentials:
+            credentials.refresh()
+        return pins
+
+    Fetcher(arguments.board, arguments.model).follow(wanted)
 
 
 def _report(arguments: argparse.Namespace) -> Report:
