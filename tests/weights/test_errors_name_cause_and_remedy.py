@@ -173,6 +173,15 @@ def test_a_dead_proxy_is_pointed_at(model, monkeypatch):
         assert "check the proxy that HTTP_PROXY names" in failure_of(model).message
 
 
+@pytest.mark.parametrize("login", ["", f"me:{SECRET}@"])
+def test_an_image_that_is_pinned_by_its_digest_keeps_its_name_in_an_error(via, login):
+    image = f"registry.example/org/tiny@sha256:{'0' * 64}"
+
+    failure = failure_of(via(lambda _: (404, {}, b"")), uri=f"oci://{login}{image}")
+
+    assert failure.message.startswith(f"oci://{image}: ")
+
+
 def test_a_mirrors_password_is_left_out_of_a_refusal(hub, model):
     failure = failure_of(model, uri="hf://org/absent", endpoint=hub.endpoint.replace("//", f"//me:{SECRET}@"))
 

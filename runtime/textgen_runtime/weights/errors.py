@@ -21,7 +21,7 @@ class WeightsError(Exception):
 
 def redact(text: str) -> str:
     """Removes credentials and signed queries from URLs, and the values of secret variables from anywhere."""
-    text = re.sub(r"(?<=://)\S*@", "", text)
+    text = re.sub(r"(?<=://)\S*@(?!sha256:[0-9a-f]{64})", "", text)  # In oci://, an @ also comes before a digest.
     text = re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", text)
     for name, value in os.environ.items():
         if _SECRET_VARIABLE.search(name) and len(value.strip()) >= _SHORTEST_SECRET:
