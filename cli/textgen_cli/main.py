@@ -106,11 +106,11 @@ def fetch(
 ) -> None:
     """Download a model's weights, and print their folder."""
     collect_rarely()
-    from textgen_cli import manifest
+    from textgen_cli import manifest, model_files
 
     with manifest.explained():
         service = manifest.given(source, engine, accelerator, python=Path(sys.executable))
-        inspection, folder = manifest.fetch(service, cache_dir)
+        inspection, folder = model_files.fetch(service, cache_dir)
     if service.spec.adapters:
         from textgen_cli.download import store_root
         from textgen_cli.local_adapters import pin_all

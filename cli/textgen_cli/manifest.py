@@ -2,22 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import yaml
 
-from textgen_cli import machine, model_env
+from textgen_cli import machine
 from textgen_cli.console import UserError, say
-from textgen_crds.core import EnvVar
 from textgen_crds.manifest import Contents, ManifestError, load, load_all, parse
 from textgen_crds.service import API_VERSION, KIND, NAME_LENGTH, TextGenService
 from textgen_crds.uri import is_model_uri
 from textgen_runtime.config.defaults import NO_DEFAULTS
-from textgen_runtime.config.resolve import SpecError, resolve, resolve_for_pods, weights_request
-from textgen_runtime.protocol.weights import Inspection, ModelRequest, claim_of
+from textgen_runtime.config.resolve import SpecError, resolve_for_pods
 
 _REPOSITORY = re.compile(r"\w[-\w.]*/\w[-\w.]*", re.ASCII)
 _SERVED_NAME = re.compile(r"[A-Za-z0-9][-\w./]{0,127}", re.ASCII)
@@ -167,68 +164,3 @@ def for_cluster(service: TextGenService) -> str:
         say(f"Before you apply it: {error}")
     document = service.model_dump(mode="json", by_alias=True, exclude_unset=True)
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
-
-
-def inspect(service: TextGenService) -> Inspection:
-    with _reaching(service) as request:
-        from textgen_runtime.weights import inspect
-
-        return inspect(request.with_template(service.spec.model.chat_template))
-
-
-def fetch(service: TextGenService, cache_dir: Path | None) -> tuple[Inspection, Path]:
-    with _reaching(service) as request:
-        from textgen_cli.download import download
-
-        return download(request.with_template(service.spec.model.chat_template), cache_dir, partial(resolve, service))
-
-
-@contextmanager
-def in_use(service: TextGenService, cache_dir: Path | None) -> Iterator[tuple[Inspection, Path]]:
-    """Fetches the model, and keeps `textgen cache remove` from it until the block ends."""
-    inspection, folder = fetch(service, cache_dir)
-    from textgen_runtime.weights import WeightsError, hold
-
-    try:
-        with hold(folder):
-            yield _profiled_afresh(service, inspection, folder), folder
-    except WeightsError as error:
-        raise UserError(str(error)) from None
-
-
-def _profiled_afresh(service: TextGenService, stored: Inspection, folder: Path) -> Inspection:
-    """The store's profile may be of another release, or of another chat template."""
-    from textgen_runtime.weights import inspect
-
-    here = ModelRequest(uri=folder.as_uri(), format=weights_request(service).format)
-    fresh = inspect(here.with_template(service.spec.model.chat_template))
-    return stored.model_copy(update={"profile": fresh.profile, "dimensions": fresh.dimensions})
-
-
-@contextmanager
-def _reaching(service: TextGenService) -> Iterator[ModelRequest]:
-    """Stands in for what a pod would be given."""
-    model = service.spec.model
-    if claim := claim_of(model.uri):
-        raise UserError(
-            f"{model.uri}: only pods can read the claim {claim.name}: "
-            "on this machine, set model.uri to file:///path of a copy, or to the hub that it came from"
-        )
-    note_references("model.env", model.env)
-    if model.credentials_secret_ref:
-        say("model.credentialsSecretRef names a Secret, so here credentials come from the environment, as in HF_TOKEN.")
-    endpoint = model_env.apply(model)  # before the import: hub clients read their settings as they load
-    if model.ca_bundle_ref and not os.getenv("TEXTGEN_CA_BUNDLE"):
-        say("model.caBundleRef names a ConfigMap. Here, set TEXTGEN_CA_BUNDLE to a file with its certificates.")
-    from textgen_runtime.weights import WeightsError
-
-    try:
-        request = weights_request(service)
-        yield request.model_copy(update={"endpoint": endpoint}) if endpoint and not request.endpoint else request
-    except WeightsError as error:
-        raise UserError(str(error)) from None
-
-
-def note_references(field: str, env: Iterable[EnvVar]) -> None:
-    if names := [variable.name for variable in env if variable.value_from and variable.name not in os.environ]:
-        say(f"{field} takes {', '.join(names)} from a cluster. Here, set it in the environment.")

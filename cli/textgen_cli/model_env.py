@@ -6,8 +6,10 @@ SSL_CERT_FILE would choose what is sent, or whom to trust with it, so only those
 
 import os
 import re
+from collections.abc import Iterable
 
 from textgen_cli.console import say
+from textgen_crds.core import EnvVar
 from textgen_crds.model import ModelSpec
 
 _HARMLESS = re.compile(
@@ -35,6 +37,11 @@ def apply(model: ModelSpec) -> str | None:
 def endpoint_for(model: ModelSpec, uri: str) -> str | None:
     """Returns the server that `model.env` names for the source of this URI."""
     return next(filter(None, map(_given(model).get, _endpoint_names(uri))), None)
+
+
+def note_references(field: str, env: Iterable[EnvVar]) -> None:
+    if names := [variable.name for variable in env if variable.value_from and variable.name not in os.environ]:
+        say(f"{field} takes {', '.join(names)} from a cluster. Here, set it in the environment.")
 
 
 def _given(model: ModelSpec) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from textgen_cli import manifest
+from textgen_cli import manifest, model_files
 from textgen_cli.local_adapters import pin_all
 from textgen_crds.engine import Degrees
 from textgen_crds.gateway import ModelState, TextGenGateway
@@ -58,7 +58,7 @@ def _plan_gateway(gateway: TextGenGateway, services: Sequence[TextGenService], a
 def _plan_service(service: TextGenService, as_json: bool, subject: str) -> int:
     with manifest.explained(subject):
         resolve(service)  # A mistake in the spec should not wait for a hub.
-        inspection = manifest.inspect(service)
+        inspection = model_files.inspect(service)
         resolved = resolve(service, inspection, support=pin_all(service.spec, inspection))
     fit = check_fit(resolved, inspection)
     print((_for_scripts if as_json else _for_people)(resolved, inspection, fit))

@@ -11,7 +11,7 @@ from testbed.hub import Hub
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.serve import TEXTGEN, Serve
 from tests.support.stand_in_service import StandInService
-from textgen_cli import cache, machine, manifest, running_engine
+from textgen_cli import cache, machine, manifest, model_files, running_engine
 from textgen_cli.console import UserError
 from textgen_crds.manifest import parse
 from textgen_runtime.protocol.weights import ModelRequest, store_folder
@@ -55,7 +55,7 @@ def test_a_model_is_served_by_its_name_and_cannot_be_removed_meanwhile(env, scri
 def test_a_model_that_is_served_through_a_link_is_in_use(env, tmp_path):
     (link := tmp_path / "a%20link").symlink_to(textgen("fetch", "org/name", env=env).stdout.strip())
     service = manifest.for_model(f"file://{link}".replace("%", "%25"), "vllm", "cpu")
-    with manifest.in_use(service, tmp_path / "other"):
+    with model_files.in_use(service, tmp_path / "other"):
         assert "is in use" in textgen("cache", "remove", "org/name", env=env).stderr
 
 
@@ -66,7 +66,7 @@ def test_an_unfinished_download_is_removed_by_its_models_name(tmp_path):
 
 
 def test_a_folder_may_have_a_percent_sign_in_its_name(weights):
-    assert manifest.inspect(manifest.for_model(str(weights.rename(weights.with_name("a%20b"))), "vllm")).weight_bytes
+    assert model_files.inspect(manifest.for_model(str(weights.rename(weights.with_name("a%20b"))), "vllm")).weight_bytes
 
 
 def test_an_engine_that_serves_another_model_is_refused(monkeypatch, capsys):
