@@ -8,6 +8,7 @@ import typer
 
 from textgen_cli.batch import command as batch_command
 from textgen_cli.console import UserError, say
+from textgen_cli.flags import URL_HELP, CacheDir, EnginePython, Preset
 from textgen_runtime.short_lived import collect_rarely
 
 app = typer.Typer(
@@ -31,16 +32,8 @@ Accelerator = Annotated[
 DeviceMemory = Annotated[
     str | None, typer.Option(metavar="SIZE", help="One device's memory, such as 24Gi, to check that the model fits.")
 ]
-CacheDir = Annotated[
-    Path | None, typer.Option(help="Where weights are stored.", show_default="~/.cache/textgen/models", file_okay=False)
-]
-EnginePython = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="The Python of an environment with the engine.")
-]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-Preset = Annotated[str | None, typer.Option(help="One of the service's presets.")]
-_URL_HELP = "A running service. Its key, if it needs one, is read from TEXTGEN_API_KEY."
-Url = Annotated[str, typer.Option("--url", metavar="URL", help=_URL_HELP)]
+Url = Annotated[str, typer.Option("--url", metavar="URL", help=URL_HELP)]
 _LOCAL_SERVICE = "http://127.0.0.1:8000"
 
 

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from textgen_cli.console import UserError
+from textgen_cli.flags import URL_HELP, CacheDir, EnginePython, Preset
 
 if TYPE_CHECKING:
     from textgen_cli.batch.service import Service
@@ -15,18 +16,17 @@ if TYPE_CHECKING:
 EXAMPLE = "Example: textgen batch reviews.xlsx -o out.xlsx --model org/name --template '{review}' --schema review.json"
 _IN = "CSV, TSV, JSON Lines, xlsx or Parquet; - for JSON Lines on standard input."
 _OUT = "A .jsonl, .csv, .tsv, .xlsx or .parquet file; - for JSON Lines on standard output."
-_URL = "A running service. Its key, if it needs one, is read from TEXTGEN_API_KEY."
 
 
 def batch(
     source: Annotated[Path, Argument(metavar="IN", help=_IN, show_default=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help=_OUT)],
-    url: Annotated[str | None, Option("--url", metavar="URL", help=_URL)] = None,
+    url: Annotated[str | None, Option("--url", metavar="URL", help=URL_HELP)] = None,
     model: Annotated[str | None, Option("--model", metavar="MODEL", help="A URI or org/name to serve here.")] = None,
     file: Annotated[Path | None, Option("--file", "-f", metavar="FILE", help="A manifest to serve here.")] = None,
     template: Annotated[str | None, Option(help="The prompt, with {column} for a row's values.")] = None,
     system: Annotated[str | None, Option(help="A system message for every row.")] = None,
-    preset: Annotated[str | None, Option(help="One of the service's presets.")] = None,
+    preset: Preset = None,
     schema: Annotated[str | None, Option(metavar="FILE", help="A JSON Schema. Its fields become columns.")] = None,
     choice: Annotated[list[str] | None, Option(help="An allowed answer. Give it once for each.")] = None,
     regex: Annotated[str | None, Option(help="A pattern that the whole answer matches.")] = None,
@@ -47,12 +47,8 @@ def batch(
     accelerator: Annotated[
         str | None, Option(metavar="TYPE[:COUNT]", help="For --model.", show_default="this machine's")
     ] = None,
-    cache_dir: Annotated[
-        Path | None, Option(help="Where weights are stored.", show_default="~/.cache/textgen/models", file_okay=False)
-    ] = None,
-    engine_python: Annotated[
-        Path | None, Option(metavar="PATH", help="The Python of an environment with the engine.")
-    ] = None,
+    cache_dir: CacheDir = None,
+    engine_python: EnginePython = None,
 ) -> None:
     """Answer every row of a file, in order. Run it again to resume.
 

@@ -193,7 +193,7 @@ def edited(path: Path) -> UserError:
 
 
 def _crc32(path: Path, size: int) -> int | None:
-    """Of the first bytes; None if there are fewer."""
+    """Returns the checksum of the first `size` bytes, or None if the file has fewer."""
     crc = 0
     with path.open("rb") as file:
         while size:

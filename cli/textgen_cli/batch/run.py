@@ -96,7 +96,7 @@ class _Batch:
     def _send(self, running: Running, written: int) -> None:
         """Sends the failed among the rows that are written, if that is asked for, and then the rows that are not."""
         journal = self._journal
-        _await_ready(running[0], self._options.settings.preset)
+        _await_ready(running.endpoint, self._options.settings.preset)
         if self._options.retry_failed and journal.state.failed and not journal.state.retrying:
             journal.begin_retry()
         elif journal.state.rows:
@@ -113,7 +113,7 @@ class _Batch:
         kept = self._output.format.reread(journal.path) if journal.state.retrying else itertools.repeat(None)
         rows = itertools.islice(zip(self._source, kept, strict=False), done, last)
         with Progress(done, last) as progress:
-            dispatch = Pass(journal, self._output, progress, *running)
+            dispatch = Pass(journal, self._output, progress, running.endpoint, running.lives)
             uvloop.run(dispatch.run(rows, self._options.settings, self._options.concurrency))
         if journal.state.rows != last:
             raise UserError("the input or the output was changed while the batch ran")

@@ -10,14 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from textgen_cli.console import UserError, say
 from textgen_cli.endpoint import Endpoint
 from textgen_cli.local import KEYS_VARIABLE, die_with_parent, free_port, http_url
 from textgen_runtime.engines.launch import LOOPBACK
 
-Running = tuple[Endpoint, Callable[[], bool]]
-"""The endpoint, and a function that says whether waiting for it still makes sense."""
+
+class Running(NamedTuple):
+    endpoint: Endpoint
+    lives: Callable[[], bool]
+    """Says whether waiting for it still makes sense."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +34,7 @@ class Service:
 
 def at_url(url: str) -> Service:
     endpoint = Endpoint(url)
-    return Service(nullcontext((endpoint, lambda: True)), endpoint.url)
+    return Service(nullcontext(Running(endpoint, lambda: True)), endpoint.url)
 
 
 def of_manifest(file: Path, flags: Sequence[str]) -> Service:
@@ -79,14 +83,14 @@ def _serve(file: Path, flags: Sequence[str]) -> Iterator[Running]:
             if process.poll() is not None:
                 relay.join(5)
                 raise UserError("the service did not start")
-        yield Endpoint(http_url(LOOPBACK, port), key), lambda: process.poll() is None
+        yield Running(Endpoint(http_url(LOOPBACK, port), key), lambda: process.poll() is None)
     finally:
         process.terminate()
         process.wait()
 
 
 def _relay(process: subprocess.Popen[str], ready: threading.Event) -> None:
-    """All that it says until it is ready; after that, only trouble, since the progress bar has the terminal."""
+    """Prints all that the service says until it is ready, and then only trouble, so as not to break the bar."""
     assert process.stderr
     for line in process.stderr:
         if line.startswith("Ready:"):
