@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.operator.changes import prompt
 from tests.support.adapter_simulation import DOES_NOT_LOAD, AdapterSimulation
 from tests.support.simulation import CRASHES, FAILS_PROBES, MISSING_IMAGE, MISSING_MODEL, Simulation
 from textgen_operator.kube import names
@@ -14,10 +15,6 @@ from textgen_operator.observe.pods import Container, Exit
 KEYS = {"apiKeysSecretRef": {"name": "keys"}}
 ENGINE = {"engine": {"maxModelLen": 9}}
 STANDING = [(1, "Serving"), (2, "Candidate")]
-
-
-def prompt(text):
-    return {"generation": {"defaults": {"systemPrompt": text}}}
 
 
 def canary(weight=20, replicas=1, **rollout):

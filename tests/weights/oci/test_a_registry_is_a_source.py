@@ -1,100 +1,21 @@
-"""oci://, against a real registry that wants a login. Faults and token servers are put in front of it."""
+"""A model at oci:// arrives whole and checked, however it was packed."""
 
 import gzip
 import hashlib
-import http.client
-import itertools
-import json
-import os
-import random
-import shutil
-import ssl
-import sys
 import tarfile
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
-import trustme
 
-from testbed import programs
-from testbed.registry import PASSWORD, USER, Registry
-from tests.support.oci import Repository, basic, tar
+from tests.support.oci import tar
+from tests.weights.oci.cases import BASE, FORMS, IN_MODELS, MODEL, WEIGHTS, failure_of, with_a_registry
 from textgen_crds.uri import is_model_uri
-from textgen_runtime.protocol.weights import ModelRequest, Report, fetch_command, pinned_request, store_folder
-from textgen_runtime.weights import WeightsError, fetch, inspect, transfer
+from textgen_runtime.protocol.weights import ModelRequest, fetch_command, pinned_request, store_folder
+from textgen_runtime.weights import fetch, inspect, transfer
 from textgen_runtime.weights.progress import Meter
 from textgen_runtime.weights.sources.oci import staging
-from textgen_runtime.weights.sources.oci.logins import logins_for
 from textgen_runtime.weights.sources.oci.reference import Reference
 
-pytestmark = [
-    pytest.mark.skipif(not shutil.which("apt-get"), reason="the registry is Debian's or Ubuntu's package"),
-    pytest.mark.timeout(600),  # The first test may install the registry.
-]
-
-WEIGHTS = random.Random(3).randbytes(2**20)
-MODEL = {
-    "model.safetensors": WEIGHTS,
-    "config.json": b'{"model_type": "llama"}',
-    "tokenizer_config.json": b'{"chat_template": "x"}',
-    "additional_chat_templates/tools.jinja": b"x",
-    "empty.txt": b"",
-}
-IN_MODELS = {f"models/{name}": content for name, content in MODEL.items()}
-BASE = {"bin/sh": "busybox", "bin/busybox": b"\x7fELF", "etc/config.json": b"[]"}
-_numbers = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def registry(tmp_path_factory):
-    programs.oras()  # Its install needs the proxy and the authorities, which each test here is stripped of.
-    with Registry(tmp_path_factory.mktemp("registry"), private=True) as registry:
-        yield registry
-
-
-@pytest.fixture
-def repository(registry):
-    return Repository(registry, f"org/model-{next(_numbers)}")
-
-
-@pytest.fixture(autouse=True)
-def log_in(registry, tmp_path, monkeypatch):
-    def log_in(config):
-        (tmp_path / "docker/config.json").write_text(json.dumps(config))
-
-    (tmp_path / "docker").mkdir()
-    monkeypatch.delenv("REGISTRY_AUTH_FILE", raising=False)
-    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
-    log_in(json.loads(registry.docker_config))
-    return log_in
-
-
-@pytest.fixture
-def model(repository):
-    return ModelRequest(uri=f"oci://{repository.host}/{repository.name}:v1")
-
-
-@pytest.fixture
-def relay(registry):
-    """Answers as the registry does to someone who has logged in."""
-
-    def relay(handler):
-        connection = http.client.HTTPConnection(registry.host)
-        connection.request(
-            handler.command, handler.path, headers={**handler.headers, "Authorization": f"Basic {basic()}"}
-        )
-        response = connection.getresponse()
-        return response.status, dict(response.getheaders()), response.read()
-
-    return relay
-
-
-@pytest.fixture
-def via(model, server):
-    return lambda answer, tls=None: model.model_copy(
-        update={"endpoint": f"{'https' if tls else 'http'}://127.0.0.1:{server(answer, tls)}"}
-    )
+pytestmark = with_a_registry
 
 
 @pytest.fixture
@@ -110,24 +31,6 @@ def counted(via, relay):
     return via(count), sent
 
 
-def failure_of(step):
-    with pytest.raises(WeightsError) as raised:
-        step()
-    assert PASSWORD not in str(raised.value)
-    assert basic() not in str(raised.value)
-    return raised.value.failure
-
-
-FORMS = {
-    "ModelPack, raw": lambda to: to.modelpack(MODEL | {"README.md": b"#"}, "raw"),
-    "ModelPack, tar": lambda to: to.modelpack(MODEL, "tar"),
-    "ModelPack, zstd": lambda to: to.modelpack(MODEL, "tar+zstd"),
-    "modelcar": lambda to: to.image(BASE, IN_MODELS | {"models/README.md": b"#"}),
-    "modelcar, plain": lambda to: to.image(
-        BASE, {f"./{name}": data for name, data in IN_MODELS.items()}, packing="tar"
-    ),
-    "modelcar, in a folder": lambda to: to.image({f"/models/tiny/{name}": data for name, data in MODEL.items()}),
-}
 main_forms = pytest.mark.parametrize(
     "form", ["ModelPack, raw", pytest.param("ModelPack, tar", marks=pytest.mark.matrix), "modelcar"]
 )
@@ -361,140 +264,3 @@ def test_docker_hubs_names_are_completed():
 def test_a_registry_may_have_an_ipv6_address():
     assert is_model_uri(uri := "oci://[fd00::1]:5000/org/name:v1")
     assert Reference.of(ModelRequest(uri=uri)) == ("[fd00::1]:5000", "org/name", "v1")
-
-
-def test_a_missing_wrong_or_malformed_login_is_named(repository, model, log_in, clock):
-    for entry, words in (
-        (None, "there is none for it"),
-        (basic(password="x"), "refuses the login"),
-        ("@a", "no Docker"),
-    ):
-        log_in({"auths": {repository.host: {"auth": entry}}})
-        failure = failure_of(lambda: inspect(model))
-        assert (failure.reason, clock.now, words in failure.message) == ("BadCredentials", 0, True)
-
-
-def test_a_pod_tries_each_pull_secret(repository, model, log_in, step, store, contents, tmp_path, monkeypatch):
-    digest = FORMS["modelcar"](repository)["digest"]
-    log_in({})
-    (secrets := tmp_path / "secrets").mkdir()
-    (secrets / "00-stale.json").write_text(json.dumps({"auths": {repository.host: {"auth": basic(password="old")}}}))
-    (secrets / "01-dockercfg.json").write_text(json.dumps({repository.host: {"username": USER, "password": PASSWORD}}))
-    monkeypatch.setenv("TEXTGEN_PULL_SECRETS", str(secrets))
-
-    process = step(fetch_command(model, digest, str(store), 0))
-
-    assert PASSWORD not in process.communicate()[1]
-    assert Report.decode(process.report.read_bytes()).inspection.revision == digest
-    assert contents(store / store_folder(model, digest)) == MODEL
-
-
-@pytest.mark.parametrize(
-    ("key", "endpoint", "is_sent"),
-    [
-        ("reg.example", "https://reg.example", True),
-        ("https://reg.example/v2/", "https://reg.example", True),
-        ("*.example", "https://reg.example", True),
-        ("reg.example/org", "https://reg.example", True),
-        ("https://index.docker.io/v1/", "https://registry-1.docker.io", True),
-        ("reg.example/or", "https://reg.example", False),
-        ("reg.example", "https://reg.example:5000", False),
-        ("reg.example", "https://reg.example.other.example", False),
-        ("reg.example", "http://reg.example", False),
-        ("localhost", "http://localhost", True),
-        ("localhost.example", "http://localhost.example", False),
-        ("127.0.0.1.example", "http://127.0.0.1.example", False),
-    ],
-)
-def test_a_saved_login_is_only_for_its_own_registry_over_tls(log_in, key, endpoint, is_sent):
-    log_in({"auths": {key: {"auth": basic()}}})
-
-    assert bool(logins_for(endpoint, "org/tiny")) is is_sent
-
-
-@pytest.mark.parametrize(("bypass", "is_sent"), [("", False), ("127.0.0.1", True)])
-def test_a_saved_login_for_loopback_goes_to_no_proxy_in_the_clear(log_in, monkeypatch, bypass, is_sent):
-    log_in({"auths": {"127.0.0.1:5000": {"auth": basic()}}})
-    monkeypatch.setenv("http_proxy", "http://proxy.example:3128")
-    monkeypatch.setenv("no_proxy", bypass)
-
-    assert bool(logins_for("http://127.0.0.1:5000", "org/tiny")) is is_sent
-
-
-def test_a_manifests_endpoint_gets_no_login_of_the_uris_registry(via):
-    seen = []
-    request = via(
-        lambda handler: seen.append(handler.headers["Authorization"]) or (401, {"WWW-Authenticate": "Basic"}, b"")
-    )
-
-    assert (failure_of(lambda: inspect(request)).reason, seen) == ("BadCredentials", [None])
-
-
-def test_a_credential_helper_is_asked(repository, model, log_in, tmp_path, monkeypatch):
-    digest = repository.modelpack(MODEL, "raw")["digest"]
-    (helper := tmp_path / "docker-credential-test").write_text(
-        f"#!{sys.executable}\nassert input() == {repository.host!r}\n"
-        f"print({json.dumps({'Username': USER, 'Secret': PASSWORD})!r})"
-    )
-    helper.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    log_in({"auths": {repository.host: {}}, "credsStore": "test"})
-
-    assert inspect(model).revision == digest
-
-
-@pytest.mark.parametrize(
-    "entry", [{}, {"auth": basic()}, {"identitytoken": "refresh-me"}], ids=["none", "basic", "OAuth"]
-)
-def test_tokens_are_got_and_renewed_and_stay_away_from_the_storage(
-    repository, server, via, relay, log_in, store, contents, entry
-):
-    repository.modelpack(MODEL, "raw")
-    granted, at_storage, uses = [], set(), itertools.count()
-
-    def grant(handler):
-        form = handler.rfile.read(int(handler.headers["Content-Length"] or 0)).decode()
-        fields = parse_qs(form or urlsplit(handler.path).query)
-        granted.append(
-            (*fields["scope"], *fields["service"], handler.headers["Authorization"], fields.get("refresh_token"))
-        )
-        return 200, {}, json.dumps({"access_token" if form else "token": f"t{len(granted)}"}).encode()
-
-    realm = f'Bearer realm="http://127.0.0.1:{server(grant)}/token",service="the registry"'
-    storage = server(lambda handler: at_storage.add(handler.headers["Authorization"]) or relay(handler))
-
-    def guarded(handler):
-        token = handler.headers["Authorization"]
-        if not token or (token == "Bearer t1" and next(uses) > 1):
-            return 401, {"WWW-Authenticate": realm}, b""
-        return (
-            (307, {"Location": f"http://127.0.0.1:{storage}{handler.path}"}, b"")
-            if "/blobs/" in handler.path
-            else relay(handler)
-        )
-
-    request = via(guarded)
-    log_in({"auths": {request.endpoint: entry}})
-
-    assert contents(fetch(request, store).folder) == MODEL
-    login = (f"Basic {basic()}" if "auth" in entry else None, ["refresh-me"] if "identitytoken" in entry else None)
-    assert granted[:2] == [(f"repository:{repository.name}:pull", "the registry", *login)] * 2
-    assert at_storage == {None}
-
-
-def test_tls_is_checked_and_never_left_for_a_token(repository, server, relay, tmp_path, monkeypatch):
-    digest = repository.modelpack(MODEL, "raw")["digest"]
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    asked = []
-    plain = f'Bearer realm="http://127.0.0.1:{server(lambda handler: asked.append(handler) or (404, {}, b""))}"'
-    sound, downgrading = (
-        ModelRequest(uri=f"oci://127.0.0.1:{server(answer, tls)}/{repository.name}:v1")
-        for answer in (relay, lambda _: (401, {"WWW-Authenticate": plain}, b""))
-    )
-    assert failure_of(lambda: inspect(sound)).reason == "UntrustedCertificate"
-
-    authority.cert_pem.write_to_path(tmp_path / "ca.crt")
-    monkeypatch.setenv("TEXTGEN_CA_BUNDLE", str(tmp_path / "ca.crt"))
-    assert inspect(sound).revision == digest
-    assert ("without TLS" in failure_of(lambda: inspect(downgrading)).message, asked) == (True, [])
