@@ -31,11 +31,13 @@ def measure(file: Path, folder: Path, rounds: int = 3) -> list[Figure]:
         with servers.bare(name, *_FLAGS[name]) as engine, servers.front(engine, name) as front:
             sides = {f"{title}, bare": _in_turn(engine.url, shares), f"{title}, textgen": _in_turn(front.url, shares)}
             results = alternate(sides, rounds)
-            # Last, and not timed, since the engine has by now compiled every grammar.
-            finished = asyncio.run(cases.ask(front.url, every, on_limit="finish"))
-        runs |= results | {f"{title}, on_limit": [finished]}
+        # In a new process, since the first has by now compiled every grammar of ours.
+        with servers.bare(name, *_FLAGS[name]) as engine, servers.front(engine, name) as front:
+            finished = [asyncio.run(cases.ask(front.url, share, on_limit="finish")) for share in shares]
+        bare, ours = results.values()
+        runs |= results | {f"{title}, on_limit": finished}
         (folder / "replies-in-full.json").write_bytes(msgspec.json.encode(runs))
-        figures += [*_figures(title, *results.values()), _finished(title, finished)]
+        figures += [*_figures(title, bare, ours), *_finished(title, bare, finished)]
     plot.outcomes({side: _total(each) for side, each in runs.items()}, folder / "replies.svg")
     return figures
 
@@ -49,23 +51,35 @@ def _total(runs: Sequence[Run]) -> Counter[Outcome]:
     return sum((run.counts for run in runs), Counter())
 
 
-def _finished(engine: str, run: Run) -> Figure:
-    shortened, invalid = sum(reply.shortened for reply in run.replies), run.counts[Outcome.SILENTLY_INVALID]
+def _finished(engine: str, bare: Sequence[Run], ours: Sequence[Run]) -> list[Figure]:
+    counts, shortened = _total(ours), sum(reply.shortened for run in ours for reply in run.replies)
+    setting = f'{engine} with `on_limit: "finish"`'
+    return [
+        Figure(
+            what=f"Valid replies on {setting}",
+            values=[counts[Outcome.VALID]],
+            unit="",
+            behind=f"of {counts.total()}; {shortened} shortened, {counts[Outcome.SILENTLY_INVALID]} silently invalid",
+            at_least=round(counts.total() * 29 / 30),
+        ),
+        _per_second(setting, engine, bare, ours, at_least=1.6),
+    ]
+
+
+def _per_second(setting: str, engine: str, bare: Sequence[Run], ours: Sequence[Run], at_least: float) -> Figure:
+    own, theirs = ([run.counts[Outcome.VALID] / run.seconds for run in runs] for runs in (ours, bare))
     return Figure(
-        what=f'Valid replies on {engine} with `on_limit: "finish"`',
-        values=[run.counts[Outcome.VALID]],
-        unit="",
-        behind=f"of {len(run.replies)}; {shortened} shortened, {invalid} silently invalid",
-        at_least=round(len(run.replies) * 29 / 30),
+        what=f"Valid replies per second on {setting}",
+        against=f"bare {engine}",
+        values=ratios(own, theirs),
+        behind=medians(own, theirs, "a second"),
+        at_least=at_least,
     )
 
 
 def _figures(engine: str, bare: Sequence[Run], ours: Sequence[Run]) -> list[Figure]:
     def valid(runs: Sequence[Run]) -> list[int]:
         return [run.counts[Outcome.VALID] for run in runs]
-
-    def rate(runs: Sequence[Run]) -> list[float]:
-        return [run.counts[Outcome.VALID] / run.seconds for run in runs]
 
     if not all(valid(bare)):
         raise BenchmarkError(f"bare {engine} gave no valid reply in some round: give more schemas, or fewer rounds")
@@ -78,13 +92,7 @@ def _figures(engine: str, bare: Sequence[Run], ours: Sequence[Run]) -> list[Figu
             behind=f"{sum(valid(ours))} against {sum(valid(bare))} of {_total(ours).total()}",
             at_least=1.2,
         ),
-        Figure(
-            what=f"Valid replies per second on {engine}",
-            against=f"bare {engine}",
-            values=ratios(rate(ours), rate(bare)),
-            behind=medians(rate(ours), rate(bare), "a second"),
-            at_least=1,
-        ),
+        _per_second(engine, engine, bare, ours, at_least=1),
         Figure(
             what=f"Silently invalid replies on {engine}",
             values=invalid[:1],
