@@ -42,7 +42,7 @@ class LiveManifest:
 def _needing_restart(service: TextGenService) -> object:
     spec = service.spec.model_dump(exclude={"adapters", "generation", "guided", "limits"})
     del spec["service"]["corsOrigins"]
-    return service.metadata, spec
+    return service.metadata.name, spec
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

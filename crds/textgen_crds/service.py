@@ -28,6 +28,7 @@ class Metadata(Model):
     namespace: str | None = None
     uid: str | None = None
     generation: int = 0
+    labels: dict[str, str] = Field({})
     annotations: dict[str, str] = Field({})
 
     @property

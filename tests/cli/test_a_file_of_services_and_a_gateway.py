@@ -31,6 +31,14 @@ def test_render_prints_them_all_and_the_gateways_table(file, capsys):
     assert (entry["host"], entry["port"], entry["models"]) == ("chat.default.svc", 8080, ["chat"])
 
 
+def test_a_selector_picks_the_services_of_the_file_by_their_labels(file, capsys):
+    chosen = manifest("chat") | {"metadata": {"name": "chat", "labels": {"team": "a"}}}
+    main.render(file(GATEWAY | {"spec": {"selector": {"matchLabels": {"team": "a"}}}}, chosen, manifest("other")))
+    data = (each.get("data", {}) for each in yaml.safe_load_all(capsys.readouterr().out))
+    (table,) = (json.loads(each["gateway.json"]) for each in data if "gateway.json" in each)
+    assert [each["name"] for each in table["services"]] == ["chat"]
+
+
 @pytest.mark.parametrize(
     ("documents", "said"),
     [

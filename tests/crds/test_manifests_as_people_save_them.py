@@ -32,7 +32,7 @@ def saved(tmp_path):
         json.dumps({"kind": "List", "items": [EXAMPLE]}),
         TEXT + "  engine:\n",
         TEXT + "status: {phase: FromANewerRelease}\n",
-        TEXT.replace("  name: smol", "  name: smol\n  labels: {team: a}\n  creationTimestamp: 2026-01-01T00:00:00Z"),
+        TEXT.replace("  name: smol", "  name: smol\n  finalizers: [a]\n  creationTimestamp: 2026-01-01T00:00:00Z"),
     ],
     ids=["CRLF", "BOM", "UTF-16", "documents", "JSON", "list", "empty section", "status", "metadata"],
 )
