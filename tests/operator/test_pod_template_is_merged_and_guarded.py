@@ -93,6 +93,9 @@ def test_each_power_takes_its_own_right(right, spec):
         ({"volumes": [{"emptyDir": {}}]}, "needs a name"),
         ({"volumes": [{"name": "x", "persistentVolumeClaim": {"name": "x"}}]}, "needs a claimName"),
         (engine(volumeMounts=[{"mountPath": "/x"}]), "needs the name of a volume"),
+        (engine(volumeMounts=[{"name": "x"}]), r"volumeMounts\[0\] needs a mountPath"),
+        ({"initContainers": [{"name": "fetch", "env": [{"value": "x"}]}]}, r"env\[0\] needs a name"),
+        ({"initContainers": [{"name": "fetch", "env": {"HF_TOKEN": "x"}}]}, "env must be a list"),
         (engine(resources={"limits": {"cpu": "lots"}}), r"resources\.limits\.cpu: 'lots' is not a quantity"),
     ],
 )

@@ -129,6 +129,11 @@ def _check_container(container: Manifest, path: str, own: tuple[str, ...]) -> No
     for at, mount in _entries(container, "volumeMounts", path):
         if not isinstance(mount.get("name"), str):
             raise SpecError(f"spec.podTemplate.{at} needs the name of a volume")
+        if not isinstance(mount.get("mountPath"), str):
+            raise SpecError(f"spec.podTemplate.{at} needs a mountPath")
+    for at, variable in _entries(container, "env", path):
+        if not isinstance(variable.get("name"), str):
+            raise SpecError(f"spec.podTemplate.{at} needs a name")
     name = container.get("name")
     if name in own:
         for field in container.keys() & _SET_ELSEWHERE:
