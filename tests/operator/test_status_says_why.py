@@ -28,6 +28,18 @@ def engine(**state):
         (fetch(running=True, exit=Exit(code=1)) | {"answer": HALFWAY}, "Fetching", "Downloading", "50%"),
         (fetch(exit=Exit(code=3, message=FULL)), "Failed", "VolumeFull", "the disk is full"),
         (fetch(exit=Exit(code=137, reason="OOMKilled")), "Failed", "OutOfMemory", "fetch container"),
+        (
+            {
+                "containers": {
+                    "fetch-adapters": Container(
+                        exit=Exit(code=137, reason="OOMKilled"), waiting_reason="CrashLoopBackOff"
+                    )
+                }
+            },
+            "Failed",
+            "ContainerCrashed",
+            "memory of the init container fetch",
+        ),
         (engine(running=True), "Starting", "LoadingModel", "loading"),
         (
             engine(waiting_reason="ImagePullBackOff", image="typo:1"),

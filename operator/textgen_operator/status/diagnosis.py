@@ -6,7 +6,7 @@ from dataclasses import replace
 from textgen_crds.quantity import format_bytes
 from textgen_crds.status import Download, Phase
 from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding, Severity
-from textgen_operator.kube.names import ENGINE, FETCH, INSPECT, OWN_CONTAINERS, PREPARE, RUNTIME
+from textgen_operator.kube.names import ENGINE, FETCH, FETCH_ADAPTERS, INSPECT, OWN_CONTAINERS, PREPARE, RUNTIME
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.pods import Blocker, Exit, Pod
 from textgen_operator.status.admission import rejected, without_node, without_volume
@@ -21,10 +21,14 @@ _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
 _PATIENT_RESTARTS = 3  # of the fetch step, after which a passing failure counts as a lasting one
 
 # For each container: where its image is set, and what to do when it runs out of memory.
-_IMAGE_FIELD = dict.fromkeys(OWN_CONTAINERS, "runtime.image or the chart's image") | {ENGINE: "engine.image"}
+_IMAGE_FIELD = {
+    **dict.fromkeys((*OWN_CONTAINERS, FETCH_ADAPTERS), "runtime.image or the chart's image"),
+    ENGINE: "engine.image",
+}
 _MORE_MEMORY = {
     ENGINE: "raise the memory in engine.resources, or use a smaller model",
     RUNTIME: "raise the memory in runtime.resources, or lower limits.maxBodyBytes",
+    FETCH_ADAPTERS: f"raise the memory of the init container {FETCH} in podTemplate, which it takes too",
 }
 
 
