@@ -6,7 +6,7 @@ import errno
 import io
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Self, cast
@@ -40,10 +40,10 @@ class Client:
         self._busy: set[Response] = set()
         self.connections_made = 0
 
-    async def send(self, path: bytes, body: bytes | None = None) -> "Response":
+    def send(self, path: bytes, body: bytes | None = None) -> Awaitable["Response"]:
         """GET, or POST of JSON. Returns once the head is in. Use the response as a context manager."""
         fields = b"content-type: application/json\r\n" + passed_on.get()
-        return await self.request(b"GET" if body is None else b"POST", path, fields, body or b"")
+        return self.request(b"GET" if body is None else b"POST", path, fields, body or b"")
 
     async def request(self, method: bytes, path: bytes, fields: bytes, body: bytes) -> "Response":
         """As `send`, with any method, and with these header lines beside the host and the length."""

@@ -44,13 +44,20 @@ async def length(call: EngineCall, engine: Engine) -> int:
         return _TOO_MANY
 
 
-async def fit(call: EngineCall, engine: Engine, model: Model, *, clamps_limit: bool) -> tuple[EngineCall, int]:
-    """The call as it fits, and how many messages were dropped. Most calls are not measured: the engine refuses them."""
+def needs_fitting(call: EngineCall, *, clamps_limit: bool) -> bool:
+    """Most calls are not measured: if one is too long, the engine refuses it."""
+    settings = call.settings
+    if settings.max_length or clamps_limit:
+        return True
+    if isinstance(call.prompt, Conversation):
+        return settings.truncation == "auto"
+    return settings.max_tokens is None  # engines would stop at 16
+
+
+async def fit(call: EngineCall, engine: Engine, model: Model) -> tuple[EngineCall, int]:
+    """Returns the call as it fits, and how many messages were dropped."""
     settings, prompt = call.settings, call.prompt
     truncating = settings.truncation == "auto" and isinstance(prompt, Conversation)
-    open_ended = settings.max_tokens is None and not isinstance(prompt, Conversation)  # engines would stop at 16
-    if not (truncating or open_ended or settings.max_length or clamps_limit):
-        return call, 0
     most = window(settings, model.context_length)
     if most is None:
         raise ApiError(

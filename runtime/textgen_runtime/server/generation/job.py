@@ -63,11 +63,16 @@ class _Terms(NamedTuple):
     tools: list[ToolSpec]
 
 
+_FREE_TEXT = _Terms(Contract(None), None, None, [])
+
+
 async def prepare(
     request: Request, preset: Settings, defaults: Settings, model: Model, constraints: Constraints, record: Record
 ) -> Job:
     settings = _layered(request, preset, defaults, model, record)
-    contract, lowered, answer, offered = await _lower(request, settings, model, constraints, record)
+    is_free = settings.constraint is None and request.tools is None
+    terms = _FREE_TEXT if is_free else await _lower(request, settings, model, constraints, record)
+    contract, lowered, answer, offered = terms
     scored = options.scored_choices(request, settings, contract.constraint, record)
     finishes = options.finishes_at_limit(request, settings, contract.constraint, record)
     if scored:

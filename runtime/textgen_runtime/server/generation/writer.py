@@ -13,13 +13,14 @@ from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.model import Model
 from textgen_runtime.server.generation import description, echo, retry, scores, tools
-from textgen_runtime.server.generation.context import fit
+from textgen_runtime.server.generation.context import fit, needs_fitting
 from textgen_runtime.server.generation.contract import DescribedCalls, Violation
 from textgen_runtime.server.generation.draft import Draft, estimate
 from textgen_runtime.server.generation.job import Job
 from textgen_runtime.server.generation.shortening import Shortener
 from textgen_runtime.server.record import Attempt, Record
 from textgen_runtime.server.reply import Choice, Listener, Logprobs, Usage
+from textgen_runtime.server.request import Settings
 
 
 @dataclass(slots=True)
@@ -35,7 +36,10 @@ class Writer:
     async def choices(self, n: int) -> list[Choice]:
         """Each choice is a request of its own to the engine, so that each can be checked and retried alone."""
         job = self.job
-        calls = [await self._fitted(*each) for each in zip(job.calls, job.descriptions, strict=True)]
+        calls = []
+        for asked, note in zip(job.calls, job.descriptions, strict=True):
+            call = await self._fitted(asked) if needs_fitting(asked, clamps_limit=job.clamps_limit) else asked
+            calls.append(call if note is None else await self._described(call, asked.settings, note))
         if self.listener:
             self.listener.admitted()
         if job.scored or job.calls[0].settings.max_tokens == 0:
@@ -48,14 +52,15 @@ class Writer:
 
         return await gather(choice, range(len(calls) * n))
 
-    async def _fitted(self, call: EngineCall, note: str | None) -> EngineCall:
-        """The call within the context, with the description of its constraint if that fits too."""
-        fitted, dropped = await fit(call, self.engine, self.model, clamps_limit=self.job.clamps_limit)
+    async def _fitted(self, call: EngineCall) -> EngineCall:
+        fitted, dropped = await fit(call, self.engine, self.model)
         if dropped:
             self.record.truncated = dropped
-        if note is None:
-            return fitted
-        if described := await description.added(note, fitted, call.settings, self.engine, self.model):
+        return fitted
+
+    async def _described(self, fitted: EngineCall, asked: Settings, note: str) -> EngineCall:
+        """Returns the call with the description of its constraint, if that fits too."""
+        if described := await description.added(note, fitted, asked, self.engine, self.model):
             return described
         self.record.notify("the context has no room to describe the constraint to the model")
         return fitted

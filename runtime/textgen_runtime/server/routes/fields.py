@@ -114,7 +114,7 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             max_tokens=self._token_limit(),
             max_length=self.max_length,
             stop=self._stops(),
-            enable_thinking=self._thinks(),
+            enable_thinking=self._thinks(effort),
             truncation=self.truncation,
             stop_on_loop=self.stop_on_loop,
             constraint=constraint,
@@ -156,11 +156,11 @@ class GenerationFields(spellings.ConstraintFields, kw_only=True):
             raise unsupported("reasoning.experimental", "set reasoning.effort")
         return self.reasoning.effort if self.reasoning and self.reasoning.effort is not None else self.reasoning_effort
 
-    def _thinks(self) -> bool | None:
+    def _thinks(self, effort: str | float | None) -> bool | None:
         """An effort also switches thinking on or off, which not every engine does by itself."""
         if self.enable_thinking is not None:
             return self.enable_thinking
-        if (effort := self._effort()) is not None:
+        if effort is not None:
             return effort != "none"
         return self.reasoning.enabled if self.reasoning else None
 
