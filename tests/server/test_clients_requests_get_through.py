@@ -250,6 +250,47 @@ def test_what_vllm_takes_beyond_openais_types(engine, front):
     assert (sent["reasoning_content"], sent["content"], result["content"]) == ("Hm.", "So.", "")
 
 
+def test_a_number_may_be_spelled_as_the_engines_allow(engine, front):
+    turns = [{"role": "user", "content": "null"}]
+    assert front.chat(messages=turns, max_tokens=5.0, temperature="0.5", stop="null").is_success
+    sent = engine.requests[-1]
+    assert json.dumps([sent["max_tokens"], sent["temperature"], sent["stop"]]) == '[5, 0.5, ["null"]]'
+    assert sent["messages"] == turns
+    for name, value in (("max_tokens", 5.5), ("temperature", "nan"), ("temperature", "3")):
+        assert front.chat(**{name: value}).json()["error"]["param"] == name
+
+
+def test_a_tools_result_needs_no_id(engine, front):
+    assert front.chat(messages=[*HELLO, {"role": "tool", "content": "Noon."}]).is_success
+    assert engine.requests[-1]["messages"][-1] == {"role": "tool", "content": "Noon."}
+
+
+def test_a_tool_may_be_declared_twice_if_it_is_the_same(engine, front):
+    assert front.chat(tools=[tool("f"), tool("f")]).is_success
+    assert len(engine.requests[-1]["tools"]) == 1
+    for tools in ([tool("f"), tool("f", {"type": "object"})], [tool("f")] * 513):
+        assert front.chat(tools=tools).json()["error"]["param"] == "tools"
+
+
+@pytest.mark.parametrize("name", ["input_schema", "inputSchema"])
+def test_a_tools_schema_under_another_dialects_name_is_refused(front, name):
+    function = {"name": "f", name: TASK}
+    assert front.chat(tools=[{"function": function}]).json()["error"]["param"] == f"tools[0].function.{name}"
+    flat = {"type": "function", **function}
+    assert ask(front, RESPONSES, tools=[flat]).json()["error"]["param"] == f"tools[0].{name}"
+    assert ask(front, RESPONSES, tools=[flat | {"parameters": TASK}]).is_success
+
+
+def test_a_tool_that_anthropics_choice_names_is_not_left_to_the_model(front):
+    reply = ask(front, MESSAGES, tools=[{"name": "f", "input_schema": TASK}], tool_choice={"name": "f"})
+    assert reply.json()["error"]["param"] == "tool_choice.type"
+
+
+def test_an_indented_body_does_not_break_the_events_that_repeat_its_tools(front):
+    body = json.dumps({"input": "Hello", "tools": [START, TEAM], "stream": True}, indent=2)
+    assert events(front.api.post(RESPONSES, content=body))[-1]["response"]["tools"][0] == START
+
+
 def test_another_dialects_field_is_honoured_or_refused(engine, front):
     assert front.chat(stop_sequences=["there"], reasoning={"effort": "none"}).is_success
     assert (engine.requests[-1]["stop"], engine.requests[-1]["reasoning_effort"]) == (["there"], "none")

@@ -100,6 +100,23 @@ def test_hanging_up_is_no_way_around_the_tokens(engine, limited):
     assert error_of(front.chat(ALICE)) == (429, "rate_limit_exceeded")
 
 
+def test_a_prompt_that_is_only_read_counts_against_its_key_and_stays_in_its_cache(engine, limited):
+    front = limited(perKey={"tokensPerMinute": 10})
+    body = {"text": " word" * 100, "sampling_params": {"max_new_tokens": 0}, "cache_salt": "alice"}
+    assert front.api.post("/generate", json=body, headers=ALICE).is_success
+    assert engine.requests[-1]["cache_salt"] == "alice"
+    assert front.metric("textgen_key_tokens_total", key="alice", kind="prompt") == 100
+    assert error_of(front.chat(ALICE)) == (429, "rate_limit_exceeded")
+
+
+def test_what_a_streamed_response_repeats_of_its_request_counts_as_memory(engine, front):
+    engine.script(Say(gate := Gate()))
+    body = {"input": "Hello", "metadata": {"note": "a" * 100_000}, "stream": True}
+    front.connect().send(request_bytes(body, path="/v1/responses"))
+    until(lambda: gate.waiting)
+    assert front.metric("textgen_memory_held_bytes") > 600_000
+
+
 def test_one_key_cannot_take_all_the_memory(engine, limited, monkeypatch):
     monkeypatch.setattr(budget, "_BASE_BYTES", 4_000_000)
     front, gate = limited(maxBodyBytes=100_000), Gate()

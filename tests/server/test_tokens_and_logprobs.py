@@ -58,6 +58,19 @@ def test_logprobs_come_back_whole_streamed_and_gathered_from_a_stream(engine, fr
     assert front.chat(logprobs=True, stop_on_loop=True).json()["choices"][0]["logprobs"] == {"content": [entry] * 2}
 
 
+def test_top_logprobs_alone_ask_for_logprobs_as_on_the_responses_route(engine, front):
+    assert front.chat(top_logprobs=2).is_success
+    assert engine.requests[-1].items() >= {"logprobs": True, "top_logprobs": 2}.items()
+
+
+def test_the_tokens_of_a_prompt_past_the_context_are_not_sent_on(engine, front):
+    long = "word " * engine.context
+    scored = ask(front, "/v1/completions", prompt=long, guided_choice=["a", "b"], choice_scores=True)
+    read = front.api.post("/generate", json={"text": long, "sampling_params": {"max_new_tokens": 0}})
+    assert [error_of(scored), error_of(read)] == [(400, "context_length_exceeded")] * 2
+    assert not engine.requests
+
+
 def test_generate_with_no_new_tokens_scores_the_prompt(front, logprobs):
     logprobs.update(tokens=["One", " two", " three", "!"], token_logprobs=[None, -1, -2, -3])
     body = {"text": PROMPT, "sampling_params": {"max_new_tokens": 0}, "return_logprob": True, "logprob_start_len": 1}

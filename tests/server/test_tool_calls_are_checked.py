@@ -136,7 +136,7 @@ def test_a_forced_call_needs_no_parser(engine, serve):
 def test_unusable_tools_are_refused_before_the_engine_sees_them(engine, front):
     unusable = [
         {"tools": TOOLS[:1], "tool_choice": NAMED},
-        {"tools": TOOLS * 2},
+        {"tools": [{"function": {"name": "f", "description": each}} for each in "ab"]},
         {"tool_choice": "required"},
         {"tools": [{"type": "web_search"}]},
         {"tools": TOOLS, "regex": "a"},

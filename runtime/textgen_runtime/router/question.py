@@ -70,7 +70,7 @@ class _Part(Struct, gc=False):
 # The first entries of an array. A list of them all would cost an object for each, however many there are.
 _Leading = msgspec.defstruct("_Leading", [(f"at{n}", Raw, _ABSENT) for n in range(12)], array_like=True, gc=False)
 
-_body = msgspec.json.Decoder(_Body).decode
+_body = msgspec.json.Decoder(_Body, strict=False).decode
 _message = msgspec.json.Decoder(_Message).decode
 _part = msgspec.json.Decoder(_Part).decode
 _leading = msgspec.json.Decoder(_Leading).decode

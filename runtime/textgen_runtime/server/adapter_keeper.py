@@ -19,7 +19,7 @@ from textgen_runtime.server.engine import adapters as at_engine
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.generation.adapters import Weights
 from textgen_runtime.server.generation.pipeline import Pipeline
-from textgen_runtime.server.request import Settings
+from textgen_runtime.server.request import ONE_TOKEN
 from textgen_runtime.server.warmup import WarmupError
 from textgen_runtime.server.warmup.adapter import warm_adapter
 
@@ -29,7 +29,7 @@ _START_SECONDS = 120  # for which an adapter that is still on its way keeps a wa
 _SUSPECT_SECONDS = 10  # A dying engine may first answer with an error.
 _LONGEST_MESSAGE = 600  # so that all of them fit in /status
 _MAY_QUOTE_A_REPLY = (PROBE_FAILED, "WarmupFailed", CONFIG_REJECTED)  # or a prompt, which no log may hold
-_SIGN_OF_LIFE = EngineCall("Hi", Settings(max_tokens=1, temperature=0))
+_SIGN_OF_LIFE = EngineCall("Hi", ONE_TOKEN)
 
 
 @dataclass(slots=True)

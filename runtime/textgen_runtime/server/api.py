@@ -11,7 +11,7 @@ import msgspec
 
 from textgen_runtime.fairness import caller
 from textgen_runtime.http import budget
-from textgen_runtime.http.errors import ApiError, quoted
+from textgen_runtime.http.errors import ApiError, not_ready, quoted
 from textgen_runtime.http.exchange import Exchange
 from textgen_runtime.protocol.gateway import PROOF_HEADER
 from textgen_runtime.server import log, origins, process
@@ -126,7 +126,7 @@ class Api:
         route = require_route(exchange, route)
         require_task(route, self._pipeline.config.task)
         if route.needs_engine and (refusal := self._refusal()):
-            raise ApiError("not_ready", refusal, headers={"retry-after": "5"})
+            raise not_ready(refusal)
         return route
 
     def _visit(self, exchange: Exchange, route: Route | None) -> Visit:

@@ -49,6 +49,8 @@ class Settings(Struct, frozen=True, gc=False):
 
 
 UNSET = Settings()
+ONE_TOKEN = Settings(max_tokens=1, temperature=0)
+"""The least that an engine can be asked for."""
 
 
 class Function(Struct, frozen=True):

@@ -20,7 +20,7 @@ from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.template import NOTHING, Takes
 from textgen_runtime.server.engine.wire import Chunk
-from textgen_runtime.server.request import UNSET, Conversation, Message, Settings
+from textgen_runtime.server.request import ONE_TOKEN, UNSET, Conversation, Message, Settings
 
 T = TypeVar("T")
 
@@ -70,6 +70,12 @@ class Model:
         if self.vocabulary_size and (highest := max(ids)) >= self.vocabulary_size:
             cause = f"{param} has the token id {highest}, and this model's ids end at {self.vocabulary_size - 1}"
             raise ApiError("invalid_request", f"{cause}: {remedy}", param)
+
+    def require_room(self, ids: list[int], param: str) -> None:
+        """The engine would refuse them too, but until then they would hold many times the memory of their text."""
+        if self.context_length and len(ids) >= self.context_length:
+            cause = f"the prompt has {len(ids)} tokens, and the model's context is {self.context_length}"
+            raise ApiError("context_length_exceeded", cause, param)
 
 
 class _AddedToken(Struct):
@@ -143,7 +149,7 @@ def _context_length(stated: int | None, longest_prompt: int | None) -> int | Non
 
 async def _greeting(engine: Engine) -> Chunk | None:
     """The first token of the model's answer to a greeting. None if it has no chat template."""
-    call = EngineCall(Conversation([Message("user", "Hi")]), Settings(max_tokens=1, temperature=0))
+    call = EngineCall(Conversation([Message("user", "Hi")]), ONE_TOKEN)
     try:
         return await engine.generate(call)
     except ApiError as error:
@@ -154,7 +160,7 @@ async def _greeting(engine: Engine) -> Chunk | None:
 
 async def _constrains_at_once(engine: Engine) -> bool:
     """vLLM with a reasoning parser does not: it takes any raw prompt for the beginning of a thought."""
-    reply = await engine.generate(EngineCall("Hi", Settings(max_tokens=1, temperature=0), Lowered('root ::= "~"')))
+    reply = await engine.generate(EngineCall("Hi", ONE_TOKEN, Lowered('root ::= "~"')))
     return any("~" in (choice.text or "") for choice in reply.choices or ())
 
 

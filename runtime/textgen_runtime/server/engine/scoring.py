@@ -16,12 +16,11 @@ from textgen_runtime.server.concurrency import gather
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.messages import laid_out
-from textgen_runtime.server.request import Conversation, Settings
+from textgen_runtime.server.request import ONE_TOKEN, Conversation
 
 Tokens = tuple[int, ...]
 _Method = Callable[[Engine, list[int], dict[str, Raw], Tokens], Awaitable[float]]
 
-_ONE_TOKEN = Settings(max_tokens=1, temperature=0)
 _NO_LOGPROBS = "the engine did not return the logprobs that choice_scores needs"
 
 
@@ -62,7 +61,7 @@ def image_fields(call: EngineCall, length: int) -> dict[str, Raw]:
 async def of_conversation(engine: Engine, call: EngineCall) -> list[tuple[int, float]]:
     """Returns each token of a conversation with its logprob. vLLM takes images only in a conversation."""
     extras = {**call.extras, "prompt_logprobs": Raw(b"0")}
-    chunk = await engine.generate(structs.replace(call, settings=_ONE_TOKEN, extras=extras))
+    chunk = await engine.generate(structs.replace(call, settings=ONE_TOKEN, extras=extras))
     try:
         listed = msgspec.json.decode(chunk.prompt_logprobs, type=list[dict[int, _Logprob] | None])
     except msgspec.DecodeError:
@@ -73,11 +72,11 @@ async def of_conversation(engine: Engine, call: EngineCall) -> list[tuple[int, f
 async def _forced_token(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
     """Of the last token alone. vLLM takes logprobs before it applies `allowed_token_ids`."""
     fields = {**extras, "allowed_token_ids": Raw(b"[%d]" % tokens[-1]), "logprobs": Raw(b"0")}
-    return sum(await _token_logprobs(engine, EngineCall([*prompt, *tokens[:-1]], _ONE_TOKEN, extras=fields), 0, 1))
+    return sum(await _token_logprobs(engine, EngineCall([*prompt, *tokens[:-1]], ONE_TOKEN, extras=fields), 0, 1))
 
 
 async def _echo(engine: Engine, prompt: list[int], extras: dict[str, Raw], tokens: Tokens) -> float:
-    call = EngineCall([*prompt, *tokens], _ONE_TOKEN, extras={**extras, "echo": Raw(b"true"), "logprobs": Raw(b"0")})
+    call = EngineCall([*prompt, *tokens], ONE_TOKEN, extras={**extras, "echo": Raw(b"true"), "logprobs": Raw(b"0")})
     return sum(await _token_logprobs(engine, call, len(prompt), len(tokens)))
 
 

@@ -9,7 +9,7 @@ from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.engine.wire import InternalEngineError
-from textgen_runtime.server.request import Conversation, Function, Message, Settings, ToolCall
+from textgen_runtime.server.request import ONE_TOKEN, Conversation, Function, Message, ToolCall
 
 
 class Takes(Flag):
@@ -34,7 +34,6 @@ class Takes(Flag):
 NOTHING = Takes(0)
 
 
-_ONE_TOKEN = Settings(max_tokens=1, temperature=0)
 _PARAMETERS = {"type": "object", "properties": {"animal": {"type": "string", "description": "Its name."}}}
 _TOOL = {"name": "feed", "description": "Feeds an okapi.", "parameters": _PARAMETERS}
 _WITH_TOOLS: dict[str, object] = {"tools": [{"type": "function", "function": _TOOL}]}
@@ -105,7 +104,7 @@ async def _rendered(engine: Engine, messages: list[Message], fields: dict[str, o
 async def _accepts(engine: Engine, fields: dict[str, object], extras: dict[str, Raw]) -> bool:
     """Asks for a token, since /tokenize does not check a request as generation does."""
     try:
-        await engine.generate(EngineCall(Conversation([_ASK]), _ONE_TOKEN, None, fields, extras))
+        await engine.generate(EngineCall(Conversation([_ASK]), ONE_TOKEN, None, fields, extras))
     except ApiError as error:
         if error.status == 400:
             return False

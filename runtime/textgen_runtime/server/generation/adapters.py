@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from textgen_runtime.http.errors import ApiError
+from textgen_runtime.http.errors import ApiError, not_ready
 from textgen_runtime.protocol.adapters import PinnedAdapter
 from textgen_runtime.protocol.pod import LiveConfig
 from textgen_runtime.protocol.weights import Failure
@@ -70,7 +70,7 @@ class Adapters:
             return weights
         known = self.weights.get(self._ids[name][0]) if name in self._ids else None
         if name in self._ids and not (known and known.failure):
-            raise ApiError("not_ready", f"the adapter {name} is being loaded", "model", {"retry-after": "5"})
+            raise not_ready(f"the adapter {name} is being loaded", "model")
         # Only the reason, since the message names its source.
         reason = f" ({known.failure.reason})" if known and known.failure else ""
         cause = f"the adapter {name} could not be loaded{reason}: the service's status.adapters says why"

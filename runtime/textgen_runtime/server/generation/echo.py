@@ -6,7 +6,7 @@ from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
 from textgen_runtime.server.reply import Choice
-from textgen_runtime.server.request import Conversation, Settings
+from textgen_runtime.server.request import ONE_TOKEN, Conversation
 
 
 def with_prompt_logprobs(extras: dict[str, Raw]) -> dict[str, Raw]:
@@ -23,7 +23,7 @@ async def text(engine: Engine, call: EngineCall) -> str:
 
 async def alone(engine: Engine, call: EngineCall) -> Choice:
     """Answers `max_tokens: 0`. SGLang refuses that, so every engine is asked for one token, which is left out."""
-    chunk = await engine.generate(structs.replace(call, settings=Settings(max_tokens=1, temperature=0)))
+    chunk = await engine.generate(structs.replace(call, settings=ONE_TOKEN))
     if not (chunk.usage and chunk.choices):
         raise ApiError("engine_error", "the engine did not echo the prompt")
     usage = structs.replace(chunk.usage.usage(), completion_tokens=0)

@@ -8,7 +8,7 @@ from textgen_crds.serving import Limits
 from textgen_runtime.constraints.service import Constraints
 from textgen_runtime.constraints.types import Busy
 from textgen_runtime.http import budget
-from textgen_runtime.http.errors import ApiError, overloaded
+from textgen_runtime.http.errors import ApiError, not_ready, overloaded
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.server.admission import Admission
 from textgen_runtime.server.engine.client import Engine
@@ -56,7 +56,7 @@ class Pipeline:
     @property
     def model(self) -> Model:
         if self._model is None:
-            raise ApiError("not_ready", "the engine is not running: try again shortly", headers={"retry-after": "5"})
+            raise not_ready("the engine is not running: try again shortly")
         return self._model
 
     @property

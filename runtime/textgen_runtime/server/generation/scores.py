@@ -30,11 +30,12 @@ async def likeliest(
     if call.has_images and engine.dialect.scoring is not Scoring.PROMPT_SPAN:
         return await _by_whole_turns(engine, model, call, choices, attempt)
     prompt, extras = await turn.before_answer(engine, model, call), turn.passed_on(call)
+    in_turn = isinstance(call.prompt, Conversation)
+    model.require_room(prompt, "messages" if in_turn else "prompt")
     length = len(prompt)
     if call.has_images:
         length += await engine.count(call) - len(await engine.tokenize(call))
         extras |= scoring.image_fields(call, length)
-    in_turn = isinstance(call.prompt, Conversation)
     # Vision models go on after the right word, with a full stop or a sentence, so there the turn's end would mislead.
     end = (model.end_of_turn,) if in_turn and model.end_of_turn is not None and not call.has_images else ()
     spellings = _spellings(choices, model, in_turn=in_turn) if spaced else {choice: choice for choice in choices}

@@ -116,7 +116,8 @@ def _too_deep(field: str) -> ApiError:
 
 @cache
 def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
-    return msgspec.json.Decoder(shape)
+    """As lenient as the engines, to which 100.0 and "100" are both 100."""
+    return msgspec.json.Decoder(shape, strict=False)
 
 
 @cache

@@ -100,7 +100,7 @@ async def handle(visit: Visit) -> None:
     request = body.request(
         [messages.conversation(body.messages)],
         unknown,
-        own={"logprobs": body.logprobs, "top_logprobs": body.top_logprobs} if with_logprobs else None,
+        own={"logprobs": True, "top_logprobs": body.top_logprobs} if with_logprobs else None,
         tools=tools.in_chat(body.tools, body.tool_choice, body.parallel_tool_calls),
         running_usage=form.running_usage,
     )

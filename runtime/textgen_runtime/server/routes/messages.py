@@ -66,8 +66,6 @@ def message(given: ChatMessage, field: str) -> Message:
         raise unsupported(f"{field}.audio", "send its transcript as content")
     if given.content is None and given.role not in ("assistant", "tool"):
         required(given.content, f"{field}.content")
-    if given.role == "tool":
-        required(given.tool_call_id, f"{field}.tool_call_id")
     said = given.content or given.refusal or ""
     turn = Message(
         role="system" if given.role == "developer" else given.role,

@@ -8,8 +8,9 @@ from msgspec import Meta, Raw, Struct, structs
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.client import Engine
-from textgen_runtime.server.reply import Choice, Logprobs, Reply
-from textgen_runtime.server.request import Prompt, Settings
+from textgen_runtime.server.generation import turn
+from textgen_runtime.server.reply import Choice, Logprobs, Reply, Usage
+from textgen_runtime.server.request import ONE_TOKEN
 from textgen_runtime.server.routes.body import NULL, OPTIONAL, read, read_body, read_fields
 from textgen_runtime.server.routes.completions import RawPrompts, raw_prompts
 from textgen_runtime.server.routes.fields import GenerationFields
@@ -108,8 +109,8 @@ async def generate(visit: Visit) -> None:
         if body.stream:
             raise ApiError("unsupported_parameter", "with max_new_tokens 0 there is nothing to stream", "stream")
         job = await visit.pipeline.prepare(visit.with_header_preset(request), visit.record)
-        async with visit.pipeline.admitted(adapter=visit.record.adapter) as engine:
-            read_in = [await _read_prompt(engine, call.prompt, body) for call in job.calls]
+        async with visit.pipeline.admitted(visit.record, visit.record.adapter) as engine:
+            read_in = [await _read_prompt(visit, engine, call, body) for call in job.calls]
         visit.reply(read_in if several else read_in[0])
     elif body.return_logprob:
         cause = "return_logprob needs max_new_tokens 0 here: for a reply's logprobs use /v1/completions"
@@ -118,11 +119,13 @@ async def generate(visit: Visit) -> None:
         await visit.answer(request, GenerateFormat(several=several))
 
 
-async def _read_prompt(engine: Engine, prompt: Prompt, body: GenerateRequest) -> Generated:
+async def _read_prompt(visit: Visit, engine: Engine, call: EngineCall, body: GenerateRequest) -> Generated:
     """The client sends a prompt with no reply to warm the prefix cache, and to score the choices of `select`."""
-    ids = await engine.tokenize(EngineCall(prompt))
+    ids = await engine.tokenize(EngineCall(call.prompt))
+    visit.pipeline.model.require_room(ids, "text")
+    visit.record.spend(Usage(prompt_tokens=len(ids)))
     echo = {"echo": Raw(b"true"), "logprobs": Raw(b"1")} if body.return_logprob else {}
-    chunk = await engine.generate(EngineCall(ids, Settings(max_tokens=1, temperature=0), extras=echo))
+    chunk = await engine.generate(EngineCall(ids, ONE_TOKEN, extras=turn.passed_on(call) | echo))
     meta = MetaInfo(secrets.token_hex(16), {"type": "length"}, len(ids), 0)
     if body.return_logprob:
         found = (chunk.choices and chunk.choices[0].logprobs) or {}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta, Raw, Struct
 
 from textgen_runtime.http.errors import ApiError, quoted
@@ -17,10 +18,23 @@ ToolName = Annotated[str, Meta(pattern=r"^[^\s\"\\]+$", max_length=256)]
 Mode = Literal["none", "auto", "required"]
 
 
-class FunctionSpec(Struct):
+class Parameters(Struct, kw_only=True, omit_defaults=True):
+    """A function's schema. Were one under Anthropic's or MCP's name ignored, the function would take no arguments."""
+
+    parameters: Raw = OPTIONAL
+    input_schema: dict[str, Raw] | None = None
+    mcp_schema: dict[str, Raw] | None = msgspec.field(default=None, name="inputSchema")
+
+    def schema(self, field: str) -> Raw:
+        if self.parameters == NULL and (self.input_schema or self.mcp_schema):
+            name = "input_schema" if self.input_schema else "inputSchema"
+            raise unsupported(f"{field}.{name}", "it is spelled parameters")
+        return self.parameters
+
+
+class FunctionSpec(Parameters):
     name: ToolName
     description: str | None = None
-    parameters: Raw = OPTIONAL
     strict: bool | None = None
 
 
@@ -72,10 +86,10 @@ def spec(name: str, description: str | None, schema: Raw, strict: bool | None) -
 
 def by_name(declared: Iterable[ToolSpec]) -> dict[str, ToolSpec]:
     found: dict[str, ToolSpec] = {}
-    for tool in declared:
-        if found.setdefault(tool.name, tool) is not tool:
-            raise ApiError("invalid_request", f"two tools are named {quoted(tool.name)}", "tools")
-        if len(found) > _MAX_TOOLS:
+    for count, tool in enumerate(declared, 1):
+        if found.setdefault(tool.name, tool) != tool:
+            raise ApiError("invalid_request", f"two different tools are named {quoted(tool.name)}", "tools")
+        if count > _MAX_TOOLS:
             raise ApiError("invalid_request", f"tools: there are more than the limit of {_MAX_TOOLS}", "tools")
     return found
 
@@ -124,7 +138,7 @@ def in_chat(given: list[ChatTool] | None, choice: ToolChoice, parallel: bool | N
 def _chat_function(tool: ChatTool, field: str) -> ToolSpec:
     require_function(tool.type, field)
     function = required(tool.function, f"{field}.function")
-    return spec(function.name, function.description, function.parameters, function.strict)
+    return spec(function.name, function.description, function.schema(f"{field}.function"), function.strict)
 
 
 def function_name(reference: ToolReference) -> str:

@@ -161,13 +161,15 @@ def _messages(body: MessagesRequest) -> list[Message]:
 
 
 def _effort(body: MessagesRequest) -> str | None:
-    """The latest that was set. Unlike OpenAI's, it does not switch thinking on."""
+    """The latest that was set. Unlike OpenAI's, it does not override a setting that switches thinking off."""
     configs = (*(turn.output_config for turn in reversed(body.messages)), body.output_config)
     return next((config.effort for config in configs if config and config.effort), None)
 
 
 def _tools(body: MessagesRequest) -> Tools | None:
     choice = body.tool_choice or AnthropicToolChoice()
+    if choice.name and choice.type != "tool":
+        raise ApiError("invalid_request", 'tool_choice names a tool, so its type must be "tool"', "tool_choice.type")
     declared = (_tool(tool, f"tools[{index}]") for index, tool in enumerate(body.tools or ()))
     only = [required(choice.name, "tool_choice.name")] if choice.type == "tool" else None
     one_call = only or choice.disable_parallel_tool_use or body.parallel_tool_calls is False

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Meta, Raw, Struct
 
+from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.request import Conversation, Message
 from textgen_runtime.server.routes import extras, spellings, tools
@@ -30,6 +32,7 @@ _REFUSED = {
 # They concern hosted tools, which are refused, and how the provider caches images and stores responses.
 _HARMLESS = ("max_tool_calls", "image", "storage_routing")
 _LOGPROBS = "message.output_text.logprobs"
+_ECHOES = 4  # Two opening events repeat the instructions, tools and metadata, and are held as made and as sent.
 
 
 class TextOptions(Struct, forbid_unknown_fields=True):  # or a schema one level too high would be dropped
@@ -90,8 +93,10 @@ async def handle(visit: Visit) -> None:
         temperature=body.temperature,
         top_p=body.top_p,
         tool_choice=_echoed(body.tool_choice),
-        tools=list(body.tools or ()),
+        tools=[_on_one_line(tool) for tool in body.tools or ()],
     )
+    if body.stream:
+        budget.current.get().take(_ECHOES * len(msgspec.json.encode(shell)))
     await visit.answer(request, ResponsesFormat(shell, toolbox.addresses))
 
 
@@ -101,6 +106,11 @@ def _messages(body: ResponsesRequest, toolbox: Toolbox) -> list[Message]:
     if not turns:
         raise ApiError("invalid_request", "input holds no message", "input")
     return turns
+
+
+def _on_one_line(tool: ResponsesTool) -> Raw:
+    """A schema is the caller's own text, and a line break in it would end an event's data."""
+    return Raw(msgspec.json.format(msgspec.json.encode(tool), indent=-1))
 
 
 def _echoed(choice: ToolChoice) -> object:

@@ -9,7 +9,6 @@ from msgspec import Raw, Struct
 
 from textgen_runtime.server.request import ToolSpec
 from textgen_runtime.server.routes import tools
-from textgen_runtime.server.routes.body import OPTIONAL
 from textgen_runtime.server.routes.refusals import required, unsupported
 from textgen_runtime.server.routes.tools import ToolName, ToolReference
 
@@ -26,11 +25,10 @@ class CustomFormat(Struct):
     type: str
 
 
-class Member(Struct, omit_defaults=True):
+class Member(tools.Parameters, omit_defaults=True):
     type: str
     name: ToolName | None = None
     description: str | None = None
-    parameters: Raw = OPTIONAL
     strict: bool | None = None
     format: CustomFormat | None = None
     allowed_callers: list[str] | None = None
@@ -106,4 +104,5 @@ class Toolbox:
         address = Address(required(tool.name, f"{field}.name"), namespace, is_custom)
         description = "\n\n".join(filter(None, (preface, tool.description)))
         self.addresses[address.flat] = address
-        return tools.spec(address.flat, description, _CUSTOM_PARAMETERS if is_custom else tool.parameters, tool.strict)
+        schema = _CUSTOM_PARAMETERS if is_custom else tool.schema(field)
+        return tools.spec(address.flat, description, schema, tool.strict)
