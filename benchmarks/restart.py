@@ -24,30 +24,38 @@ from textgen_runtime.config.defaults import NO_DEFAULTS
 from textgen_runtime.config.resolve import resolve
 from textgen_runtime.engines.compile_cache import keeping_cache
 
-_QUESTION = {"model": servers.MODEL, "messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 8}
+_QUESTION = {
+    "model": servers.MODEL,
+    "messages": [{"role": "user", "content": "Say hello."}],
+    "max_tokens": 16,
+    "temperature": 0,
+}
 _SAVE_SECONDS = 120
 
 
 def measure(rounds: int = 3) -> list[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         (kept := Path(scratch, "kept")).mkdir()
-        start = partial(_seconds_to_answer, Path(scratch, "pod"), free_port())
+        answers: set[str] = set()
+        start = partial(_seconds_to_answer, Path(scratch, "pod"), free_port(), answers)
         say("filling the cache")
         start(kept)
         ours, theirs = alternate({"kept": partial(start, kept), "none": partial(start, None)}, rounds).values()
+        if len(answers) > 1:
+            raise BenchmarkError(f"the starts gave different answers: {sorted(answers)}")
         (archive,) = kept.iterdir()
         return [
             Figure(
                 what="An engine's start to first answer, with the compile cache kept",
                 against="the same with none",
                 values=ratios(ours, theirs),
-                behind=f"{medians(ours, theirs, 's')}; {archive.stat().st_size / 1e6:.0f} MB kept",
+                behind=f"{medians(ours, theirs, 's')}; {archive.stat().st_size / 1e6:.1f} MB kept",
                 at_most=0.7,
             )
         ]
 
 
-def _seconds_to_answer(home: Path, port: int, kept: Path | None) -> float:
+def _seconds_to_answer(home: Path, port: int, answers: set[str], kept: Path | None) -> float:
     shutil.rmtree(home, ignore_errors=True)
     home.mkdir()
     weights, admin_port = model.folder(), free_port()
@@ -56,7 +64,9 @@ def _seconds_to_answer(home: Path, port: int, kept: Path | None) -> float:
         "engine": {"maxModelLen": servers.CONTEXT, "dtype": machine.quickest_dtype()},
     }
     launch = resolve(TextGenService.model_validate_json(servers.manifest(spec)), None, NO_DEFAULTS).engine
-    command = launch.command(python=str(engines.python_for("vllm")), weights=str(weights), port=port)
+    command = launch.command(
+        python=str(engines.python_for("vllm")), weights=str(weights), port=port, keeps_cache=bool(kept)
+    )
     if kept:
         local = str(home / "compiled")
         command = keeping_cache("vllm", command, image="", local=local, kept=str(kept), admin_port=admin_port)
@@ -69,9 +79,10 @@ def _seconds_to_answer(home: Path, port: int, kept: Path | None) -> float:
         seconds = time.monotonic() - started
         if kept:
             eventually(lambda: list(kept.glob("*.tar.gz")), within=_SAVE_SECONDS)
-    if not (reply.is_success and reply.json()["choices"][0]["message"]["content"]):
+    if not (reply.is_success and (answer := reply.json()["choices"][0]["message"]["content"])):
         raise BenchmarkError(f"the first reply is no answer: {reply.text}")
     if not any(home.rglob("*.so")):
         raise BenchmarkError("vLLM has compiled nothing: is a C++ compiler installed, and TORCH_COMPILE_DISABLE unset?")
+    answers.add(answer)
     say(f"answered after {seconds:.1f} s")
     return seconds

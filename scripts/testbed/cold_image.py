@@ -23,7 +23,7 @@ from pathlib import Path
 
 import httpx
 
-from testbed import cluster
+from testbed import node_config, second_node
 from testbed.hub_flow import Flow
 from testbed.image_store import ImageStore
 from testbed.registry import Registry
@@ -41,7 +41,7 @@ class ColdImage:
 @contextlib.contextmanager
 def cold_image(like: str, megabytes: int) -> Iterator[ColdImage]:
     """Only inside the cluster, since containerd speaks plain HTTP to its own loopback alone."""
-    store, tag = ImageStore(cluster.node()), like.rpartition(":")[2]
+    store, tag = ImageStore(second_node.named(node_config.NAME)), like.rpartition(":")[2]
     with tempfile.TemporaryDirectory() as scratch, Registry(Path(scratch)) as registry, _Relay(registry.host) as relay:
         with httpx.Client(base_url=f"{registry.endpoint}/v2/cold/", timeout=120, trust_env=False) as client:
             _push(client, store, like, tag, megabytes)

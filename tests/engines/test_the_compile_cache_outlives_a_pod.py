@@ -12,6 +12,7 @@ import pytest
 
 from textgen_cli.local import free_port
 from textgen_runtime.engines import compile_cache_program as program
+from textgen_runtime.engines import vllm_on_cpu
 from textgen_runtime.engines.compile_cache import keeping_cache
 from textgen_runtime.engines.launch import Command
 
@@ -31,6 +32,15 @@ with socket.create_server(("127.0.0.1", int(os.environ["PORT"]))) as runtime:
         with runtime.accept()[0] as asker:
             asker.recv(4096)
             asker.sendall(b"HTTP/1.0 " + status + b" \\r\\n\\r\\n")
+"""
+TORCH = """
+from types import SimpleNamespace as Has
+class Generator: pass
+compiler = Has(load_compiled_function=lambda file, f_globals: Has(_artifacts=Has(compiled_fn=lambda: None)))
+"""
+LOADS = """
+import textgen_seeds, torch
+print(torch.compiler.load_compiled_function("model", f_globals={})._artifacts.compiled_fn.finalize_loading("config"))
 """
 
 
@@ -144,3 +154,10 @@ def test_files_that_change_while_they_are_packed_are_packed_again(kept, tmp_path
     program._save(local, kept / "0-key.tar.gz", "0")
     with tarfile.open(kept / "0-key.tar.gz") as files:
         assert files.getnames() == ["."]
+
+
+def test_vllm_on_a_cpu_finds_the_method_that_it_calls_on_what_it_has_loaded(tmp_path):
+    (tmp_path / "torch.py").write_text(TORCH)
+    (tmp_path / "engine.py").write_text(LOADS)
+    command = [sys.executable, *vllm_on_cpu.running("engine", 1, keeps_cache=True)]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "None\n"

@@ -11,6 +11,7 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Ref, name_of, named
 from textgen_operator.observe.pods import Container, Exit, Pod
 from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.models.profile import Profile
 from textgen_runtime.protocol.weights import COMPILE_CACHE_VARIABLE, Progress, Stage
 
 NVIDIA = {"accelerator": {"type": "nvidia"}}
@@ -19,10 +20,12 @@ CLAIM = {"type": "Volume", "claimName": "models"}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 FETCHING = {"fetch": Container(running=True)}
 PROGRESS = Progress(stage=Stage.DOWNLOADING, done_bytes=1, total_bytes=2)
+PROFILE = Profile()
 FULL = "exceeded quota: all, requested: pods=1, used: pods=2, limited: pods=2"
 
 
-def deploy(world, **sections):
+def deploy(world, profile=PROFILE, **sections):
+    world.profile = profile
     world.defaults = Defaults.model_validate({"nodeCache": {"root": "/cache"}})
     world.add({"kind": Kind.CLAIM.header["kind"], "metadata": {"name": "models"}, "spec": {"accessModes": []}})
     world.deploy(**NVIDIA | sections)
@@ -179,6 +182,7 @@ def engine_and_fetch(world):
         ({"storage": CLAIM}, False),
         ({"storage": CLAIM | {"compileCache": True}}, True),
         ({"storage": {"type": "Volume"}, "engine": {"name": "transformers", "image": "own"}}, False),
+        ({"storage": {"type": "NodeCache"}, "profile": None}, False),
     ],
     ids=str,
 )
@@ -204,7 +208,8 @@ def test_a_restart_finds_the_cache_and_another_engine_does_not(world):
     assert len({first, key(engine={"image": "own:v0.32.0"}), key(engine={"dtype": "float16"})}) == 3
 
 
-def test_an_engine_with_no_cache_refuses_the_field(world):
-    deploy(world, storage={"type": "Volume", "compileCache": True}, engine={"name": "transformers", "image": "own"})
+@pytest.mark.parametrize("lack", [{"engine": {"name": "transformers", "image": "own"}}, {"profile": None}], ids=str)
+def test_an_engine_or_a_runtime_that_keeps_no_cache_refuses_the_field(world, lack):
+    deploy(world, storage={"type": "Volume", "compileCache": True}, **lack)
     assert world.state == ("Failed", "InvalidSpec")
     assert "spec.storage.compileCache" in world.status.message

@@ -80,6 +80,8 @@ class World:
         self.status = Status()
         self.objects, self.pods, self.replica_sets, self.events = {}, [], [], []
         self.device_memory, self.uid, self.generation = None, "u1", 0
+        self.profile = None
+        """What inspections find. Release 0.1.0 finds none."""
         self.warnings = {}
         """What Events say holds each object up."""
         self.others_workloads = []
@@ -169,7 +171,11 @@ class World:
         job = job or list(self.jobs.values())[-1]
         spec = job["spec"]["template"]["spec"]
         first, *others = (each["name"] for each in (*spec.get("initContainers", []), *spec["containers"]))
-        inspection = None if failure else Inspection(revision=revision, total_bytes=2**30, weight_bytes=2**30)
+        inspection = (
+            None
+            if failure
+            else Inspection(revision=revision, total_bytes=2**30, weight_bytes=2**30, profile=self.profile)
+        )
         ended = Exit(code=3 if failure else 0, message=Report(inspection=inspection, failure=failure).encode().decode())
         containers = {first: Container(exit=ended)} | {
             name: Container(exit=Exit(code=0)) for name in others if not failure

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from textgen_crds.adapters import Adapter
 from textgen_operator.children.blueprint import Blueprint
+from textgen_operator.children.derived_pod import without_disk
 from textgen_operator.children.pod_parts import literal
 from textgen_operator.children.volumes import PULL_SECRETS_PATH, Volume, registry_logins
 from textgen_operator.kube import names
@@ -42,7 +43,7 @@ def with_fetcher(template: Manifest, design: Blueprint, live: Volume) -> Manifes
     read = (design.store.volume, live, *_sources(design), *credentials)
     own = [*(each.mount() for each in read), ADAPTERS.mount(writable=True)]
     mounts = {mount["mountPath"]: mount for mount in (*fetch["volumeMounts"], *own)}
-    requests = {name: amount for name, amount in fetch["resources"]["requests"].items() if name != "ephemeral-storage"}
+    requests = without_disk(fetch["resources"])["requests"]
     fetcher = fetch | {
         "name": names.FETCH_ADAPTERS,
         "command": literal(adapters_command(live.path, ADAPTERS.path, design.store.weights)),

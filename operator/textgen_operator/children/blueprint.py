@@ -19,6 +19,8 @@ class Blueprint:
     store: Store
     source: Volume | None
     shared_claims: Collection[str]
+    has_old_runtime: bool
+    """The runtime's image is that of release 0.1.0, which is told by the lack of a profile."""
 
     def is_shared(self, volume: Volume) -> bool:
         """Whether many nodes can mount its claim at once."""
@@ -42,4 +44,5 @@ def blueprint(
         store=store_of(resolved, commit, inspection, shared_claims),
         source=source_claim(resolved),
         shared_claims=shared_claims,
+        has_old_runtime=inspection is not None and inspection.profile is None,
     )

@@ -18,12 +18,12 @@ _KEPT, _LOCAL = "/var/lib/textgen/compiled", "/tmp/compiled"
 def keeps_cache(design: Blueprint) -> bool:
     """A user's claim may also be mounted in another namespace, which could then plant code, so there it is opt-in."""
     spec = design.resolved.service.spec
-    can = spec.engine.name in FOLDERS
-    if spec.storage.compile_cache and not can:
-        raise SpecError(f"spec.storage.compileCache: {spec.engine.name} has no compile cache to keep: leave it out")
+    obstacle = _obstacle(design)
+    if spec.storage.compile_cache and obstacle:
+        raise SpecError(f"spec.storage.compileCache: {obstacle}")
     if spec.storage.compile_cache is not None:
         return spec.storage.compile_cache
-    return can and spec.storage.type != "Ephemeral" and not spec.storage.claim_name
+    return not obstacle and spec.storage.type != "Ephemeral" and not spec.storage.claim_name
 
 
 def with_cache(design: Blueprint, command: Command) -> Command:
@@ -39,6 +39,14 @@ def making_folder(design: Blueprint, fetch: Manifest) -> Manifest:
     """Returns the fetch container, told to make the folder. One that the kubelet made would belong to root."""
     variable = {"name": COMPILE_CACHE_VARIABLE, "value": f"{STORE_PATH}/{_folder(design)}"}
     return fetch | {"env": [*fetch.get("env", []), variable]}
+
+
+def _obstacle(design: Blueprint) -> str | None:
+    if (engine := design.resolved.service.spec.engine.name) not in FOLDERS:
+        return f"{engine} has no compile cache to keep: leave it out"
+    if design.has_old_runtime:
+        return f"{design.resolved.runtime_image} is too old to make its folder: leave it out, or change runtime.image"
+    return None
 
 
 def _folder(design: Blueprint) -> str:

@@ -143,7 +143,13 @@ def _runtime(design: Blueprint, reads: list[Volume], live: Volume) -> Manifest:
 def _engine(design: Blueprint, reads: list[Volume]) -> Manifest:
     resolved, device, weights = design.resolved, design.resolved.device, design.store.weights
     chat_template = f"{_SETTINGS_PATH}/{_CHAT_TEMPLATE_FILE}" if resolved.chat_template else None
-    command = resolved.engine.command(python="python3", weights=weights, port=_ENGINE_PORT, chat_template=chat_template)
+    command = resolved.engine.command(
+        python="python3",
+        weights=weights,
+        port=_ENGINE_PORT,
+        chat_template=chat_template,
+        keeps_cache=keeps_cache(design),
+    )
     mounts = [*(volume.mount() for volume in reads), _ENGINE_TMP.mount(writable=True), _SHM.mount(writable=True)]
     if keeps_cache(design):
         command, mounts = with_cache(design, command), [*mounts, cache_mount(design)]

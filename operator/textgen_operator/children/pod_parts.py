@@ -10,7 +10,7 @@ from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config import resources
 from textgen_runtime.config.resolve import Resolved
-from textgen_runtime.engines.accelerators import DEFAULT_ARCH, DEVICES
+from textgen_runtime.engines.accelerators import device_of
 from textgen_runtime.protocol.pod import ADMIN_PORT
 from textgen_runtime.protocol.weights import PULL_SECRETS_VARIABLE, fetch_command
 
@@ -69,7 +69,7 @@ def _identity(design: Blueprint, volumes: Sequence[Volume]) -> Manifest:
 def _taints(resolved: Resolved) -> list[str]:
     """A node that offers its devices under another name, such as a MIG slice's, is still tainted under the vendor's."""
     accelerator = resolved.service.spec.accelerator
-    vendors = DEVICES[accelerator.type, accelerator.arch or DEFAULT_ARCH.get(accelerator.type)].resource
+    vendors = device_of(accelerator.type, accelerator.arch).resource
     return list(dict.fromkeys(filter(None, [vendors, resolved.device.resource])))
 
 

@@ -18,7 +18,7 @@ from textgen_operator.observe.pods import Pod
 from textgen_operator.plan import jobs
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
-from textgen_runtime.engines.accelerators import DEFAULT_ARCH, DEVICES
+from textgen_runtime.engines.accelerators import device_of
 from textgen_runtime.protocol.weights import Progress
 
 
@@ -59,7 +59,7 @@ def _for_candidate(observed: Observed, history: History) -> Step | None:
     if not (history.candidate and observed.controls.replicas and isinstance(service, TextGenService)):
         return None
     accelerator = service.spec.accelerator
-    device = DEVICES[accelerator.type, accelerator.arch or DEFAULT_ARCH.get(accelerator.type)]
+    device = device_of(accelerator.type, accelerator.arch)
     return pull_on_likely_node(observed.owner, history.candidate.pods.template, device.memory_label)
 
 

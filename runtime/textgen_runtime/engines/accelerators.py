@@ -73,6 +73,11 @@ DEVICES: Mapping[tuple[str, str | None], Device] = {
     ("cpu", None): Device(resource=None, hang_seconds=300),  # One long prompt is minutes of silence.
 }
 
+
+def device_of(kind: str, arch: str | None = None) -> Device:
+    return DEVICES[kind, arch or DEFAULT_ARCH.get(kind)]
+
+
 # Left alone, an engine on CPU sizes its KV cache by the node's memory, whatever the pod asked for.
 CPU_KV_CACHE_GIB = 4
 _VLLM_CPU = {"VLLM_CPU_KVCACHE_SPACE": str(CPU_KV_CACHE_GIB)}

@@ -105,6 +105,8 @@ class Location:
     weights: str
     port: int
     chat_template: str | None
+    keeps_cache: bool = False
+    """The engine is given what an earlier pod compiled."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,8 +207,10 @@ class Launch:
     env: Mapping[str, str]
     extra_args: tuple[str, ...]
 
-    def command(self, *, python: str, weights: str, port: int, chat_template: str | None = None) -> Command:
-        arguments = self.launcher.arguments(self.settings, Location(weights, port, chat_template))
+    def command(
+        self, *, python: str, weights: str, port: int, chat_template: str | None = None, keeps_cache: bool = False
+    ) -> Command:
+        arguments = self.launcher.arguments(self.settings, Location(weights, port, chat_template, keeps_cache))
         env = {**_OFFLINE, **self.launcher.env, **self.env}
         if self.settings.nodes > 1 and self.launcher.spreading:  # Each rank has its own, in place of loopback.
             del env[self.launcher.spreading.address_variable]

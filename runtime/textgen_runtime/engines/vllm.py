@@ -77,7 +77,8 @@ def _arguments(settings: Settings, location: Location) -> list[str]:
     if settings.on_cpu:
         stages = settings.degrees.pipeline
         options |= vllm_on_cpu.flags(stages)
-        return [*vllm_on_cpu.running(_MAIN, stages), "serve", location.weights, *flags(options)]
+        main = vllm_on_cpu.running(_MAIN, stages, keeps_cache=location.keeps_cache)
+        return [*main, "serve", location.weights, *flags(options)]
     return ["-m", _MAIN, "serve", location.weights, *flags(options)]
 
 

@@ -1,4 +1,4 @@
-"""Keeps a request from killing vLLM on a CPU, if it has a seed or passes through a pipeline.
+"""Keeps a request from killing vLLM on a CPU, if it has a seed or passes through a pipeline, and mends its cache.
 
 vLLM samples after every chunk of a prompt. It discards all but the last sample, and rewinds the request's generator by
 its offset. A CPU's generator has no offset and raises, which ends the engine. Switching chunks off is no way out, since
@@ -31,6 +31,17 @@ class Stage(CPUWorker):
         return super().compile_or_warm_up_model()
 """
 
+# vLLM loads the model that it compiled before, and then calls a method that only its back end for devices has. It takes
+# the error for a damaged cache, and compiles again.
+_CACHE_SOURCE = """\
+def load_compiled(*args, load=getattr(torch.compiler, "load_compiled_function", None), **kwargs):
+    loaded = load(*args, **kwargs)
+    if not hasattr(loaded._artifacts.compiled_fn, "finalize_loading"):
+        loaded._artifacts.compiled_fn.finalize_loading = lambda config: None
+    return loaded
+torch.compiler.load_compiled_function = load_compiled
+"""
+
 
 def flags(stages: int) -> dict[str, str | None]:
     return {
@@ -39,9 +50,9 @@ def flags(stages: int) -> dict[str, str | None]:
     }
 
 
-def running(main: str, stages: int) -> list[str]:
+def running(main: str, stages: int, *, keeps_cache: bool) -> list[str]:
     """Returns the arguments that run `-m main` with the module at hand. Spawned workers inherit `sys.path`."""
-    source = _SOURCE + (_STAGES_SOURCE if stages > 1 else "")
+    source = _SOURCE + (_STAGES_SOURCE if stages > 1 else "") + (_CACHE_SOURCE if keeps_cache else "")
     script = f"""\
 import pathlib, runpy, sys, tempfile
 with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
 from textgen_runtime.config.fit.footprint import lacks_quantized_checkpoint
 from textgen_runtime.config.fit.remedies import USEFUL_CONTEXT, Remedy, remedies
 from textgen_runtime.config.resolve import Resolved
-from textgen_runtime.engines.accelerators import DEFAULT_ARCH, DEVICES
+from textgen_runtime.engines.accelerators import device_of
 from textgen_runtime.engines.memory import memory_rules
 from textgen_runtime.protocol.weights import Inspection
 
@@ -46,7 +46,7 @@ class Fit:
 
 def labelled_memory(accelerator_type: str, nodes: Iterable[Mapping[str, str]]) -> int | None:
     """The largest device that the nodes' labels tell of, so that a warning holds wherever the pod lands."""
-    label = DEVICES[accelerator_type, DEFAULT_ARCH.get(accelerator_type)].memory_label
+    label = device_of(accelerator_type).memory_label
     values = (labels[label] for labels in nodes if label and label in labels)
     matches = (re.fullmatch("([0-9]+)(?:([MG])i?B?)?", value) for value in values)
     return max((int(match[1]) * _LABEL_UNITS[match[2] or ""] for match in matches if match), default=0) or None
