@@ -95,6 +95,16 @@ ENFORCED = {
     "huge bounds": Case({"minimum": 0, "maximum": 1.7976931348623157e308}, ["12.5"], ["-1"]),
     "strings": Case(STR, ['"é😀\\n\\u00e9\\""', '""'], ['"\n"', '"\x01"', '"\\ud800"', '"\\x"']),
     "length counts characters": Case({"minLength": 2, "maxLength": 3}, ['"😀\\n"', '"字字字"'], ['"\\n"', '"abcd"']),
+    "long strings are counted exactly": Case(
+        obj(a={"minLength": 30, "maxLength": 60}),
+        [f'{{"a": "{text}"}}' for text in ("word " * 6, "word " * 11 + "end\\n.")],
+        [f'{{"a": "{text}"}}' for text in ("word " * 5 + "end.", "word " * 12 + ".")],
+    ),
+    "branches that end alike keep their own demands": Case(
+        {"anyOf": [obj("ac", a=INT, c=INT, d=INT), obj("b", b=INT, c=INT, d=INT)]},
+        ['{"a": 1, "c": 1}', '{"b": 1}', '{"b": 1, "d": 1}'],
+        ['{"a": 1}', '{"a": 1, "d": 1}', '{"a": 1, "b": 1, "c": 1}'],
+    ),
     "a pattern lets out no raw quote": Case({"pattern": r"^[^a]\S\s$"}, ['"\\"\\\\\\t"'], ['""b "', '"bb\t"']),
     "a pattern with lengths": Case(
         {"pattern": "^[a-z]+(-[a-z]+)*$", "maxLength": 4}, ['"a-bc"'], ['"abc-"', '"a-bcd"']
@@ -123,4 +133,15 @@ CHECKED = {
     ),
     "a long maxLength": Case(STR | {"maxLength": 50_000}, ['"abc"'], ["1"]),
     "a long minLength": Case(STR | {"minLength": 300}, [f'"{"a" * 300}"'], ['"a"']),
+}
+
+# The states of these strings share their token masks. Each has a long text that it allows.
+LONG_STRINGS = {
+    "a maxLength": ({"maxLength": 255}, "a-a " * 63),
+    "both lengths": ({"minLength": 40, "maxLength": 100}, "a" * 100),
+    "one length": ({"minLength": 70, "maxLength": 70}, "a" * 70),
+    "a minLength": ({"minLength": 200}, "a " * 110),
+    "a count in a pattern": ({"pattern": "^[a-z]([-a-z]{0,98}[a-z])?$"}, "a-" * 49 + "aa"),
+    "a pattern with a length": ({"pattern": r"^\S(.*\S)?$", "maxLength": 200}, "a " * 99 + "aa"),
+    "counted words": ({"pattern": r"^(\S+\s+){0,49}\S+$"}, "a " * 49 + "aa"),
 }

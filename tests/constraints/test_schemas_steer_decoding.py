@@ -1,8 +1,9 @@
 import json
+import re
 
 import pytest
 
-from tests.constraints.schema_cases import CHECKED, ENFORCED, INT, obj
+from tests.constraints.schema_cases import CHECKED, ENFORCED, INT, LONG_STRINGS, obj
 from tests.constraints.schema_texts import decodes, parsed, samples
 from textgen_runtime.constraints import regex
 from textgen_runtime.constraints.schema.formats import FORMATS, OUTLINES
@@ -109,6 +110,11 @@ def _nested(depth):
         pytest.param(
             obj(**{f"k{n}": {"pattern": f"^a{{1,{100 + n}}}$"} for n in range(100)}), 3600, id="many patterns"
         ),
+        pytest.param(
+            obj(**{f"k{n}": INT for n in range(50)}) | {"anyOf": [{"required": [f"k{n}"]} for n in range(5)]},
+            200,
+            id="branches that end alike",
+        ),
         pytest.param(_nested(90), 400, id="deep"),
         pytest.param(_doubling(16), 20, id="references that double"),
         pytest.param(
@@ -119,3 +125,15 @@ def _nested(depth):
 )
 def test_a_large_schema_makes_a_grammar_of_modest_size(schema, most_rules):
     assert parsed(schema).lower().text.count("::=") <= most_rules
+
+
+@pytest.mark.parametrize("name", LONG_STRINGS)
+def test_the_engine_reads_its_vocabulary_for_few_states_of_a_long_string(name):
+    schema, _ = LONG_STRINGS[name]
+    with_a_class_that_leads_on = re.findall(r"^(\w+) ::= .*\] (?!\1\b)r", parsed(schema).lower().text, re.MULTILINE)
+    assert len(with_a_class_that_leads_on) < 50
+
+
+def test_a_string_with_no_limit_keeps_its_own_mask_beside_one_that_shares():
+    lowered = parsed(obj(a={"type": "string"}, b={"maxLength": 255})).lower().text
+    assert re.search(r"^(\w+) ::= .* \| \[\^\S+\] \1 ", lowered, re.MULTILINE)

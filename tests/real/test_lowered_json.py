@@ -2,19 +2,22 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 
-from tests.constraints.schema_cases import CHECKED, ENFORCED, STR, obj
+from tests.constraints.schema_cases import CHECKED, ENFORCED, LONG_STRINGS, STR, obj
 from tests.constraints.schema_strategies import SCHEMAS
 from tests.constraints.schema_texts import decodes, parsed, samples
 from tests.real.test_lowered_text import PROSE, VLLM_VALIDATION, probe, run_in
+from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.parse import parse
 from textgen_runtime.constraints.schema.formats import FORMATS
 from textgen_runtime.constraints.tools import Tool, calls_or_answer_constraint
 from textgen_runtime.constraints.types import Constraint, ConstraintError, Kind
 
+MASKS = Path(__file__).with_name("xgrammar_masks.py")
 CASES = ENFORCED | CHECKED
 TOOLS = [Tool("ping", None), Tool("walk", json.dumps(ENFORCED["recursion"].schema))]
 CALLS = calls_or_answer_constraint(TOOLS, Constraint(Kind.SCHEMA, "{}"), parallel=True)
@@ -57,6 +60,7 @@ def test_large_schemas_compile_and_decode_quickly(engine):
         "any JSON": ({}, {"a": [PROSE, {"b": PROSE}]}),
         "a maxLength of 50,000": (STR | {"maxLength": 50_000}, PROSE),
         "a pattern of 50,000": ({"pattern": "^.{1,50000}$"}, PROSE),
+        "a maxLength of 256": (STR | {"maxLength": 256}, PROSE[:256]),
         "ten thousand choices": ({"enum": [f"choice {n}" for n in range(10_000)]}, "choice 9876"),
         "two hundred optional keys": (obj(**{f"k{n}": STR for n in range(200)}), {"k0": PROSE, "k199": PROSE}),
         "a thousand items": ({"items": STR, "maxItems": 1000}, PROSE.split() * 3),
@@ -67,6 +71,19 @@ def test_large_schemas_compile_and_decode_quickly(engine):
         assert result["allowed"], name
         assert result["compile_seconds"] < 3, name  # processor time
         assert result["token_seconds"] < 0.015, name
+
+
+@pytest.mark.matrix
+@each_engine
+def test_a_shared_mask_offers_nothing_more_and_lacks_only_long_tokens(engine):
+    cases = []
+    for schema, value in LONG_STRINGS.values():
+        constraint = parsed(obj(a=schema, b={"maxLength": 30}))
+        grammar = constraint.grammar()
+        cases.append((gbnf.write(grammar.start, grammar.rules), constraint.lower().text, json.dumps({"a": value})))
+    for name, result in zip(LONG_STRINGS, run_in(engine, [MASKS], cases), strict=True):
+        assert result["gained"] == [], name
+        assert min(map(len, result["lost"]), default=22) > 21, name
 
 
 def test_vllm_takes_every_lowered_schema_for_valid_gbnf():

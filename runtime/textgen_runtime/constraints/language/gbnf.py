@@ -20,14 +20,19 @@ _IN_CLASS = {
 }
 
 
-def write(start: Expr, rules: Rules) -> str:
-    """GBNF for a satisfiable tree that has no lookarounds. Rules may have any names: they are numbered here."""
+def write(start: Expr, rules: Rules, hints: Rules | None = None) -> str:
+    """GBNF for a satisfiable tree that has no lookarounds. Rules may have any names: they are numbered here.
+
+    `hints` tell xgrammar what follows some of the rules, in terms of others that are in use.
+    """
     used = reachable(start, rules)
     names = {name: f"r{number}" for number, name in enumerate(used, 1)}
     # This first line is how vLLM tells GBNF from Lark. It also lets llguidance, which never makes one lexeme of
     # `root`, make one of r0: ten thousand choices load no other way.
     lines = ["root ::= r0", f"r0 ::= {_options(start, names)}"]
-    lines += [f"{names[name]} ::= {_options(body, names)}" for name, body in used.items()]
+    for name, body in used.items():
+        hint = f" (= {_item(hints[name], names)})" if hints and name in hints else ""
+        lines.append(f"{names[name]} ::= {_options(body, names)}{hint}")
     return "\n".join(lines) + "\n"
 
 

@@ -1,16 +1,15 @@
 """JSON Schema: checked exactly by a validator, and lowered to a grammar by code that the check owes nothing to.
 
 The check is strict_json, respelling and validator. Lowering runs document -> keywords -> logic -> values (with strings
-and numbers) -> lowering. Both take their patterns from patterns.
+and numbers) -> lowering -> masks. Both take their patterns from patterns.
 """
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.language.expression import Expr
-from textgen_runtime.constraints.schema import description, ending, lowering, strict_json
+from textgen_runtime.constraints.schema import description, ending, lowering, masks, strict_json
 from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
 from textgen_runtime.constraints.schema.strict_json import Json, NotJson, RepeatedKey
@@ -36,7 +35,7 @@ class JsonConstraint:
 
     def lower(self) -> Lowered:
         grammar = self.grammar()
-        return Lowered(gbnf.write(grammar.start, grammar.rules), description=self.describe())
+        return Lowered(masks.write(grammar.start, grammar.rules), description=self.describe())
 
     def describe(self) -> Description | None:
         return None
@@ -92,7 +91,7 @@ class Schema(JsonConstraint):
             return None
         rules = Rules()
         grammar = rules.grammar(self.express(rules, reserved))
-        return Lowered(gbnf.write(grammar.start, grammar.rules))
+        return Lowered(masks.write(grammar.start, grammar.rules))
 
     def _keys_at_fault(self, answer: str) -> Iterator[str]:
         try:

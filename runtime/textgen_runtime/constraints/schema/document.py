@@ -98,7 +98,7 @@ class Document:
             return None
         value: Json = found.source
         for step in fragment.split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
+            key = key_of(step)
             if isinstance(value, dict) and key in value:
                 value = value[key]
             elif isinstance(value, list) and key.isdecimal() and len(key) < 10 and int(key) < len(value):
@@ -156,6 +156,15 @@ class Document:
             if name and isinstance(name, str):
                 self._named.setdefault((base, name), node)
         return node
+
+
+def step_to(key: str) -> str:
+    """The key as a JSON pointer spells it."""
+    return key.replace("~", "~0").replace("/", "~1")
+
+
+def key_of(step: str) -> str:
+    return step.replace("~1", "/").replace("~0", "~")
 
 
 def _locate(base: str, reference: str) -> tuple[str, str]:

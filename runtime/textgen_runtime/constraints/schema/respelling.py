@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 
 from jsonschema_rs import Draft202012Validator, RegexOptions, ValidationError, Validator
 
-from textgen_runtime.constraints.schema.document import REFERENCES, Document, Node
+from textgen_runtime.constraints.schema.document import REFERENCES, Document, Node, key_of, step_to
 from textgen_runtime.constraints.schema.patterns import strict
 
 LINEAR = "textgen-linear-pattern"
@@ -34,7 +34,7 @@ class Originals:
         if ours != theirs:
             self._written[ours] = theirs
             self._written[json.dumps(ours, ensure_ascii=False)] = json.dumps(theirs, ensure_ascii=False)
-            self._written.setdefault(_step(ours), _step(theirs))
+            self._written.setdefault(step_to(ours), step_to(theirs))
         return ours
 
     def restore(self, message: str) -> str:
@@ -100,9 +100,5 @@ def _reference(document: Document, schemas: set[Node], node: Node, reference: st
         if steps[at - 1] == "patternProperties":
             owner = document.resolve(node, f"{address}#{quote('/'.join(steps[: at - 1]))}")
             if owner in schemas:
-                ours[at] = _step(spelled(steps[at].replace("~1", "/").replace("~0", "~")))
+                ours[at] = step_to(spelled(key_of(steps[at])))
     return address + mark + quote("/".join(ours), safe="/?:@!$&'()*+,;=")
-
-
-def _step(key: str) -> str:
-    return key.replace("~", "~0").replace("/", "~1")

@@ -25,6 +25,7 @@ class Rules:
         self._refs: dict[Hashable, Ref] = {}
         self._unwritten: deque[tuple[Ref, Callable[[], Expr]]] = deque()
         self._bodies: dict[str, Expr] = {}
+        self._names: dict[Hashable, int] = {}
 
     def __len__(self) -> int:
         return len(self._refs)
@@ -35,6 +36,10 @@ class Rules:
             self._refs[purpose] = Ref(str(len(self._refs)))
             self._unwritten.append((self._refs[purpose], write))
         return self._refs[purpose]
+
+    def name(self, thing: Hashable) -> int:
+        """A number that stands in purposes for something that is slow to hash."""
+        return self._names.setdefault(thing, len(self._names))
 
     def share(self, expr: Expr) -> Expr:
         """An engine compiles a rule once, and an expression once for each place that spells it out."""

@@ -34,6 +34,7 @@ from textgen_runtime.constraints.language.expression import (
     seq,
     walk,
 )
+from textgen_runtime.constraints.language.loops import MAX_STATES
 from textgen_runtime.constraints.regex import syntax
 from textgen_runtime.constraints.schema.formats import FORMATS, OUTLINES
 from textgen_runtime.constraints.schema.patterns import strict
@@ -42,9 +43,8 @@ from textgen_runtime.constraints.schema.rules import Grammar, Rules
 from textgen_runtime.constraints.schema.shape import Count, Shape
 from textgen_runtime.constraints.types import ConstraintError
 
-# xgrammar reads the whole vocabulary once for each state when it compiles.
+# Each state is a rule, and xgrammar reads its whole vocabulary for each one that cannot share its mask (masks.py).
 MAX_COUNTED = 256
-_MAX_STATES = 600
 _MAX_STATES_IN_ALL = 3000
 # A pattern with no anchor may match anywhere, but one that needs this many characters describes the value.
 _DESCRIBES = 4
@@ -89,16 +89,14 @@ class Strings:
         automaton = _automaton(patterns, formats, self._narrow) if self._states < _MAX_STATES_IN_ALL else None
         if automaton is None:
             self._unenforced.update(map(spelled, patterns))
-            self._states += _MAX_STATES  # finding that out took as long as the largest automaton
+            self._states += MAX_STATES  # finding that out took as long as the largest automaton
             automaton = _automaton((), formats, self._narrow) or _ANY_TEXT
         if not automaton or not _has_length(automaton, counted):
             return NOTHING
-        length = next(
-            each for each in (counted, Count(counted.least), Count()) if _size(automaton, each) <= _MAX_STATES
-        )
+        length = next(each for each in (counted, Count(counted.least), Count()) if _size(automaton, each) <= MAX_STATES)
         if automaton is not _ANY_TEXT:  # plain strings of all lengths share their states
             self._states += max(len(automaton), _size(automaton, length))
-        name = self._rules.rule(automaton, lambda: NOTHING)  # short, where the automaton is slow to hash
+        name = self._rules.name(automaton)
         return seq(_QUOTE, self._rest(name, automaton, 0, length))
 
     def leaves_open(self, error: ValidationError) -> bool:
@@ -115,10 +113,10 @@ class Strings:
             case _:
                 return False
 
-    def _rest(self, name: Ref, automaton: _Automaton, state: int, length: Count) -> Expr:
+    def _rest(self, name: int, automaton: _Automaton, state: int, length: Count) -> Expr:
         return self._rules.rule((name, state, length), partial(self._write, name, automaton, state, length))
 
-    def _write(self, name: Ref, automaton: _Automaton, state: int, length: Count) -> Expr:
+    def _write(self, name: int, automaton: _Automaton, state: int, length: Count) -> Expr:
         accepts, edges = automaton[state]
         ways: list[Expr] = [_QUOTE if accepts and not length.least else NOTHING]
         for chars, target in edges if length.most != 0 else ():
@@ -162,7 +160,7 @@ def _automaton(patterns: tuple[str, ...], formats: tuple[str, ...], narrow: bool
     with suppress(ConstraintError, TooLarge):  # a backreference, or too many states
         first, *others = [*(_found(pattern, narrow) for pattern in patterns), *map(syntax.parse, formats)]
         start, rules = determinize(
-            seq(*(Look(seq(each, END)) for each in others), first), {}, "", _MAX_STATES, Budget(150_000)
+            seq(*(Look(seq(each, END)) for each in others), first), {}, "", MAX_STATES, Budget(150_000)
         )
         if not isinstance(start, Ref):
             return ()

@@ -12,7 +12,7 @@ from itertools import islice
 import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind, Validator
 
-from textgen_runtime.constraints.schema.document import DRAFT_OF, SINCE, Document, Draft
+from textgen_runtime.constraints.schema.document import DRAFT_OF, SINCE, Document, Draft, step_to
 from textgen_runtime.constraints.schema.nullable import allow_null
 from textgen_runtime.constraints.schema.respelling import LINEAR, LinearPattern, Originals, respell
 from textgen_runtime.constraints.schema.strict_json import Json
@@ -126,7 +126,7 @@ def _nearest(error: ValidationError) -> Iterator[ValidationError]:
 
 
 def _describe(error: ValidationError, originals: Originals) -> str:
-    steps = [originals.restore(str(step)).replace("~", "~0").replace("/", "~1") for step in error.instance_path]
+    steps = [step_to(originals.restore(str(step))) for step in error.instance_path]
     message = _clip(originals.restore(error.message))
     if isinstance(error.kind, ValidationErrorKind.Enum):  # the library names two; a retry is better off with all
         options = json.dumps(error.kind.options, ensure_ascii=False, default=float)

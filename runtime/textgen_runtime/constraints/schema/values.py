@@ -7,7 +7,6 @@ as undeclared keys.
 
 import json
 from collections.abc import Collection, Iterator
-from functools import partial
 
 from textgen_runtime.constraints.language.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
 from textgen_runtime.constraints.schema.document import Document
@@ -146,19 +145,27 @@ class Values:
         additional = self._additional_member(shape, needed=shape.member_count.least > len(keys))
         count = shape.member_count.within(_MAX_COUNTED_MEMBERS)
         enough = max(count.least, count.most or 0, 1)  # no need to count further
-        this = object()
+        last_required = max((index for index, key in enumerate(keys) if key in required), default=-1)
+        # The branches of an `anyOf` often end in the same members, and then share the rules for those.
+        tails = [self._rules.name((additional, count))]
+        for key, each in zip(reversed(keys), reversed(members), strict=True):
+            tails.append(self._rules.name((each, key in required, tails[-1])))
+        tails.reverse()
 
         def rest(index: int, written: int) -> Expr:
-            return self._rules.rule((this, index, written), partial(write, index, written))
+            """What may follow once the keys before `index` are written or passed over."""
+            more = NOTHING if written == count.most else member(index, min(written + 1, enough))
+            end = self._rules.rule((tails[-1], written), lambda: self._more(additional, count, written, "}"))
+            return alt(seq(self._comma if written else EMPTY, more), end if index > last_required else NOTHING)
 
-        def write(index: int, written: int) -> Expr:
-            if index == len(keys):
-                return self._more(additional, count, written, "}")
-            member = seq(self._comma if written else EMPTY, members[index], rest(index + 1, min(written + 1, enough)))
-            return alt(
-                NOTHING if written == count.most else member,
-                NOTHING if keys[index] in required else rest(index + 1, written),
-            )
+        def member(index: int, written: int) -> Expr:
+            """The member at `index`, or a later one if it may be left out, and then the rest."""
+
+            def write() -> Expr:
+                later = NOTHING if keys[index] in required else member(index + 1, written)
+                return alt(seq(members[index], rest(index + 1, written)), later)
+
+            return self._rules.rule((tails[index], written), write) if index < len(keys) else NOTHING
 
         return seq(Text("{"), rest(0, 0))
 

@@ -7,9 +7,9 @@ grammars, which have no left recursion, and unlike the recognizer's threads a st
 from dataclasses import dataclass
 from functools import cached_property
 
-from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.language.charset import Chars, union
 from textgen_runtime.constraints.language.expression import Alt, Expr, Ref, Repeat, Seq, Text, alt, repeat, seq
+from textgen_runtime.constraints.schema import masks
 from textgen_runtime.constraints.schema.rules import Grammar
 
 FREE = "\0"
@@ -130,7 +130,7 @@ class Remainder:
         return "".join(written)
 
     def gbnf(self) -> str:
-        return gbnf.write(alt(*(seq(*_unstacked(stack)) for stack in self._stacks)), self._all.grammar.rules)
+        return masks.write(alt(*(seq(*_unstacked(stack)) for stack in self._stacks)), self._all.grammar.rules)
 
     @cached_property
     def _waiting(self) -> list[_Stack]:
