@@ -53,8 +53,10 @@ def main(settings: dict[str, str], variables: dict[str, str], command: list[str]
 
 def _fingerprint(key: str) -> str:
     """Compiled code suits only the packages that made it, and the kind of processor and device that it was made on."""
-    packages = [each.name for folder in sys.path for each in Path(folder).glob("*.dist-info")]
-    hardware = set()
+    packages, hardware = set(), set()
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            packages |= {each.name for each in Path(folder).glob("*.dist-info")}
     for file in (Path("/proc/cpuinfo"), *Path("/proc/driver/nvidia/gpus").glob("*/information")):
         with contextlib.suppress(OSError), file.open() as lines:
             hardware |= {line for line in lines if line.startswith(("flags", "Features", "Model:"))}
