@@ -1,11 +1,8 @@
-"""A node without a kubelet, on which inspections end as if they had run: one machine cannot run a thousand pods.
+"""A stand-in for the kubelet, under which inspections end as if they had run: one machine cannot run a thousand pods.
 
-The real scheduler binds pods to it. Each then gets one status, that of a finished pod, where a kubelet would send three
-or four.
+Each pod gets one status, that of a finished pod, where a scheduler and a kubelet would send four or five.
 """
 
-import contextlib
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import httpx
@@ -13,29 +10,10 @@ import httpx
 from testbed.kube import Json
 from textgen_runtime.protocol.weights import Report
 
-_NAME = "without-kubelet"
-_LABELS = {"kubernetes.io/hostname": _NAME}
-_TAINT = {"key": _NAME, "effect": "NoSchedule"}
-# Any taint: with no heartbeat it soon counts as unreachable, and Kubernetes remembers that of a deleted node's name.
-PLACEMENT = {"nodeSelector": _LABELS, "tolerations": [{"operator": "Exists"}]}
-"""What sends a pod there. No other pod goes."""
-
-
-@contextlib.contextmanager
-def node(api: httpx.Client) -> Iterator[None]:
-    room = {"cpu": "1000", "memory": "1Ti", "pods": "10000"}
-    status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
-    manifest = {"metadata": {"name": _NAME, "labels": _LABELS}, "spec": {"taints": [_TAINT]}, "status": status}
-    api.post("/api/v1/nodes", json=manifest).raise_for_status()
-    try:
-        yield
-    finally:
-        api.delete(f"/api/v1/nodes/{_NAME}")
-
 
 def finish_pods(api: httpx.Client, report: Report) -> set[str]:
-    """Ends every pod that waits on the node with this report, and gives their UIDs."""
-    waiting = {"fieldSelector": f"spec.nodeName={_NAME},status.phase=Pending", "resourceVersion": "0"}
+    """Ends every pod that waits with this report, and gives their UIDs."""
+    waiting = {"fieldSelector": "status.phase=Pending", "resourceVersion": "0"}
     pods = api.get("/api/v1/pods", params=waiting).raise_for_status().json()["items"]
     for pod in pods:
         path = "/api/v1/namespaces/{namespace}/pods/{name}/status".format(**pod["metadata"])

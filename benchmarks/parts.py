@@ -28,5 +28,5 @@ PARTS = {
     "restart": Part(90),
     "fetch": Part(30),
     "worker": Part(30),
-    "scale": Part(90, on_the_cluster=True),
+    "scale": Part(90),
 }

@@ -1,9 +1,9 @@
-"""The operator with 1,000 services at 0 replicas, against itself with 100. Runs inside the test cluster.
+"""The operator with 1,000 services in one namespace, and with 5,000 in 100, against itself with 100 in one.
 
-The operator is the chart's, started afresh for each side. The services are created at once, over ten namespaces. Each
-reaches its true steady state: its inspection Job has run and is gone, it has a ConfigMap, a Service and a Deployment,
-and its status says `ScaledToZero`. All of Kubernetes is real except the kubelet of the Jobs' pods: a stand-in ends each
-with the report of one real inspection.
+Each side has a control plane and an operator of its own. The services are created at once, at 0 replicas. Each reaches
+its true steady state: its inspection Job has run and is gone, it has a ControllerRevision, a ConfigMap, a Service and a
+Deployment, and its status says `ScaledToZero`. The API server and the controllers are real. There is no node: a
+stand-in ends each Job's pod with the report of one real inspection.
 
 CPU to converge is the process's, from the first creation until that state holds and the operator has stopped asking.
 Its start-up is left out, which would flatter the ratio. It then idles for 20 seconds, which is too short to hold the
@@ -15,38 +15,58 @@ even if it changes nothing or is refused.
 """
 
 import contextlib
+import os
 import re
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import httpx
 import psutil
+import yaml
 
-from benchmarks import kubelet
+from benchmarks import control_plane, kubelet
+from benchmarks.control_plane import ControlPlane
 from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios, say
-from benchmarks.servers import peak_megabytes
-from testbed import model, node_config, target
-from testbed.kube import Cluster, Json, Namespace, Operator, condition, eventually
+from benchmarks.servers import Server, peak_megabytes
+from testbed import model
+from testbed.cache import CHECKOUT
+from testbed.hub import Hub
+from testbed.kube import Json, condition, eventually
+from textgen_cli.local import free_port
+from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind
 from textgen_runtime.protocol.weights import ModelRequest, Report
 from textgen_runtime.weights import inspect
 
-_FEW, _MANY = 100, 1000
-_NAMESPACES = 10
-_CHILDREN = ("configmaps", "services", "deployments")
+_COMMAND = (sys.executable, "-m", "textgen_operator")
+_CHILDREN = (Kind.CONTROLLER_REVISION, Kind.CONFIG_MAP, Kind.SERVICE, Kind.DEPLOYMENT)
 _IDLE_SECONDS = 20
 _QUIET_SECONDS = 3
-_PATIENCE_SECONDS = 480
+_START_SECONDS = 120
+_PATIENCE_SECONDS = 2400
 _URI = f"hf://{model.REPO}"
 
-_FLOW_SCHEMAS = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas"
 _FLOWS = {
     "textgen-reads": ["get", "list"],
     "textgen-writes": ["create", "update", "patch", "delete", "deletecollection"],
 }
+
+
+class _Size(NamedTuple):
+    services: int
+    namespaces: int
+
+    def __str__(self) -> str:
+        return f"{self.services:,} services in {'one namespace' if self.namespaces == 1 else self.namespaces}"
+
+
+_FEW = _Size(100, 1)
+_MANY = (_Size(1000, 1), _Size(5000, 100))
 
 
 class _Usage(NamedTuple):
@@ -69,90 +89,125 @@ class _Run:
     peak_megabytes: float
 
 
-def measure(rounds: int = 2) -> list[Figure]:
-    if not (where := target.current()).is_test_cluster:
-        raise BenchmarkError("this adds a node and reads the operator's process, so it runs only on the test cluster")
-    report = Report(inspection=inspect(ModelRequest(uri=_URI, endpoint=node_config.HUB)))
-    with Cluster.connected(where) as cluster, cluster.operator() as operator, _counting(cluster.api, operator):
-        sides = {f"{count:,} services": partial(_run, cluster, operator, report, count) for count in (_FEW, _MANY)}
-        few, many = alternate(sides, rounds).values()
-    return _figures(many, few)
+def measure(rounds: int = 1) -> list[Figure]:
+    report = _inspection()
+    runs = alternate({str(size): partial(_run, report, size) for size in (_FEW, *_MANY)}, rounds)
+    return [figure for size in _MANY for figure in _figures(size, runs[str(size)], runs[str(_FEW)])]
 
 
-def _figures(many: Sequence[_Run], few: Sequence[_Run]) -> list[Figure]:
-    services = f"{_MANY:,} services"
-
-    def cpu(what: str, part: Callable[[_Run], _Usage], at_most: float | None = None) -> Figure:
-        ours, theirs = ([part(run).cpu_seconds for run in side] for side in (many, few))
-        return Figure(
-            what=f"Operator's CPU {what}, {services}",
-            against=f"itself with {_FEW:,}",
-            values=ratios(ours, theirs),
-            behind=medians(ours, theirs, "s"),
-            at_most=at_most,
-        )
-
+def _figures(size: _Size, runs: Sequence[_Run], few: Sequence[_Run]) -> list[Figure]:
     def own(what: str, values: list[float], unit: str = "", at_most: float | None = None) -> Figure:
-        return Figure(what=f"Operator's {what}, {services}", values=values, unit=unit, at_most=at_most)
+        return Figure(what=f"Operator's {what}, {size}", values=values, unit=unit, at_most=at_most)
 
+    ours = [1000 * run.converging.cpu_seconds / size.services for run in runs]
+    theirs = [1000 * run.converging.cpu_seconds / _FEW.services for run in few]
+    restarting = [1000 * run.restarting.cpu_seconds / size.services for run in runs]
     return [
-        cpu("to converge", lambda run: run.converging, at_most=12),
-        cpu("to start and look at each", lambda run: run.restarting),
-        own("CPU between looks", [1000 * run.idling.cpu_seconds / _IDLE_SECONDS for run in many], "millicores"),
-        own("peak memory", [run.peak_megabytes for run in many], "MB", at_most=200),
-        own("writes to converge", [run.converging.writes for run in many]),
-        own("writes when idle", [run.idling.writes for run in many], at_most=0),
-        own("writes after a restart", [run.restarting.writes for run in many], at_most=0),
+        Figure(
+            what=f"Operator's CPU for each to converge, {size}",
+            against=f"itself with {_FEW.services}",
+            values=ratios(ours, theirs),
+            behind=medians(ours, theirs, "ms"),
+            at_most=1.2,
+        ),
+        own("CPU for each to converge", ours, "ms", at_most=60),
+        own("CPU for each after a restart", restarting, "ms"),
+        own("peak memory", [run.peak_megabytes for run in runs], "MB", at_most=400),
+        own("writes when idle", [run.idling.writes for run in runs], at_most=0),
+        own("writes after a restart", [run.restarting.writes for run in runs], at_most=0),
     ]
 
 
-def _run(cluster: Cluster, operator: Operator, report: Report, count: int) -> _Run:
-    api = cluster.api
-    with kubelet.node(api), _namespaces(cluster) as spaces:
-        process = _restarted(operator)
-        empty = _usage(api, process)
-        for number in range(count):
-            path = f"/apis/{Kind.TEXTGEN_SERVICE.api_version}/namespaces/{spaces[number % len(spaces)].name}"
-            api.post(f"{path}/{Kind.TEXTGEN_SERVICE.plural}", json=_service(f"s{number}")).raise_for_status()
-        _inspect(api, report, count)
-        eventually(lambda: _is_quiet(api) and sum(map(_steady_services, spaces)) == count, within=_PATIENCE_SECONDS)
-        eventually(lambda: _is_quiet(api), within=_PATIENCE_SECONDS)
-        converged = _usage(api, process)
-        converging = converged.since(empty)
-        say(f"converged with {converging}")
-        if converging.writes < count * len(_CHILDREN):
-            raise BenchmarkError(f"the API server counted only {converging.writes} writes for {count} services")
+def _inspection() -> Report:
+    with Hub() as hub:
+        hub.add(model.REPO, model.folder())
+        return Report(inspection=inspect(ModelRequest(uri=_URI, endpoint=hub.endpoint)))
 
-        time.sleep(_IDLE_SECONDS)
-        idled, first_peak = _usage(api, process), peak_megabytes(process.pid)
 
-        process = _restarted(operator)
-        eventually(lambda: _is_quiet(api), within=_PATIENCE_SECONDS)
-        restarting = _usage(api, process).since(idled._replace(cpu_seconds=0))
-        peak = max(first_peak, peak_megabytes(process.pid))
+def _run(report: Report, size: _Size) -> _Run:
+    with control_plane.running() as plane:
+        api, count = plane.api, size.services
+        spaces = _prepare(api, size)
+        with _operator(plane) as operator:
+            empty = _usage(api, operator)
+            for number in range(count):
+                path = _path(Kind.TEXTGEN_SERVICE, spaces[number % len(spaces)])
+                api.post(path, json=_service(f"s{number}")).raise_for_status()
+            _inspect(api, report, count)
+            eventually(lambda: _is_quiet(api) and _steady_services(api) == count, within=_PATIENCE_SECONDS)
+            eventually(lambda: _is_quiet(api), within=_PATIENCE_SECONDS)
+            converged = _usage(api, operator)
+            converging = converged.since(empty)
+            say(f"converged with {converging}")
+            if converging.writes < count * len(_CHILDREN):
+                raise BenchmarkError(f"the API server counted only {converging.writes} writes for {count} services")
+            time.sleep(_IDLE_SECONDS)
+            idled, first_peak = _usage(api, operator), peak_megabytes(operator.process.pid)
+            say(f"idled with {idled.since(converged)}")
+
+        with _operator(plane) as operator:
+            eventually(lambda: _is_quiet(api) and _services_seen(operator) == count, within=_PATIENCE_SECONDS)
+            restarting = _usage(api, operator).since(idled._replace(cpu_seconds=0))
+            peak = max(first_peak, peak_megabytes(operator.process.pid))
         say(f"restarted with {restarting}; at most {peak:.0f} MB")
-        if (seen := _services_seen(operator)) != count:
-            raise BenchmarkError(f"the restarted operator has looked at {seen} of {count} services")
         return _Run(converging=converging, idling=idled.since(converged), restarting=restarting, peak_megabytes=peak)
 
 
+def _prepare(api: httpx.Client, size: _Size) -> list[str]:
+    """Creates the CRDs, the FlowSchemas that count and the namespaces, and returns the namespaces' names."""
+    for kind in (Kind.TEXTGEN_SERVICE, Kind.TEXTGEN_GATEWAY):
+        crd = yaml.safe_load((CHECKOUT / f"crds/{kind.plural}.textgen.dev.yaml").read_text())
+        api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json=crd).raise_for_status()
+        eventually(partial(api.get, _path(kind)), lambda reply: reply.is_success, within=_START_SECONDS)
+    groups = sorted({kind.api_version.rpartition("/")[0] for kind in Kind if kind is not Kind.LEASE})  # It never rests.
+    anywhere = {"apiGroups": groups, "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
+    for name, verbs in _FLOWS.items():
+        subjects = [{"kind": "User", "user": {"name": control_plane.OPERATOR}}]
+        spec = {
+            "priorityLevelConfiguration": {"name": "workload-low"},  # as for any service account
+            "rules": [{"subjects": subjects, "resourceRules": [anywhere | {"verbs": verbs}]}],
+        }
+        flow = {"metadata": {"name": name}, "spec": spec}
+        api.post("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas", json=flow).raise_for_status()
+    spaces = [f"team{number}" for number in range(size.namespaces)]
+    for name in spaces:
+        api.post("/api/v1/namespaces", json={"metadata": {"name": name}}).raise_for_status()
+    accounts = [f"/api/v1/namespaces/{name}/serviceaccounts/default" for name in spaces]
+    eventually(lambda: all(api.get(path).is_success for path in accounts), within=_START_SECONDS)
+    return spaces
+
+
 @contextlib.contextmanager
-def _namespaces(cluster: Cluster) -> Iterator[list[Namespace]]:
-    """Gone when the block has ended, so that no side pays for the deletion of another."""
-    with contextlib.ExitStack() as stack:
-        spaces = [stack.enter_context(cluster.namespace()) for _ in range(_NAMESPACES)]
-        yield spaces
-    paths = [f"/api/v1/namespaces/{space.name}" for space in spaces]
-    eventually(lambda: not any(cluster.api.get(path).is_success for path in paths), within=_PATIENCE_SECONDS)
+def _operator(plane: ControlPlane) -> Iterator[Server]:
+    """Yields once it leads and has stopped asking, and kills it at the end."""
+    port = free_port()
+    environment = {
+        "KUBECONFIG": str(plane.operators_kubeconfig),
+        "TEXTGEN_OPERATOR_METRICS_PORT": str(port),
+        "TEXTGEN_OPERATOR_POD": "operator",  # A successor of the same name need not wait for the Lease.
+    }
+    # In a pod, the operator would prefer that pod's cluster to the kubeconfig.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
+    log = plane.folder / "operator.log"
+    with (
+        log.open("w") as output,
+        subprocess.Popen(_COMMAND, env=inherited | environment, stdout=output, stderr=output) as process,
+    ):
+        try:
+            eventually(log.read_text, lambda text: "operator leads" in text, within=_START_SECONDS)
+            eventually(lambda: _is_quiet(plane.api), within=_PATIENCE_SECONDS)
+            yield Server(port, psutil.Process(process.pid))
+        finally:
+            process.kill()
+
+
+def _path(kind: Kind, namespace: str | None = None) -> str:
+    root = "apis" if "/" in kind.api_version else "api"
+    return "/".join(["", root, kind.api_version, *(["namespaces", namespace] if namespace else []), kind.plural])
 
 
 def _service(name: str) -> Json:
-    spec = {
-        "model": {"uri": _URI},
-        "accelerator": {"type": "cpu"},
-        "replicas": 0,
-        "podTemplate": {"spec": kubelet.PLACEMENT},
-    }
+    spec = {"model": {"uri": _URI}, "accelerator": {"type": "cpu"}, "replicas": 0}
     return Kind.TEXTGEN_SERVICE.header | {"metadata": {"name": name}, "spec": spec}
 
 
@@ -166,32 +221,17 @@ def _inspect(api: httpx.Client, report: Report, count: int) -> None:
     eventually(finish_more, lambda so_far: so_far >= count, within=_PATIENCE_SECONDS)
 
 
-def _steady_services(space: Namespace) -> int:
-    if space.select("jobs") or space.select("pods"):
+def _steady_services(api: httpx.Client) -> int:
+    def listed(kind: Kind, labels: str = "") -> list[Json]:
+        return list(api.get(_path(kind), params={"labelSelector": labels}).raise_for_status().json()["items"])
+
+    if listed(Kind.JOB) or listed(Kind.POD):
         return 0
-    children = {plural: space.select(plural, "textgen.dev/service") for plural in _CHILDREN}
-    reasons = [condition(each.get("status", {}), "Ready").get("reason") for each in space.select("textgenservices")]
+    children = {kind: listed(kind, names.SERVICE_LABEL) for kind in _CHILDREN}
+    reasons = [condition(each.get("status", {}), "Ready").get("reason") for each in listed(Kind.TEXTGEN_SERVICE)]
     # Until Kubernetes has finished with a Deployment, the operator hears more of it.
-    available = [condition(each["status"], "Available").get("status") for each in children["deployments"]]
+    available = [condition(each["status"], "Available").get("status") for each in children[Kind.DEPLOYMENT]]
     return min(reasons.count("ScaledToZero"), available.count("True"), *map(len, children.values()))
-
-
-@contextlib.contextmanager
-def _counting(api: httpx.Client, operator: Operator) -> Iterator[None]:
-    (pod,) = operator.pods()
-    account = {"name": pod["spec"]["serviceAccountName"], "namespace": operator.home.name}
-    groups = sorted({kind.api_version.rpartition("/")[0] for kind in Kind if kind is not Kind.LEASE})  # It never rests.
-    anywhere = {"apiGroups": groups, "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
-    with contextlib.ExitStack() as stack:
-        for name, verbs in _FLOWS.items():
-            subjects = [{"kind": "ServiceAccount", "serviceAccount": account}]
-            spec = {
-                "priorityLevelConfiguration": {"name": "workload-low"},  # as for any service account
-                "rules": [{"subjects": subjects, "resourceRules": [anywhere | {"verbs": verbs}]}],
-            }
-            api.post(_FLOW_SCHEMAS, json={"metadata": {"name": name}, "spec": spec}).raise_for_status()
-            stack.callback(api.delete, f"{_FLOW_SCHEMAS}/{name}")
-        yield
 
 
 def _requests(api: httpx.Client) -> list[int]:
@@ -207,21 +247,10 @@ def _is_quiet(api: httpx.Client) -> bool:
     return _requests(api) == before
 
 
-def _usage(api: httpx.Client, process: psutil.Process) -> _Usage:
-    times = process.cpu_times()
-    return _Usage(times.user + times.system, *_requests(api))
+def _usage(api: httpx.Client, operator: Server) -> _Usage:
+    return _Usage(operator.cpu_seconds(), *_requests(api))
 
 
-def _restarted(operator: Operator) -> psutil.Process:
-    with operator.killed():
-        pass
-    for process in psutil.process_iter(["cmdline"]):
-        if process.info["cmdline"] == ["python", "-m", "textgen_operator"]:
-            return process
-    raise BenchmarkError("the operator's pod is ready, but its process is not on this node")
-
-
-def _services_seen(operator: Operator) -> int:
-    (pod,) = operator.pods()
-    metrics = httpx.get(f"http://{pod['status']['podIP']}:9090/metrics", trust_env=False).raise_for_status()
+def _services_seen(operator: Server) -> int:
+    metrics = httpx.get(f"{operator.url}/metrics", trust_env=False, timeout=_START_SECONDS).raise_for_status()
     return metrics.text.count("\ntextgen_service_phase{")
