@@ -52,10 +52,12 @@ async def _reconcile(api: Api, observer: Observer, defaults: Defaults, key: Key)
         return None
     diagnosis = diagnose(observed)
     steps = plan(observed, diagnosis, defaults)
+    observer.expect(key, steps.writes)
     # A write that is refused holds up only what needs it: the next plan goes around it.
     while refusal := await _apply(api, key, steps.writes):
         observed = replace(observed, refusals=[*observed.refusals, refusal])
         steps = plan(observed, diagnosis, defaults)
+        observer.expect(key, steps.writes)
     told = report(observed, steps)
     controls = scaled(observed, steps.scale).resource.controls
     metrics.record(key, told.status, controls.replicas if controls else None)

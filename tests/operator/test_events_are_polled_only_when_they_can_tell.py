@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.manifests import manifest
+from textgen_operator.kube.lister import Lister
 from textgen_operator.kube.objects import Kind
 from textgen_operator.kube.work_queue import Key
 from textgen_operator.observe.observer import Observer
@@ -32,6 +33,10 @@ class Namespace:
     async def select(self, kind, **_):
         return [each for each in self.objects if Kind.of(each) is kind]
 
+    async def pages(self, selection):
+        for each in await self.select(selection.kind):
+            yield {"items": [each]}
+
     async def node_labels(self):
         return []
 
@@ -42,7 +47,7 @@ class Namespace:
     ids=["a Job in its controller's queue", "a Job that got no pod", "a claim at 0 replicas", "a claim and a pod"],
 )
 async def test_a_service_asks_for_events_again_only_while_something_is_held_up(objects, polls):
-    observer = Observer(PodPoller(session=None, changed=None), kinds=())
+    observer = Observer(PodPoller(session=None, changed=None), Lister(), kinds=())
     observed = await observer.observe(Namespace(objects), Key("team", "smol"))
     assert bool(observed.look_again_in) is polls
 
@@ -59,6 +64,7 @@ async def test_the_models_of_the_whole_namespace_are_looked_up_only_for_a_sweep(
         [pod, deployment, *([] if is_due else [last])], storage={"type": "NodeCache", "keepUnusedDays": 1}
     )
 
-    observed = await Observer(PodPoller(session=None, changed=None), kinds=()).observe(namespace, Key("team", "smol"))
+    observer = Observer(PodPoller(session=None, changed=None), Lister(), kinds=())
+    observed = await observer.observe(namespace, Key("team", "smol"))
 
     assert (observed.models_in_use, observed.pods[0].node) == ({served, stopped} if is_due else None, "a")

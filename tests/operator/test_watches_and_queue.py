@@ -49,6 +49,15 @@ async def test_events_during_a_reconcile_cause_one_more_and_delay_no_other_servi
         assert await begun.get() == last
 
 
+async def test_a_burst_in_one_namespace_keeps_no_other_waiting():
+    begun = asyncio.Queue()
+    burst, other = [Key("busy", f"s{number}") for number in range(100)], Key("quiet", "smol")
+    async with working(begun.put) as queue:
+        for key in (*burst, other):
+            queue.add(key)
+        assert [await begun.get() for _ in range(101)] == [burst[0], other, *burst[1:]]
+
+
 async def test_a_key_returns_after_an_error_and_when_it_asks_to():
     outcomes, done = [OSError("the API server is down"), 0.01, None], asyncio.Event()
 

@@ -50,7 +50,6 @@ spec:
         - {name: TEXTGEN_OPERATOR_METRICS_PORT, value: "9090"}
         - {name: TEXTGEN_OPERATOR_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         - {name: TEXTGEN_OPERATOR_POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-        - {name: USER, value: textgen}  # kopf asks for a user name
         {{- with .Values.extraEnv }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,13 +1,16 @@
 """The few calls that the operator makes to the API server.
 
-They go through the official client for its configuration, token refresh and retries, but past its generated models,
+They go through the official client for its configuration and token refresh, but past its generated models,
 which would cost more CPU than all the rest and fail on fields of a newer server.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
 import aiohttp
+import msgspec
 from kubernetes.aio.client import ApiClient
 from prometheus_client import Counter
 
@@ -17,8 +20,15 @@ from textgen_operator.kube.writes import Verb, Write
 
 _REQUESTS = Counter("textgen_operator_api_requests_total", "Requests to the API server, watches aside", ["method"])
 
-_TIMEOUT_SECONDS = 30
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_WATCH_SECONDS = 300
+# The API server sends a bookmark each minute, so a longer silence is a connection that has died.
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=30, sock_read=70)
+_JSON = "application/json"
+_ANY = f"{_JSON}, */*"
+_METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_PAGE_SIZE = "100"
 _LOG_TAIL = {"tailLines": "400", "limitBytes": "262144"}
 
 
@@ -43,13 +53,22 @@ class NotLeadingError(Exception):
     """A write was not sent, since another operator may be the leader by now."""
 
 
-class Api:
-    """The API server, as seen from one namespace."""
+class Selection(NamedTuple):
+    """The objects that a watch or a paged list is about."""
 
-    def __init__(self, client: ApiClient, namespace: str, may_write: Callable[[], bool] = lambda: True) -> None:
+    kind: Kind
+    labels: str = ""
+    whole: bool = False
+    """Whether more than their metadata is needed."""
+
+
+class Api:
+    """The API server, as seen from one namespace. With none, it can list and watch in all."""
+
+    def __init__(self, client: ApiClient, namespace: str | None, may_write: Callable[[], bool] = lambda: True) -> None:
         self._may_write = may_write
         self._client = client
-        self._namespace = namespace
+        self.namespace = namespace
 
     async def knows(self, kind: Kind) -> bool:
         body = await self._unless_missing("GET", f"/apis/{kind.api_version}")
@@ -57,26 +76,43 @@ class Api:
 
     async def get(self, kind: Kind, name: str) -> Manifest | None:
         body = await self._unless_missing("GET", self._path(kind, name))
-        return json.loads(body) if body else None
+        return msgspec.json.decode(body) if body else None
 
     async def select(self, kind: Kind, *, labels: str = "", fields: str = "") -> list[Manifest]:
         body = await self._call("GET", self._path(kind), {"labelSelector": labels, "fieldSelector": fields})
-        return [kind.header | item for item in json.loads(body)["items"]]
+        return [kind.header | item for item in msgspec.json.decode(body)["items"]]
+
+    def pages(self, selection: Selection) -> AsyncIterator[Manifest]:
+        accept = _ANY if selection.whole else _METADATA_LIST
+        return self._pages(self._path(selection.kind), selection.labels, accept)
+
+    async def changes(self, selection: Selection, since: str) -> AsyncGenerator[tuple[str, Manifest]]:
+        """Yields the type and the object of each event after this resource version, for a few minutes."""
+        query = {
+            "watch": "true",
+            "labelSelector": selection.labels,
+            "resourceVersion": since,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        headers = {"Accept": _ANY if selection.whole else _METADATA}
+        async with await self._send("GET", self._path(selection.kind), query, None, headers, _WATCH_TIMEOUT) as reply:
+            with suppress(aiohttp.SocketTimeoutError):
+                while (line := await reply.content.readline()).endswith(b"\n"):
+                    event = msgspec.json.decode(line)
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], msgspec.json.encode(event["object"]))
+                    yield event["type"], event["object"]
 
     async def node_labels(self) -> list[dict[str, str]]:
         # A node's status lists its images, and is a hundred times the size of its labels.
-        body = await self._call("GET", "/api/v1/nodes", {"resourceVersion": "0"}, accept=_METADATA_ONLY)
+        body = await self._call("GET", "/api/v1/nodes", {"resourceVersion": "0"}, accept=_METADATA_LIST)
         return [node["metadata"].get("labels", {}) for node in json.loads(body)["items"] or []]
 
     async def node_offers(self) -> list[dict[str, str]]:
         """Returns what each node can allocate. They come a page at a time, since each is large."""
-        offers, query = [], {"limit": "100"}
-        while True:
-            page = json.loads(await self._call("GET", "/api/v1/nodes", query))
-            offers += [node.get("status", {}).get("allocatable", {}) for node in page["items"]]
-            if not (more := page["metadata"].get("continue")):
-                return offers
-            query["continue"] = more
+        pages = self._pages("/api/v1/nodes")
+        return [node.get("status", {}).get("allocatable", {}) async for page in pages for node in page["items"]]
 
     async def log(self, pod: str, container: str, *, previous: bool) -> str:
         query = {"container": container, "previous": str(previous).lower(), **_LOG_TAIL}
@@ -117,10 +153,20 @@ class Api:
 
     def _path(self, kind: Kind, *rest: str) -> str:
         root = "apis" if "/" in kind.api_version else "api"
-        return "/".join(["", root, kind.api_version, "namespaces", self._namespace, kind.plural, *rest])
+        scope = ["namespaces", self.namespace] if self.namespace else []
+        return "/".join(["", root, kind.api_version, *scope, kind.plural, *rest])
+
+    async def _pages(self, path: str, labels: str = "", accept: str = _ANY) -> AsyncIterator[Manifest]:
+        query = {"labelSelector": labels, "limit": _PAGE_SIZE}
+        while True:
+            page = msgspec.json.decode(await self._call("GET", path, query, accept=accept))
+            yield page
+            if not (more := page["metadata"].get("continue")):
+                return
+            query["continue"] = more
 
     async def _unless_missing(
-        self, method: str, path: str, body: Manifest | None = None, content_type: str = "application/json"
+        self, method: str, path: str, body: Manifest | None = None, content_type: str = _JSON
     ) -> bytes | None:
         try:
             return await self._call(method, path, None, body, content_type)
@@ -135,22 +181,36 @@ class Api:
         path: str,
         query: Mapping[str, str] | None = None,
         body: Manifest | None = None,
-        content_type: str = "application/json",
-        accept: str = "application/json, */*",
+        content_type: str = _JSON,
+        accept: str = _ANY,
     ) -> bytes:
-        request = await self._client.param_serialize(
+        headers = {"Accept": accept, "Content-Type": content_type}
+        async with await self._send(method, path, query or {}, body, headers, _TIMEOUT) as reply:
+            return await reply.read()
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: Manifest | None,
+        headers: dict[str, str],
+        limits: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        """Returns a reply that is no error, with its body unread."""
+        _, url, headers, *_ = await self._client.param_serialize(
             method,
             path,
-            query_params=[(key, value) for key, value in (query or {}).items() if value],
-            header_params={"Accept": accept, "Content-Type": content_type},
-            body=body,
+            query_params=[(key, value) for key, value in query.items() if value],
+            header_params=headers,
             auth_settings=["BearerToken"],
         )
         if method != "GET" and not self._may_write():
             raise NotLeadingError
-        _REQUESTS.labels(method).inc()
-        response = await self._client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
-        data: bytes = await response.read()  # type: ignore[no-untyped-call]
-        if response.status >= 400:
-            raise ApiError(response.status, data)
-        return data
+        if "watch" not in query:
+            _REQUESTS.labels(method).inc()
+        sent = await self._client.call_api(method, url, headers, body, _request_timeout=limits)
+        reply: aiohttp.ClientResponse = sent.response
+        if reply.status >= 400:
+            raise ApiError(reply.status, await reply.read())
+        return reply

@@ -1,7 +1,11 @@
-"""Keys that need a reconcile: each waits at most once, and is never worked on twice at the same time."""
+"""Keys that need a reconcile: each waits at most once, and is never worked on twice at the same time.
+
+Namespaces take turns, so a thousand new services in one keep no other's waiting.
+"""
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -18,9 +22,31 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
+class _Turns:
+    """A queue that is first in, first out within each namespace."""
+
+    def __init__(self) -> None:
+        self._namespaces: asyncio.Queue[str] = asyncio.Queue()
+        self._keys: dict[str, deque[Key]] = {}
+
+    def put(self, key: Key) -> None:
+        if key.namespace not in self._keys:
+            self._namespaces.put_nowait(key.namespace)
+        self._keys.setdefault(key.namespace, deque()).append(key)
+
+    async def get(self) -> Key:
+        namespace = await self._namespaces.get()
+        key = self._keys[namespace].popleft()
+        if self._keys[namespace]:
+            self._namespaces.put_nowait(namespace)
+        else:
+            del self._keys[namespace]
+        return key
+
+
 class WorkQueue:
     def __init__(self) -> None:
-        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._ready = _Turns()
         self._wanted: set[Key] = set()
         self._running: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
@@ -30,7 +56,7 @@ class WorkQueue:
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._running:
-                self._ready.put_nowait(key)
+                self._ready.put(key)
 
     def hurry(self) -> None:
         """Adds each key that is due only later."""
@@ -54,7 +80,7 @@ class WorkQueue:
             finally:
                 self._running.remove(key)
                 if key in self._wanted:
-                    self._ready.put_nowait(key)
+                    self._ready.put(key)
 
     async def _attempt(self, key: Key, reconcile: Callable[[Key], Awaitable[float | None]]) -> float | None:
         failures = self._failures.pop(key, 0)

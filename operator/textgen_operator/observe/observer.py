@@ -13,9 +13,11 @@ from datetime import UTC, datetime
 
 from textgen_crds.service import TextGenService
 from textgen_operator.kube import names
-from textgen_operator.kube.api import Api, ApiError
+from textgen_operator.kube.api import Api, ApiError, Selection
+from textgen_operator.kube.lister import Lister
 from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, is_deleting, name_of
 from textgen_operator.kube.work_queue import Key
+from textgen_operator.kube.writes import Write
 from textgen_operator.observe.children import is_refused_pods
 from textgen_operator.observe.events import latest_warning, no_node_because, node_is_coming
 from textgen_operator.observe.groups import is_of_a_group
@@ -33,9 +35,10 @@ _CAPACITY_POLL_SECONDS = 15  # A pod may wait for a device for days.
 
 
 class Observer:
-    def __init__(self, poller: PodPoller, kinds: Collection[Kind]) -> None:
+    def __init__(self, poller: PodPoller, lister: Lister, kinds: Collection[Kind]) -> None:
         """`kinds` are those of the children with fixed names that a service may have."""
         self._poller = poller
+        self._lister = lister
         self._kinds = kinds
         self._nodes = Nodes()
 
@@ -43,6 +46,7 @@ class Observer:
         """Returns `None` if the resource is gone or going. The garbage collector does the rest."""
         manifest = await api.get(Kind.TEXTGEN_SERVICE, key.name)
         if manifest is None or is_deleting(manifest):
+            self._lister.forget(key)
             await self._poller.answers(key, [])
             return None
         resource, now = Resource.read(manifest), datetime.now(UTC)
@@ -74,8 +78,7 @@ class Observer:
         observed = replace(Observed.of(now, resource, children, pods, warnings, replica_sets), demand=demand)
 
         if seconds_to_sweep(observed) == 0:
-            workloads = [await api.select(kind, labels=names.SERVICE_LABEL) for kind in (Kind.DEPLOYMENT, Kind.POD)]
-            observed = replace(observed, models_in_use=models_in_use(each for listed in workloads for each in listed))
+            observed = replace(observed, models_in_use=await _models_in_use(api))
 
         waits = any(pod.wait for pod in (*observed.servers, *observed.canaries))
         waits = waits or any(not group.pod.ready for group in observed.groups)
@@ -85,17 +88,20 @@ class Observer:
             look_again_in = _SET_UP_POLL_SECONDS
         return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)
 
+    def expect(self, key: Key, writes: Iterable[Write]) -> None:
+        """Must be called before they are sent, so that the next observation has what they create."""
+        self._lister.expect(key, (write.ref for write in writes))
+
     async def _objects(self, api: Api, key: Key, resource: Resource) -> dict[Ref, Manifest]:
         """Reading by name also finds an object that is not ours, or that has lost its labels."""
-        label = f"{names.SERVICE_LABEL}={key.name}"
-        lists = await asyncio.gather(*(api.select(kind, labels=label) for kind in _LISTED))
+        lists = await asyncio.gather(*(self._lister.children(api, key, kind) for kind in _LISTED))
         objects = {Ref.to(each): each for listed in lists for each in listed}
         revisions = [parse_revision(each) for ref, each in objects.items() if ref.kind is Kind.CONTROLLER_REVISION]
         in_use = [each.pods for each in revisions if each and not each.record.withdrawn]
         mounted = {pods.claim.name for pods in in_use if pods.claim}
         mounted |= {name for pods in in_use if pods.adapters for name in pods.adapters.claims}
         if any(each.pods.nodes > 1 for each in revisions if each) or any(map(is_of_a_group, objects.values())):
-            of_groups = f"{label},{names.GROUP_LABEL}"
+            of_groups = f"{names.SERVICE_LABEL}={key.name},{names.GROUP_LABEL}"
             lists = await asyncio.gather(*(api.select(kind, labels=of_groups) for kind in _OF_GROUPS))
             objects |= {Ref.to(each): each for listed in lists for each in listed}
         wanted = [ref for ref in names.fixed_children(key.name) if ref.kind in self._kinds]
@@ -139,6 +145,15 @@ def _held_up(objects: dict[Ref, Manifest], pods: Sequence[Pod]) -> list[Ref]:
         if is_refused_job or lacks_ranks or (ref.kind is Kind.CLAIM and status.get("phase") == "Pending"):
             refs.append(ref)
     return refs
+
+
+async def _models_in_use(api: Api) -> frozenset[str]:
+    """A page at a time, since a namespace may have thousands of pods."""
+    models: set[str] = set()
+    for kind in (Kind.DEPLOYMENT, Kind.POD):
+        async for page in api.pages(Selection(kind, names.SERVICE_LABEL, whole=True)):
+            models |= models_in_use(page["items"])
+    return frozenset(models)
 
 
 async def _events(api: Api, subject: Manifest) -> list[Manifest]:
