@@ -1,6 +1,7 @@
 """The operator's process: its watches, which only enqueue a key, its election, and its workers."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -52,6 +53,8 @@ _CHILD_KINDS = (
 def run() -> None:
     """Runs until SIGTERM or SIGINT, with the administrator's defaults from the file in $TEXTGEN_OPERATOR_CONFIG."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    gc.freeze()  # so that a collection need not look at every module again
+    gc.set_threshold(20_000)  # Most of what a reconcile allocates is then gone before one comes.
     uvloop.run(_operate(_defaults(os.environ.get("TEXTGEN_OPERATOR_CONFIG"))))
 
 

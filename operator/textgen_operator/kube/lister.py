@@ -1,14 +1,15 @@
 """Reading a service's children of one kind, at a cost that does not grow with its namespace.
 
-For a list by label, the API server goes through every object of that kind in the namespace. Where that is far more than
-the service has, they are read by name: those that the watch has told of, those found last time, and those written
-since. So only what another has just created can be missing, and its event brings another reconcile.
+For a list by label, the API server goes through every object of that kind in the namespace. So in a crowded
+namespace they are read by name: those that the watch has told of, those found last time, and those written since.
+Only what another has just created can be missing, and its event brings another reconcile.
 """
 
 import asyncio
 from collections.abc import Iterable, Mapping
 
 from textgen_operator.kube.api import Api
+from textgen_operator.kube.inventory import Inventory
 from textgen_operator.kube.names import SERVICE_LABEL
 from textgen_operator.kube.objects import Kind, Manifest, Ref, name_of
 from textgen_operator.kube.watch import Watch
@@ -19,7 +20,9 @@ _OBJECTS_PER_REQUEST = 20  # about as many as the API server goes through for th
 
 class Lister:
     def __init__(self, watches: Iterable[Watch] = ()) -> None:
-        self._watches = {(watch.namespace, watch.kind): watch for watch in watches}
+        self._watches: dict[str | None, list[Watch]] = {}
+        for watch in watches:
+            self._watches.setdefault(watch.namespace, []).append(watch)
         self._expected: dict[Key, dict[Kind, set[str]]] = {}
 
     async def children(self, api: Api, key: Key, kind: Kind) -> list[Manifest]:
@@ -44,8 +47,13 @@ class Lister:
 
     def _names(self, key: Key, kind: Kind, expected: Mapping[Kind, set[str]]) -> set[str] | None:
         """Returns `None` if a list is the cheaper way, or the only sure one."""
-        watch = self._watches.get((key.namespace, kind)) or self._watches.get((None, kind))
-        if not (watch and watch.inventory.is_complete):
+        inventories = self._inventories(key.namespace)
+        if kind not in inventories:
             return None
-        names = {*watch.inventory.names(key), *expected.get(kind, ())}
-        return names if watch.inventory.count(key.namespace) > _OBJECTS_PER_REQUEST * (len(names) + 1) else None
+        names = {*inventories[kind].names(key), *expected.get(kind, ())}
+        crowd = max(each.count(key.namespace) for each in inventories.values())
+        return names if crowd > _OBJECTS_PER_REQUEST * (len(names) + 1) else None
+
+    def _inventories(self, namespace: str) -> dict[Kind, Inventory]:
+        watches = self._watches.get(namespace) or self._watches.get(None, [])
+        return {watch.kind: watch.inventory for watch in watches if watch.inventory.is_complete}
