@@ -62,7 +62,8 @@ class _Size(NamedTuple):
     namespaces: int
 
     def __str__(self) -> str:
-        return f"{self.services:,} services in {'one namespace' if self.namespaces == 1 else self.namespaces}"
+        where = "one namespace" if self.namespaces == 1 else f"{self.namespaces} namespaces"
+        return f"{self.services:,} services in {where}"
 
 
 _FEW = _Size(100, 1)
