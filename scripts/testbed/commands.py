@@ -109,14 +109,17 @@ def _soak(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     known = [fault.name for fault in faults.FAULTS]
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="orders the faults and the questions")
     parser.add_argument("--engine", choices=stage.PATIENCE_SECONDS, default="transformers")
-    parser.add_argument("faults", nargs="*", default=known, metavar="FAULT", help=f"only these, of {', '.join(known)}")
+    parser.add_argument("faults", nargs="*", default=[], metavar="FAULT", help=f"only these, of {', '.join(known)}")
     chosen = parser.parse_args(arguments)
     if unknown := set(chosen.faults) - set(known):
         parser.error(f"there is no fault {min(unknown)!r}: choose from {', '.join(known)}")
+    possible = faults.possible_on(chosen.engine)
+    if impossible := set(chosen.faults) - set(possible):
+        parser.error(f"the fault {min(impossible)!r} cannot run on {chosen.engine}: use ENGINE=vllm")
     if target.is_named():
         raise SetupError(f"it kills the API server, so it runs only on the test cluster: unset {target.KUBECONFIG}")
     if cluster.inside():
-        sys.exit(not run.soak(chosen.seed, chosen.engine, chosen.faults))
+        sys.exit(not run.soak(chosen.seed, chosen.engine, chosen.faults or possible))
     with cluster.running([chosen.engine]):
         again = cluster.node().command(sys.executable, cache.CHECKOUT / "scripts/main.py", "soak", *arguments)
         sys.exit(subprocess.call(again, env=cluster.node().environment()))

@@ -271,8 +271,11 @@ class Operator:
             eventually(self.pods, lambda pods: not pods, within=60)
             yield
         finally:
-            self.home.kubectl("scale", "deployment/textgen-operator", "--replicas=1")
-            self._wait()
+            self.scale(1)
+
+    def scale(self, replicas: int) -> None:
+        self.home.kubectl("scale", "deployment/textgen-operator", f"--replicas={replicas}")
+        self._wait()
 
     def pods(self) -> list[Json]:
         return self.home.select("pods", "app.kubernetes.io/name=textgen-operator")

@@ -15,6 +15,18 @@ from testbed.node import Node
 
 TOLERATION = {"key": node_config.SECOND_TAINT, "operator": "Exists"}
 """Only a pod that has it can land on the node."""
+_RANKS = {"matchExpressions": [{"key": "textgen.dev/group", "operator": "Exists"}]}
+_APART = {"topologyKey": "kubernetes.io/hostname", "labelSelector": _RANKS}
+RANKS_APART = {
+    "tolerations": [TOLERATION],
+    "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_APART]}},
+}
+"""The pod spec that puts a group's ranks on both nodes."""
+SHARING_CORES = {
+    "vllm": {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"},
+    "sglang": {"SGLANG_CPU_OMP_THREADS_BIND": "0-1"},
+}
+"""Both nodes are one machine, on which each rank would take the same cores, and wait for the other by spinning."""
 
 
 class _SecondNode(Node):

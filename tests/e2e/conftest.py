@@ -145,12 +145,7 @@ def join_second_node(test_cluster, operator):
         def join(*engines):
             ours = operator.pods()[0]["spec"]["containers"][0]["image"]
             stack.enter_context(second_node.joined([runtime_image.NAME, ours], engines))
-            of_a_group = {"matchExpressions": [{"key": "textgen.dev/group", "operator": "Exists"}]}
-            apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": of_a_group}
-            return {
-                "tolerations": [second_node.TOLERATION],
-                "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
-            }
+            return second_node.RANKS_APART
 
         yield join
 

@@ -24,11 +24,6 @@ CITY = {
     "required": ["city", "is_capital"],
     "additionalProperties": False,
 }
-# Both nodes are one machine, on which each rank would take the same cores, and wait for the other by spinning on them.
-SHARING_CORES = {
-    "vllm": {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"},
-    "sglang": {"SGLANG_CPU_OMP_THREADS_BIND": "0-1"},
-}
 
 
 def nodes_of_ranks(space):
@@ -87,9 +82,9 @@ def test_ranks_meet_across_nodes(space, serve, join_second_node):
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("name", SHARING_CORES)
+@pytest.mark.parametrize("name", second_node.SHARING_CORES)
 def test_two_nodes_answer_as_one_does(space, join_second_node, tmp_path, name):
-    env = [{"name": variable, "value": value} for variable, value in SHARING_CORES[name].items()]
+    env = [{"name": variable, "value": value} for variable, value in second_node.SHARING_CORES[name].items()]
     engine = {"name": name, "dtype": "float32", "env": env, "resources": {"requests": {"cpu": "100m"}}}
     with Hub(host=space.target.host_address) as hub:
         hub.add(weights.REPO, untied(tmp_path) if name == "sglang" else weights.folder())

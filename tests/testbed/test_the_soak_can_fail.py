@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from testbed.soak import logs, orphans, verdict
-from testbed.soak.faults import FAULTS, in_order
+from testbed.soak.faults import FAULTS, in_order, possible_on
 from testbed.soak.judge import Outcome, Received, judge
 from testbed.soak.load import Request, ask
 from testbed.soak.questions import MAX_TOKENS, QUESTIONS
@@ -132,7 +132,8 @@ def window(name, *bad, **changes):
 def test_only_a_fault_that_takes_a_replica_a_router_or_the_service_away_may_fail_a_request():
     assert verdict.problems([window(name) for name in FAULT]) == []
     forgiven = {name for name in FAULT if not verdict.problems([window(name, (0, Outcome.FAILED))])}
-    assert forgiven == {"kill-runtime", "kill-engine", "kill-router", "delete-service", "delete-deployment"}
+    killed = {"kill-runtime", "kill-engine", "kill-router", "kill-follower"}
+    assert forgiven == killed | {"delete-service", "delete-deployment"}
 
 
 @pytest.mark.parametrize(
@@ -179,10 +180,16 @@ def test_a_seed_gives_one_order_and_scaling_down_follows_scaling_up():
     assert [fault.name for fault in in_order(1, ["roll-out"])] == ["roll-out"]
 
 
+def test_a_follower_is_killed_only_on_an_engine_that_spans_nodes():
+    (fault,) = set(possible_on("vllm")) - set(possible_on("transformers"))
+    assert [each.name for each in in_order(1, [fault])] == ["span-nodes", "kill-follower", "one-node-again"]
+
+
 @pytest.mark.parametrize(
     ("kind", "metadata", "said"),
     [
         ("jobs", {}, "1 jobs in place of 0"),
+        ("statefulsets", {}, "1 statefulsets in place of 0"),
         ("persistentvolumeclaims", {}, "2 persistentvolumeclaims in place of 1"),
         ("replicasets", {"ownerReferences": [{"uid": "gone"}]}, "replicasets/extra has no owner"),
         ("replicasets", {"deletionTimestamp": "now"}, "replicasets/extra is being deleted"),
@@ -192,7 +199,11 @@ def test_an_orphan_is_found(kind, metadata, said):
     def child(name, **rest):
         return {"metadata": {"name": name, "uid": name, "ownerReferences": [{"uid": "textgenservices"}], **rest}}
 
-    objects = {each: [child(each)] for each in orphans.KINDS} | {"jobs": []}
+    objects = {each: [child(each)] for each in orphans.KINDS} | {
+        "jobs": [],
+        "statefulsets": [],
+        "poddisruptionbudgets": [],
+    }
     assert orphans.out_of_place(objects, replicas=1) == []
     objects[kind].append(child("extra", **metadata))
     assert orphans.out_of_place(objects, replicas=1) == [said]

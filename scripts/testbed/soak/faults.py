@@ -3,13 +3,14 @@
 import contextlib
 import math
 import random
+import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from testbed import node_programs
 from testbed.kube import ClusterError, Json, Namespace, container_status, eventually, kill_container
-from testbed.soak import changes
+from testbed.soak import changes, nodes
 from testbed.soak.stage import NAME, REPLICAS, Stage
 
 # Three readiness probes must fail, and kube-proxy must hear of it. From then on the other replica takes every request.
@@ -29,7 +30,10 @@ class Fault:
     """How many of the model's containers it restarts."""
     ends: int = 0
     """How many of the model's pods it ends."""
+    first: "Fault | None" = None
     then: "Fault | None" = None
+    only_on: str | None = None
+    """The engine that it needs."""
 
 
 def _kill_operator(stage: Stage) -> str:
@@ -37,6 +41,36 @@ def _kill_operator(stage: Stage) -> str:
     before = _kill(pod, "operator")
     _change_a_limit(stage)
     return _restarted(stage.operator.home, pod, "operator", before)
+
+
+def _kill_leader(stage: Stage) -> str:
+    """As when its node dies: it neither hands the Lease over nor comes back under its name."""
+    operator = stage.operator
+    operator.scale(2)
+    try:
+        leader = eventually(operator.leader, within=60)
+        assert leader
+        (standby,) = (_name(pod) for pod in operator.pods() if _name(pod) != _name(leader))
+        kill_container(leader, "operator", "SIGSTOP")
+        operator.home.kubectl("delete", "pod", _name(leader), "--force", "--grace-period=0")
+        began = time.monotonic()
+    finally:
+        operator.scale(1)  # The pod that is made in the leader's place goes, as the newer one.
+    _change_a_limit(stage)
+    eventually(operator.leader, lambda pod: pod and _name(pod) == standby, within=60)
+    seconds = time.monotonic() - began
+    eventually(operator.pods, lambda pods: len(pods) == 1, within=60)
+    return f"the standby led after {seconds:.0f} s"
+
+
+def _kill_follower(stage: Stage) -> str:
+    """Rank 0 cannot tell from its own engine, which would leave the open requests hanging."""
+    (follower,) = stage.pods("server-rank")
+    leader = eventually(lambda: _busiest_pod(stage), within=60)
+    assert leader
+    killed = _restarted(stage.space, follower, "engine", _kill(follower, "engine"))
+    followed = _restarted(stage.space, leader, "engine", container_status(leader, "engine")["restartCount"])
+    return f"{killed}, and of rank 0 {followed}"
 
 
 def _kill_in_busy_pod(container: str, stage: Stage) -> str:
@@ -142,7 +176,7 @@ def _busiest(stage: Stage, pods: list[Json], count: str) -> Json | None:
     """By this count in its status. None unless some pod is in the middle of a reply."""
 
     def in_flight(pod: Json) -> int:
-        return int((stage.space.get("pods", f"{pod['metadata']['name']}:9090/proxy/status") or {}).get(count, 0))
+        return int((stage.space.get("pods", f"{_name(pod)}:9090/proxy/status") or {}).get(count, 0))
 
     most, pod = max(((in_flight(pod), pod) for pod in pods), key=lambda pair: pair[0])
     return pod if most else None
@@ -178,23 +212,27 @@ def _restarted(space: Namespace, pod: Json, container: str, before: int) -> str:
 
 
 def _state(space: Namespace, pod: Json, container: str) -> Json:
-    if not (now := space.get("pods", pod["metadata"]["name"])):
-        raise ClusterError(f"the pod {pod['metadata']['name']} is gone")
+    if not (now := space.get("pods", _name(pod))):
+        raise ClusterError(f"the pod {_name(pod)} is gone")
     return container_status(now, container)
 
 
 def _replaced(stage: Stage, plural: str, child: Json) -> str:
     before = _uids(stage, plural)
-    stage.space.kubectl("delete", plural, child["metadata"]["name"], "--wait=false")
+    stage.space.kubectl("delete", plural, _name(child), "--wait=false")
     try:
         new = eventually(lambda: _uids(stage, plural) - before, within=60)
     except ClusterError:
-        raise ClusterError(f"nothing took the place of {plural}/{child['metadata']['name']}") from None
+        raise ClusterError(f"nothing took the place of {plural}/{_name(child)}") from None
     return f"uid {_uid(child)[:8]} -> {min(new)[:8]}"
 
 
 def _uids(stage: Stage, plural: str) -> set[str]:
     return set(map(_uid, stage.objects(plural)))
+
+
+def _name(each: Json) -> str:
+    return str(each["metadata"]["name"])
 
 
 def _uid(each: Json) -> str:
@@ -207,9 +245,20 @@ def _owner(each: Json) -> str:
 
 FAULTS = (
     Fault("kill-operator", _kill_operator),
+    Fault("kill-leader", _kill_leader),
     Fault("kill-runtime", partial(_kill_in_busy_pod, "runtime"), fails_for=_REROUTING_SECONDS, restarts=1),
     Fault("kill-engine", partial(_kill_in_busy_pod, "engine"), fails_for=_REROUTING_SECONDS, restarts=1),
     Fault("kill-router", _kill_router, fails_for=_REROUTING_SECONDS),
+    Fault(
+        "kill-follower",
+        _kill_follower,
+        fails_for=math.inf,  # There is no other replica.
+        restarts=1,  # of rank 0, which alone is counted
+        first=Fault("span-nodes", nodes.span_nodes, ends=REPLICAS),
+        then=Fault("one-node-again", nodes.return_to_one_node, ends=1),
+        only_on="vllm",
+    ),
+    Fault("drain-node", nodes.drain, ends=REPLICAS),
     Fault("kill-fetch", _kill_fetch, ends=REPLICAS),
     Fault("restart-api-server", _restart_api_server),
     Fault("delete-configmap", partial(_delete, "configmaps")),
@@ -231,7 +280,11 @@ FAULTS = (
 )
 
 
+def possible_on(engine: str) -> list[str]:
+    return [fault.name for fault in FAULTS if fault.only_on in (None, engine)]
+
+
 def in_order(seed: int, names: Collection[str]) -> list[Fault]:
     """The faults of these names, in the order that the seed gives to all."""
     shuffled = random.Random(seed).sample(FAULTS, len(FAULTS))
-    return [each for fault in shuffled if fault.name in names for each in (fault, fault.then) if each]
+    return [each for fault in shuffled if fault.name in names for each in (fault.first, fault, fault.then) if each]

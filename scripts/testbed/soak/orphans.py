@@ -4,21 +4,26 @@ from collections.abc import Mapping, Sequence
 
 from testbed.kube import Json
 
-_ONE_EACH = (
-    "textgenservices",
-    "deployments",
-    "services",
-    "configmaps",
-    "poddisruptionbudgets",
-    "networkpolicies",
-    "persistentvolumeclaims",
+_ONE_EACH = ("textgenservices", "deployments", "configmaps", "persistentvolumeclaims")
+_ONE_MORE_FOR_A_GROUP = ("services", "networkpolicies")
+KINDS = (
+    *_ONE_EACH,
+    *_ONE_MORE_FOR_A_GROUP,
+    *("poddisruptionbudgets", "jobs", "controllerrevisions", "replicasets", "statefulsets", "pods"),
 )
-KINDS = (*_ONE_EACH, "jobs", "controllerrevisions", "replicasets", "pods")
 
 
-def out_of_place(objects: Mapping[str, Sequence[Json]], replicas: int) -> list[str]:
+def out_of_place(objects: Mapping[str, Sequence[Json]], replicas: int, nodes: int = 1) -> list[str]:
     """`objects` are by plural. Earlier revisions and ReplicaSets are kept, so those need only an owner."""
-    wanted = {**dict.fromkeys(_ONE_EACH, 1), "jobs": 0, "pods": replicas}
+    groups = replicas if nodes > 1 else 0
+    wanted = {
+        **dict.fromkeys(_ONE_EACH, 1),
+        **dict.fromkeys(_ONE_MORE_FOR_A_GROUP, 1 + groups),
+        "poddisruptionbudgets": int(replicas > 1),
+        "jobs": 0,
+        "statefulsets": groups,
+        "pods": replicas * nodes,
+    }
     found = [
         f"{len(objects[kind])} {kind} in place of {count}"
         for kind, count in wanted.items()

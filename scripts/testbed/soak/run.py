@@ -41,7 +41,7 @@ def soak(seed: int, engine: str, names: Sequence[str]) -> bool:
         print(f"Passed with seed {seed}. The service ended Ready with no orphan, and deleting it left nothing.")
         return True
     print(f"FAILED with seed {seed}:", *problems, sep="\n- ")
-    chosen = f" FAULTS='{' '.join(names)}'" if len(names) < len(faults.FAULTS) else ""
+    chosen = f" FAULTS='{' '.join(names)}'" if names != faults.possible_on(engine) else ""
     print(f"Logs and requests: {folder}\nAgain: make soak SEED={seed} ENGINE={engine}{chosen}")
     return False
 

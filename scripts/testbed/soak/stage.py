@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from testbed import cluster, model, node_config, target
+from testbed import cluster, machine, model, node_config, runtime_image, second_node, target
 from testbed.hub import Hub
 from testbed.kube import Cluster, Json, Namespace, Operator, condition, eventually
 from testbed.soak import orphans
@@ -29,10 +29,20 @@ class Stage:
     operator: Operator
     hub: Hub
     volumes: Path
-    patience: float
+    engine: str
+    second_node: contextlib.ExitStack
+    """Closing it takes that node away."""
     load: Load = field(init=False)
     """Once the service answers."""
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    @property
+    def patience(self) -> float:
+        return PATIENCE_SECONDS[self.engine]
+
+    def join_second_node(self) -> None:
+        ours = self.operator.pods()[0]["spec"]["containers"][0]["image"]
+        self.second_node.enter_context(second_node.joined([runtime_image.NAME, ours], [self.engine]))
 
     def number(self) -> int:
         """One that was not given before."""
@@ -96,9 +106,10 @@ class Stage:
             return [f"{ready.get('reason', 'not seen by the operator')}: {ready.get('message', '')}"]
         objects = {kind: self.objects(kind) for kind in orphans.KINDS}
         unready = [pod for pod in objects["pods"] if condition(pod["status"], "Ready").get("status") != "True"]
+        spec = self.spec()
         return [
             *(f"pods/{pod['metadata']['name']} is not ready" for pod in unready),
-            *orphans.out_of_place(objects, self.spec()["replicas"]),
+            *orphans.out_of_place(objects, spec["replicas"], spec["accelerator"].get("nodes", 1)),
         ]
 
 
@@ -110,14 +121,16 @@ def staged(engine: str) -> Iterator[Stage]:
         Hub(host=node_config.ADDRESS) as hub,
         tempfile.TemporaryDirectory(dir=cluster.node().state) as volumes,
         connected.namespace() as space,
+        contextlib.ExitStack() as node,
     ):
-        stage = Stage(space, operator, hub, Path(volumes), PATIENCE_SECONDS[engine])
+        stage = Stage(space, operator, hub, Path(volumes), engine, node)
         spec = {
             "model": {"uri": stage.publish_model(), "endpoint": hub.endpoint},
             "accelerator": {"type": "cpu"},
             # Four pods, when one set replaces another, must fit a node of two cores.
             "engine": {
                 "name": engine,
+                **({"dtype": machine.quickest_dtype()} if engine == "vllm" else {}),
                 "maxModelLen": 1024,
                 "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
             },
