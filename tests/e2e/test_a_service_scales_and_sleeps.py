@@ -12,6 +12,7 @@ import yaml
 from testbed import machine
 from testbed.kube import condition, eventually, kill_container
 from testbed.node_network import authority
+from tests.support import light
 from tests.support.load import no_request_fails
 from tests.support.manifests import CHECKOUT, manifest
 
@@ -139,6 +140,30 @@ def test_a_request_that_comes_as_the_last_pod_goes_is_answered_and_one_that_cann
 
         offer_devices({one_device["resourceName"]: 1})
         asleep(space)
+        assert client.chat.completions.create(model="smol", messages=QUESTION, max_tokens=1).choices
+
+
+@pytest.mark.matrix
+def test_neither_a_change_that_waits_for_the_device_nor_a_crashing_pod_keeps_it_awake(space, serve, one_device):
+    careful = {"accelerator": one_device, "rollout": {"maxUnavailable": 0}}
+    serve(space, **careful)
+    space.serving_pods("smol", 1, within=240)
+    serve(space, **careful, engine={"maxModelLen": 512})
+    space.wait_for("smol", "WaitingForDevice", within=240)
+    space.patch("smol", autoscaling={"zeroAfterSeconds": 3})
+    assert [entry["state"] for entry in asleep(space)["history"]] == ["Previous", "Serving"]
+
+    def install_engine(**changed):
+        space.kubectl("apply", "--server-side", "--filename=-", document=light.engine_config_map() | changed)
+
+    with space.api_url("smol") as url, client_of(url) as client:
+        install_engine(binaryData={"engine.zip": ""})
+        with pytest.raises(openai.InternalServerError, match=r"EngineCrashed|WrongImage"):
+            client.chat.completions.create(model="smol", messages=QUESTION)
+        assert "its pods were failing with" in space.wait_for("smol", "AsleepAfterFailure")["message"]
+        eventually(lambda: pods_of(space, "server"), lambda pods: not pods, within=60)
+
+        install_engine()
         assert client.chat.completions.create(model="smol", messages=QUESTION, max_tokens=1).choices
 
 
