@@ -26,7 +26,7 @@ SHARING_CORES = {
     "vllm": {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"},
     "sglang": {"SGLANG_CPU_OMP_THREADS_BIND": "0-1"},
 }
-"""Both nodes are one machine, on which each rank would take the same cores, and wait for the other by spinning."""
+"""Both nodes are one machine, on which each engine would take the same cores, and spin on them while it waits."""
 
 
 class _SecondNode(Node):

@@ -31,9 +31,7 @@ def drain(stage: Stage) -> str:
 def span_nodes(stage: Stage) -> str:
     """One replica takes the place of both, since two groups would be four engines."""
     stage.join_second_node()
-    env = [{"name": name, "value": value} for name, value in second_node.SHARING_CORES["vllm"].items()]
-    pod = second_node.RANKS_APART
-    stage.space.patch(NAME, replicas=1, accelerator={"nodes": 2}, engine={"env": env}, podTemplate={"spec": pod})
+    stage.space.patch(NAME, replicas=1, accelerator={"nodes": 2}, podTemplate={"spec": second_node.RANKS_APART})
     stage.settle()
     if (nodes := _nodes(stage.objects("pods"))) != [node_config.NAME, _SECOND]:
         raise ClusterError(f"the ranks were to span both nodes, but are on {nodes}")
@@ -44,7 +42,7 @@ def return_to_one_node(stage: Stage) -> str:
     """The second replica comes afterwards, or it would be a group too."""
     try:
         pod = dict.fromkeys(second_node.RANKS_APART)
-        stage.space.patch(NAME, accelerator={"nodes": None}, engine={"env": None}, podTemplate={"spec": pod})
+        stage.space.patch(NAME, accelerator={"nodes": None}, podTemplate={"spec": pod})
         stage.settle()
     finally:
         stage.second_node.close()

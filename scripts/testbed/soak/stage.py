@@ -115,9 +115,11 @@ class Stage:
 
 @contextlib.contextmanager
 def staged(engine: str) -> Iterator[Stage]:
+    shared = second_node.SHARING_CORES.get(engine, {})
+    sharing_cores = [f"--set-string=engines.{engine}/cpu.env.{name}={value}" for name, value in shared.items()]
     with (
         Cluster.connected(target.current()) as connected,
-        connected.operator("--set=networkPolicy.enabled=true") as operator,
+        connected.operator("--set=networkPolicy.enabled=true", *sharing_cores) as operator,
         Hub(host=node_config.ADDRESS) as hub,
         tempfile.TemporaryDirectory(dir=cluster.node().state) as volumes,
         connected.namespace() as space,
