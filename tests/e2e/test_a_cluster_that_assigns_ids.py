@@ -65,6 +65,8 @@ def test_the_operator_its_jobs_and_a_service_run_as_any_user(openshift, space, s
     (pod,) = space.serving_pods("smol", 1)
     assert ids(openshift.home, *openshift.pods(), "operator") == (UID, 0)
     assert ids(space, pod, "runtime") == ids(space, pod, "engine") == (UID, 0)
+    # The compile cache is written last, and under another name at first.
+    eventually(lambda: list(Path("/run", space.name).rglob("*.tar.gz")), within=60)
     assert {path.stat().st_uid for path in Path("/run", space.name).rglob("*")} == {UID}
 
     serve(space, storage=storage, pod={"securityContext": {"runAsUser": 1234}})
