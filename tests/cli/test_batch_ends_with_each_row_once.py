@@ -24,7 +24,7 @@ from tests.support.batch import (
     saved,
 )
 from tests.support.manifests import manifest
-from tests.support.script import Cut, Fail, Say
+from tests.support.script import Cut, Fail, Gate, Say
 from tests.support.serve import TEXTGEN
 from textgen_cli.batch import sender
 from textgen_cli.batch.rows import Ask
@@ -117,15 +117,17 @@ def test_it_refuses_to_resume_on_anything_changed_and_loses_nothing(service, tmp
 def test_it_outlasts_429s_errors_and_an_engine_restart(tmp_path, output):
     with echoing_service(tmp_path / "service", limits={"maxConcurrency": 2, "maxQueue": 4}) as service:
         source, gate = numbered(tmp_path / "in.csv", 16), holding(service, "row 9")
-        service.engine.script(Say(Fail()), Say(Cut()))
+        both_places = Gate()
+        service.engine.script(Say(both_places, Fail()), Say(both_places, Cut()))
         with subprocess.Popen(command(service.url, source, output, "--concurrency=8")) as process:
+            until(lambda: '"status":429' in service.log)
+            both_places.open()
             until(lambda: gate.waiting)
             service.engine.kill()
             until(lambda: service.http.get("/health").status_code == 503)
             gate.open()
             service.engine.start()
         assert process.returncode == 0
-        assert '"status":429' in service.log
     assert_each_row_once(output, 16)
 
 

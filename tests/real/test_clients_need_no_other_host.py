@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from testbed import browser, engines, javascript, machine, model, pinned
+from tests.support.background import until
 from tests.support.front import deltas
 from tests.support.loopback import only_loopback
 from tests.support.manual import commands, snippets
@@ -97,7 +98,8 @@ def test_a_page_streams_a_reply_from_another_origin_if_the_service_lists_it(serv
     program = (browser.python(), PROGRAMS / "from_another_origin.py", service.url, f"{ALLOWED_PORT},{OTHER_PORT}")
     said = service.run(*program, browser.chromium(), *browser.FLAGS, cwd=tmp_path)
     allowed, other = map(json.loads, said.splitlines())
-    assert (allowed["status"], len(allowed["reads"]) > 1, allowed["id"] in service.serve.log) == (200, True, True)
+    assert (allowed["status"], len(allowed["reads"]) > 1) == (200, True)
+    until(lambda: allowed["id"] in service.serve.log)
     assert len(deltas("".join(allowed["reads"]).encode())) > 1
     assert other == {"error": "Failed to fetch"}
 
