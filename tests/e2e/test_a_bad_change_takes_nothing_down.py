@@ -43,11 +43,9 @@ def test_a_bad_image_model_or_token_costs_no_request_and_neither_does_the_revert
 
     change()
     space.serving_pods("smol", 1)
-    lives, resolved, deployment = (
-        space.lives("smol"),
-        space.status("smol")["resolved"],
-        space.get("deployments", "smol")["spec"],
-    )
+    # The operator may hear from the kubelet that the pod is ready before it hears the pod's context length.
+    resolved = eventually(lambda: space.status("smol")["resolved"], lambda seen: "contextLength" in seen, within=30)
+    lives, deployment = space.lives("smol"), space.get("deployments", "smol")["spec"]
     with no_request_fails(space):
         change(engine={"image": "absent.invalid/typo:1"})
         is_refused("ImagePullFailed")
