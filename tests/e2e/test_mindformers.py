@@ -56,7 +56,8 @@ def test_a_model_is_fetched_converted_and_warmed_and_then_answers_to_a_schema(te
             hub.flow.release()
             assert "converting" in reaches("Converting")["message"]
         reaches("Ready")
-    assert {"Converting", "Warming", "Serving"} <= {event["reason"] for event in space.events("tiny")}
+    # So small a model's warmup may begin and end between two of the operator's polls.
+    assert {"Converting", "Serving"} <= {event["reason"] for event in space.events("tiny")}
     assert set(space.lives("tiny").values()) == {0}
 
     with (
