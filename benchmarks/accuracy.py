@@ -14,7 +14,6 @@ from benchmarks import answers, examples, servers
 from benchmarks.answers import Answer, Wording
 from benchmarks.examples import Example
 from benchmarks.figures import Figure, ratios, say
-from testbed.machine import quickest_dtype
 
 _TITLES: Mapping[Wording, str] = {"prompt": "constraint not restated", "restated": "constraint restated"}
 _TARGETS: Mapping[Wording, float] = {"prompt": 1.3, "restated": 1}
@@ -39,7 +38,7 @@ def measure(files: Sequence[Path], folder: Path, repo: str, scores: bool, rounds
     sets = examples.read(files)
     results: list[Result] = []
     with (
-        servers.bare("vllm", f"--dtype={quickest_dtype()}", repo=repo) as engine,
+        servers.bare("vllm", repo=repo) as engine,
         servers.front(engine, repo=repo) as front,
         (folder / "accuracy-in-full.jsonl").open("wb") as kept,
     ):

@@ -70,10 +70,11 @@ def _engines(stack: contextlib.ExitStack) -> list[Server]:
     # vLLM keeps one block empty, and each request under way has one for its question.
     blocks = _CACHED_PREFIXES * _PREFIX_TOKENS // _BLOCK_TOKENS + 1 + _CLIENTS // 2
     flags = (
-        *("--dtype=float32", "--max-model-len=256", "--max-num-batched-tokens=512", "--enable-prompt-tokens-details"),
+        *("--max-model-len=256", "--max-num-batched-tokens=512", "--enable-prompt-tokens-details"),
         *(f"--block-size={_BLOCK_TOKENS}", f"--num-gpu-blocks-override={blocks}"),
     )
-    starts = [servers.bare("vllm", *flags, env={"VLLM_CPU_OMP_THREADS_BIND": str(core)}) for core in cores[:2]]
+    bindings = [{"VLLM_CPU_OMP_THREADS_BIND": str(core)} for core in cores[:2]]
+    starts = [servers.bare("vllm", *flags, dtype="float32", env=binding) for binding in bindings]
     with ThreadPoolExecutor() as threads:
         return list(threads.map(stack.enter_context, starts))
 

@@ -17,7 +17,7 @@ import httpx
 import psutil
 
 from benchmarks.figures import BenchmarkError
-from testbed import cache, engines, model, pinned
+from testbed import cache, engines, machine, model, pinned
 from textgen_cli.local import free_port
 
 MODEL = "smol"
@@ -124,12 +124,14 @@ def scripted_engine(token_seconds: float, port: int = 0) -> contextlib.AbstractC
 
 
 def bare(
-    engine: str, *flags: str, repo: str = model.REPO, env: Mapping[str, str] | None = None
+    engine: str, *flags: str, repo: str = model.REPO, dtype: str | None = None, env: Mapping[str, str] | None = None
 ) -> contextlib.AbstractContextManager[Server]:
+    """An engine with no textgen. Unless `dtype` is given, it computes in the one that this CPU is quick in."""
     command = [
         str(engines.python_for(engine)),
         *_BARE[engine],
         str(model.folder(repo)),
+        f"--dtype={dtype or machine.quickest_dtype()}",
         *engines.EXTRA_ARGS[engine],
         *flags,
     ]
@@ -150,6 +152,7 @@ def served(engine: str) -> contextlib.AbstractContextManager[Server]:
     settings = {
         "name": engine,
         "maxModelLen": CONTEXT,
+        **({} if engine in engines.WORKERS else {"dtype": machine.quickest_dtype()}),
         "env": [{"name": name, "value": value} for name, value in engines.ENVIRONMENT[engine].items()],
         "extraArgs": engines.EXTRA_ARGS[engine],
     }

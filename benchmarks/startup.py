@@ -21,7 +21,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios, say
-from testbed import engine_images, model, node_config, target
+from testbed import engine_images, machine, model, node_config, target
 from testbed.cold_image import cold_image
 from testbed.hub import Hub
 from testbed.kube import Cluster, Json, Namespace, eventually
@@ -37,6 +37,7 @@ _QUESTION = {"model": _NAME, "messages": [{"role": "user", "content": "Say hello
 # Until kube-proxy knows a new Service, a connection to it is neither made nor refused.
 _TIMEOUT = httpx.Timeout(_PATIENCE_SECONDS, connect=0.25)
 _MODEL = {"uri": f"hf://{model.REPO}"}
+_ENGINE: Json = {"dtype": machine.quickest_dtype()}
 
 
 def measure(rounds: int = 3) -> list[Figure]:
@@ -47,7 +48,7 @@ def measure(rounds: int = 3) -> list[Figure]:
 
 
 def _on_a_warm_node(space: Namespace, rounds: int) -> Figure:
-    ours = _service(model=_MODEL, storage={"type": "Volume", "claimName": _CLAIM})
+    ours = _service(model=_MODEL, engine=_ENGINE, storage={"type": "Volume", "claimName": _CLAIM})
     with _claim(space):
         say("filling the caches")
         _, pod = _run_ours(space, ours)
@@ -60,7 +61,7 @@ def _on_a_cold_node(space: Namespace, rounds: int) -> Figure:
 
     def ours() -> float:
         with _cold_image() as image:
-            service = _service(model=_MODEL | {"endpoint": hub.endpoint}, engine={"image": image})
+            service = _service(model=_MODEL | {"endpoint": hub.endpoint}, engine=_ENGINE | {"image": image})
             seconds, made = _run_ours(space, service)
         pod.update(made)
         return seconds

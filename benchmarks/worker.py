@@ -38,7 +38,7 @@ def measure(rounds: int = 5) -> list[Figure]:
     ]
     env = {**engines.ENVIRONMENT["transformers"], "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
     with (
-        servers.bare("vllm", "--dtype=float32") as vllm,
+        servers.bare("vllm", dtype="float32") as vllm,
         servers.served("transformers") as worker,
         servers.running(command, env) as peer,
     ):
