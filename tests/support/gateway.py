@@ -97,9 +97,7 @@ class Namespace(contextlib.ExitStack):
         identity = f"team/{name}" if knows_proofs else None
         keys = secret and secret.folder
         pod = Pod(engine, self._new_folder(), LocalFront.address, identity, served_name=name, keys=keys, **config)
-        self.enter_context(pod).until_status(state="Ready")
-        engine.requests.clear()
-        return pod
+        return self.enter_context(pod)
 
     def gateway(self, *services, **settings):
         return self.enter_context(LocalGateway(self._new_folder(), services, settings))

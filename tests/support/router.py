@@ -4,10 +4,11 @@ import contextlib
 import itertools
 import socket
 
-from tests.support.background import until
+from tests.support import background
+from tests.support.background import PATIENCE_SECONDS, until
 from tests.support.front import FrontProcess, LocalFront
 from tests.support.scripted_engine import ScriptedEngine
-from textgen_runtime.protocol.pod import IDENTITY_FILE
+from textgen_runtime.protocol.pod import IDENTITY_FILE, State
 from textgen_runtime.protocol.router import RouterConfig
 from textgen_runtime.router.config_file import ConfigFile
 from textgen_runtime.router.program import Program
@@ -40,7 +41,7 @@ class RouterProcess(FrontProcess):
 
 
 class Pod(LocalFront):
-    """A front with a scripted engine of its own."""
+    """A front with a scripted engine of its own. It is ready once entered, and its engine has forgotten the warmup."""
 
     def __init__(self, engine, folder, address, service, **config):
         super().__init__(engine.url, folder, **{"warmup": {"builtin": False}} | config)
@@ -50,6 +51,22 @@ class Pod(LocalFront):
 
     def kill(self):
         self.__exit__()
+
+    def _start(self, stack):
+        ports = super()._start(stack)
+        self._warm.result(PATIENCE_SECONDS)
+        return ports
+
+    def _make(self, keys):
+        front = super()._make(keys)
+        self._warm = background.begin(self._forget_warmup(front.lifecycle))
+        return front
+
+    async def _forget_warmup(self, lifecycle):
+        """On the front's own loop, because a router sends what it holds as soon as the pod is ready."""
+        while lifecycle.state is not State.READY:
+            await lifecycle.changed()
+        self.engine.requests.clear()
 
 
 class Site(contextlib.ExitStack):
@@ -71,10 +88,7 @@ class Site(contextlib.ExitStack):
     def pod(self, host=None, *, service=SERVICE, **config):
         engine = self.enter_context(ScriptedEngine())
         address = Address(host or next(self._hosts), *self._ports)
-        pod = self.enter_context(Pod(engine, self._new_folder(), address, service, **config))
-        pod.until_status(state="Ready")
-        engine.requests.clear()
-        return pod
+        return self.enter_context(Pod(engine, self._new_folder(), address, service, **config))
 
     def settings(self, **fields):
         return {"service": SERVICE, "servedName": "smol", "stable": self.side(*self.HOSTS), **fields}
