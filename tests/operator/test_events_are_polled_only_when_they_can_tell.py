@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -6,6 +6,7 @@ from tests.support.manifests import manifest
 from textgen_operator.kube.lister import Lister
 from textgen_operator.kube.objects import Kind
 from textgen_operator.kube.work_queue import Key
+from textgen_operator.observe.namespace_models import NamespaceModels
 from textgen_operator.observe.observer import Observer
 from textgen_operator.observe.pod_poller import PodPoller
 
@@ -68,3 +69,18 @@ async def test_the_models_of_the_whole_namespace_are_looked_up_only_for_a_sweep(
     observed = await observer.observe(namespace, Key("team", "smol"))
 
     assert (observed.models_in_use, observed.pods[0].node) == ({served, stopped} if is_due else None, "a")
+
+
+@pytest.mark.parametrize(
+    ("others", "seconds_later", "namespace", "reads_again"),
+    [(200, 59, "team", False), (200, 60, "team", True), (200, 0, "other", True), (3, 0, "team", True)],
+)
+async def test_only_the_sweeps_of_one_crowded_namespace_share_a_reading(others, seconds_later, namespace, reads_again):
+    model, now = f"hf-org-new-{'0' * 20}", datetime.now(UTC)
+    api, models = Namespace([POD] * others), NamespaceModels()
+    assert await models.in_use(api, "team", now) == set()
+
+    api.objects.append(POD | {"spec": {"containers": [{"command": [f"/store/{model}"]}]}})
+
+    found = await models.in_use(api, namespace, now + timedelta(seconds=seconds_later))
+    assert found == ({model} if reads_again else set())

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 from textgen_crds.service import TextGenService
 from textgen_operator.kube import names
-from textgen_operator.kube.api import Api, ApiError, Selection
+from textgen_operator.kube.api import Api, ApiError
 from textgen_operator.kube.lister import Lister
 from textgen_operator.kube.objects import Kind, Manifest, Ref, annotation, is_deleting, name_of
 from textgen_operator.kube.work_queue import Key
@@ -21,7 +21,8 @@ from textgen_operator.kube.writes import Write
 from textgen_operator.observe.children import is_refused_pods
 from textgen_operator.observe.events import latest_warning, no_node_because, node_is_coming
 from textgen_operator.observe.groups import is_of_a_group
-from textgen_operator.observe.model_use import models_in_use, seconds_to_sweep
+from textgen_operator.observe.model_use import seconds_to_sweep
+from textgen_operator.observe.namespace_models import NamespaceModels
 from textgen_operator.observe.nodes import Nodes
 from textgen_operator.observe.observed import Observed, Resource
 from textgen_operator.observe.pod_poller import PodPoller
@@ -41,6 +42,7 @@ class Observer:
         self._lister = lister
         self._kinds = kinds
         self._nodes = Nodes()
+        self._models = NamespaceModels()
 
     async def observe(self, api: Api, key: Key) -> Observed | None:
         """Returns `None` if the resource is gone or going. The garbage collector does the rest."""
@@ -78,7 +80,7 @@ class Observer:
         observed = replace(Observed.of(now, resource, children, pods, warnings, replica_sets), demand=demand)
 
         if seconds_to_sweep(observed) == 0:
-            observed = replace(observed, models_in_use=await _models_in_use(api))
+            observed = replace(observed, models_in_use=await self._models.in_use(api, key.namespace, now))
 
         waits = any(pod.wait for pod in (*observed.servers, *observed.canaries))
         waits = waits or any(not group.pod.ready for group in observed.groups)
@@ -145,15 +147,6 @@ def _held_up(objects: dict[Ref, Manifest], pods: Sequence[Pod]) -> list[Ref]:
         if is_refused_job or lacks_ranks or (ref.kind is Kind.CLAIM and status.get("phase") == "Pending"):
             refs.append(ref)
     return refs
-
-
-async def _models_in_use(api: Api) -> frozenset[str]:
-    """A page at a time, since a namespace may have thousands of pods."""
-    models: set[str] = set()
-    for kind in (Kind.DEPLOYMENT, Kind.POD):
-        async for page in api.pages(Selection(kind, names.SERVICE_LABEL, whole=True)):
-            models |= models_in_use(page["items"])
-    return frozenset(models)
 
 
 async def _events(api: Api, subject: Manifest) -> list[Manifest]:
