@@ -25,6 +25,8 @@ class Finding:
     download: Download | None = None
     logs: str | None = None
     """The command that tells more, for as long as the pod is there."""
+    suggests_giving_way: bool = False
+    """Its remedy is that an old pod give up its device first."""
 
     @property
     def message_with_logs(self) -> str:
@@ -33,7 +35,7 @@ class Finding:
 
 SERVING = Finding(Phase.READY, "Serving", "")
 STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")
-MAKING_ROOM = "MakingRoom"
+MAKING_ROOM, WAITING_FOR_DEVICE = "MakingRoom", "WaitingForDevice"
 
 
 def worst(findings: Iterable[Finding], default: Finding) -> Finding:

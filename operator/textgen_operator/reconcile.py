@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from textgen_crds.gateway import GatewaySpec
 from textgen_crds.service import API_VERSION, Metadata
-from textgen_crds.status import Reported
+from textgen_crds.status import Condition, Reported
 from textgen_operator import metrics
 from textgen_operator.kube.api import Api, ApiError, NotLeadingError
 from textgen_operator.kube.work_queue import Key
@@ -62,8 +63,7 @@ async def _reconcile(api: Api, observer: Observer, defaults: Defaults, key: Key)
     controls = scaled(observed, steps.scale).resource.controls
     metrics.record(key, told.status, controls.replicas if controls else None)
     await _publish(api, key, observed.owner, told)
-    timers = (steps.again_in, seconds_until_stalled(told.status.conditions, observed.now))
-    return min(filter(None, timers), default=_RESYNC_SECONDS)
+    return _next_run(steps.again_in, told.status.conditions, observed.now)
 
 
 async def _reconcile_gateway(
@@ -81,8 +81,12 @@ async def _reconcile_gateway(
     wanted = observed.spec.replicas if isinstance(observed.spec, GatewaySpec) else None
     metrics.record_gateway(key.namespace, name, told.status, wanted)
     await _publish(api, key, observed.owner, told)
-    timers = (steps.again_in, seconds_until_stalled(told.status.conditions, observed.now))
-    return min(filter(None, timers), default=_RESYNC_SECONDS)
+    return _next_run(steps.again_in, told.status.conditions, observed.now)
+
+
+def _next_run(planned: float | None, conditions: Sequence[Condition], now: datetime) -> float:
+    """Returns the seconds until the plan's own timer, or until the status would have to say that it has stalled."""
+    return min(filter(None, [planned, seconds_until_stalled(conditions, now)]), default=_RESYNC_SECONDS)
 
 
 async def _apply(api: Api, key: Key, writes: Sequence[Write]) -> Refusal | None:

@@ -14,11 +14,11 @@ from textgen_operator.children.config_map import config_map
 from textgen_operator.children.deployment import Pace, deployment, paused
 from textgen_operator.children.disruption_budget import disruption_budget, group_budget, needs_budget
 from textgen_operator.children.gateway import gateway_children
-from textgen_operator.children.group import group_name, stateful_set, surroundings
+from textgen_operator.children.group import group_name, group_network, stateful_set
 from textgen_operator.children.job import fetch_step, inspect_step
 from textgen_operator.children.network_policy import network_policy
 from textgen_operator.children.pod import pod_template
-from textgen_operator.children.routing import read_by_routers, router_config, running_routers
+from textgen_operator.children.routing import router_config, routers_inputs, running_routers
 from textgen_operator.children.service import service, url
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, name_of
@@ -62,17 +62,17 @@ def render(
     else:
         objects += [paused(deployment(owner, template, 0, pace)), *_groups(resource, template, defaults)]
     if controls.routed:
-        objects += read_by_routers(owner, router_config(owner, controls, template, Settings.of(spec)))
+        objects += routers_inputs(owner, router_config(owner, controls, template, Settings.of(spec)))
         objects += running_routers(owner, controls, template, defaults)
     return [with_child_metadata(each, spec.child_metadata) for each in objects]
 
 
 def _groups(resource: TextGenService, template: Manifest, defaults: Defaults) -> list[Manifest]:
-    """Returns them as they are once each has had its turn to start."""
+    """Returns the groups' objects as they are once each group has had its turn to start."""
     owner, record, objects = resource.metadata, GroupRecord(template=template, started=True), list[Manifest]()
     for _ in range(resource.spec.replicas):
         name = group_name(owner, template, names.SERVER, set(map(name_of, objects)))
-        objects += surroundings(owner, name, has_own_policy=bool(defaults.network_policy))
+        objects += group_network(owner, name, has_own_policy=bool(defaults.network_policy))
         objects.append(stateful_set(owner, name, names.SERVER, record))
     return objects
 

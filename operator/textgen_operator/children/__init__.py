@@ -1,1 +1,1 @@
-"""One pure builder for each object that a TextGenService owns."""
+"""One pure builder for each object that a TextGenService or a TextGenGateway owns."""

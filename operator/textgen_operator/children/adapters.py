@@ -5,10 +5,11 @@ from dataclasses import replace
 from textgen_crds.adapters import Adapter
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.derived_pod import without_disk
-from textgen_operator.children.pod_parts import literal
-from textgen_operator.children.volumes import PULL_SECRETS_PATH, Volume, registry_logins
+from textgen_operator.children.pod_parts import literal, pod_field
+from textgen_operator.children.volumes import PULL_SECRETS_PATH, Volume, read_only_claim, registry_logins
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
+from textgen_operator.observe.shape import fetch_of
 from textgen_runtime.config.adapters import adapter_request
 from textgen_runtime.engines.lora import LORA
 from textgen_runtime.protocol.adapters import CREDENTIALS, CREDENTIALS_VARIABLE, TEMPLATE_VARIABLE
@@ -18,7 +19,7 @@ ADAPTERS = Volume("adapters", "/var/lib/textgen/adapters", {"emptyDir": {}})
 
 
 def adapter_volumes(design: Blueprint, present: list[Volume]) -> list[Volume]:
-    """Returns those that the pod needs beside the `present` ones."""
+    """Returns the volumes that a pod with adapters needs beside the `present` ones."""
     if not design.resolved.adapters:
         return []
     taken = {each.name for each in present}
@@ -30,8 +31,8 @@ def with_fetcher(template: Manifest, design: Blueprint, live: Volume) -> Manifes
     if not design.resolved.adapters:
         return template
     spec = template["spec"]
-    fetch, runtime = named(spec["initContainers"], names.FETCH), named(spec["containers"], names.RUNTIME)
-    label = {"fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.labels['{names.TEMPLATE_LABEL}']"}}
+    fetch, runtime = fetch_of(template), named(spec["containers"], names.RUNTIME)
+    label = pod_field(f"metadata.labels['{names.TEMPLATE_LABEL}']")
     credentials = _credentials(design, fetch)
     env = [
         *(each for each in fetch.get("env", []) if each["name"] != PULL_SECRETS_VARIABLE),
@@ -73,11 +74,13 @@ def _credentials(design: Blueprint, fetch: Manifest) -> list[Volume]:
 
 
 def _as_reader(container: Manifest, design: Blueprint) -> Manifest:
-    """The engine listens on the pod's loopback, so the pod's UID is key enough where it insists on one."""
+    """Returns the container with the adapters mounted, and with the key that some engines demand for loading one.
+
+    The engine listens only on the pod's loopback, so the pod's UID is secret enough.
+    """
     container = container | {"volumeMounts": [*container["volumeMounts"], ADAPTERS.mount()]}
     if variable := LORA[design.resolved.service.spec.engine.name].key_variable:
-        uid = {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.uid"}}
-        container["env"] = [*container.get("env", []), {"name": variable, "valueFrom": uid}]
+        container["env"] = [*container.get("env", []), {"name": variable, "valueFrom": pod_field("metadata.uid")}]
     return container
 
 
@@ -93,7 +96,7 @@ def of_adapter(design: Blueprint, adapter: Adapter) -> Blueprint:
 
 
 def _sources(design: Blueprint) -> list[Volume]:
-    """Registries' logins are mounted before any adapter needs them, so that the first restarts nothing."""
+    """Returns the adapters' claims, and the registries' logins, so that a first oci:// adapter restarts nothing."""
     assert design.resolved.adapters
     claims = [_claim(number, name) for number, name in enumerate(design.resolved.adapters.claims)]
     # A pod that has one claim as two volumes never starts, with some drivers.
@@ -103,5 +106,4 @@ def _sources(design: Blueprint) -> list[Volume]:
 
 
 def _claim(number: int, name: str) -> Volume:
-    source = {"persistentVolumeClaim": {"claimName": name, "readOnly": True}}
-    return Volume(f"adapter-claim-{number}", str(ADAPTER_CLAIMS / name), source)
+    return read_only_claim(f"adapter-claim-{number}", str(ADAPTER_CLAIMS / name), name)

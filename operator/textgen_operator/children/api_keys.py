@@ -2,13 +2,10 @@
 
 import copy
 
-from textgen_operator.children.pod import LIVE_PATH
-from textgen_operator.children.volumes import Volume
+from textgen_operator.children.volumes import KEYS_PATH, LIVE_PATH, Volume
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named, short_hash
 from textgen_operator.observe.shape import variant_of
-
-_KEYS_PATH = "/etc/textgen/api-keys"
 
 
 def with_keys(template: Manifest, secret: str | None) -> Manifest:
@@ -21,7 +18,7 @@ def with_keys(template: Manifest, secret: str | None) -> Manifest:
     # With a live config of its own, so that the pods which lack these keys can be closed without closing these.
     flags = [f"{names.LIVE_FLAG}{LIVE_PATH}/{variant.template}-{short_hash(secret)}.json"]
     if secret:
-        flags.append(names.KEYS_FLAG + _KEYS_PATH)
+        flags.append(names.KEYS_FLAG + KEYS_PATH)
         _mount(secret, template["spec"]["volumes"], runtime["volumeMounts"])
     others = [each for each in runtime["command"] if not each.startswith((names.LIVE_FLAG, names.KEYS_FLAG))]
     runtime["command"] = others + flags
@@ -29,8 +26,8 @@ def with_keys(template: Manifest, secret: str | None) -> Manifest:
 
 
 def _mount(secret: str, volumes: list[Manifest], mounts: list[Manifest]) -> None:
-    """What podTemplate has put there stays, but for the name of a Secret."""
-    keys = Volume(names.KEYS_VOLUME, _KEYS_PATH, {"secret": {"secretName": secret, "optional": True}})
+    """Adds the keys' volume and mount. Any that podTemplate brought stays, with only its Secret's name changed."""
+    keys = Volume(names.KEYS_VOLUME, KEYS_PATH, {"secret": {"secretName": secret, "optional": True}})
     if not (volume := named(volumes, keys.name)):
         volumes.append(keys.manifest())
     elif "secret" in volume:

@@ -2,7 +2,7 @@
 
 import copy
 
-from textgen_operator.children.pod import LIVE_PATH
+from textgen_operator.children.volumes import LIVE_PATH
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
 from textgen_operator.observe.shape import Variant, variant_of
@@ -11,7 +11,7 @@ _FILE_PREFIX = "canary-"
 
 
 def as_canary(template: Manifest) -> Manifest:
-    """The file is named for the template and its keys, so a canary takes further settings with no restart."""
+    """Returns the template, reading the canary's file. Its name ignores the settings, so new ones restart no pod."""
     flag = f"{names.LIVE_FLAG}{LIVE_PATH}/{_FILE_PREFIX}{variant_of(template).live_file}"
     template = copy.deepcopy(template)
     runtime = named(template["spec"]["containers"], names.RUNTIME)

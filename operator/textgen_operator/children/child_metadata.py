@@ -14,7 +14,7 @@ _FIELDS = ("labels", "annotations")
 
 
 def with_child_metadata(manifest: Manifest, wanted: ChildMetadata) -> Manifest:
-    """A Job's name is already chosen and its template is never applied again, so its pod has them from the start."""
+    """Returns the object with these keys. A Job's template gets them too, since it is applied only once."""
     manifest = _extended(manifest, wanted)
     if Kind.of(manifest) is not Kind.JOB:
         return manifest

@@ -16,7 +16,7 @@ _KEPT, _LOCAL = "/var/lib/textgen/compiled", "/tmp/compiled"
 
 
 def keeps_cache(design: Blueprint) -> bool:
-    """A user's claim may also be mounted in another namespace, which could then plant code, so there it is opt-in."""
+    """Whether the cache is kept. On a user's claim it is opt-in: another namespace may mount that, and plant code."""
     spec = design.resolved.service.spec
     obstacle = _obstacle(design)
     if spec.storage.compile_cache and obstacle:
@@ -35,7 +35,7 @@ def cache_mount(design: Blueprint) -> Manifest:
     return {"name": design.store.volume.name, "mountPath": _KEPT, "subPath": _folder(design)}
 
 
-def making_folder(design: Blueprint, fetch: Manifest) -> Manifest:
+def with_cache_folder(design: Blueprint, fetch: Manifest) -> Manifest:
     """Returns the fetch container, told to make the folder. One that the kubelet made would belong to root."""
     variable = {"name": COMPILE_CACHE_VARIABLE, "value": f"{STORE_PATH}/{_folder(design)}"}
     return fetch | {"env": [*fetch.get("env", []), variable]}

@@ -12,7 +12,7 @@ from textgen_runtime.protocol.pod import IDENTITY_FILE, LiveConfig, service_iden
 
 def live_config(settings: Settings, controls: Controls, *, closed: bool = False) -> str:
     config = LiveConfig(generation=settings.generation, guided=settings.guided, limits=controls.limits)
-    # Only where they say something, since a runtime of 0.1.0 refuses a field that it does not know.
+    # These are left out while empty, since a runtime of 0.1.0 refuses a field that it does not know.
     newer = {"adapters": settings.adapters, "cors_origins": controls.service.cors_origins, "closed": closed}
     return config.model_copy(update={field: value for field, value in newer.items() if value}).dump()
 

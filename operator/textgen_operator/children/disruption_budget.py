@@ -22,9 +22,9 @@ def disruption_budget(owner: Metadata, *, component: str = names.SERVER, name: s
 
 
 def group_budget(owner: Metadata, pods: int, *, component: str = names.SERVER, name: str | None = None) -> Manifest:
-    """Lets one of so many pods go. Its whole group then turns unready, so no other group's may until it is back.
+    """Lets one of `pods` ranks go. Its whole group then turns unready, so no other group's may until it is back.
 
-    It names a least number, since a share of the missing would not count a group that has no pods at the moment.
+    It sets minAvailable, since maxUnavailable would not count a group that has no pods at the moment.
     """
     ranks = {"key": names.COMPONENT_LABEL, "operator": "In", "values": [component, names.ranks_of(component)]}
     spec = {

@@ -4,8 +4,9 @@ from textgen_crds.gateway import GatewayMetadata, GatewaySpec
 from textgen_operator.children.common import child, without_empty
 from textgen_operator.children.disruption_budget import disruption_budget
 from textgen_operator.children.network_policy import gateway_network_policy
-from textgen_operator.children.router import CONFIG_PATH, router_deployment, router_pod
+from textgen_operator.children.router import router_deployment, router_pod
 from textgen_operator.children.service import service
+from textgen_operator.children.volumes import LIVE_PATH
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest
 from textgen_runtime.config.defaults import Defaults
@@ -21,7 +22,7 @@ def gateway_children(
     defaults: Defaults,
     live_service: Manifest | None = None,
 ) -> list[Manifest]:
-    """Each comes after what it needs, so a plan may be cut short at any point."""
+    """Returns each child after those that it needs, so a plan may be cut short at any point."""
     name = names.gateway_child(owner.name, Kind.DEPLOYMENT).name
     table = {"data": {gateway.CONFIG_FILE: config.dump()}}
     children = [child(owner, Kind.CONFIG_MAP, name=name, component=names.GATEWAY) | table]
@@ -41,7 +42,7 @@ def _pod(owner: GatewayMetadata, spec: GatewaySpec, config_map: str, defaults: D
         owner,
         names.GATEWAY,
         config_map,
-        gateway.command(f"{CONFIG_PATH}/{gateway.CONFIG_FILE}"),
+        gateway.command(f"{LIVE_PATH}/{gateway.CONFIG_FILE}"),
         defaults,
         resources=without_empty(relay_resources(spec.resources).model_dump()),
         drain_seconds=DRAIN_SECONDS,

@@ -12,7 +12,7 @@ from textgen_operator.observe.groups import GroupRecord
 from textgen_operator.observe.shape import shape_of, variant_of
 from textgen_runtime.protocol.pod import ADMIN_PORT, API_PORT
 
-_KUEUE_PREFIX, _KUEUE_QUEUE = "kueue.x-k8s.io/", "kueue.x-k8s.io/queue-name"
+KUEUE_PREFIX, _KUEUE_QUEUE = "kueue.x-k8s.io/", "kueue.x-k8s.io/queue-name"
 _VOLCANO, _VOLCANO_MEMBERS = "volcano", "scheduling.volcano.sh/group-min-member"
 
 
@@ -33,10 +33,10 @@ def is_gang_scheduled(template: Manifest) -> bool:
 def stateful_set(owner: Metadata, name: str, component: str, record: GroupRecord) -> Manifest:
     template, nodes = record.template, shape_of(record.template).nodes
     annotations = {names.GROUP_RECORD: record.dump()}
-    # Both read their settings from the owner of the pods.
+    # Volcano and Kueue read their settings from the owner of the pods.
     if template["spec"].get("schedulerName") == _VOLCANO:
         annotations[_VOLCANO_MEMBERS] = str(nodes)
-    queue = {key: value for key, value in template["metadata"]["labels"].items() if key.startswith(_KUEUE_PREFIX)}
+    queue = {key: value for key, value in template["metadata"]["labels"].items() if key.startswith(KUEUE_PREFIX)}
     header = _child(owner, Kind.STATEFUL_SET, name, component, annotations)
     header["metadata"]["labels"] |= queue
     spec = {
@@ -51,8 +51,8 @@ def stateful_set(owner: Metadata, name: str, component: str, record: GroupRecord
     return header | {"spec": spec}
 
 
-def surroundings(owner: Metadata, name: str, *, has_own_policy: bool) -> list[Manifest]:
-    """Returns what the ranks need from before the first starts until the last has stopped.
+def group_network(owner: Metadata, name: str, *, has_own_policy: bool) -> list[Manifest]:
+    """Returns the NetworkPolicy and the Service, needed from before the first rank starts until the last has stopped.
 
     Ranks run what they are sent, on ports that they pick at random, so only the group may reach those. Policies add
     up: where the service `has_own_policy`, that one says who reaches our two ports.

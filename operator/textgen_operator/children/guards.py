@@ -151,7 +151,7 @@ def _security(holder: Manifest, path: str) -> Iterator[_Need]:
 
 
 def _probes_of_other_hosts(node: Manifest, path: str) -> Iterator[str]:
-    """The kubelet would call them from the node's network."""
+    """Yields the probes and hooks that name a host, which the kubelet would call from the node's network."""
     for field, value in node.items():
         if isinstance(value, dict):
             if field in ("httpGet", "tcpSocket") and value.get("host"):

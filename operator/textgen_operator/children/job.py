@@ -24,12 +24,14 @@ _LAYERS_DEADLINE_SECONDS = 6 * 3600  # Only reading a compressed layer through t
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """Work that a Job does. Each attempt at it is a Job of its own."""
+
     owner: Metadata
     name: str
     template: Manifest
     deadline_seconds: int | None = None
     reports: bool = True
-    """It has one container, which ends with an inspection."""
+    """Whether its only container leaves an inspection as its termination message."""
 
     @property
     def containers(self) -> list[str]:
@@ -51,9 +53,8 @@ class Step:
 def inspect_step(design: Blueprint) -> Step:
     container = weights_container(design, names.INSPECT, inspect_command(design.resolved.request))
     template = _template(design, container, source_volumes(design))
-    deadline = (
-        _LAYERS_DEADLINE_SECONDS if design.resolved.request.uri.startswith("oci://") else INSPECT_DEADLINE_SECONDS
-    )
+    has_layers = design.resolved.request.uri.startswith("oci://")
+    deadline = _LAYERS_DEADLINE_SECONDS if has_layers else INSPECT_DEADLINE_SECONDS
     return Step(design.resolved.service.metadata, names.INSPECT, template, deadline)
 
 
@@ -66,7 +67,7 @@ def _template(design: Blueprint, container: Manifest, volumes: Sequence[Volume])
     template = pod_frame(design, container["name"], volumes)
     template["spec"] |= {"restartPolicy": "Never", "containers": [container]}
     resolved, store = design.resolved, design.store
-    template = over_job(template, resolved.service.spec.pod_template, names.FETCH)
+    template = over_job(template, resolved.service.spec.pod_template)
     if not resolved.device.resource:
         return template
     shared = [each.claim for each in (store.volume, design.source) if each and each.claim and design.is_shared(each)]

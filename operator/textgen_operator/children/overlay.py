@@ -1,6 +1,7 @@
 """spec.podTemplate: merging it into a pod that we built."""
 
 from textgen_crds.spec import PodTemplate
+from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest
 
 _KEY_OF_LIST = {"volumeMounts": "mountPath", "ports": "containerPort", "topologySpreadConstraints": "topologyKey"}
@@ -26,14 +27,13 @@ def over_server(template: Manifest, overlay: PodTemplate) -> Manifest:
     return _merged(template, {"metadata": overlay.metadata.model_dump(), "spec": overlay.spec})
 
 
-def over_job(template: Manifest, overlay: PodTemplate, fetch: str) -> Manifest:
+def over_job(template: Manifest, overlay: PodTemplate) -> Manifest:
     """A Job's only container does the work of the init container `fetch`, and so takes that one's settings."""
     given: Manifest = overlay.spec
     spec = job_fields(given)
     (own,) = template["spec"]["containers"]
-    spec["containers"] = [
-        container | {"name": own["name"]} for container in given.get("initContainers", []) if container["name"] == fetch
-    ]
+    fetch = (each for each in given.get("initContainers", []) if each["name"] == names.FETCH)
+    spec["containers"] = [each | {"name": own["name"]} for each in fetch]
     return _merged(template, {"metadata": overlay.metadata.model_dump(), "spec": spec})
 
 

@@ -8,20 +8,21 @@ import re
 from collections.abc import Collection
 
 from textgen_crds.service import Metadata
-from textgen_operator.children.pod_parts import HOSTNAME
+from textgen_operator.children.pod_parts import HOSTNAME, REQUIRED
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config.defaults import Jobs
 
 # They say where the images can run, where data may be and which nodes are trusted, and nothing of devices.
 _KEPT_LABELS = re.compile(r"kubernetes\.io/(arch|os)|(topology|([^/]+\.)?node-restriction)\.kubernetes\.io/.+")
-_PORTABLE_VOLUMES = {"name", "configMap", "secret", "projected", "downwardAPI", "emptyDir"}
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PORTABLE_VOLUMES = {"name", "configMap", "secret", "projected", "downwardAPI", "emptyDir"}
+"""The fields of a volume that any node can mount."""
 
 
 def off_the_pool(template: Manifest, jobs: Jobs, shared_claims: Collection[str]) -> Manifest:
-    """A Job stays in the pool if it mounts what may be out of reach elsewhere, or would be bound where it first runs.
+    """Returns the template with the chart's selector for Jobs in place of the pool's.
 
+    A Job stays in the pool if it mounts what may be out of reach elsewhere, or would be bound where it first runs.
     It keeps its tolerations in any case, since a cluster may have no other nodes.
     """
     spec = template["spec"]
@@ -30,7 +31,7 @@ def off_the_pool(template: Manifest, jobs: Jobs, shared_claims: Collection[str])
     selector = {key: value for key, value in spec.get("nodeSelector", {}).items() if _is_kept(key)} | jobs.node_selector
     affinity = {kind: rules for kind, rules in spec.get("affinity", {}).items() if kind != "nodeAffinity"}
     if terms := _kept_terms(spec.get("affinity", {}).get("nodeAffinity", {})):
-        affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
+        affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": terms}}
     placed = spec | {"nodeSelector": selector, "affinity": affinity}
     return template | {"spec": {field: value for field, value in placed.items() if value != {}}}
 
@@ -38,15 +39,15 @@ def off_the_pool(template: Manifest, jobs: Jobs, shared_claims: Collection[str])
 def on_node(node: str) -> Manifest:
     """Returns the affinity that holds a pod to this node."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    return {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [term]}}}
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
 
 
 def with_node_label(affinity: Manifest, label: str) -> Manifest:
     """Returns the affinity, narrowed to the nodes that have this label."""
     nodes, exists = affinity.get("nodeAffinity", {}), {"key": label, "operator": "Exists"}
-    terms = nodes.get(_REQUIRED, {}).get("nodeSelectorTerms") or [{}]
+    terms = nodes.get(REQUIRED, {}).get("nodeSelectorTerms") or [{}]
     narrowed = [term | {"matchExpressions": [*term.get("matchExpressions", []), exists]} for term in terms]
-    return affinity | {"nodeAffinity": nodes | {_REQUIRED: {"nodeSelectorTerms": narrowed}}}
+    return affinity | {"nodeAffinity": nodes | {REQUIRED: {"nodeSelectorTerms": narrowed}}}
 
 
 def beside_servers(owner: Metadata) -> Manifest:
@@ -60,7 +61,7 @@ def beside_servers(owner: Metadata) -> Manifest:
 def _is_portable(volume: Manifest, shared_claims: Collection[str]) -> bool:
     if claim := volume.get("persistentVolumeClaim"):
         return claim["claimName"] in shared_claims
-    return volume.keys() <= _PORTABLE_VOLUMES
+    return volume.keys() <= PORTABLE_VOLUMES
 
 
 def _is_kept(label: str) -> bool:
@@ -69,6 +70,6 @@ def _is_kept(label: str) -> bool:
 
 def _kept_terms(node_affinity: Manifest) -> list[Manifest]:
     """Terms are alternatives, so one that is left with no condition allows every node."""
-    terms = node_affinity.get(_REQUIRED, {}).get("nodeSelectorTerms", [])
+    terms = node_affinity.get(REQUIRED, {}).get("nodeSelectorTerms", [])
     kept = [[each for each in term.get("matchExpressions", []) if _is_kept(each["key"])] for term in terms]
     return [{"matchExpressions": conditions} for conditions in kept] if all(kept) else []

@@ -7,13 +7,14 @@ model's settings, and users' text passes through no command line.
 from textgen_operator.children.adapters import ADAPTERS, adapter_volumes, with_fetcher
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import without_empty
-from textgen_operator.children.compile_cache import cache_mount, keeps_cache, making_folder, with_cache
+from textgen_operator.children.compile_cache import cache_mount, keeps_cache, with_cache, with_cache_folder
 from textgen_operator.children.overlay import over_server
 from textgen_operator.children.pod_parts import (
     confined,
     fetch_container,
     literal,
     own_container,
+    pod_field,
     pod_frame,
     prepare_container,
     source_volumes,
@@ -21,14 +22,13 @@ from textgen_operator.children.pod_parts import (
 )
 from textgen_operator.children.probes import ask_runtime, fatal_probe, ports_and_probes
 from textgen_operator.children.ranks import GROUP_FILE, as_rank, group_file
-from textgen_operator.children.volumes import Volume
+from textgen_operator.children.volumes import Volume, live_volume
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, named, short_hash
 from textgen_runtime.engines.accelerators import Device
 from textgen_runtime.engines.launch import LOOPBACK
 from textgen_runtime.protocol.pod import ADMIN_PORT, LINGER_SECONDS, ServerConfig
 
-LIVE_PATH = "/etc/textgen/live"
 _ENGINE_PORT = 8001
 _SETTINGS_PATH = "/etc/textgen/settings"
 _SERVER_FILE, _CHAT_TEMPLATE_FILE = "server.json", "chat-template.jinja"
@@ -82,7 +82,7 @@ def pod_template(design: Blueprint) -> Manifest:
         files[_CHAT_TEMPLATE_FILE] = resolved.chat_template
     if spans_nodes := service.spec.accelerator.nodes > 1:
         files[GROUP_FILE] = group_file(design)
-    settings, live = _settings(list(files)), _live(design)
+    settings, live = _settings(list(files)), live_volume(names.fixed_child(service.metadata.name, Kind.CONFIG_MAP).name)
     both_read = [design.store.volume, *filter(None, [design.source]), settings]
     volumes = [design.store.volume, *source_volumes(design), settings, live, _RUNTIME_TMP, _ENGINE_TMP, _SHM]
 
@@ -91,12 +91,12 @@ def pod_template(design: Blueprint) -> Manifest:
         {
             **{_annotation(file): text for file, text in files.items()},
             "kubectl.kubernetes.io/default-container": names.ENGINE,
-            names.NODES: str(nodes) if (nodes := service.spec.accelerator.nodes) > 1 else None,
+            names.NODES: str(service.spec.accelerator.nodes) if spans_nodes else None,
             names.RESTART: service.metadata.annotations.get(names.RESTART),
         }
     )
     prepare = [prepare_container(design)] if service.spec.storage.type == "NodeCache" else []
-    fetch = making_folder(design, fetch_container(design)) if keeps_cache(design) else fetch_container(design)
+    fetch = with_cache_folder(design, fetch_container(design)) if keeps_cache(design) else fetch_container(design)
     template["spec"] |= {
         "terminationGracePeriodSeconds": LINGER_SECONDS + service.spec.rollout.drain_seconds + _EXIT_SECONDS,
         # Also for one replica, so that scaling changes no pod.
@@ -187,16 +187,8 @@ def _device_access(device: Device) -> Manifest:
 
 
 def _settings(files: list[str]) -> Volume:
-    items = [
-        {"path": file, "fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{_annotation(file)}']"}}
-        for file in files
-    ]
-    return Volume("settings", _SETTINGS_PATH, {"downwardAPI": {"items": items}})
-
-
-def _live(design: Blueprint) -> Volume:
-    name = names.fixed_child(design.resolved.service.metadata.name, Kind.CONFIG_MAP).name
-    return Volume("live", LIVE_PATH, {"configMap": {"name": name}})
+    items = [{"path": file} | pod_field(f"metadata.annotations['{_annotation(file)}']") for file in files]
+    return Volume(names.SETTINGS_VOLUME, _SETTINGS_PATH, {"downwardAPI": {"items": items}})
 
 
 def _python(script: str) -> Manifest:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from textgen_crds.core import Resources
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.common import labels, without_empty
-from textgen_operator.children.volumes import CA_FILE, STORE_PATH, Volume, authorities, pull_secrets
+from textgen_operator.children.volumes import CA_FILE, STORE_PATH, Volume, ca_bundle, pull_secrets
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config import resources
@@ -16,6 +16,7 @@ from textgen_runtime.protocol.weights import PULL_SECRETS_VARIABLE, fetch_comman
 
 USER = 65532
 HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> Manifest:
@@ -33,7 +34,7 @@ def pod_frame(design: Blueprint, component: str, volumes: Sequence[Volume]) -> M
         "imagePullSecrets": [{"name": name} for name in resolved.defaults.image_pull_secrets],
         # Also on Jobs, which ask for no device: a cluster may have no other nodes.
         "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in _taints(resolved)],
-        "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}} if terms else {},
+        "affinity": {"podAffinity": {REQUIRED: terms}} if terms else {},
         "volumes": [volume.manifest() for volume in volumes],
     }
     return {
@@ -69,13 +70,13 @@ def _identity(design: Blueprint, volumes: Sequence[Volume]) -> Manifest:
 def _taints(resolved: Resolved) -> list[str]:
     """A node that offers its devices under another name, such as a MIG slice's, is still tainted under the vendor's."""
     accelerator = resolved.service.spec.accelerator
-    vendors = device_of(accelerator.type, accelerator.arch).resource
-    return list(dict.fromkeys(filter(None, [vendors, resolved.device.resource])))
+    vendors_name = device_of(accelerator.type, accelerator.arch).resource
+    return list(dict.fromkeys(filter(None, [vendors_name, resolved.device.resource])))
 
 
 def source_volumes(design: Blueprint) -> list[Volume]:
     """Returns what a step needs to reach the model's source."""
-    return [volume for volume in (design.source, authorities(design.resolved), pull_secrets(design.resolved)) if volume]
+    return [volume for volume in (design.source, ca_bundle(design.resolved), pull_secrets(design.resolved)) if volume]
 
 
 def confined() -> Manifest:
@@ -123,7 +124,10 @@ def fetch_container(design: Blueprint) -> Manifest:
 
 
 def prepare_container(design: Blueprint) -> Manifest:
-    """The kubelet makes a node's cache folder for root. Root runs one fixed command, of the administrator's image."""
+    """Returns the container that gives our user a node's cache folder, which the kubelet makes for root.
+
+    It runs as root, so its image is the administrator's and never the spec's.
+    """
     command = ["chown", f"{USER}:{USER}", STORE_PATH]
     container = own_container(design.resolved, names.PREPARE, command, resources.FETCH)
     as_root = {"runAsNonRoot": False, "runAsUser": 0, "capabilities": {"drop": ["ALL"], "add": ["CHOWN"]}}
@@ -132,6 +136,11 @@ def prepare_container(design: Blueprint) -> Manifest:
         "securityContext": container["securityContext"] | as_root,
         "volumeMounts": [design.store.volume.mount(writable=True)],
     }
+
+
+def pod_field(path: str) -> Manifest:
+    """Returns the source of a variable or a file that holds this field of the pod itself."""
+    return {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}
 
 
 def literal(texts: Iterable[str]) -> list[str]:

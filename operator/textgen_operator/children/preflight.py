@@ -9,15 +9,17 @@ from textgen_operator.children.common import without_empty
 from textgen_operator.children.derived_pod import job_metadata, without_disk
 from textgen_operator.children.job import Step
 from textgen_operator.children.overlay import job_fields
-from textgen_operator.children.placement import beside_servers
+from textgen_operator.children.placement import PORTABLE_VOLUMES, beside_servers
 from textgen_operator.children.pod_parts import literal
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
-from textgen_runtime.protocol.weights import inspect_command, pinned_request
+from textgen_operator.observe.shape import request_of
+from textgen_runtime.protocol.weights import inspect_command
 
 # A claim or a node's folder may be out of reach where this pod lands, and mounting a claim would bind it there.
-_PORTABLE_VOLUMES = {"name", "configMap", "secret", "projected", "emptyDir"}
-_OUR_VOLUMES = {"store", "source", "settings"}
+# A downwardAPI volume would describe this pod, and not a serving one.
+_KEPT_VOLUMES = PORTABLE_VOLUMES - {"downwardAPI"}
+_OUR_VOLUMES = {names.STORE, names.SOURCE_VOLUME, names.SETTINGS_VOLUME}
 _FOR_SERVING = {
     *("args", "command", "lifecycle", "livenessProbe", "ports", "readinessProbe", "resizePolicy", "restartPolicy"),
     *("startupProbe", "volumeDevices", "workingDir"),
@@ -38,7 +40,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
     volumes = [
         volume
         for volume in given["volumes"]
-        if volume["name"] not in _OUR_VOLUMES and (volume.keys() <= _PORTABLE_VOLUMES or volume["name"] in for_source)
+        if volume["name"] not in _OUR_VOLUMES and (volume.keys() <= _KEPT_VOLUMES or volume["name"] in for_source)
     ]
     kept = {volume["name"] for volume in volumes}
 
@@ -51,7 +53,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
         }
 
     nothing = ["python", "-c", "pass"]
-    ask_source = literal(inspect_command(pinned_request(fetch["command"])))
+    ask_source = literal(inspect_command(request_of(server)))
     spec: Manifest = job_fields(given) | {
         "restartPolicy": "Never",
         "volumes": volumes,
@@ -69,7 +71,7 @@ def preflight_step(owner: Metadata, server: Manifest, *, asks_source: bool) -> S
 
 
 def _find_engine(engine: Manifest, mounted: set[str]) -> list[str]:
-    """The engine may also come from the image's entrypoint or from a volume, and is then not looked for."""
+    """Returns a command that fails if the image lacks the engine, unless an entrypoint or a volume may bring it."""
     if "command" not in engine or any(mount["name"] not in mounted for mount in engine["volumeMounts"]):
         return ["python3", "-c", "pass"]
     module: str = engine["command"][engine["command"].index("-m") + 1]

@@ -8,6 +8,7 @@ from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.placement import beside_servers, on_node, with_node_label
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
+from textgen_operator.observe.shape import fetch_of
 
 _DEADLINE_SECONDS = 3600
 # With the serving pods' priority, it could evict another workload.
@@ -29,7 +30,7 @@ def pull_on_likely_node(owner: Metadata, server: Manifest, device_label: str | N
 
 def _step(owner: Metadata, server: Manifest, affinity: Manifest) -> Step:
     given = server["spec"]
-    fetch, engine = named(given["initContainers"], names.FETCH), named(given["containers"], names.ENGINE)
+    fetch, engine = fetch_of(server), named(given["containers"], names.ENGINE)
     container = {
         "name": names.PULL,
         "image": engine["image"],

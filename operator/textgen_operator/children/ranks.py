@@ -4,7 +4,7 @@ import copy
 from importlib import resources
 
 from textgen_operator.children.blueprint import Blueprint
-from textgen_operator.children.pod_parts import literal
+from textgen_operator.children.pod_parts import literal, pod_field
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, named
 from textgen_runtime.protocol import group
@@ -31,10 +31,8 @@ def as_rank(template: Manifest, design: Blueprint, settings_path: str) -> Manife
     command = runtime["command"]
     command[command.index("-m") + 1] = "textgen_runtime.ranks"
     command.append(f"--group={settings_path}/{GROUP_FILE}")
-    runtime["env"] = runtime.get("env", []) + [
-        {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}}
-        for name, path in _FIELDS.items()
-    ]
+    identity = [{"name": name, "valueFrom": pod_field(path)} for name, path in _FIELDS.items()]
+    runtime["env"] = runtime.get("env", []) + identity
 
     gate = literal(["python3", "-Sc", _GATE_PROGRAM, str(group.GATE_PORT), str(group.EXIT_WITH_GROUP)])
     field = "command" if "command" in engine else "args"

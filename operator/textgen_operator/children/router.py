@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from textgen_crds.service import Metadata
 from textgen_operator.children.common import child, labels, without_empty
 from textgen_operator.children.derived_pod import job_metadata
+from textgen_operator.children.group import KUEUE_PREFIX
 from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.placement import off_the_pool
 from textgen_operator.children.pod_parts import confined, spread_over_nodes, unprivileged
 from textgen_operator.children.probes import ports_and_probes
-from textgen_operator.children.volumes import Volume
+from textgen_operator.children.volumes import KEYS_PATH, LIVE_PATH, Volume, live_volume
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, named
 from textgen_operator.observe.shape import shape_of, variant_of
@@ -17,8 +18,6 @@ from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.protocol import router
 from textgen_runtime.protocol.pod import LINGER_SECONDS
 
-CONFIG_PATH = "/etc/textgen/live"
-_KEYS_PATH = "/etc/textgen/api-keys"
 _EXIT_SECONDS = 10
 _SETTLED_SECONDS = 2  # for which a new router is ready before an old one stops, so that kube-proxy has heard of it
 
@@ -29,7 +28,6 @@ _NOT_FOR_ROUTERS = {
     "karpenter.sh/do-not-disrupt",
     "kubectl.kubernetes.io/default-container",
 }
-_QUEUE_PREFIX = "kueue.x-k8s.io/"  # A queue of devices would hold a router back, or put it on one of their nodes.
 
 
 def router_pod(
@@ -43,8 +41,8 @@ def router_pod(
     drain_seconds: int,
     volumes: Sequence[Volume] = (),
 ) -> Manifest:
-    """Returns a template with the ConfigMap in `CONFIG_PATH`. It has no emptyDir, which would pin its node."""
-    volumes = [Volume("live", CONFIG_PATH, {"configMap": {"name": config_map}}), *volumes]
+    """Returns a template with the ConfigMap in `LIVE_PATH`. It has no emptyDir, which would pin its node."""
+    volumes = [live_volume(config_map), *volumes]
     container = {
         "name": names.RUNTIME,
         "image": defaults.runtime_image,
@@ -84,7 +82,7 @@ def router_deployment(owner: Metadata, component: str, name: str, template: Mani
 def service_router_pod(owner: Metadata, server: Manifest, drain_seconds: int, defaults: Defaults) -> Manifest:
     """Returns the template of a service's routers.
 
-    `server` is that of its pods, with their keys. What a namespace demands of those, it demands of routers too.
+    `server` is the serving pods' template, with their keys. What a namespace demands of those, it demands of routers.
     """
     given = server["spec"]
     keys = named(given["volumes"], names.KEYS_VOLUME) if variant_of(server).keys else {}
@@ -93,11 +91,11 @@ def service_router_pod(owner: Metadata, server: Manifest, drain_seconds: int, de
         owner,
         names.ROUTER,
         names.router_child(owner.name, Kind.CONFIG_MAP).name,
-        router.command(f"{CONFIG_PATH}/{router.CONFIG_FILE}", _KEYS_PATH if keys else None),
+        router.command(f"{LIVE_PATH}/{router.CONFIG_FILE}", KEYS_PATH if keys else None),
         defaults,
         resources=named(given["containers"], names.RUNTIME)["resources"],
         drain_seconds=drain_seconds,
-        volumes=[Volume(names.KEYS_VOLUME, _KEYS_PATH, source)] if keys else [],
+        volumes=[Volume(names.KEYS_VOLUME, KEYS_PATH, source)] if keys else [],
     )
     spec = template["spec"] | {field: value for field, value in job_fields(given).items() if field in _AS_THE_SERVERS}
     logins = (each["name"] for pod in (given, spec) for each in pod.get("imagePullSecrets", []))
@@ -112,6 +110,5 @@ def service_router_pod(owner: Metadata, server: Manifest, drain_seconds: int, de
 
 
 def _for_routers(entries: dict[str, str]) -> dict[str, str]:
-    return {
-        key: text for key, text in entries.items() if not (key in _NOT_FOR_ROUTERS or key.startswith(_QUEUE_PREFIX))
-    }
+    """Leaves out Kueue's keys too: a queue for devices would hold a router back, or put it on one of their nodes."""
+    return {key: text for key, text in entries.items() if not (key in _NOT_FOR_ROUTERS or key.startswith(KUEUE_PREFIX))}

@@ -35,7 +35,8 @@ def router_config(owner: Metadata, controls: Controls, server: Manifest, setting
     )
 
 
-def read_by_routers(owner: Metadata, config: RouterConfig) -> list[Manifest]:
+def routers_inputs(owner: Metadata, config: RouterConfig) -> list[Manifest]:
+    """Returns the routers' ConfigMap, and the headless Service by which they find the serving pods."""
     name = names.router_child(owner.name, Kind.CONFIG_MAP).name
     config_map = child(owner, Kind.CONFIG_MAP, name=name, component=names.ROUTER)
     return [config_map | {"data": {CONFIG_FILE: config.dump()}}, pods_service(owner, names.SERVER)]

@@ -30,7 +30,7 @@ def _default_families(settings: ServiceSpec, live: Manifest | None) -> str:
 
 
 def pods_service(owner: Metadata, component: str) -> Manifest:
-    """It lists a pod from its start to its end, so that no cache of DNS hides one that is ready."""
+    """Returns a headless Service. It also lists pods that are not ready, so that no cache of DNS hides one that is."""
     spec = {
         "clusterIP": "None",
         "ipFamilyPolicy": "SingleStack",  # With two addresses, a pod would count twice.

@@ -7,15 +7,15 @@ from textgen_operator.children.job import INSPECT_DEADLINE_SECONDS, Step
 from textgen_operator.children.overlay import job_fields
 from textgen_operator.children.pod_parts import literal
 from textgen_operator.kube import names
-from textgen_operator.kube.objects import Manifest, named
-from textgen_runtime.protocol.weights import claim_of, inspect_command, pinned_request
+from textgen_operator.kube.objects import Manifest
+from textgen_operator.observe.shape import fetch_of, request_of
+from textgen_runtime.protocol.weights import claim_of, inspect_command
 
 
 def source_check_step(owner: Metadata, server: Manifest, component: str) -> Step:
     """`server` is the template of the serving pods. Its own image and credentials ask, as a new pod's would."""
     given = server["spec"]
-    fetch = named(given["initContainers"], names.FETCH)
-    request = pinned_request(fetch["command"])
+    fetch, request = fetch_of(server), request_of(server)
     is_claim = claim_of(request.uri) is not None
     if is_claim:
         request = request.model_copy(update={"revision": None, "expected_revision": request.revision})

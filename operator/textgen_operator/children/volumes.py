@@ -1,15 +1,18 @@
-"""Where a service's pods find its weights: the source's volumes, and the store that spec.storage asks for."""
+"""The volumes of our pods: the live config, those of the model's source, and the store that spec.storage asks for."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, short_hash
 from textgen_operator.observe.revisions import ManagedClaim
 from textgen_runtime.config.resolve import Resolved, SpecError
 from textgen_runtime.protocol.weights import CLAIM_MOUNT, Inspection, claim_of, store_folder
 
 STORE_PATH = "/var/lib/textgen/models"
+LIVE_PATH = "/etc/textgen/live"
+KEYS_PATH = "/etc/textgen/api-keys"
 CA_FILE = "/etc/textgen/ca/ca.crt"
 PULL_SECRETS_PATH = "/etc/textgen/pull-secrets"
 _DOCKER_CONFIGS = (".dockerconfigjson", ".dockercfg")
@@ -56,10 +59,19 @@ def source_claim(resolved: Resolved) -> Volume | None:
     """Returns the claim of a pvc:// model."""
     if not (claim := claim_of(resolved.request.uri)):
         return None
-    return Volume("source", str(CLAIM_MOUNT), {"persistentVolumeClaim": {"claimName": claim.name, "readOnly": True}})
+    return read_only_claim(names.SOURCE_VOLUME, str(CLAIM_MOUNT), claim.name)
 
 
-def authorities(resolved: Resolved) -> Volume | None:
+def read_only_claim(name: str, path: str, claim: str) -> Volume:
+    return Volume(name, path, {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}})
+
+
+def live_volume(config_map: str) -> Volume:
+    """Returns the volume from which a runtime or a router reads the settings that change while it runs."""
+    return Volume("live", LIVE_PATH, {"configMap": {"name": config_map}})
+
+
+def ca_bundle(resolved: Resolved) -> Volume | None:
     if not (bundle := resolved.service.spec.model.ca_bundle_ref):
         return None
     folder, _, file = CA_FILE.rpartition("/")
@@ -104,7 +116,7 @@ def store_of(resolved: Resolved, commit: str, inspection: Inspection | None, sha
     needed = (converted if claim else fetched + unpacking + converted) * _HEADROOM
 
     def volume(source: Manifest) -> Volume:
-        return Volume("store", STORE_PATH, source)
+        return Volume(names.STORE, STORE_PATH, source)
 
     if claim and not converted:
         if inspection and (storage.type != "Ephemeral" or storage.size):

@@ -8,10 +8,11 @@ LEASE = "textgen-operator"
 SERVICE_LABEL = "textgen.dev/service"
 COMPONENT_LABEL = "textgen.dev/component"
 MANAGER_LABEL = "app.kubernetes.io/managed-by"
-SERVER, STORE, REVISION, PREFLIGHT = "server", "store", "revision", "preflight"
-SOURCE_CHECK = "check"
-RANK = "rank"
-CANARY = "canary"
+
+# Components: the values of COMPONENT_LABEL. STORE also names the volume that holds the weights.
+SERVER, CANARY, RANK = "server", "canary", "rank"
+STORE, REVISION = "store", "revision"
+PREFLIGHT, SOURCE_CHECK = "preflight", "check"
 ROUTER, GATEWAY = "router", "gateway"
 RELAYS = (ROUTER, GATEWAY)
 """The components that run the router's program."""
@@ -19,7 +20,7 @@ RELAYS = (ROUTER, GATEWAY)
 # Containers. The component of a Job with one container is that container's name.
 INSPECT, PREPARE, FETCH, ENGINE, RUNTIME = "inspect", "prepare-cache", "fetch", "engine", "runtime"
 SWEEP, PULL = "sweep", "pull"
-FETCH_ADAPTERS = "fetch-adapters"  # It runs beside the engine, and is diagnosed as one from podTemplate is.
+FETCH_ADAPTERS = "fetch-adapters"  # It runs beside the engine, and is diagnosed like a user's sidecar.
 OWN_CONTAINERS = (INSPECT, PREPARE, FETCH, RUNTIME, ENGINE, SWEEP)
 
 # On pods: which template made this one, and which claims hold it to a node.
@@ -33,8 +34,8 @@ GROUP_LABEL = "textgen.dev/group"
 NODES = "textgen.dev/nodes"
 LEADER = "textgen.dev/leader"
 
-# In a pod's spec: where its runtime reads its keys and its live config.
-KEYS_VOLUME = "api-keys"
+# In a pod's spec: its volumes beside STORE, and the flags that tell its runtime of its keys and its live config.
+SOURCE_VOLUME, SETTINGS_VOLUME, KEYS_VOLUME = "source", "settings", "api-keys"
 KEYS_FLAG = "--api-keys="
 LIVE_FLAG = "--live-config="
 

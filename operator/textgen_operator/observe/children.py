@@ -42,6 +42,11 @@ class Child:
         return is_deleting(self.manifest)
 
 
+def is_exposed(service: Manifest | None) -> bool:
+    """Whether this live Service can be reached from outside the cluster."""
+    return service is not None and service["spec"].get("type") in ("NodePort", "LoadBalancer")
+
+
 def parse_child(manifest: Manifest, owner: Metadata) -> Child:
     metadata = manifest["metadata"]
     controller = next((each for each in metadata.get("ownerReferences", []) if each.get("controller")), None)

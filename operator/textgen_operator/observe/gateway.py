@@ -13,7 +13,7 @@ from textgen_crds.status import Condition, Phase
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, Ref, condition, name_of
 from textgen_operator.kube.writes import Refusal
-from textgen_operator.observe.children import Child, parse_child
+from textgen_operator.observe.children import Child, is_exposed, parse_child
 from textgen_operator.observe.pods import Pod
 
 
@@ -110,6 +110,11 @@ class ObservedGateway:
     @property
     def live_pods(self) -> list[Pod]:
         return [pod for pod in self.every_pod if not pod.gone]
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether the Service can be reached from outside the cluster now, whatever the spec asks for."""
+        return is_exposed(self.child(Kind.SERVICE))
 
     def child(self, kind: Kind) -> Manifest | None:
         """Returns the child of this kind, unless it is missing or another owner's."""

@@ -23,6 +23,7 @@ from textgen_operator.observe.children import (
     Claim,
     Deployment,
     Job,
+    is_exposed,
     parse_child,
     parse_claim,
     parse_deployment,
@@ -247,16 +248,30 @@ class Observed:
     @property
     def routes_traffic(self) -> bool:
         """Whether the Service selects the routers."""
-        live = self.children.get(names.fixed_child(self.resource.metadata.name, Kind.SERVICE))
-        selector = live.manifest["spec"].get("selector", {}) if live and live.is_ours else {}
+        selector = self._service["spec"].get("selector", {}) if self._service else {}
         return bool(selector.get(names.COMPONENT_LABEL) == names.ROUTER)
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether the Service can be reached from outside the cluster now, whatever the spec asks for."""
+        return is_exposed(self._service)
+
+    @property
+    def _service(self) -> Manifest | None:
+        live = self.children.get(names.fixed_child(self.owner.name, Kind.SERVICE))
+        return live.manifest if live and live.is_ours else None
+
+    @property
+    def shared_claims(self) -> set[str]:
+        """The names of the claims that many nodes can mount at once."""
+        return {name for name, claim in self.claims.items() if claim.shared}
 
     @property
     def closed_files(self) -> set[str]:
         return {name for name, text in self.live_files.items() if is_closed(text)}
 
     @property
-    def open(self) -> list[Pod]:
+    def lacking_keys(self) -> list[Pod]:
         """The pods that lack the keys that the spec asks for."""
         return [pod for pod in self.servers if pod.variant and not pod.variant.enforces(self.controls.secret)]
 

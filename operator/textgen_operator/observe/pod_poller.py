@@ -54,7 +54,7 @@ class _UnknownKeys:
 
 
 @dataclass(slots=True)
-class _Follower:
+class _Poll:
     pod: Pod
     """With its latest answer."""
     url: URL
@@ -64,7 +64,7 @@ class _Follower:
 
 @dataclass(slots=True)
 class _Service:
-    followers: dict[tuple[str, URL], _Follower] = field(default_factory=dict)
+    polls: dict[tuple[str, URL], _Poll] = field(default_factory=dict)
     meter: Meter | None = None
     """Only with autoscaling."""
     metering: asyncio.Task[None] | None = None
@@ -72,12 +72,12 @@ class _Service:
 
     def measure(self) -> bool:
         """Returns whether the demand has changed."""
-        pods = [follower.pod for follower in self.followers.values() if follower.asked.is_set()]
+        pods = [poll.pod for poll in self.polls.values() if poll.asked.is_set()]
         before, self.demand = self.demand, self.meter.measure(datetime.now(UTC), pods) if self.meter else Demand()
         return self.demand != before
 
     def close(self) -> None:
-        for task in filter(None, [self.metering, *(follower.task for follower in self.followers.values())]):
+        for task in filter(None, [self.metering, *(poll.task for poll in self.polls.values())]):
             task.cancel()
 
 
@@ -91,23 +91,23 @@ class PodPoller:
     async def answers(
         self, key: Key, pods: Sequence[Pod], controls: Controls | None = None
     ) -> dict[str, Answer | None]:
-        """Returns the answers by pod UID. From now on exactly these pods of the service are followed."""
+        """Returns the answers by pod UID. From now on exactly these pods of the service are polled."""
         service = self._services.setdefault(key, _Service())
-        before, service.followers = service.followers, {}
+        before, service.polls = service.polls, {}
         for pod in pods:
             if url := self._url(pod):
-                follower = before.pop((pod.uid, url), None) or self._start(key, service, pod, url)
-                follower.pod = replace(pod, answer=follower.pod.answer)
-                service.followers[pod.uid, url] = follower
-        for follower in before.values():
-            follower.task.cancel()
+                poll = before.pop((pod.uid, url), None) or self._start(key, service, pod, url)
+                poll.pod = replace(pod, answer=poll.pod.answer)
+                service.polls[pod.uid, url] = poll
+        for poll in before.values():
+            poll.task.cancel()
         # Waiting for each first answer keeps a restarted operator from writing a status that knows less.
-        for follower in service.followers.values():
-            await follower.asked.wait()
+        for poll in service.polls.values():
+            await poll.asked.wait()
         self._set_meter(key, service, controls)
-        if not (service.followers or service.meter):
+        if not (service.polls or service.meter):
             del self._services[key]
-        return {uid: follower.pod.answer for (uid, _), follower in service.followers.items()}
+        return {uid: poll.pod.answer for (uid, _), poll in service.polls.items()}
 
     def demand(self, key: Key) -> Demand:
         return self._services[key].demand if key in self._services else Demand()
@@ -138,35 +138,35 @@ class PodPoller:
             if service.measure():
                 self._changed(key)
 
-    def _start(self, key: Key, service: _Service, pod: Pod, url: URL) -> _Follower:
-        follower = _Follower(replace(pod, answer=None), url)
-        follower.task = asyncio.create_task(self._follow(key, service, follower))
-        return follower
+    def _start(self, key: Key, service: _Service, pod: Pod, url: URL) -> _Poll:
+        poll = _Poll(replace(pod, answer=None), url)
+        poll.task = asyncio.create_task(self._keep_asking(key, service, poll))
+        return poll
 
-    async def _follow(self, key: Key, service: _Service, follower: _Follower) -> None:
+    async def _keep_asking(self, key: Key, service: _Service, poll: _Poll) -> None:
         misses, unknown_keys, clock = 0, _UnknownKeys(), asyncio.get_running_loop().time
         while True:
-            began, before = clock(), follower.pod.answer
-            listens = bool(service.meter and follower.pod.router)
-            answer = await self._ask(follower, wait=_PERIOD_SECONDS if listens else 0)
+            began, before = clock(), poll.pod.answer
+            listens = bool(service.meter and poll.pod.router)
+            answer = await self._ask(poll, wait=_PERIOD_SECONDS if listens else 0)
             if isinstance(answer, RuntimeStatus | RouterStatus):
                 answer = answer.model_copy(update={"unknown_keys": unknown_keys.damped(answer.unknown_keys, clock())})
             misses = 0 if answer else misses + 1
             if answer or misses > _FORGIVEN_MISSES:
-                follower.pod = replace(follower.pod, answer=answer)
-            if follower.asked.is_set():
-                is_news = _lasting(follower.pod.answer) != _lasting(before)
+                poll.pod = replace(poll.pod, answer=answer)
+            if poll.asked.is_set():
+                is_news = _lasting(poll.pod.answer) != _lasting(before)
                 begins_holding = isinstance(answer, RouterStatus) and answer.held and not service.demand.is_holding
                 if (begins_holding and service.measure()) or is_news:
                     self._changed(key)
-            follower.asked.set()
+            poll.asked.set()
             starting = isinstance(answer, RuntimeStatus) and answer.state in (State.STARTING, State.WARMING)
             period = _QUICK_PERIOD_SECONDS if starting or service.meter else _PERIOD_SECONDS
             await asyncio.sleep(max(0, began + period - clock()) if listens else period)
 
-    async def _ask(self, follower: _Follower, wait: float) -> Answer | None:
+    async def _ask(self, poll: _Poll, wait: float) -> Answer | None:
         """A router that is told to wait answers as soon as it holds a request, so a wake needs no quick polling."""
-        url = follower.url.with_query(wait=wait) if wait else follower.url
+        url = poll.url.with_query(wait=wait) if wait else poll.url
         timeout = aiohttp.ClientTimeout(total=wait + _TIMEOUT_SECONDS)
         try:
             # A user may bring the pod's image, so its answer is bounded and may send us nowhere else.
@@ -178,7 +178,7 @@ class PodPoller:
                     return None
             if url.path == PROGRESS_PATH:
                 return Progress.model_validate_json(body)
-            return (RouterStatus if follower.pod.is_router else RuntimeStatus).model_validate_json(body)
+            return (RouterStatus if poll.pod.is_router else RuntimeStatus).model_validate_json(body)
         except (aiohttp.ClientError, TimeoutError, ValidationError):
             return None
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from textgen_crds.quantity import parse_quantity
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, annotation, named, short_hash
+from textgen_runtime.protocol.weights import ModelRequest, pinned_request
 
 _CUSTOM_KEYS = "*"
 _SCHEDULING_FIELDS = (
@@ -96,6 +97,20 @@ def variant_of(pod: Manifest) -> Variant:
         # podTemplate may replace the volume, as for a secrets driver.
         keys = named(pod["spec"]["volumes"], names.KEYS_VOLUME).get("secret", {}).get("secretName", _CUSTOM_KEYS)
     return Variant(pod["metadata"]["labels"][names.TEMPLATE_LABEL], keys, PurePosixPath(live).name)
+
+
+def fetch_of(template: Manifest) -> Manifest:
+    """Returns the init container that gets a serving pod its weights."""
+    return named(template["spec"]["initContainers"], names.FETCH)
+
+
+def request_of(template: Manifest) -> ModelRequest:
+    """Returns the weights that a serving pod asks for, pinned to their commit."""
+    return pinned_request(fetch_of(template)["command"])
+
+
+def store_volume_of(template: Manifest) -> Manifest:
+    return named(template["spec"]["volumes"], names.STORE)
 
 
 def _amounts(spec: Manifest) -> dict[str, Decimal]:

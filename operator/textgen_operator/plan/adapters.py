@@ -19,7 +19,7 @@ from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import PinnedModel, Revision
 from textgen_operator.plan import jobs
-from textgen_operator.plan.claims import unusable_claim
+from textgen_operator.plan.claims import CLAIM_POLL_SECONDS, unusable_claim
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
 from textgen_runtime.config.adapters import adapter_key, adapter_request, pinned, refusal, support_of
@@ -31,7 +31,6 @@ from textgen_runtime.protocol.weights import claim_of
 _JOBS_AT_ONCE = 8
 # For so long a revision waits for an inspection, so that several new adapters make one revision and one restart.
 _PATIENCE_SECONDS = 60
-_CLAIM_POLL_SECONDS = 10
 
 
 @dataclass(slots=True, kw_only=True)
@@ -62,7 +61,7 @@ def inspect_adapters(observed: Observed, diagnosis: Diagnosis, history: History,
     if isinstance(service, ManifestError) or not service.spec.adapters:
         return found
     try:
-        design = blueprint(service, None, defaults, {name for name, claim in observed.claims.items() if claim.shared})
+        design = blueprint(service, None, defaults, observed.shared_claims)
     except SpecError:
         return found
     restart = service.metadata.annotations.get(names.RESTART, history.restart)
@@ -72,7 +71,7 @@ def inspect_adapters(observed: Observed, diagnosis: Diagnosis, history: History,
         key = adapter_key(service.spec, adapter, restart)
         if missing := _without_claim(observed, adapter.uri, service.spec.accelerator.nodes):
             found.findings[adapter.name] = missing
-            found.works.append(Work(again_in=_CLAIM_POLL_SECONDS))
+            found.works.append(Work(again_in=CLAIM_POLL_SECONDS))
         elif key in known:
             request = adapter_request(service.spec, adapter, defaults)
             found.pins[adapter.name] = known[key].model_copy(update={"name": adapter.name, "request": request})

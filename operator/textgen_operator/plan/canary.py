@@ -14,7 +14,7 @@ from textgen_operator.children.api_keys import with_keys
 from textgen_operator.children.canary import as_canary
 from textgen_operator.children.config_map import live_config
 from textgen_operator.children.deployment import Pace
-from textgen_operator.findings import MAKING_ROOM, Diagnosis, Finding, Severity
+from textgen_operator.findings import MAKING_ROOM, WAITING_FOR_DEVICE, Diagnosis, Finding, Severity
 from textgen_operator.kube.objects import Manifest
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import CanaryRun, Revision
@@ -32,7 +32,7 @@ _ALL_AT_ONCE = Pace(0, "100%")
 _REPLACING = Finding(Phase.PENDING, "Replacing", "waiting for the last canary's device or quota")
 _YIELDING = Finding(
     Phase.PENDING,
-    "WaitingForDevice",
+    WAITING_FOR_DEVICE,
     "the serving revision is short of devices or quota, and comes first",
     Severity.HELD_UP,
 )

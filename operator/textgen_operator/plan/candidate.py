@@ -15,7 +15,7 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Content, PinnedModel, Pods, Revision, Settings
 from textgen_operator.plan import jobs
 from textgen_operator.plan.adapters import Accepted, Inspected, accept, with_support
-from textgen_operator.plan.claims import has_lost_claim, missing_claim, unshared_claim, usable_name
+from textgen_operator.plan.claims import CLAIM_POLL_SECONDS, has_lost_claim, missing_claim, unshared_claim, usable_name
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
 from textgen_operator.plan.recovery import resolved_status
@@ -25,7 +25,6 @@ from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
 from textgen_runtime.config.resolve import SpecError
 from textgen_runtime.protocol.weights import claim_of
 
-_CLAIM_POLL_SECONDS = 10  # A user's claim has no label of ours, so we hear nothing when it comes.
 _DOWNLOADING = Finding(Phase.FETCHING, "Downloading", "downloading the model")
 
 
@@ -64,10 +63,9 @@ def _propose(
     inspected: Inspected,
     defaults: Defaults,
 ) -> Proposal:
-    shared = {name for name, claim in observed.claims.items() if claim.shared}
-    design = blueprint(service, None, defaults, shared)
+    design = blueprint(service, None, defaults, observed.shared_claims)
     if missing := missing_claim(observed) or unshared_claim(observed, service.spec.accelerator.nodes):
-        return _blocked(history, Work(finding=missing, again_in=_CLAIM_POLL_SECONDS))
+        return _blocked(history, Work(finding=missing, again_in=CLAIM_POLL_SECONDS))
 
     standing, inspecting = _standing(observed, history, service), Work()
     if standing and inspected.awaited:
@@ -87,7 +85,7 @@ def _propose(
 
     adapters = accept(observed, history, inspected, service.spec, model)
     support = standing.pods.adapters if standing else adapters.wanted
-    design = blueprint(service, model.inspection, defaults, shared, support)
+    design = blueprint(service, model.inspection, defaults, observed.shared_claims, support)
     if managed := design.store.managed:
         claim = standing.pods.claim if standing else None
         name = claim.name if claim else usable_name(observed, history, managed.name)

@@ -112,7 +112,7 @@ def follow_surge(observed: Observed, rollout: Rollout, last_good: str | None) ->
 def _seconds_until_giving_way(observed: Observed, shortage: Shortage) -> float | None:
     """Returns 0 or less once it is time, and `None` if the user forbids it. Nothing may put off new API keys."""
     settings, waited = observed.controls.rollout, observed.seconds_since(shortage.since)
-    if observed.open:
+    if observed.lacking_keys:
         return min(settings.surge_wait_seconds, _LONGEST_WAIT_FOR_KEYS_SECONDS) - waited
     return settings.surge_wait_seconds - waited if settings.max_unavailable is None else None
 

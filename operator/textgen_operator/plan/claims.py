@@ -12,6 +12,8 @@ from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
 from textgen_operator.plan.history import History
 
+CLAIM_POLL_SECONDS = 10  # A user's claim has no label of ours, so we hear nothing when it comes.
+
 
 def has_lost_claim(observed: Observed, revision: Revision) -> bool:
     """Made again under its name, a shared claim would be filled by pods that hold devices, and not by a Job."""

@@ -84,7 +84,7 @@ def _making_room(observed: Observed) -> Finding:
     cost = "one old pod at a time stops and gives up its own"
     if len(observed.ready) == 1:
         cost = "the only pod stops, and the service is down until the new one is warm"
-    remedy = "the new API keys need that" if observed.open else "rollout.maxUnavailable: 0 forbids that"
+    remedy = "the new API keys need that" if observed.lacking_keys else "rollout.maxUnavailable: 0 forbids that"
     message = f"no device or quota is free for the new pod: after rollout.surgeWaitSeconds {cost}; {remedy}"
     return Finding(Phase.PENDING, MAKING_ROOM, message)
 
@@ -100,10 +100,10 @@ def _closing(observed: Observed, rollout: Rollout, finding: Finding) -> Rollout:
 
 def _floor_without_closed(observed: Observed, rollout: Rollout) -> int | None:
     """Closed pods are stopped if they turn away callers whom another pod would answer, or do not confirm closing."""
-    if rollout.closed_at is None or not observed.open:
+    if rollout.closed_at is None or not observed.lacking_keys:
         return None
-    keyed = sum(pod not in observed.open for pod in observed.ready)
-    unconfirmed = any(pod.ready and not (pod.runtime and pod.runtime.closed) for pod in observed.open)
+    keyed = sum(pod not in observed.lacking_keys for pod in observed.ready)
+    unconfirmed = any(pod.ready and not (pod.runtime and pod.runtime.closed) for pod in observed.lacking_keys)
     return keyed if keyed or (unconfirmed and observed.seconds_since(rollout.closed_at) >= _OPEN_SECONDS) else None
 
 

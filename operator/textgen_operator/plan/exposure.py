@@ -10,8 +10,6 @@ from dataclasses import replace
 from textgen_crds.core import SecretRef
 from textgen_crds.manifest import ManifestError
 from textgen_crds.spec import EXPOSED_WITHOUT_AUTH, Auth
-from textgen_operator.kube import names
-from textgen_operator.kube.objects import Kind
 from textgen_operator.observe.observed import Observed
 
 UNPROTECTED = "Unprotected"
@@ -28,12 +26,12 @@ def guarded(observed: Observed) -> Observed:
         return _refused(observed, "what runs stays open to anyone; service.type: ClusterIP closes it at once")
     if controls.auth:
         # The pods from before the keys would answer the world until they are replaced.
-        return _inside(observed) if observed.open and not _is_exposed(observed) else observed
+        return _inside(observed) if observed.lacking_keys and not observed.is_exposed else observed
     if not (keys := _deployed_keys(observed)):
         return _refused(_inside(observed), "the Service stays inside the cluster")
     # Not validated: where podTemplate brings the keys, their Secret has no name.
     keyed = observed.with_controls(auth=Auth(api_keys_secret_ref=SecretRef.model_construct(name=keys)))
-    return _refused(keyed if _is_exposed(observed) else _inside(keyed), "the keys stay in force")
+    return _refused(keyed if observed.is_exposed else _inside(keyed), "the keys stay in force")
 
 
 def why_unprotected(observed: Observed) -> str | None:
@@ -44,14 +42,9 @@ def why_unprotected(observed: Observed) -> str | None:
     # Status remembers it for a Service or a Deployment that was deleted, and is to be put back.
     if before := next((each for each in status.conditions if each.type == UNPROTECTED), None):
         return before.reason
-    if not (_is_exposed(observed) and observed.deployment):
+    if not (observed.is_exposed and observed.deployment):
         return None
     return _OPEN_REMOVED if status.history else _FROM_BEFORE  # 0.1.0 wrote no history.
-
-
-def _is_exposed(observed: Observed) -> bool:
-    live = observed.children.get(names.fixed_child(observed.resource.metadata.name, Kind.SERVICE))
-    return live is not None and live.is_ours and live.manifest["spec"].get("type") in ("NodePort", "LoadBalancer")
 
 
 def _deployed_keys(observed: Observed) -> str | None:

@@ -43,7 +43,7 @@ def plan_gateway(observed: ObservedGateway, defaults: Defaults) -> GatewayPlan:
     if conflict := name_conflict(observed, [names.gateway_child(owner.name, kind) for kind in kinds]):
         return GatewayPlan(obstacle=conflict, again_in=CONFLICT_POLL_SECONDS)
 
-    is_exposed = spec.service.is_exposed or _is_exposed(observed)
+    is_exposed = spec.service.is_exposed or observed.is_exposed
     table = gateway_table(owner, spec, observed.members, observed.status.models, is_exposed=is_exposed)
     stays_inside = spec.service.is_exposed and not _may_be_exposed(observed, table)
     if stays_inside:
@@ -69,14 +69,9 @@ def plan_gateway(observed: ObservedGateway, defaults: Defaults) -> GatewayPlan:
     )
 
 
-def _is_exposed(observed: ObservedGateway) -> bool:
-    live = observed.child(Kind.SERVICE)
-    return live is not None and live["spec"].get("type") in ("NodePort", "LoadBalancer")
-
-
 def _may_be_exposed(observed: ObservedGateway, table: Table) -> bool:
     """A pod that still has the table from before would let the world in to the services that have no keys."""
-    if _is_exposed(observed):
+    if observed.is_exposed:
         return True
     if any(each.write.ref.kind is Kind.CONFIG_MAP for each in observed.refusals):
         return False

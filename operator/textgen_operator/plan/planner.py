@@ -36,7 +36,7 @@ from textgen_operator.plan.objects import (
 from textgen_operator.plan.pulling import is_pull, pulling
 from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
-from textgen_operator.plan.replicas import labelling_leaders, with_surroundings
+from textgen_operator.plan.replicas import labelling_leaders, with_group_networks
 from textgen_operator.plan.rollout import choose
 from textgen_operator.plan.routing import Routes, routing
 from textgen_operator.plan.scaling import scaled, scaling, unknown_load
@@ -109,7 +109,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
     routes = routing(observed, diagnosis, history, deployed, split_of(observed, history, canary, files), defaults)
     desired = desired_children(observed, history, deployed, files, routes, defaults)
     desired += canary_children(observed, history, canary)
-    desired = with_surroundings(observed, desired, defaults) + [work.create for work in works if work.create]
+    desired = with_group_networks(observed, desired, defaults) + [work.create for work in works if work.create]
     conflict = name_conflict(observed, {Ref.to(each) for each in desired})
     obstacle = refused_write(observed.refusals) or conflict or proposal.work.finding or choice.waiting.finding
     jobs = {name for work in works for name in work.keep}

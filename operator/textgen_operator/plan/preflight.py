@@ -7,13 +7,14 @@ from textgen_operator.children.preflight import preflight_step
 from textgen_operator.children.source_check import source_check_step
 from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube import names
-from textgen_operator.kube.objects import Manifest, named
+from textgen_operator.kube.objects import Manifest
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
+from textgen_operator.observe.shape import fetch_of, request_of, store_volume_of
 from textgen_operator.plan import jobs
 from textgen_operator.plan.jobs import Work
 from textgen_operator.plan.source_watch import LOST
-from textgen_runtime.protocol.weights import COMPILE_CACHE_VARIABLE, claim_of, pinned_request
+from textgen_runtime.protocol.weights import COMPILE_CACHE_VARIABLE, claim_of
 
 _CHECKING = Finding(Phase.PENDING, "Preflight", "checking that the new images pull and the weights can be had")
 _SLOW_SECONDS = 600
@@ -36,7 +37,7 @@ def preflight(
 
 
 def _is_read_from_claim(revision: Revision) -> bool:
-    return claim_of(pinned_request(_fetch(revision.pods.template)["command"]).uri) is not None
+    return claim_of(request_of(revision.pods.template).uri) is not None
 
 
 def _without_device(
@@ -62,27 +63,19 @@ def _has_weights(revision: Revision, serving: Revision | None) -> bool:
     template = revision.pods.template
     if _is_read_from_claim(revision):
         return True
-    if "emptyDir" in (store := _store(template)):
+    if "emptyDir" in (store := store_volume_of(template)):
         return False
-    if serving and (serving.pods.store, _store(serving.pods.template)) == (revision.pods.store, store):
+    if serving and (serving.pods.store, store_volume_of(serving.pods.template)) == (revision.pods.store, store):
         return True
     return revision.record.fetched
 
 
 def _is_vouched_for(template: Manifest, serving: Revision, *, asks_source: bool) -> bool:
     """Whether the serving pods have already done all that a preflight would. Credentials may have expired since."""
-    fetch = _fetch(template)
+    fetch = fetch_of(template)
     has_variables = fetch.get("envFrom") or any(each["name"] != COMPILE_CACHE_VARIABLE for each in fetch.get("env", []))
-    same_source = fetch == _fetch(serving.pods.template) and not has_variables
+    same_source = fetch == fetch_of(serving.pods.template) and not has_variables
     return _images(template) <= _images(serving.pods.template) and (same_source or not asks_source)
-
-
-def _fetch(template: Manifest) -> Manifest:
-    return named(template["spec"]["initContainers"], names.FETCH)
-
-
-def _store(template: Manifest) -> Manifest:
-    return named(template["spec"]["volumes"], names.STORE)
 
 
 def _images(template: Manifest) -> set[str]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from textgen_operator.children.deployment import Pace, deployment, paused
-from textgen_operator.children.group import group_name, stateful_set, surroundings
+from textgen_operator.children.group import group_name, group_network, stateful_set
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, Ref, name_of
 from textgen_operator.kube.writes import Write
@@ -50,12 +50,12 @@ def running(observed: Observed, wanted: Replicas) -> list[Manifest]:
     return [singles if shape.nodes == 1 else paused(singles), *groups]
 
 
-def with_surroundings(observed: Observed, desired: Sequence[Manifest], defaults: Defaults) -> list[Manifest]:
+def with_group_networks(observed: Observed, desired: Sequence[Manifest], defaults: Defaults) -> list[Manifest]:
     """Puts each group's Service and NetworkPolicy first, and keeps them until its last pod has drained."""
     sets = [name_of(each) for each in desired if Kind.of(each) is Kind.STATEFUL_SET]
     groups = dict.fromkeys([*sets, *(pod.group for pod in observed.pods if pod.group)])
     owner, has_own_policy = observed.resource.metadata, bool(defaults.network_policy)
-    around = [each for name in groups for each in surroundings(owner, name, has_own_policy=has_own_policy)]
+    around = [each for name in groups for each in group_network(owner, name, has_own_policy=has_own_policy)]
     # No rank starts with its ports open to all, or with no name.
     refused = {each.write.ref for each in observed.refusals}
     unfit = {Ref(Kind.STATEFUL_SET, name_of(each)) for each in around if Ref.to(each) in refused}

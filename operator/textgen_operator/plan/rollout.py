@@ -53,7 +53,7 @@ def choose(observed: Observed, diagnosis: Diagnosis, history: History, *, may_be
 
 def _unfinished(observed: Observed, current: Deployed) -> str | None:
     """Returns what the Deployment must finish for the current revision before it is given another."""
-    if any(pod.ready for pod in observed.open) and not current.rollout.closed_at:
+    if any(pod.ready for pod in observed.lacking_keys) and not current.rollout.closed_at:
         return "has the new keys"
     # The Deployment stops unready pods oldest first, so it would take the current revision's in place of these.
     if any(not pod.ready and pod.template != current.revision.label for pod in observed.servers):

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from textgen_crds.status import Phase
 from textgen_operator.children.api_keys import with_keys
-from textgen_operator.children.routing import read_by_routers, router_config, running_routers
+from textgen_operator.children.routing import router_config, routers_inputs, running_routers
 from textgen_operator.findings import Diagnosis, Finding, Severity, no_api_keys
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest, Ref, condition
@@ -74,7 +74,7 @@ def routing(
             "unavailable": unavailable,
         }
     )
-    children = read_by_routers(owner, config) + (running_routers(owner, controls, server, defaults) if runs else [])
+    children = routers_inputs(owner, config) + (running_routers(owner, controls, server, defaults) if runs else [])
     expected = digest(config.dump())
     refreshing = router_refreshes(observed.routers, expected, observed.now, observed.resource.reload)
     way_in = entrance(observed)

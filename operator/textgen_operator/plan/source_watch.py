@@ -6,17 +6,17 @@ A Job asks now and then. The last one that had an answer stays, so its pod holds
 from dataclasses import replace
 
 from textgen_crds.status import Phase
-from textgen_operator.children.derived_pod import placed
+from textgen_operator.children.derived_pod import off_the_servers_pool
 from textgen_operator.children.source_check import source_check_step
 from textgen_operator.findings import Diagnosis, Finding, Severity
 from textgen_operator.kube import names
-from textgen_operator.kube.objects import named
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
+from textgen_operator.observe.shape import request_of, store_volume_of
 from textgen_operator.plan import jobs
 from textgen_operator.plan.jobs import Work
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.protocol.weights import Reason, pinned_request
+from textgen_runtime.protocol.weights import Reason
 
 _PERIOD_SECONDS = 900
 _PERIOD_WHILE_LOST_SECONDS = 120  # Whoever mends it wants to see that.
@@ -39,7 +39,7 @@ def watch_source(observed: Observed, diagnosis: Diagnosis, serving: Revision | N
     if not started:
         return Work()
     server = serving.pods.template
-    step = placed(source_check_step(observed.resource.metadata, server, names.SOURCE_CHECK), server, defaults.jobs)
+    step = off_the_servers_pool(source_check_step(observed.owner, server, names.SOURCE_CHECK), server, defaults.jobs)
     checks = jobs.attempts_of(observed, step)
     outcomes = [(job, jobs.outcome(observed, diagnosis, step, job)) for job in checks]
     answers = [
@@ -60,10 +60,9 @@ def watch_source(observed: Observed, diagnosis: Diagnosis, serving: Revision | N
 
 def _needs_source(revision: Revision) -> bool:
     """Whether a new pod could depend on files that can change: one that finds its model on a claim does not."""
-    spec = revision.pods.template["spec"]
-    uri = pinned_request(named(spec["initContainers"], names.FETCH)["command"]).uri
-    is_stored = "persistentVolumeClaim" in named(spec["volumes"], names.STORE)
-    return uri.startswith(_CHANGEABLE) and not is_stored
+    template = revision.pods.template
+    is_stored = "persistentVolumeClaim" in store_volume_of(template)
+    return request_of(template).uri.startswith(_CHANGEABLE) and not is_stored
 
 
 def _worded(lost: Finding) -> Finding:

@@ -8,11 +8,10 @@ from dataclasses import replace
 from textgen_crds.status import Phase
 from textgen_operator.children.sweep import sweep_step
 from textgen_operator.findings import Diagnosis, Finding, Severity
-from textgen_operator.kube import names
-from textgen_operator.kube.objects import named
 from textgen_operator.observe.model_use import models_in_use, seconds_to_sweep, sweeps
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
+from textgen_operator.observe.shape import store_volume_of
 from textgen_operator.plan import jobs
 from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
@@ -33,14 +32,14 @@ def sweeping(observed: Observed, diagnosis: Diagnosis, history: History, default
     owner, template, in_use = observed.resource.metadata, revision.pods.template, observed.models_in_use | own
     steps = [
         sweep_step(owner, template, defaults, days=days, in_use=in_use, node=node)
-        for node in _places(observed, revision, has_served=history.serving is not None)
+        for node in _nodes_to_sweep(observed, revision, has_served=history.serving is not None)
     ]
     return [Work(create=jobs.next_attempt(step, jobs.attempts_of(observed, step))) for step in steps]
 
 
-def _places(observed: Observed, revision: Revision, *, has_served: bool) -> list[str | None]:
+def _nodes_to_sweep(observed: Observed, revision: Revision, *, has_served: bool) -> list[str | None]:
     """Returns the nodes whose caches are to be swept, or one `None` for a claim."""
-    store = named(revision.pods.template["spec"]["volumes"], names.STORE)
+    store = store_volume_of(revision.pods.template)
     nodes = sorted({each.node for pod in observed.servers for each in (pod, *pod.ranks) if each.node})
     if "hostPath" in store:
         return [*nodes]

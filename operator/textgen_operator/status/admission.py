@@ -3,7 +3,7 @@
 import re
 
 from textgen_crds.status import Phase
-from textgen_operator.findings import Finding, Severity
+from textgen_operator.findings import WAITING_FOR_DEVICE, Finding, Severity
 from textgen_operator.observe.children import Claim, Rejection, refusal_cause
 from textgen_operator.observe.pods import Pod, Unschedulable
 
@@ -108,7 +108,7 @@ def _unschedulable(pod: Pod, verdict: Unschedulable) -> Finding:
     elif too_few := _too_few_devices(pod):
         reason, (cause, remedy) = "TooFewDevices", too_few
     elif devices := sorted(verdict.lacking & pod.shape.devices):
-        reason, cause = "WaitingForDevice", f"waiting for a free {' and '.join(devices)}"
+        reason, cause = WAITING_FOR_DEVICE, f"waiting for a free {' and '.join(devices)}"
         uncordon = "uncordon a node, " if re.search(_CORDONED, said) else ""
         remedy = f"{uncordon}free or add one, or during a change let an old pod go first with rollout.maxUnavailable: 1"
     else:
@@ -117,8 +117,9 @@ def _unschedulable(pod: Pod, verdict: Unschedulable) -> Finding:
     if objections := pod.no_node_because:
         cause = f"{cause}, and the autoscaler adds no node ({objections})"
         if "Insufficient ephemeral-storage" in objections:
-            remedy = _UNKNOWN_DISK
-    return Finding(Phase.PENDING, reason, f"{cause}: {remedy}", Severity.HELD_UP)
+            return Finding(Phase.PENDING, reason, f"{cause}: {_UNKNOWN_DISK}", Severity.HELD_UP)
+    gives_way = reason == WAITING_FOR_DEVICE
+    return Finding(Phase.PENDING, reason, f"{cause}: {remedy}", Severity.HELD_UP, suggests_giving_way=gives_way)
 
 
 def _too_few_devices(pod: Pod) -> tuple[str, str] | None:

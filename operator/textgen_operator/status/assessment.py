@@ -98,7 +98,7 @@ def _of_pods(observed: Observed, plan: Plan, deployed: Deployed) -> Assessment:
     if replicas == 0:
         stopped = finding if finding.severity else _STOPPED
         return replace(state, finding=stopped, serves=stopped is _STOPPED, progressing=False)
-    if deployed.rollout.closed_at and observed.open:
+    if deployed.rollout.closed_at and observed.lacking_keys:
         message = (
             f"the pods that lack the new API keys let no one in, and none has replaced them yet: {finding.message}"
         )

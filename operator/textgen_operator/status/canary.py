@@ -53,7 +53,7 @@ def _of_standing(observed: Observed, plan: Plan, canary: Canary) -> Assessment:
     share = f"{subject} gets {f'{canary.run.weight}% of the conversations' if canary.run.weight else 'no traffic'}"
     if finding.severity or not canary.ready:
         # The usual remedy, that an old pod go first, does not work for a canary.
-        cause = _NO_DEVICE if "rollout.maxUnavailable" in finding.message else finding.message
+        cause = _NO_DEVICE if finding.suggests_giving_way else finding.message
         is_coming_back = canary.run.is_up and not finding.severity  # as after an eviction, or at a wake
         return replace(state, finding=replace(finding, message=f"{share}: {cause}"), serves=is_coming_back)
     if canary.ready < wanted:

@@ -4,13 +4,11 @@ from dataclasses import replace
 
 from textgen_crds.status import Phase
 from textgen_operator.findings import Finding, Severity
-from textgen_operator.kube import names
-from textgen_operator.kube.objects import named
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.revisions import Revision
+from textgen_operator.observe.shape import request_of, store_volume_of
 from textgen_operator.plan.planner import Plan
 from textgen_runtime.config.waking import ephemeral_wake_cost
-from textgen_runtime.protocol.weights import pinned_request
 
 IDLE, WAKING = "Idle", "Waking"
 
@@ -19,11 +17,10 @@ def idle(observed: Observed, revision: Revision) -> Finding:
     if observed.scale and observed.scale.failure:
         message = f"asleep, and the next request tries again; its pods were failing with {observed.scale.failure}"
         return Finding(Phase.IDLE, "AsleepAfterFailure", message, Severity.HELD_UP)
-    spec, message = revision.pods.template["spec"], "asleep until a request comes"
-    if "emptyDir" in named(spec["volumes"], names.STORE):
-        uri = pinned_request(named(spec["initContainers"], names.FETCH)["command"]).uri
-        if cost := ephemeral_wake_cost(uri, revision.content.model.inspection):
-            message = f"{message}; {cost}"
+    template, message = revision.pods.template, "asleep until a request comes"
+    is_ephemeral = "emptyDir" in store_volume_of(template)
+    if is_ephemeral and (cost := ephemeral_wake_cost(request_of(template).uri, revision.content.model.inspection)):
+        message = f"{message}; {cost}"
     return Finding(Phase.IDLE, IDLE, message)
 
 
