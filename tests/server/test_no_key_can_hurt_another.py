@@ -11,6 +11,7 @@ from tests.support.script import Gate, Say
 from tests.support.secret import Secret
 from textgen_runtime.fairness import FairQueue, QueueFull
 from textgen_runtime.http import budget
+from textgen_runtime.http.pacing import Starts
 from textgen_runtime.server import admission
 
 ALICE, BOB = {"x-api-key": "a"}, {"x-api-key": "b"}
@@ -157,3 +158,21 @@ async def test_the_queue_keeps_its_bounds_and_loses_no_place_whoever_leaves():
     ends = await asyncio.gather(*tasks, return_exceptions=True)
     assert set(map(type, ends)) == {type(None), QueueFull, asyncio.CancelledError}
     assert (queue.taken, queue.waiting) == (0, 0)
+
+
+async def test_a_burst_of_requests_is_overtaken_by_another_key_and_by_a_later_request():
+    starts, order = Starts(), []
+
+    async def start(key, name):
+        await starts.turn(key)
+        order.append(name)
+
+    async with asyncio.TaskGroup() as group:
+        for number in range(1000):
+            group.create_task(start("alice", number))
+        group.create_task(start("bob", "other key"))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        group.create_task(start("alice", "later"))
+    assert order.index("other key") < order.index("later") < 100
+    assert [each for each in order if isinstance(each, int)] == list(range(1000))

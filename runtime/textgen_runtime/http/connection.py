@@ -1,6 +1,7 @@
 """One client's connection: reads requests within bounds, and runs each as a task that is cancelled if it leaves."""
 
 import asyncio
+import io
 from collections import deque
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, cast
@@ -55,7 +56,7 @@ class Connection(asyncio.Protocol):
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._exchange: Exchange | None = None
-        self._body = bytearray()
+        self._body = io.BytesIO()  # which hands its bytes over without a copy
         self._body_paid = self._body_limit = 0
         self._incoming = Account(server.budget)  # of the request being read
         self._unread: Account | None = None  # of a reply that is written, and waits for the client
@@ -175,17 +176,16 @@ class Connection(asyncio.Protocol):
 
     def on_body(self, part: bytes) -> None:
         self._framing_bytes = 0
-        self._body += part
-        if (unpaid := len(self._body) - self._body_paid) > 0:  # it comes in chunks, with no length
-            self._check_size(len(self._body))
+        self._body.write(part)
+        if (unpaid := self._body.tell() - self._body_paid) > 0:  # it comes in chunks, with no length
+            self._check_size(self._body.tell())
             self._incoming.take(_BODY_COPIES * unpaid)
             self._body_paid += unpaid
 
     def on_message_complete(self) -> None:
         self._framing_bytes = 0
         if exchange := self._exchange:
-            exchange.body = bytes(self._body)
-            self._body.clear()
+            exchange.body, self._body = self._body.getvalue(), io.BytesIO()
             exchange.account, self._incoming = self._incoming, Account(self._server.budget)
             self._exchange, self._url, self._headers = None, b"", {}
             self._reading = False
@@ -317,7 +317,7 @@ class Connection(asyncio.Protocol):
         self._waiting.clear()
 
     def _drop_incoming(self) -> None:
-        self._body.clear()
+        self._body = io.BytesIO()
         self._exchange, self._url, self._headers = None, b"", {}
         self._incoming.settle()
         if not self._unread:

@@ -1,12 +1,13 @@
-"""Spreads work on large bodies over turns of the event loop.
+"""Spreads work on large bodies, and on bursts of requests, over turns of the event loop.
 
-A small request needs some ten turns. If one turn took in every large body that had arrived, each would take seconds.
+A small request needs some ten turns. If one turn took in everything that had arrived, each would take seconds.
 """
 
 import asyncio
 import heapq
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable
 
 SMALL = 4096
@@ -15,6 +16,7 @@ _BYTES_TO_A_TURN = 512 * 1024
 _STEP_BYTES = 32 * 1024  # what any step counts for, beside its size
 _LONG_TURN_SECONDS = 0.01
 _OVERTAKING = 4 * 2**20  # a step is overtaken by smaller ones for a second for each so many bytes
+_STARTS_TO_A_TURN = 16
 
 
 class Pacer:
@@ -62,3 +64,26 @@ class Pacer:
             step()
         if self._spent:
             asyncio.get_running_loop().call_soon(self._end_turn, time.thread_time())
+
+
+class Starts:
+    """Starts each key's first requests of a turn at once, so that they overtake what is left of a burst."""
+
+    def __init__(self) -> None:
+        self._arrived: dict[str, int] = {}
+        self._waiting: deque[asyncio.Event] = deque()
+
+    async def turn(self, key: str) -> None:
+        if not (self._arrived or self._waiting):
+            asyncio.get_running_loop().call_soon(self._next_turn)
+        self._arrived[key] = arrived = self._arrived.get(key, 0) + 1
+        if arrived > _STARTS_TO_A_TURN:
+            self._waiting.append(ready := asyncio.Event())
+            await ready.wait()
+
+    def _next_turn(self) -> None:
+        self._arrived.clear()
+        for _ in range(min(_STARTS_TO_A_TURN, len(self._waiting))):
+            self._waiting.popleft().set()
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._next_turn)

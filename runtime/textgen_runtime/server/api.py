@@ -13,6 +13,7 @@ from textgen_runtime.fairness import caller
 from textgen_runtime.http import budget
 from textgen_runtime.http.errors import ApiError, not_ready, quoted
 from textgen_runtime.http.exchange import Exchange
+from textgen_runtime.http.pacing import Starts
 from textgen_runtime.protocol.gateway import PROOF_HEADER
 from textgen_runtime.server import log, origins, process
 from textgen_runtime.server.deadlines import Deadlines
@@ -50,6 +51,7 @@ class Api:
         self._tracer = tracer
         self._garbage = process.Garbage()
         self._deadlines = Deadlines()
+        self._starts = Starts()
         self._open: dict[asyncio.Timeout, Key] = {}  # the deadline of each request that came with a key
         self._refusal = refusal
         self._closed = closed
@@ -83,6 +85,7 @@ class Api:
                 self._deadlines.add(deadline, seconds)
                 if key := self._identify(exchange, route):  # again, for a request that was pipelined or slow to arrive
                     self._open[deadline] = key
+                await self._starts.turn(exchange.caller)
                 await exchange.account.pace(len(exchange.body))
                 await self._admit(exchange, route).handle(visit)
         except ApiError as error:

@@ -95,9 +95,12 @@ class Pipeline:
         adapter, name = self._chosen(request.model, request.preset)
         preset = self.presets.layer(name)
         record.preset, record.adapter = name or "", adapter or ""
+        # Reading a large body, preparing it and sending it on each take a turn.
+        account = budget.current.get()
+        await account.pace(account.copy_size)
         job = await prepare(request, preset, self.presets.defaults, self.model, self.constraints, record)
+        await account.pace(account.copy_size)
         if lowered := job.calls[0].lowered:  # which a short schema can make large
-            account = budget.current.get()
             account.take(2 * len(lowered.text))
             account.copy_size += len(lowered.text)
         return job

@@ -1,6 +1,8 @@
 """The prompt as the engine gets it: with its system prompt and tools, and typed control tokens made harmless."""
 
 from bisect import bisect_right
+from itertools import repeat
+from operator import contains
 
 import msgspec
 from msgspec import structs
@@ -108,7 +110,7 @@ def declines_thinking(prompt: Prompt, settings: Settings) -> bool:
     """Some templates close the thought for `/no_think`. Unless told, a parser then takes the answer for reasoning."""
     if not isinstance(prompt, Conversation):
         return False
-    if "/no_think" not in "\n".join([settings.system_prompt or "", *map(content_of, prompt.messages)]):
+    if not any(map(contains, [settings.system_prompt or "", *map(content_of, prompt.messages)], repeat("/no_think"))):
         return False
     system = [each.content for each in prompt.messages if each.role == "system"] or [settings.system_prompt or ""]
     # A user's words count only where they stand as a switch, first or last. The latest switch holds.

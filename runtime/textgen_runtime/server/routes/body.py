@@ -43,7 +43,7 @@ def read_body(data: bytes, shape: type[S]) -> tuple[S, dict[str, Raw]]:
         if (values := _values(data)) > _MAX_VALUES:
             raise ApiError("request_too_large", f"the body holds more than about {_MAX_VALUES} JSON values")
         # The account has the text once. One emoji makes Python keep four bytes for each character of its string.
-        widened = b"\xf0" in data or b"\\ud" in data or b"\\uD" in data
+        widened = b"\xf0" in data or (b"\\" in data and (b"\\ud" in data or b"\\uD" in data))
         budget.current.get().take(values * _VALUE_BYTES + (3 * len(data) if widened else 0))
     return read_fields(data, shape)
 
@@ -93,10 +93,13 @@ def _depth(data: bytes) -> int:
 
 def _values(data: bytes) -> int:
     """About how many values the text holds, with keys counted double. It stops counting past the limit."""
-    marks = _without_escapes(data).translate(None, _ALL_BUT_MARKS_AND_QUOTES)
+    data = _without_escapes(data)
     count = in_string = 0
-    for start in range(0, len(marks), _SLICE):
-        parts = marks[start : start + _SLICE].replace(b'""', b"").split(b'"')
+    for start in range(0, len(data), _SLICE):
+        if in_string and data.find(b'"', start, start + _SLICE) < 0:
+            continue
+        marks = data[start : start + _SLICE].translate(None, _ALL_BUT_MARKS_AND_QUOTES)
+        parts = marks.replace(b'""', b"").split(b'"')
         outside_strings = b"".join(parts[in_string::2])
         in_string = (in_string + len(parts) - 1) % 2
         count += len(outside_strings) + outside_strings.count(b":")
