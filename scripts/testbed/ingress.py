@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from testbed import programs
-from testbed.kube import Json, Namespace
+from testbed.kube import Json, Namespace, eventually
 
 CLASS = "traefik"
 _GROUP = "gateway.networking.k8s.io"
@@ -29,7 +29,9 @@ def install_classes(space: Namespace) -> None:
     missing = [_crd(kind, *row) for kind, row in _GATEWAY_KINDS.items() if f"/{row[0]}.{_GROUP}" not in present]
     if missing:
         space.apply({"apiVersion": "v1", "kind": "List", "items": missing})
-        space.kubectl("wait", "--for=condition=Established", *(f"crd/{each['metadata']['name']}" for each in missing))
+        # `kubectl wait` fails on a CRD that has no conditions yet, and discovery lags behind them.
+        kinds = ",".join(each["metadata"]["name"] for each in missing)
+        eventually(lambda: space.try_kubectl("get", kinds), lambda done: done.returncode == 0)
     for version, kind, spec in (
         ("networking.k8s.io/v1", "IngressClass", {"controller": "traefik.io/ingress-controller"}),
         (f"{_GROUP}/v1", "GatewayClass", {"controllerName": "traefik.io/gateway-controller"}),

@@ -40,20 +40,25 @@ _GROUPS = {
 _RELEASE = "textgen"
 _CHART = "charts/textgen-operator"
 NODE_CACHE = "/run/textgen-test-cache"  # In the test cluster, /run is its own.
+_PATIENCE_SECONDS = 300  # Ample on a slow machine, and shorter than the operator's resync and a pod's grace period.
 
 
 class ClusterError(SetupError):
     """The cluster refused a command, or did not reach a state in time."""
 
 
-def eventually(look: Callable[[], _Seen], holds: Callable[[_Seen], object] = bool, *, within: float) -> _Seen:
+def eventually(
+    look: Callable[[], _Seen], holds: Callable[[_Seen], object] = bool, *, within: float = _PATIENCE_SECONDS
+) -> _Seen:
     """What `look` returns once it holds. A failure shows what it returned last."""
     deadline = time.monotonic() + within
-    while not holds(seen := look()):
-        if time.monotonic() > deadline:
+    while True:
+        is_last_look = time.monotonic() > deadline
+        if holds(seen := look()):
+            return seen
+        if is_last_look:
             raise ClusterError(f"after {within} s it is still {seen!r}")
         time.sleep(0.25)
-    return seen
 
 
 def condition(status: Json, type_: str) -> Json:
@@ -135,6 +140,10 @@ class Namespace:
         subject = {"kind": "TextGenService", "name": service}
         return [event for event in events if subject.items() <= event["involvedObject"].items()]
 
+    def wait_for_events(self, service: str, *reasons: str) -> None:
+        """The operator posts an Event after the status that it tells of."""
+        eventually(lambda: {event["reason"] for event in self.events(service)}, set(reasons).issubset)
+
     def status(self, service: str) -> Json:
         """Empty until the operator has seen the current spec."""
         if not (found := self.get("textgenservices", service)):
@@ -142,7 +151,7 @@ class Namespace:
         status: Json = found.get("status", {})
         return status if status.get("observedGeneration") == found["metadata"]["generation"] else {}
 
-    def wait_for(self, service: str, reason: str, *, within: float = 60) -> Json:
+    def wait_for(self, service: str, reason: str, *, within: float = _PATIENCE_SECONDS) -> Json:
         """The status, once its Ready condition has this reason."""
         return eventually(
             lambda: self.status(service), lambda now: condition(now, "Ready").get("reason") == reason, within=within
@@ -153,22 +162,29 @@ class Namespace:
         """Once it answers: kube-proxy learns of a ready pod up to a second after the operator does."""
 
         def answers() -> bool:
-            with contextlib.suppress(httpx.ConnectError):
+            with contextlib.suppress(httpx.TransportError):
                 return httpx.get(f"{url}/health", trust_env=False).is_success
             return False
 
         with self.target.service_url(self.name, service) as url:
-            eventually(answers, within=30)
+            eventually(answers)
             yield f"{url}/v1"
 
-    def serving_pods(self, service: str, count: int, *, within: float = 120) -> list[Json]:
-        """Once exactly so many serve the current spec."""
+    def serving_pods(self, service: str, count: int, *, within: float = _PATIENCE_SECONDS) -> list[Json]:
+        """Once exactly so many serve the current spec, by the status and by the pods, which it may lag behind."""
 
-        def serves(status: Json) -> bool:
-            return bool(condition(status, "Ready").get("reason") == "Serving" and status["readyReplicas"] == count)
+        def look() -> tuple[Json, list[str | None]]:
+            status, pods[:] = self.status(service), self.pods(service)
+            return status, [condition(pod["status"], "Ready").get("status") for pod in pods]
 
-        eventually(lambda: self.status(service), serves, within=within)
-        return self.pods(service)
+        def serves(seen: tuple[Json, list[str | None]]) -> bool:
+            status, readiness = seen
+            is_serving = condition(status, "Ready").get("reason") == "Serving"
+            return is_serving and status["readyReplicas"] == count and readiness == ["True"] * count
+
+        pods: list[Json] = []
+        eventually(look, serves, within=within)
+        return pods
 
     def _path(self, plural: str) -> str:
         return f"/{_GROUPS.get(plural, 'api/v1')}/namespaces/{self.name}/{plural}"
@@ -208,7 +224,7 @@ class Cluster:
         metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
         self.api.post("/api/v1/namespaces", json={"metadata": metadata}).raise_for_status()
         try:
-            eventually(lambda: space.get("serviceaccounts", "default"), within=30)
+            eventually(lambda: space.get("serviceaccounts", "default"))
             yield space
         finally:
             # A namespace's deletion may sit out half of a pod's grace period before it gets to the services.
@@ -268,7 +284,7 @@ class Operator:
         self.home.kubectl("scale", "deployment/textgen-operator", "--replicas=0")
         try:
             self.home.kubectl("delete", "pods", "--selector=app.kubernetes.io/name=textgen-operator", "--now")
-            eventually(self.pods, lambda pods: not pods, within=60)
+            eventually(self.pods, lambda pods: not pods)
             yield
         finally:
             self.scale(1)

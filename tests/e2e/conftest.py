@@ -161,7 +161,7 @@ def drain(test_cluster, operator):
         for pod in space.pods("smol"):
             space.kubectl("label", "pod", pod["metadata"]["name"], f"drained={space.name}")
         space.kubectl(
-            "drain", "node1", f"--pod-selector=drained={space.name}", "--delete-emptydir-data", "--timeout=60s"
+            "drain", "node1", f"--pod-selector=drained={space.name}", "--delete-emptydir-data", "--timeout=110s"
         )
         return uncordon
 

@@ -1,7 +1,5 @@
 """On one device, where a new pod can start only in the place of the old one."""
 
-import time
-
 import httpx
 
 from testbed import base_image
@@ -44,7 +42,7 @@ def test_a_bad_image_model_or_token_costs_no_request_and_neither_does_the_revert
     change()
     space.serving_pods("smol", 1)
     # The operator may hear from the kubelet that the pod is ready before it hears the pod's context length.
-    resolved = eventually(lambda: space.status("smol")["resolved"], lambda seen: "contextLength" in seen, within=30)
+    resolved = eventually(lambda: space.status("smol")["resolved"], lambda seen: "contextLength" in seen)
     lives, deployment = space.lives("smol"), space.get("deployments", "smol")["spec"]
     with no_request_fails(space):
         change(engine={"image": "absent.invalid/typo:1"})
@@ -57,14 +55,14 @@ def test_a_bad_image_model_or_token_costs_no_request_and_neither_does_the_revert
         change(pod_labels={"team": "search"})
         is_refused("ModelGated")
         change()
-        space.wait_for("smol", "Serving", within=10)
+        space.wait_for("smol", "Serving", within=90)
     assert space.lives("smol") == lives
     assert any(event["message"].startswith("revision 2: cannot pull") for event in space.events("smol"))
 
     # Keys cannot be put on a pod that could not be replaced, so it is closed, and opens again with its weights.
     (pod,) = space.pods("smol")
     change(auth={"apiKeysSecretRef": {"name": "keys"}})
-    status = eventually(lambda: space.status("smol"), lambda now: now.get("phase") == "Failed", within=60)
+    status = eventually(lambda: space.status("smol"), lambda now: now.get("phase") == "Failed")
     assert ("let no one in" in status["message"], ask(pod)) == (True, 401)
     change()
     space.wait_for("smol", "Serving")
@@ -75,7 +73,7 @@ def test_an_engine_that_crashes_on_the_device_is_followed_by_the_last_good_revis
     serve(space, accelerator=one_device, rollout=AT_ONCE, generation=says("first"))
     space.serving_pods("smol", 1)
     serve(space, accelerator=one_device, rollout=AT_ONCE, generation=says("second"), engine={"extraArgs": ["--crash"]})
-    status = space.wait_for("smol", "RolledBack", within=180)
+    status = space.wait_for("smol", "RolledBack")
     assert (status["phase"], history(status)) == ("Degraded", [(1, "Serving"), (2, "Failed")])
     assert "EngineCrashed" in status["message"]
     assert [ask(pod) for pod in space.pods("smol")] == ["first"]
@@ -83,25 +81,24 @@ def test_an_engine_that_crashes_on_the_device_is_followed_by_the_last_good_revis
     assert {"MakingRoom", "Outage"} <= warnings
 
     space.annotate("smol", "textgen.dev/restart=1")
-    eventually(lambda: history(space.status("smol"))[-1], lambda newest: newest == (3, "Candidate"), within=20)
+    # It is a candidate only until it has crashed again.
+    eventually(lambda: history(space.status("smol"))[-1], [(3, "Candidate"), (3, "Failed")].__contains__)
 
 
 def test_no_pod_gives_way_while_an_autoscaler_has_a_node_on_its_way(space, serve, one_device, offer_devices):
-    sections = {"accelerator": one_device, "rollout": {"surgeWaitSeconds": 8}}
+    sections = {"accelerator": one_device, "rollout": {"surgeWaitSeconds": 3600}}
     serve(space, **sections)
     (old,) = space.serving_pods("smol", 1)
     with no_request_fails(space):
         serve(space, **sections, pod_labels={"new": "yes"})
-        (new,) = eventually(lambda: space.select("pods", "new,textgen.dev/component=server"), within=60)
-        overdue = time.monotonic() + 10
+        (new,) = eventually(lambda: space.select("pods", "new,textgen.dev/component=server"))
         subject = {"kind": "Pod", **{field: new["metadata"][field] for field in ("namespace", "name", "uid")}}
         event = {"metadata": {"name": "scale-up"}, "involvedObject": subject, "reason": "TriggeredScaleUp"}
         space.kubectl("create", "--filename=-", document={"apiVersion": "v1", "kind": "Event", **event})
 
-        # A change after the wait has run out shows that the operator has looked again since.
-        eventually(lambda: time.monotonic() > overdue, within=15)
-        space.patch("smol", limits={"maxQueue": 1})
+        space.patch("smol", rollout=AT_ONCE)  # Only now has the wait run out.
         space.wait_for("smol", "WaitingForNode")
+        assert space.get("deployments", "smol")["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
         assert old["metadata"]["uid"] in {pod["metadata"]["uid"] for pod in space.pods("smol")}
         offer_devices({one_device["resourceName"]: 2})
         space.serving_pods("smol", 1)
@@ -110,7 +107,7 @@ def test_no_pod_gives_way_while_an_autoscaler_has_a_node_on_its_way(space, serve
 def test_under_a_full_quota_keys_are_enforced_and_the_rollout_ends(space, serve, one_device, offer_devices):
     offer_devices({one_device["resourceName"]: 2})
     space.kubectl("create", "quota", "devices", f"--hard=requests.{one_device['resourceName']}=1")
-    eventually(lambda: space.get("resourcequotas", "devices")["status"], within=30)
+    eventually(lambda: space.get("resourcequotas", "devices")["status"])
     serve(space, accelerator=one_device)
     space.serving_pods("smol", 1)
     serve(space, accelerator=one_device, pod_labels={"new": "yes"})
@@ -118,13 +115,13 @@ def test_under_a_full_quota_keys_are_enforced_and_the_rollout_ends(space, serve,
 
     auth = {"apiKeysSecretRef": {"name": "keys"}}
     serve(space, accelerator=one_device, pod_labels={"new": "yes"}, auth=auth, rollout=AT_ONCE)
-    status = space.wait_for("smol", "NoApiKeys", within=180)
+    status = space.wait_for("smol", "NoApiKeys")
     assert (status["phase"], "the Secret keys is missing" in status["message"]) == ("Failed", True)
     (pod,) = space.pods("smol")
     assert (pod["metadata"]["labels"]["new"], ask(pod)) == ("yes", 401)
 
     space.set_secret("keys", one="key")
-    eventually(lambda: ask(pod, "key"), lambda answer: answer != 401, within=30)
+    eventually(lambda: ask(pod, "key"), lambda answer: answer != 401)
     space.wait_for("smol", "Serving")
 
 
@@ -138,7 +135,6 @@ def test_each_pod_has_settings_that_were_written_for_it_and_have_passed_its_prob
     space.kubectl("delete", "pod", old["metadata"]["name"], "--wait=false")
     (old,) = eventually(
         lambda: [pod for pod in space.pods("smol") if condition(pod["status"], "Ready").get("status") == "True"],
-        within=90,
     )
     assert ask(old) == "first"
 

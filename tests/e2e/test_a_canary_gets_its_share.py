@@ -30,12 +30,14 @@ def sides(space, conversations, *later_turns):
         httpx.Client(base_url=url, timeout=60, trust_env=False) as http,
         ThreadPoolExecutor(16) as pool,
     ):
+        # kube-proxy may not have heard yet that the Service selects the routers.
+        eventually(lambda: "x-textgen-revision" in httpx.get(f"{url}/models", timeout=60, trust_env=False).headers)
         return list(pool.map(ask, range(conversations)))
 
 
 def until_the_canary_is_gone(space):
-    space.wait_for("smol", "Serving", within=300)
-    eventually(lambda: space.select("pods", "textgen.dev/component=canary"), lambda left: not left, within=60)
+    space.wait_for("smol", "Serving")
+    eventually(lambda: space.select("pods", "textgen.dev/component=canary"), lambda left: not left)
     assert not space.get("deployments", "smol-textgen-canary")
     assert not space.get("services", "smol-textgen-canary")
 
@@ -46,9 +48,9 @@ def history(space):
 
 def test_a_canary_gets_a_fifth_of_the_conversations_and_is_promoted_with_no_loss(space, serve):
     serve(space, generation=limit(1), routing={})
-    space.serving_pods("smol", 1, within=300)
+    space.serving_pods("smol", 1)
     serve(space, generation=limit(2), routing={}, model=SECOND, rollout=CANARY)
-    assert space.wait_for("smol", "Canary", within=300)["canary"] == {"revision": 2, "weight": 20, "ready": "1/1"}
+    assert space.wait_for("smol", "Canary")["canary"] == {"revision": 2, "weight": 20, "ready": "1/1"}
 
     first = sides(space, 1000)
     print(f"the canary got {first.count((2, 2))} of 1000 conversations")
@@ -66,12 +68,12 @@ def test_a_canary_gets_a_fifth_of_the_conversations_and_is_promoted_with_no_loss
 @pytest.mark.matrix
 def test_a_canary_of_settings_brings_its_routers_and_is_dropped_with_no_loss(space, serve):
     serve(space, generation=limit(1))
-    space.serving_pods("smol", 1, within=300)
+    space.serving_pods("smol", 1)
     lives = space.lives("smol")
 
     with no_request_fails(space, clients=4):
         serve(space, generation=limit(2), rollout=CANARY)
-        space.wait_for("smol", "Canary", within=300)
+        space.wait_for("smol", "Canary")
         before = sides(space, 100)
         assert set(before) == {(1, 1), (2, 2)}
         labelled = {
@@ -88,7 +90,7 @@ def test_a_canary_of_settings_brings_its_routers_and_is_dropped_with_no_loss(spa
 
         serve(space, generation=limit(1))
         until_the_canary_is_gone(space)
-        eventually(lambda: space.select("pods", "textgen.dev/component=router"), lambda left: not left, within=300)
+        eventually(lambda: space.select("pods", "textgen.dev/component=router"), lambda left: not left)
     assert (space.lives("smol"), history(space)) == (lives, ["Serving", "Previous"])
 
 
@@ -98,15 +100,15 @@ def test_a_failing_canary_gets_nothing_and_a_sound_one_is_promoted_with_no_devic
     offer_devices({resource: 2})
     common = {"accelerator": {"type": "nvidia", "resourceName": resource}, "routing": {}}
     serve(space, generation=limit(1), **common)
-    space.serving_pods("smol", 1, within=300)
+    space.serving_pods("smol", 1)
 
     with no_request_fails(space, clients=4):
         serve(space, engine={"extraArgs": ["--crash"]}, rollout={"canary": {"weight": 100}}, **common)
-        status = space.wait_for("smol", "EngineCrashed", within=300)
+        status = space.wait_for("smol", "EngineCrashed")
         assert (status["phase"], status["canary"]["weight"], set(sides(space, 20))) == ("Degraded", 0, {(1, 1)})
 
         serve(space, generation=limit(2), model=SECOND, rollout=CANARY, **common)
-        space.wait_for("smol", "Canary", within=300)
+        space.wait_for("smol", "Canary")
         serve(space, generation=limit(2), model=SECOND, rollout={"surgeWaitSeconds": 1}, **common)
         until_the_canary_is_gone(space)
     assert set(sides(space, 20)) == {(3, 2)}

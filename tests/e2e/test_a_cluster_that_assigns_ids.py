@@ -26,7 +26,6 @@ def confine(space):
     eventually(
         lambda: space.try_kubectl("create", "--dry-run=server", "--filename=-", document=probe).stderr,
         lambda said: "security context constraint" in said,
-        within=30,
     )
 
 
@@ -42,10 +41,16 @@ def openshift(cluster, operator):
     if not cluster.target.is_test_cluster:
         pytest.skip("needs MutatingAdmissionPolicy, which the test cluster switches on")
     policies = {"apiVersion": "v1", "kind": "List", "items": list(yaml.safe_load_all(POLICIES))}
+
+    def has_group():
+        return "security.openshift.io/" in operator.home.try_kubectl("api-versions").stdout
+
     with contextlib.ExitStack() as undo:
         undo.callback(operator.upgrade)
+        undo.callback(eventually, lambda: not has_group())
         operator.home.apply(policies)
         undo.callback(operator.home.kubectl, "delete", "--filename=-", document=policies)
+        eventually(has_group)
         confine(operator.home)
         undo.callback(operator.home.kubectl, "label", "namespace", operator.home.name, "assigns-ids-")
         yield operator.upgrade()
@@ -66,7 +71,7 @@ def test_the_operator_its_jobs_and_a_service_run_as_any_user(openshift, space, s
     assert ids(openshift.home, *openshift.pods(), "operator") == (UID, 0)
     assert ids(space, pod, "runtime") == ids(space, pod, "engine") == (UID, 0)
     # The compile cache is written last, and under another name at first.
-    eventually(lambda: list(Path("/run", space.name).rglob("*.tar.gz")), within=60)
+    eventually(lambda: list(Path("/run", space.name).rglob("*.tar.gz")))
     assert {path.stat().st_uid for path in Path("/run", space.name).rglob("*")} == {UID}
 
     serve(space, storage=storage, pod={"securityContext": {"runAsUser": 1234}})

@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import openai
@@ -36,7 +37,7 @@ def settled(space, *models):
         listed = [(each["name"], each["service"], each["state"]) for each in status.get("models", [])]
         return is_seen and condition(status, "Ready")["status"] == "True" and sorted(listed) == sorted(models)
 
-    return eventually(lambda: space.get("textgengateways", "models"), holds, within=300)["status"]
+    return eventually(lambda: space.get("textgengateways", "models"), holds)["status"]
 
 
 def served(*names):
@@ -44,7 +45,20 @@ def served(*names):
 
 
 def listed(client):
-    return [model.id for model in client.models.list()]
+    with contextlib.suppress(openai.APIStatusError):  # No service has answered the gateway in time.
+        return [model.id for model in client.models.list()]
+    return []
+
+
+def refusal(client, model):
+    """Returns the error, once the services have told the gateway in time what they make of the key."""
+
+    def ask():
+        with pytest.raises(openai.APIStatusError) as raised:
+            client.chat.completions.create(model=model, messages=HELLO)
+        return raised.value
+
+    return eventually(ask, lambda error: error.status_code != 503)
 
 
 def pods(space):
@@ -60,19 +74,19 @@ def test_two_teams_share_one_endpoint(space, hub, tmp_path):
     add(space, hub, "chat", auth=keys("red"), generation={"presets": [{"name": "brief", "maxTokens": 2}]})
     add(space, hub, "sleepy", auth=keys("red"), autoscaling={"zeroAfterSeconds": 1}, routing={"replicas": 1})
     add(space, hub, "embedder", auth=keys("both"), model={"uri": "hf://org/embedder"})
-    space.wait_for("sleepy", "Idle", within=300)
+    space.wait_for("sleepy", "Idle")
+    eventually(lambda: space.pods("sleepy"), [].__eq__)
     status, first_pods = settled(space, *served("chat", "embedder", "sleepy")), pods(space)
     assert (status["phase"], status["served"]) == ("Ready", "3/3")
 
     with space.api_url("models") as url, openai.OpenAI(base_url=url, api_key=RED, max_retries=0) as red:
         blue, stranger = red.copy(api_key=BLUE), red.copy(api_key="wrong")
-        eventually(lambda: listed(red), ["chat", "chat@brief", "embedder", "sleepy"].__eq__, within=30)
-        assert listed(blue) == ["embedder"]
+        eventually(lambda: listed(red), ["chat", "chat@brief", "embedder", "sleepy"].__eq__)
+        assert eventually(lambda: listed(blue)) == ["embedder"]
         for model in ("chat", "sleepy"):
-            with pytest.raises(openai.NotFoundError, match=r"for this API key: choose one of embedder$"):
-                blue.chat.completions.create(model=model, messages=HELLO)
-            with pytest.raises(openai.AuthenticationError):
-                stranger.chat.completions.create(model=model, messages=HELLO)
+            hidden = refusal(blue, model)
+            assert (hidden.status_code, refusal(stranger, model).status_code) == (404, 401)
+            assert str(hidden).endswith("for this API key: choose one of embedder")
         assert red.chat.completions.create(model="chat@brief", messages=HELLO).usage.completion_tokens == 2
         assert red.responses.create(model="chat@brief", input="Hello").output_text == " word word"
         for team in (red, blue):
@@ -97,7 +111,7 @@ def test_two_teams_share_one_endpoint(space, hub, tmp_path):
     assert pods(space) == first_pods
 
     space.kubectl("delete", "tgg", "models")
-    eventually(lambda: space.get("services", "models"), lambda left: not left, within=60)
+    eventually(lambda: space.get("services", "models"), lambda left: not left)
 
 
 @pytest.mark.matrix
@@ -111,7 +125,7 @@ def test_the_operator_does_without_the_gateways_crd_until_it_comes(test_cluster,
         assert "no TextGenGateway CRD" in operator.log()
     finally:
         space.kubectl("apply", "--server-side", "--filename", CRD)
-    space.kubectl("wait", "--for=condition=Established", "--filename", CRD)
+    eventually(lambda: space.try_kubectl("get", "textgengateways").returncode == 0)
     apply_gateway(space)
     settled(space, ("off", "off", "Unavailable"))
     (pod,) = operator.pods()

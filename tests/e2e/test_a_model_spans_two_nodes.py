@@ -70,12 +70,12 @@ def test_the_second_node_is_tainted_and_leaves_nothing(test_cluster):
     with second_node.joined([]):
         assert node_config.SECOND_TAINT in [taint["key"] for taint in described().json()["spec"]["taints"]]
     assert (described().status_code, second_node.node().pid()) == (404, None)
-    eventually(lambda: node_config.SECOND_NAME not in dict(socket.if_nameindex()).values(), within=60)
+    eventually(lambda: node_config.SECOND_NAME not in dict(socket.if_nameindex()).values())
 
 
 def test_ranks_meet_across_nodes(space, serve, join_second_node):
     serve(space, accelerator=PAIR, pod=join_second_node())
-    space.serving_pods("smol", 1, within=300)
+    space.serving_pods("smol", 1)
     assert nodes_of_ranks(space) == {node_config.NAME, node_config.SECOND_NAME}
     with space.api_url("smol") as url, openai.OpenAI(base_url=url, api_key="-", max_retries=0) as client:
         assert client.chat.completions.create(model="smol", messages=STORY, max_tokens=2).usage.completion_tokens == 2
@@ -98,7 +98,7 @@ def test_two_nodes_answer_as_one_does(space, join_second_node, tmp_path, name):
         print(f"{name} on two nodes: {story!r}, {city}")
 
         space.kubectl("delete", "tgs", "smol")
-        eventually(lambda: space.select("pods"), lambda pods: not pods, within=120)
+        eventually(lambda: space.select("pods"), lambda pods: not pods)
         space.apply(manifest(**sections))
         space.serving_pods("smol", 1, within=600)
         assert answers(space) == (story, city)

@@ -21,7 +21,7 @@ def helm_wait(space, tmp_path):
     (tmp_path / "templates").mkdir()
     (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: model, version: 1.0.0}")
 
-    def install(document, seconds=120):
+    def install(document, seconds=300):
         (tmp_path / "templates/service.yaml").write_text(json.dumps(document))
         options = (f"--namespace={space.name}", "--wait", f"--timeout={seconds}s")
         command = space.target.helm("upgrade", "--install", "model", tmp_path, *options)
@@ -40,7 +40,7 @@ def test_helm_waits_until_it_serves_and_labels_come_and_go_with_no_restart(space
     assert (done := helm_wait(light.service(hub))).returncode == 0, done.stderr
     assert space.status("smol")["ready"] == "1/1"
     assert "textgenservice.textgen.dev/smol" in space.kubectl("get", "all")
-    eventually(lambda: space.select("pods"), lambda pods: len(pods) == 1, within=30)
+    eventually(lambda: space.select("pods"), lambda pods: len(pods) == 1)
     lives = space.lives("smol")
 
     metadata = {"labels": {"cost-centre": "4711"}, "annotations": {"example.com/owner": "$(search) 团队"}}
@@ -52,7 +52,7 @@ def test_helm_waits_until_it_serves_and_labels_come_and_go_with_no_restart(space
     assert carrying(space, "cost-centre") == {}
     assert carrying(space, "textgen.dev/service") == dict.fromkeys(kinds)
     assert space.lives("smol") == lives
-    assert (done := helm_wait(light.service(hub, replicas=0), seconds=30)).returncode == 0, done.stderr
+    assert (done := helm_wait(light.service(hub, replicas=0))).returncode == 0, done.stderr
 
 
 def test_helm_fails_on_a_service_that_cannot_serve(space, helm_wait):
@@ -83,9 +83,9 @@ def test_an_exposed_service_keeps_its_keys_until_it_is_opened_on_purpose(space, 
     lives = space.lives("smol")
     serve(space, service={"type": "NodePort"})
     assert "the keys stay in force" in space.wait_for("smol", "InvalidSpec")["message"]
-    assert (eventually(status_code, within=30), space.lives("smol")) == (401, lives)
+    assert (eventually(status_code), space.lives("smol")) == (401, lives)
 
     serve(space, service={"type": "NodePort"}, auth={"open": True})
     space.serving_pods("smol", 1)
-    eventually(status_code, lambda code: code == 200, within=30)
+    eventually(status_code, lambda code: code == 200)
     assert condition(space.status("smol"), "Unprotected") == {}

@@ -55,7 +55,6 @@ def test_a_backup_and_an_earlier_manifest_each_bring_back_their_commit(cluster, 
         eventually(
             lambda: other.status("smol").get("resolved", {}).get("revision"),
             lambda now: now not in (None, first),
-            within=60,
         )
         assert "from" not in other.get("deployments", "smol")["spec"]["template"]["metadata"]["labels"]
         serve(other, **marked)

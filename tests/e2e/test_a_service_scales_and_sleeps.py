@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import openai
@@ -42,7 +43,7 @@ def reasons(space):
     return [event["reason"] for event in space.events("smol")]
 
 
-def asleep(space, within=240):
+def asleep(space, within=300):
     eventually(
         lambda: (space.status("smol").get("phase"), names(pods_of(space, "server"))),
         lambda seen: seen == ("Idle", set()),
@@ -63,15 +64,15 @@ def wake_with_twenty(space, ask):
             other.chat.completions.create(model="smol", messages=QUESTION)
         assert [model.id for model in client.models.list()] == ["smol"]
         for router in pods_of(space, "router"):
-            demand = space.get("pods", f"{router['metadata']['name']}:9090/proxy/status")
+            demand = eventually(partial(space.get, "pods", f"{router['metadata']['name']}:9090/proxy/status"))
             assert (demand["held"], demand["idleSeconds"]) == (0, None)
         assert (space.status("smol")["phase"], wanted(space)) == ("Idle", 0)
 
         began = time.monotonic()
         asking = [pool.submit(ask, client) for _ in range(20)]
-        eventually(lambda: wanted(space), within=30)
+        eventually(lambda: wanted(space))
         print(f"the Deployment has a replica after {time.monotonic() - began:.2f} s")
-        (pod,) = eventually(lambda: space.pods("smol"), within=30)
+        (pod,) = eventually(lambda: space.pods("smol"))
         asked_for_after = time.monotonic() - began
         answers = [each.result() for each in asking]
         print(f"the pod is there after {asked_for_after:.2f} s, and all answers after {time.monotonic() - began:.1f} s")
@@ -82,13 +83,13 @@ def wake_with_twenty(space, ask):
 
 def test_a_sleeping_service_is_woken_once_and_an_hpa_does_not_fight(space, serve, one_device):
     space.set_secret("keys", first=KEY)
-    serve(space, accelerator=one_device, auth=KEYS, autoscaling={"zeroAfterSeconds": 5})
+    serve(space, accelerator=one_device, auth=KEYS, autoscaling={"zeroAfterSeconds": 10})
     autoscaler = yaml.safe_load((CHECKOUT / "examples/hpa.yaml").read_text())
     space.apply(autoscaler | {"spec": autoscaler["spec"] | {"minReplicas": 1}})
     status = asleep(space)
     assert (status["phase"], status["ready"], condition(status, "Ready")["status"]) == ("Idle", "0/0", "True")
     assert "each wake downloads the model's 8" in status["message"]
-    eventually(lambda: space.kubectl("get", "hpa/smol", "-o=jsonpath={.status.conditions}"), within=60)
+    eventually(lambda: space.kubectl("get", "hpa/smol", "-o=jsonpath={.status.conditions}"))
 
     def ask(client):
         return client.chat.completions.create(model="smol", messages=QUESTION, max_tokens=3).choices[0].message.content
@@ -125,7 +126,7 @@ def test_a_request_that_comes_as_the_last_pod_goes_is_answered_and_one_that_cann
     space, serve, one_device, offer_devices
 ):
     serve(space, accelerator=one_device, autoscaling={"zeroAfterSeconds": 3})
-    space.wait_for("smol", "Serving", within=240)
+    space.wait_for("smol", "Serving")
     with space.api_url("smol") as url, client_of(url) as client:
         space.wait_for("smol", "Idle")
         assert pods_of(space, "server"), "it should still be draining"
@@ -147,9 +148,9 @@ def test_a_request_that_comes_as_the_last_pod_goes_is_answered_and_one_that_cann
 def test_neither_a_change_that_waits_for_the_device_nor_a_crashing_pod_keeps_it_awake(space, serve, one_device):
     careful = {"accelerator": one_device, "rollout": {"maxUnavailable": 0}}
     serve(space, **careful)
-    space.serving_pods("smol", 1, within=240)
+    space.serving_pods("smol", 1)
     serve(space, **careful, engine={"maxModelLen": 512})
-    space.wait_for("smol", "WaitingForDevice", within=240)
+    space.wait_for("smol", "WaitingForDevice")
     space.patch("smol", autoscaling={"zeroAfterSeconds": 3})
     assert [entry["state"] for entry in asleep(space)["history"]] == ["Previous", "Serving"]
 
@@ -161,7 +162,7 @@ def test_neither_a_change_that_waits_for_the_device_nor_a_crashing_pod_keeps_it_
         with pytest.raises(openai.InternalServerError, match=r"EngineCrashed|WrongImage"):
             client.chat.completions.create(model="smol", messages=QUESTION)
         assert "its pods were failing with" in space.wait_for("smol", "AsleepAfterFailure")["message"]
-        eventually(lambda: pods_of(space, "server"), lambda pods: not pods, within=60)
+        eventually(lambda: pods_of(space, "server"), lambda pods: not pods)
 
         install_engine()
         assert client.chat.completions.create(model="smol", messages=QUESTION, max_tokens=1).choices
@@ -174,11 +175,11 @@ def test_a_step_in_load_scales_from_one_to_three_and_back(space, serve):
     with no_request_fails(space, clients=1):
         with no_request_fails(space, clients=8):
             began = time.monotonic()
-            eventually(lambda: wanted(space), lambda replicas: replicas == 3, within=30)
+            eventually(lambda: wanted(space), lambda replicas: replicas == 3)
             print(f"three are asked for after {time.monotonic() - began:.1f} s")
             space.serving_pods("smol", 3)
         space.serving_pods("smol", 1)
-        eventually(lambda: pods_of(space, "server"), lambda pods: len(pods) == 1, within=60)
+        eventually(lambda: pods_of(space, "server"), lambda pods: len(pods) == 1)
     made = {event["involvedObject"]["name"] for event in space.select("events") if event["reason"] == "Scheduled"}
     assert len([name for name in made if not name.startswith("smol-inspect-")]) == 3
     assert not pods_of(space, "router")
@@ -196,13 +197,13 @@ def test_routing_is_switched_on_and_off_with_no_request_lost(space, serve):
 
     with no_request_fails(space, clients=4):
         space.patch("smol", routing={})
-        eventually(relayed, within=120)
+        eventually(relayed)
         assert entrance(space) == "router"
         space.patch("smol", routing=None)
-        eventually(lambda: pods_of(space, "router"), lambda pods: not pods, within=90)
+        eventually(lambda: pods_of(space, "router"), lambda pods: not pods)
     assert (entrance(space), space.lives("smol")) == ("server", lives)
     kinds = "deployments,services,configmaps,poddisruptionbudgets"
-    eventually(lambda: space.kubectl("get", kinds, "-o=name"), lambda left: "smol-textgen-" not in left, within=30)
+    eventually(lambda: space.kubectl("get", kinds, "-o=name"), lambda left: "smol-textgen-" not in left)
 
 
 @pytest.mark.matrix
@@ -213,7 +214,6 @@ def test_killing_a_router_or_the_operator_fails_no_request_on_the_other_router(t
     doomed, other = eventually(
         lambda: [pod for pod in pods_of(space, "router") if condition(pod["status"], "Ready").get("status") == "True"],
         lambda ready: len(ready) == 2,
-        within=60,
     )
     url = f"http://{authority(other['status']['podIP'], 8000)}"
     with no_request_fails(space, clients=4, url=f"{url}/v1"):
@@ -225,7 +225,7 @@ def test_killing_a_router_or_the_operator_fails_no_request_on_the_other_router(t
     assert httpx.get(f"{url}/health", trust_env=False).is_success
 
     # The operator that came back has seen no load, and keeps what the last one decided.
-    eventually(operator.leader, within=60)
+    eventually(operator.leader)
     space.patch("smol", limits={"maxQueue": 7})
     space.serving_pods("smol", 2)
     assert space.lives("smol") == lives

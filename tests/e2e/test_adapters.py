@@ -1,3 +1,4 @@
+import contextlib
 from functools import partial
 
 import openai
@@ -17,7 +18,7 @@ def _states(status):
 
 def _change(space, adapters, states):
     space.patch("smol", adapters=adapters)
-    eventually(lambda: space.status("smol"), lambda now: now and _states(now) == states, within=300)
+    eventually(lambda: space.status("smol"), lambda now: now and _states(now) == states)
 
 
 @pytest.mark.parametrize("nodes", [1, pytest.param(2, marks=pytest.mark.matrix)])
@@ -30,13 +31,18 @@ def test_adapters_come_and_go_under_load_and_outlive_the_engine(space, hub, serv
         messages = [{"role": "user", "content": "Hi"}]
         return client.chat.completions.create(model="sql", messages=messages, max_tokens=1).choices[0].message.content
 
+    def said_if_reached():
+        with contextlib.suppress(openai.APIConnectionError):  # kube-proxy may hear of the restart only afterwards.
+            return said()
+        return None
+
     commits = {word: publish(word) for word in ("old", "new")}
     publish("dora", use_dora=True)
     sql = {"name": "sql", "uri": "hf://org/sql"}
     space.set_secret("hub", HF_TOKEN="hub-token")
     model = {"credentialsSecretRef": {"name": "hub"}}
     serve(space, model=model, accelerator={"nodes": nodes}, adapters=[sql | {"revision": "old"}])
-    (pod,) = space.serving_pods("smol", 1, within=300)
+    (pod,) = space.serving_pods("smol", 1)
     assert space.status("smol")["adapters"][0]["commit"] == commits["old"]
 
     with space.api_url("smol") as url, openai.OpenAI(base_url=url, api_key="-", max_retries=0) as client:
@@ -45,15 +51,15 @@ def test_adapters_come_and_go_under_load_and_outlive_the_engine(space, hub, serv
         with no_request_fails(space):
             adapters = [sql | {"revision": "new"}, sql | {"name": "bad", "revision": "dora"}]
             _change(space, adapters, {"sql": "Ready", "bad": "UnsupportedAdapter"})
-            assert "the adapter bad failed" in space.wait_for("smol", "AdapterFailed", within=120)["message"]
+            assert "the adapter bad failed" in space.wait_for("smol", "AdapterFailed")["message"]
             assert (said(), [each.id for each in client.models.list()]) == ("new", ["smol", "sql"])
         assert space.lives("smol") == lives
 
         kill_container(pod, "engine")
-        eventually(lambda: space.lives("smol"), lives.__ne__, within=120)
-        eventually(lambda: space.status("smol")["adapters"][0]["readyReplicas"], within=120)
+        eventually(lambda: space.lives("smol"), lives.__ne__)
+        eventually(lambda: space.status("smol")["adapters"][0]["readyReplicas"])
     with space.api_url("smol") as url, openai.OpenAI(base_url=url, api_key="-") as client:
-        assert said() == "new"
+        assert eventually(said_if_reached) == "new"
 
 
 @pytest.mark.matrix
@@ -62,7 +68,7 @@ def test_a_rotated_token_fetches_an_adapter_with_no_restart(space, hub, serve, t
     hub.add("org/sql", folder, token="second-token")
     space.set_secret("hub", HF_TOKEN="first-token")
     serve(space, model={"credentialsSecretRef": {"name": "hub"}}, adapters=[])
-    space.serving_pods("smol", 1, within=300)
+    space.serving_pods("smol", 1)
     lives = space.lives("smol")
     space.set_secret("hub", HF_TOKEN="second-token")
     _change(space, [{"name": "sql", "uri": "hf://org/sql"}], {"sql": "Ready"})
@@ -94,7 +100,7 @@ def test_real_vllm_writes_what_peft_does_and_never_restarts(space, hub):
             _change(space, [{"name": "story", "uri": "hf://org/story", "revision": revision}], {"story": "Ready"})
             assert text("story") == expected
         _change(space, [], {})
-        eventually(lambda: [each.id for each in client.models.list()] == ["smol"], within=120)
+        eventually(lambda: [each.id for each in client.models.list()] == ["smol"])
         assert text("smol") == tuned.base_text
     assert space.lives("smol") == lives
     assert set(lives.values()) == {0}

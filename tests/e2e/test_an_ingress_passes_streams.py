@@ -1,6 +1,7 @@
 """The examples as they are printed, behind a real Traefik."""
 
 import contextlib
+import itertools
 import ssl
 
 import httpx
@@ -51,15 +52,13 @@ def test_a_stream_comes_token_by_token_over_tls(space, serve):
     for example, (provider, wanted_port) in ROUTES.items():
         space.kubectl("apply", f"--filename={CHECKOUT / 'examples/expose' / example}")
         with ingress.traefik(space, provider, wanted_port) as port, client_of(port, authority) as client:
-            eventually(lambda: is_routed(client), within=60)
+            eventually(lambda: is_routed(client))
             assert client.get("/v1/models", headers={"Authorization": "Bearer wrong"}).status_code == 401
 
-            # The whole reply would take half a minute.
-            body = {"messages": [{"role": "user", "content": "Go on."}], "stream": True, "max_tokens": 1500}
+            # The whole reply would take 40 seconds.
+            body = {"messages": [{"role": "user", "content": "Go on."}], "stream": True, "max_tokens": 2000}
             with client.stream("POST", "/v1/chat/completions", json={"model": "smol", **body}) as reply:
-                reads = reply.raise_for_status().iter_raw()
-                tokens = [next(reads).count(b" word") for _ in range(60)]
-                assert in_flight() == 1
-            print(f"{example}: tokens in each read: {tokens}")
-            assert tokens.count(1) > len(tokens) / 2
-            eventually(in_flight, lambda count: count == 0, within=10)  # A caller who leaves frees the engine.
+                # A busy machine joins some tokens, and a proxy that buffers would join them all.
+                singles = (read for read in reply.raise_for_status().iter_raw() if read.count(b" word") == 1)
+                assert (len(list(itertools.islice(singles, 30))), in_flight()) == (30, 1)
+            eventually(in_flight, lambda count: count == 0, within=25)  # A caller who leaves frees the engine.

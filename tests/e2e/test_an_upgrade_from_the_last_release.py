@@ -36,7 +36,7 @@ def test_a_service_that_is_exposed_with_no_keys_goes_on_and_says_so(old_operator
     lives, ports = space.lives("smol"), space.get("services", "smol")["spec"]["ports"]
     with no_request_fails(space):
         old_operator.upgrade("--set=replicaCount=2", "--set=fixedIds=false")
-        status = eventually(lambda: space.status("smol"), lambda now: now.get("history"), within=60)
+        status = eventually(lambda: space.status("smol"), lambda now: now.get("history"))
     assert (status["phase"], condition(status, "Unprotected")["status"]) == ("Ready", "True")
     assert (space.lives("smol"), space.get("services", "smol")["spec"]["ports"]) == (lives, ports)
 
@@ -65,10 +65,11 @@ def test_no_pod_restarts_and_the_next_change_rolls_out(old_operator, space, hub,
 
     with no_request_fails(space, key=KEY, scripted=engine == "scripted"):
         old_operator.upgrade()
-        status = eventually(lambda: space.status("smol"), lambda now: now.get("history"), within=60)
+        status = eventually(lambda: space.status("smol"), lambda now: now.get("history"))
         assert (status["phase"], status["history"]) == ("Ready", [{"number": 1, "commit": commit, "state": "Serving"}])
         space.patch("smol", generation={"presets": [{"name": "terse", "maxTokens": 5}]})
-        assert space.wait_for("smol", "Serving")["history"][-1] == {"number": 2, "commit": commit, "state": "Serving"}
+        second = {"number": 2, "commit": commit, "state": "Serving"}
+        eventually(lambda: space.wait_for("smol", "Serving")["history"][-1], second.__eq__)
         assert space.lives("smol") == lives
 
         space.patch("smol", engine={"maxModelLen": 1024})

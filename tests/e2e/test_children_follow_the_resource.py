@@ -29,7 +29,6 @@ def test_a_deleted_child_comes_back(idle, plural, name):
     after = eventually(
         lambda: idle.get(plural, name),
         lambda now: now and now["metadata"]["uid"] != before["metadata"]["uid"],
-        within=20,
     )
     assert content(after) == content(before)
 
@@ -40,7 +39,6 @@ def test_a_deleted_history_is_begun_again_from_the_deployment(idle):
     (after,) = eventually(
         lambda: idle.select("controllerrevisions"),
         lambda now: now and now[0]["metadata"]["uid"] != before["metadata"]["uid"],
-        within=20,
     )
     assert after["data"]["pods"] == before["data"]["pods"]
 
@@ -51,25 +49,23 @@ def test_an_edit_by_hand_is_undone(idle):
 
     before = images()
     idle.kubectl("set", "image", "deployment/smol", "engine=other.invalid/engine:1")
-    eventually(images, lambda now: now == before, within=20)
+    eventually(images, lambda now: now == before)
 
 
 def test_a_child_that_lost_its_label_gets_it_back(idle):
     idle.kubectl("label", "service", "smol", "textgen.dev/service-")
-    eventually(lambda: idle.get("services", "smol")["metadata"]["labels"].get("textgen.dev/service"), within=20)
+    eventually(lambda: idle.get("services", "smol")["metadata"]["labels"].get("textgen.dev/service"))
 
 
 def test_the_inspect_job_goes_once_its_answer_is_kept(idle):
-    eventually(lambda: idle.select("jobs") + idle.select("pods"), lambda left: not left, within=30)
+    eventually(lambda: idle.select("jobs") + idle.select("pods"), lambda left: not left)
 
 
 def test_scale_reaches_the_deployment_and_has_a_selector(space):
     space.apply(manifest(replicas=0, accelerator={"type": "nvidia", "resourceName": "example.com/absent"}))
     space.wait_for("smol", "ScaledToZero")
     space.kubectl("scale", "tgs/smol", "--replicas=2")
-    scale = eventually(
-        lambda: space.get("textgenservices", "smol/scale")["status"], lambda now: now["replicas"] == 2, within=30
-    )
+    scale = eventually(lambda: space.get("textgenservices", "smol/scale")["status"], lambda now: now["replicas"] == 2)
     assert len(space.select("pods", scale["selector"])) == 2
 
 
@@ -93,11 +89,10 @@ def test_a_restarted_operator_writes_nothing(space, operator):
     del document["spec"]["runtime"]["image"], document["spec"]["podTemplate"]["spec"]["nodeSelector"]
     space.apply(document)
     space.wait_for("qwen", "NoStorageClass")
-    eventually(lambda: space.select("jobs"), lambda left: not left, within=30)
-    version = space.get("textgenservices", "qwen")["metadata"]["resourceVersion"]
+    eventually(lambda: space.select("jobs"), lambda left: not left)
 
     with operator.killed():
-        pass
+        version = space.get("textgenservices", "qwen")["metadata"]["resourceVersion"]
     space.apply(manifest("later", replicas=0))
     space.wait_for("later", "ScaledToZero")  # Queued after qwen, so that has had its turn.
 
@@ -118,8 +113,8 @@ def test_deleting_the_resource_needs_no_operator(space, operator):
 
     assert {"deployments", "pods", "services", "configmaps"} <= set(left())
     with operator.killed():
-        space.kubectl("delete", "tgs", "smol", "--timeout=10s")
-        eventually(left, lambda kinds: not kinds, within=90)
+        space.kubectl("delete", "tgs", "smol", "--timeout=60s")
+        eventually(left, lambda kinds: not kinds)
 
 
 @pytest.mark.parametrize("verb", ["get", "list", "watch"])

@@ -35,7 +35,6 @@ def test_each_rows_pod_is_admitted_and_scheduled(cluster, hub, offer_devices, ki
             (pod,) = eventually(
                 lambda row=f"row={engine}-{arch},textgen.dev/component=server": space.select("pods", row),
                 lambda pods: pods and pods[0]["spec"].get("nodeName"),
-                within=60,
             )
             resources = pod["spec"]["containers"][1]["resources"]
             device = RESOURCES.get(arch) or RESOURCES[kind]
@@ -49,7 +48,7 @@ def test_with_one_device_a_second_replica_says_so_and_a_rollout_still_completes(
         "rollout": {"surgeWaitSeconds": 2},
     }
     serve(space, replicas=2, **sections)
-    status = eventually(lambda: space.status("smol"), lambda now: now.get("phase") == "Degraded", within=120)
+    status = eventually(lambda: space.status("smol"), lambda now: now.get("phase") == "Degraded")
     assert "waiting for a free example.com/gpu" in status["message"]
 
     serve(space, replicas=1, **sections)

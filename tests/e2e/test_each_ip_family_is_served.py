@@ -44,7 +44,7 @@ def test_the_operator_the_download_and_the_service_answer(operator, space, hub, 
 
     hub.flow.hold(after_bytes=light.WEIGHT_BYTES // 2)
     serve(space)
-    eventually(lambda: space.status("smol").get("download"), within=120)  # The operator has asked the pod.
+    eventually(lambda: space.status("smol").get("download"))  # The operator has asked the pod.
     for address in addresses_of(*space.pods("smol")):
         assert get(address, 9090, "/progress").json()["totalBytes"] > light.WEIGHT_BYTES
     hub.flow.release()
@@ -52,7 +52,7 @@ def test_the_operator_the_download_and_the_service_answer(operator, space, hub, 
     for address in addresses_of(*space.serving_pods("smol", 1)):
         assert get(address, 9090, "/status").json()["state"] == "Ready"
     for address in in_each_family(space.get("services", "smol")["spec"]["clusterIPs"]):
-        eventually(lambda address=address: answers(f"http://{authority(address, 80)}/v1"), within=30)
+        eventually(lambda address=address: answers(f"http://{authority(address, 80)}/v1"))
     assert answers(space.status("smol")["url"])
 
     space.patch("smol", generation={"defaults": {"temperature": 0.5}})
@@ -67,4 +67,4 @@ def test_the_operator_the_download_and_the_service_answer(operator, space, hub, 
 def test_a_real_engine_serves(test_cluster, space, engine):
     space.apply(manifest(engine={"name": engine, "dtype": "float32", "resources": {"requests": {"cpu": "100m"}}}))
     space.serving_pods("smol", 1, within=600)
-    eventually(lambda: answers(space.status("smol")["url"]), within=30)
+    eventually(lambda: answers(space.status("smol")["url"]))

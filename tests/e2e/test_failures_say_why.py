@@ -13,7 +13,8 @@ def test_a_model_that_does_not_exist_fails_within_a_minute_and_recovers_when_men
     assert status["phase"] == "Failed"
     assert "nobody/no-such-model" in status["message"]
     assert status["message"] in space.kubectl("get", "tgs")
-    eventually(lambda: [event for event in space.events("smol") if event["type"] == "Warning"], within=10)
+    space.wait_for_events("smol", "ModelNotFound")
+    assert {event["type"] for event in space.events("smol") if event["reason"] == "ModelNotFound"} == {"Warning"}
     assert "ModelNotFound" in space.kubectl("describe", "tgs", "smol").partition("Events:")[2]
     assert space.get("deployments", "smol") is None
 
@@ -35,14 +36,14 @@ def test_an_image_that_cannot_be_pulled_is_named(space):
 
 def test_a_quota_that_refuses_the_inspection_is_named(space):
     space.kubectl("create", "quota", "no-pods", "--hard=pods=0")
-    eventually(lambda: space.get("resourcequotas", "no-pods")["status"], within=30)
+    eventually(lambda: space.get("resourcequotas", "no-pods")["status"])
     space.apply(manifest())
     assert "no-pods" in space.wait_for("smol", "PodRejected")["message"]
 
 
 def test_a_quota_and_a_limit_range_each_get_their_own_remedy_which_works(space):
     space.kubectl("create", "quota", "cores", "--hard=limits.cpu=8")
-    eventually(lambda: space.get("resourcequotas", "cores")["status"], within=30)
+    eventually(lambda: space.get("resourcequotas", "cores")["status"])
     space.apply(manifest(replicas=0))
     assert "needs limits.cpu on every container" in space.wait_for("smol", "PodRejected")["message"]
 
@@ -80,7 +81,7 @@ def test_an_engine_that_dies_is_quoted(space):
     if not space.target.is_test_cluster:
         pytest.skip("needs the test cluster's image of plain Python")
     space.apply(manifest(engine={"image": base_image.SLEEPER, "resources": SMALL}))
-    status = space.wait_for("smol", "WrongImage", within=120)
+    status = space.wait_for("smol", "WrongImage")
     assert status["phase"] == "Failed"
     assert "No module named 'vllm'" in status["message"]
 

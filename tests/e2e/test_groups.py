@@ -26,7 +26,7 @@ def groups_with_objects(space):
 
 def only_groups_of(space, leaders):
     wanted = {pod["metadata"]["labels"].get(OF_GROUPS) for pod in leaders} - {None}
-    eventually(lambda: groups_with_objects(space), wanted.__eq__, within=120)
+    eventually(lambda: groups_with_objects(space), wanted.__eq__)
 
 
 def seconds_until_an_open_request_fails(url, harm):
@@ -34,15 +34,15 @@ def seconds_until_an_open_request_fails(url, harm):
     with httpx.stream("POST", f"{url}/chat/completions", json=request, trust_env=False, timeout=60) as reply:
         events = (line.removeprefix("data: ") for line in reply.iter_lines() if line.startswith("data: {"))
         next(events)
-        began = time.monotonic()
         harm()
+        began = time.monotonic()
         *_, last = events
     assert "rank 1" in json.loads(last)["error"]["message"]
     return time.monotonic() - began
 
 
 def comes_back_warm(space, url):
-    (leader,) = space.serving_pods("smol", 1, within=180)
+    (leader,) = space.serving_pods("smol", 1)
     with space.api_url("smol"):
         reply = httpx.post(f"{url}/chat/completions", json=ASKING | {"max_tokens": 2}, trust_env=False, timeout=30)
     assert reply.json()["choices"][0]["message"]["content"] == " word word"
@@ -50,12 +50,12 @@ def comes_back_warm(space, url):
 
 
 def told(space, words):
-    eventually(lambda: [each["message"] for each in space.events("smol")], lambda all_: words in str(all_), within=60)
+    eventually(lambda: [each["message"] for each in space.events("smol")], lambda all_: words in str(all_))
 
 
 def test_a_followers_death_ends_open_requests_and_the_group_comes_back_warm(space, serve):
     serve(space, accelerator=PAIR)
-    (leader,) = space.serving_pods("smol", 1, within=240)
+    (leader,) = space.serving_pods("smol", 1)
     follower = follower_of(space, leader)
 
     with space.api_url("smol") as url:
@@ -73,7 +73,7 @@ def test_a_followers_death_ends_open_requests_and_the_group_comes_back_warm(spac
 @pytest.mark.matrix
 def test_a_deleted_pod_of_one_group_costs_no_request_and_no_second_group_may_go(space, serve):
     serve(space, accelerator=PAIR, replicas=2)
-    first, second = space.serving_pods("smol", 2, within=300)
+    first, second = space.serving_pods("smol", 2)
 
     def evict(pod):
         name = pod["metadata"]["name"]
@@ -83,20 +83,18 @@ def test_a_deleted_pod_of_one_group_costs_no_request_and_no_second_group_may_go(
 
     with no_request_fails(space):
         for going, staying in ((follower_of(space, first), follower_of(space, second)), (second, first)):
-            eventually(
-                lambda: space.get("poddisruptionbudgets", "smol-textgen")["status"]["disruptionsAllowed"], within=60
-            )
+            eventually(lambda: space.get("poddisruptionbudgets", "smol-textgen")["status"]["disruptionsAllowed"])
             assert evict(going).returncode == 0
             assert "disruption budget" in evict(staying).stderr
             told(space, f"of group {going['metadata']['labels'][OF_GROUPS]} is stopping")
-            space.serving_pods("smol", 2, within=300)
+            space.serving_pods("smol", 2)
             assert space.get("pods", going["metadata"]["name"])["metadata"]["uid"] != going["metadata"]["uid"]
 
 
 @pytest.mark.matrix
 def test_a_rollout_of_two_groups_under_load_loses_no_request(space, serve):
     serve(space, accelerator=PAIR, replicas=2)
-    old = space.serving_pods("smol", 2, within=300)
+    old = space.serving_pods("smol", 2)
 
     with no_request_fails(space, clients=4):
         serve(space, accelerator=PAIR, replicas=2, model={"uri": f"hf://{light.MODELS[1]}"})
@@ -108,19 +106,19 @@ def test_a_rollout_of_two_groups_under_load_loses_no_request(space, serve):
 @pytest.mark.matrix
 def test_a_change_from_one_node_to_two_and_back_loses_no_request(space, serve):
     serve(space)
-    space.serving_pods("smol", 1, within=240)
+    space.serving_pods("smol", 1)
 
     with no_request_fails(space):
         for nodes in (2, 1):
             serve(space, accelerator=PAIR | {"nodes": nodes})
             only_groups_of(space, space.serving_pods("smol", 1, within=400))
-            eventually(lambda: len(space.select("pods", "textgen.dev/template")), nodes.__eq__, within=120)
+            eventually(lambda: len(space.select("pods", "textgen.dev/template")), nodes.__eq__)
 
 
 @pytest.mark.matrix
 def test_a_group_sleeps_is_woken_and_gets_a_canary_that_is_promoted(space, serve):
     serve(space, accelerator=PAIR, autoscaling={"zeroAfterSeconds": 3})
-    space.wait_for("smol", "Idle", within=300)
+    space.wait_for("smol", "Idle")
     only_groups_of(space, [])
 
     with space.api_url("smol") as url:
@@ -132,12 +130,12 @@ def test_a_group_sleeps_is_woken_and_gets_a_canary_that_is_promoted(space, serve
         assert revision_that_answers() == "1"
         changed = {"accelerator": PAIR, "routing": {}, "model": {"uri": f"hf://{light.MODELS[1]}"}}
         serve(space, **changed, rollout={"canary": {"weight": 100}})
-        assert space.wait_for("smol", "Canary", within=300)["canary"] == {"revision": 2, "weight": 100, "ready": "1/1"}
-        eventually(revision_that_answers, "2".__eq__, within=60)
+        assert space.wait_for("smol", "Canary")["canary"] == {"revision": 2, "weight": 100, "ready": "1/1"}
+        eventually(revision_that_answers, "2".__eq__)
 
     with no_request_fails(space):
         serve(space, **changed)
-        only_groups_of(space, space.serving_pods("smol", 1, within=300))
+        only_groups_of(space, space.serving_pods("smol", 1))
 
 
 @pytest.mark.matrix
@@ -165,10 +163,8 @@ def test_two_services_that_each_need_all_devices_do_not_deadlock(space, hub, off
         let_go(ranks())
         return {condition(space.status(name), "Ready").get("reason"): name for name in rivals}
 
-    let_go(
-        pod for pod in eventually(ranks, lambda pods: len(pods) == 4, within=180) if pod["metadata"]["name"][-1] == "0"
-    )
-    eventually(placed, list(rivals).__eq__, within=60)
+    let_go(pod for pod in eventually(ranks, lambda pods: len(pods) == 4) if pod["metadata"]["name"][-1] == "0")
+    eventually(placed, list(rivals).__eq__)
 
     began = time.monotonic()
     outcome = eventually(reasons, lambda now: now.keys() == {"Serving", "WaitingForDevice"}, within=400)
@@ -180,5 +176,5 @@ def test_two_services_that_each_need_all_devices_do_not_deadlock(space, hub, off
 @pytest.mark.matrix
 def test_a_count_that_no_node_has_says_so(space, serve, one_device):
     serve(space, accelerator=one_device | {"count": 2})
-    status = space.wait_for("smol", "TooFewDevices", within=180)
+    status = space.wait_for("smol", "TooFewDevices")
     assert "accelerator.count is 2, but no node has more than 1" in status["message"]

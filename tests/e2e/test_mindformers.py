@@ -57,12 +57,12 @@ def test_a_model_is_fetched_converted_and_warmed_and_then_answers_to_a_schema(te
             assert "converting" in reaches("Converting")["message"]
         reaches("Ready")
     # So small a model's warmup may begin and end between two of the operator's polls.
-    assert {"Converting", "Serving"} <= {event["reason"] for event in space.events("tiny")}
+    space.wait_for_events("tiny", "Converting", "Serving")
     assert set(space.lives("tiny").values()) == {0}
 
     with (
-        space.target.service_url(space.name, "tiny") as url,
-        openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0) as client,
+        space.api_url("tiny") as url,
+        openai.OpenAI(base_url=url, api_key="unused", max_retries=0) as client,
     ):
         (choice,) = client.chat.completions.create(
             model="tiny",

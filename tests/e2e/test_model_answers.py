@@ -6,7 +6,7 @@ import jsonschema
 import openai
 import pytest
 
-from testbed.kube import condition
+from testbed.kube import condition, eventually
 
 LABELS = ["正面", "负面", "中性"]
 CITY = {
@@ -21,18 +21,28 @@ def ask(client, prompt, **options):
     return client.chat.completions.create(model="smol", messages=[{"role": "user", "content": prompt}], **options)
 
 
+def test_a_pod_that_is_warming_says_so_and_is_no_ready_endpoint(space, serve):
+    def readiness():
+        slices = space.select("endpointslices", "kubernetes.io/service-name=smol")
+        return [endpoint["conditions"]["ready"] for each in slices for endpoint in each.get("endpoints") or []]
+
+    serve(space, engine={"extraArgs": ["--never-finishing"]})
+    assert space.wait_for("smol", "Warming")["phase"] == "Warming"
+    space.wait_for_events("smol", "Warming")
+    assert eventually(readiness) == [False]
+
+
 def test_the_service_has_no_ready_endpoint_before_warmup_ends(model):
-    while_warming = [ready for _, ready, state in model.startup if state == "Warming"]
-    assert [False] in while_warming
+    assert [False] in [ready for _, ready, _ in model.startup]
     assert {state for _, ready, state in model.startup if any(ready)} == {"Ready"}
 
 
 def test_the_phases_pass_in_order(model):
     phases = [phase for phase, _ in itertools.groupby(phase for phase, _, _ in model.startup if phase)]
-    # A fetch from a hub on the same machine can pass between two looks.
-    assert [phase for phase in phases if phase != "Fetching"] == ["Pending", "Starting", "Warming", "Ready"]
-    reasons = {event["reason"] for event in model.space.events(model.name)}
-    assert {"Inspecting", "LoadingModel", "Warming", "Serving"} <= reasons
+    # A fetch from a hub on the same machine can pass between two looks, and so can a warmup.
+    brief = {"Fetching", "Warming"} - set(phases)
+    assert phases == [each for each in ("Pending", "Fetching", "Starting", "Warming", "Ready") if each not in brief]
+    model.space.wait_for_events(model.name, "Inspecting", "LoadingModel", "Serving")
 
 
 def test_status_says_what_serves(model):

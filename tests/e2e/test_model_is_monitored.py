@@ -67,14 +67,14 @@ def prometheus(test_cluster, operator, chart, tmp_path):
 
     def ask(route, **parameters):
         try:
-            reply = httpx.get(f"http://{address}/api/v1/{route}", params=parameters, trust_env=False)
+            reply = httpx.get(f"http://{address}/api/v1/{route}", params=parameters, timeout=60, trust_env=False)
         except httpx.ConnectError:
             return None
         return None if reply.status_code == 503 else reply.raise_for_status().json()["data"]
 
     with subprocess.Popen([programs.prometheus(), f"--web.listen-address={address}"], cwd=tmp_path) as process:
         try:
-            eventually(lambda: ask("rules"), within=60)
+            eventually(lambda: ask("rules"))
             yield ask
         finally:
             process.kill()
@@ -104,8 +104,8 @@ def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, 
         return [query for query, series in results.items() if all(each["value"][1] == "NaN" for each in series)]
 
     assert len(queries) > 8
-    eventually(without_data, lambda left: not left, within=90)
-    assert prometheus("query", query='{__name__=~"vllm:generation_tokens.*"}')["result"]
+    eventually(without_data, lambda left: not left)
+    eventually(lambda: prometheus("query", query='{__name__=~"vllm:generation_tokens.*"}')["result"])
 
     def alerts():
         return {
@@ -113,26 +113,24 @@ def test_every_panel_has_data_and_the_rules_see_a_failed_service(model, client, 
             for each in prometheus("alerts")["alerts"]
         }
 
-    eventually(alerts, lambda now: ("TextGenServiceFailed", "broken") in now, within=60)
-    eventually(alerts, lambda now: ("TextGenOperatorAbsent", None) not in now, within=30)
+    eventually(alerts, lambda now: ("TextGenServiceFailed", "broken") in now)
+    eventually(alerts, lambda now: ("TextGenOperatorAbsent", None) not in now)
     scraped = 'textgen_router_requests_in_flight{textgen_gateway="models"}'
-    eventually(lambda: prometheus("query", query=scraped)["result"], within=60)
+    eventually(lambda: prometheus("query", query=scraped)["result"])
     (group,) = prometheus("rules")["groups"]
     assert {rule["health"] for rule in group["rules"]} == {"ok"}
-    known = set(prometheus("label/__name__/values"))
-    assert {name for rule in group["rules"] for name in re.findall(r"textgen_\w+(?=[{\[)])", rule["query"])} - {
-        "textgen_service",
-        "textgen_gateway",
-    } <= known
+    named = {name for rule in group["rules"] for name in re.findall(r"textgen_\w+(?=[{\[)])", rule["query"])}
+    metrics = named - {"textgen_service", "textgen_gateway"}
+    eventually(lambda: metrics - set(prometheus("label/__name__/values")), lambda unknown: not unknown)
 
 
 @pytest.mark.matrix
 def test_the_dashboard_sets_a_canary_beside_the_serving_revision(space, serve, chart, prometheus):
     serve(space, routing={"replicas": 1})
-    space.serving_pods("smol", 1, within=180)
+    space.serving_pods("smol", 1)
     changed = {"defaults": {"systemPrompt": "Be brief."}}
     serve(space, routing={"replicas": 1}, generation=changed, rollout={"canary": {"weight": 50}})
-    space.wait_for("smol", "Canary", within=180)
+    space.wait_for("smol", "Canary")
     queries = dashboard_queries(chart, space, "by revision")
 
     def revisions(query):
@@ -141,7 +139,7 @@ def test_the_dashboard_sets_a_canary_beside_the_serving_revision(space, serve, c
 
     assert len(queries) == 8
     with no_request_fails(space):
-        eventually(lambda: [each for each in queries if not revisions(each) >= {"1", "2"}], [].__eq__, within=90)
+        eventually(lambda: [each for each in queries if not revisions(each) >= {"1", "2"}], [].__eq__)
     (rule,) = (each for each in prometheus("rules")["groups"][0]["rules"] if each["name"] == "TextGenCanaryFails")
     assert (rule["health"], rule["alerts"]) == ("ok", [])
 
@@ -159,8 +157,9 @@ def test_the_drain_of_the_only_pod_reads_as_an_outage_and_alerts(space, serve, d
     assert "the service is down" in status["message"]
     assert "uncordon" in status["message"]
     assert " 0/1 " in space.kubectl("get", "tgs")
+    space.wait_for_events("smol", "Outage")
     assert ("Warning", "Outage") in {(event["type"], event["reason"]) for event in space.events("smol")}
 
     alert = f'ALERTS{{alertname="TextGenServiceDown",namespace="{space.name}"}}'
-    eventually(lambda: prometheus("query", query=alert)["result"], within=60)
+    eventually(lambda: prometheus("query", query=alert)["result"])
     assert (value("textgen_service_ready_replicas"), value("textgen_service_wanted_replicas")) == (["0"], ["1"])

@@ -7,7 +7,7 @@ import pytest
 from testbed.kube import condition, eventually
 
 # The kubelet alone would take a minute or more.
-SECONDS = 20
+SECONDS = 45
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def test_a_broken_preset_is_reported_and_the_last_good_one_stays(model, client):
 def test_a_token_limit_that_the_context_cannot_hold_is_refused(model, client):
     try:
         model.space.patch(model.name, generation={"defaults": {"maxTokens": 100_000}})
-        status = model.space.wait_for(model.name, "ConfigRejected", within=3 * SECONDS)
+        status = model.space.wait_for(model.name, "ConfigRejected")
         assert "generation.defaults.maxTokens does not fit" in status["message"]
         assert answer(client, extra_body={"guided_choice": ["fine"]}) == "fine"
     finally:

@@ -21,19 +21,17 @@ def test_the_image_comes_during_the_download_and_the_cache_outlives_the_pod(spac
     with cold_image(runtime_image.NAME, megabytes=1) as cold:
         hub.flow.hold(after_bytes=light.WEIGHT_BYTES // 2)
         serve(space, engine={"image": cold.name}, storage=storage)
-        eventually(
-            lambda: space.select("jobs", PULLS), lambda jobs: jobs and jobs[0]["status"].get("succeeded"), within=120
-        )
+        eventually(lambda: space.select("jobs", PULLS), lambda jobs: jobs and jobs[0]["status"].get("succeeded"))
         pulled = cold.flow.bytes_served
         assert (pulled > 10**6, space.status("smol")["phase"]) == (True, "Fetching")
 
         hub.flow.release()
-        eventually(lambda: engine_log(space), lambda log: "compile cache: saved" in log, within=120)
+        eventually(lambda: engine_log(space), lambda log: "compile cache: saved" in log)
         assert cold.flow.bytes_served == pulled
-        eventually(lambda: space.select("jobs") + space.select("pods", PULLS), lambda left: not left, within=60)
+        eventually(lambda: space.select("jobs") + space.select("pods", PULLS), lambda left: not left)
 
         space.annotate("smol", "textgen.dev/restart=1")
-        eventually(lambda: engine_log(space), lambda log: "compile cache: restored" in log, within=120)
+        eventually(lambda: engine_log(space), lambda log: "compile cache: restored" in log)
 
 
 @pytest.mark.matrix
@@ -41,13 +39,11 @@ def test_a_quota_with_no_room_for_the_pull_holds_nothing_up(space, serve, hub):
     hub.flow.hold(after_bytes=light.WEIGHT_BYTES // 2)
     space.kubectl("create", "quota", "one-pod", "--hard=pods=1")
     serve(space)
-    eventually(
-        lambda: [each for each in space.select("events") if "-pull-" in each["involvedObject"]["name"]], within=120
-    )
+    eventually(lambda: [each for each in space.select("events") if "-pull-" in each["involvedObject"]["name"]])
     assert (space.select("pods", PULLS), space.status("smol")["phase"]) == ([], "Fetching")
     hub.flow.release()
     space.serving_pods("smol", 1)
-    eventually(lambda: space.select("jobs"), lambda left: not left, within=60)
+    eventually(lambda: space.select("jobs"), lambda left: not left)
 
 
 @pytest.mark.matrix
@@ -55,8 +51,8 @@ def test_an_image_that_cannot_be_pulled_is_told_as_without_the_job(space, serve,
     with cold_image(runtime_image.NAME, megabytes=1) as cold:
         hub.flow.hold(after_bytes=light.WEIGHT_BYTES // 2)
         serve(space, engine={"image": f"{cold.name}-typo"})
-        eventually(lambda: cold.flow.bytes_served, within=120)
+        eventually(lambda: cold.flow.bytes_served)
         assert space.status("smol")["phase"] == "Fetching"
         hub.flow.release()
-        assert "engine.image" in space.wait_for("smol", "ImagePullFailed", within=120)["message"]
-        eventually(lambda: space.select("jobs"), lambda left: not left, within=60)
+        assert "engine.image" in space.wait_for("smol", "ImagePullFailed")["message"]
+        eventually(lambda: space.select("jobs"), lambda left: not left)

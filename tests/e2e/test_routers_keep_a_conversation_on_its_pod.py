@@ -25,9 +25,9 @@ def test_a_conversation_keeps_its_pod_and_replacing_every_pod_fails_no_request(s
         lines = map(json.loads, space.kubectl("logs", pod, "--container=runtime").splitlines())
         return [line["id"] for line in lines if line.get("id", "").startswith("talk-")]
 
-    eventually(known_to_routers, lambda counts: counts == [2, 2], within=120)
+    eventually(known_to_routers, lambda counts: counts == [2, 2])
     with space.api_url("smol") as url:
-        eventually(lambda: "x-textgen-revision" in httpx.get(f"{url}/models", trust_env=False).headers, within=30)
+        eventually(lambda: "x-textgen-revision" in httpx.get(f"{url}/models", trust_env=False).headers)
         for turns in range(3):
             for number in range(20):  # each on a connection of its own, and so by either router
                 body = {
@@ -36,7 +36,7 @@ def test_a_conversation_keeps_its_pod_and_replacing_every_pod_fails_no_request(s
                 }
                 headers = {"x-request-id": f"talk-{number}"}
                 httpx.post(f"{url}/chat/completions", json=body, headers=headers, trust_env=False).raise_for_status()
-    one, other = eventually(lambda: list(map(logged, servers)), lambda ids: sum(map(len, ids)) == 60, within=30)
+    one, other = eventually(lambda: list(map(logged, servers)), lambda ids: sum(map(len, ids)) == 60)
     assert (bool(one), bool(other), set(one) & set(other)) == (True, True, set())
 
     with no_request_fails(space, clients=4):

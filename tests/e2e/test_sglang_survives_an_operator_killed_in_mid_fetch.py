@@ -19,11 +19,11 @@ def test_nothing_is_lost_and_the_answer_is_guided(space, operator):
         hub.flow.hold(after_bytes=HELD_AT)
         # The shared model has half of a two-core node.
         engine = {"name": "sglang", "dtype": machine.quickest_dtype(), "resources": {"requests": {"cpu": "100m"}}}
-        space.apply(manifest("sgl", model={"endpoint": hub.endpoint}, engine=engine))
+        patient = [{"name": "TEXTGEN_STALL_SECONDS", "value": "600"}]  # or it would drop the ranges that are held
+        space.apply(manifest("sgl", model={"endpoint": hub.endpoint, "env": patient}, engine=engine))
         status = eventually(
             lambda: space.status("sgl"),
             lambda now: now.get("download", {}).get("doneBytes", 0) > HELD_AT / 4,
-            within=120,
         )
         assert status["phase"] == "Fetching"
         assert "%" in space.kubectl("get", "tgs", "sgl")

@@ -9,8 +9,8 @@ def test_a_killed_runtime_leaves_its_engine_running(model, test_cluster):
     kill_container(pod, "runtime")
 
     restarted = before | {(pod["metadata"]["uid"], "runtime"): before[pod["metadata"]["uid"], "runtime"] + 1}
-    eventually(lambda: model.space.lives(model.name), lambda now: now != before, within=60)
-    eventually(lambda: all(each["ready"] for each in model.pods()[0]["status"]["containerStatuses"]), within=300)
+    eventually(lambda: model.space.lives(model.name), lambda now: now != before)
+    eventually(lambda: all(each["ready"] for each in model.pods()[0]["status"]["containerStatuses"]))
     assert model.space.lives(model.name) == restarted
 
 
@@ -32,20 +32,19 @@ def test_a_pod_deleted_in_mid_stream_lets_the_stream_finish(model, client):
     draining = eventually(
         lambda: model.space.get("pods", f"{name}:9090/proxy/status"),
         lambda now: now and now["state"] == "Draining",
-        within=30,
     )
     assert draining["inFlight"] == 1
 
     *_, finish, usage = stream
     assert (finish.choices[0].finish_reason, usage.usage.completion_tokens) == ("length", tokens)
     # Then it goes at once, and not at the end of its ten minutes of grace.
-    eventually(lambda: model.space.get("pods", name), lambda now: now is None, within=60)
+    eventually(lambda: model.space.get("pods", name), lambda now: now is None)
 
 
 def test_an_engine_that_is_still_importing_frees_its_device_at_once(space, serve):
     serve(space, engine={"extraArgs": ["--still-importing"]}, rollout={"drainSeconds": 600})
-    (pod,) = eventually(lambda: space.pods("smol"), within=120)
+    (pod,) = eventually(lambda: space.pods("smol"))
     name = pod["metadata"]["name"]
-    eventually(lambda: "importing" in space.try_kubectl("logs", name, "--container=engine").stdout, within=120)
+    eventually(lambda: "importing" in space.try_kubectl("logs", name, "--container=engine").stdout)
     space.patch("smol", replicas=0)
-    eventually(lambda: space.get("pods", name), lambda left: left is None, within=60)
+    eventually(lambda: space.get("pods", name), lambda left: left is None)

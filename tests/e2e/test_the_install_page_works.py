@@ -49,7 +49,7 @@ def test_install_serve_and_uninstall(test_cluster):
         run(cluster, "helm uninstall textgen --namespace textgen --wait")  # and the model goes on serving
         with subprocess.Popen(argv(cluster, commands(PAGE, "kubectl port-forward")[0])) as forward:
             try:
-                assert eventually(answer, within=30) in ("yes", "no")
+                assert eventually(answer) in ("yes", "no")
             finally:
                 forward.terminate()
     finally:

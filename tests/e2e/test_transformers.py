@@ -12,7 +12,7 @@ def test_the_quickstart_example_answers_from_a_pod(test_cluster, space):
     example = yaml.safe_load((CHECKOUT / "examples/quickstart.yaml").read_text())
     example["spec"]["engine"]["resources"] = {"requests": {"cpu": "100m"}}  # The shared model has half of the node.
     space.apply(example)
-    space.serving_pods("smol", 1, within=300)
+    space.serving_pods("smol", 1)
     assert set(space.lives("smol").values()) == {0}
 
     code = r"[A-Z]{2}-[0-9]{4}"

@@ -10,7 +10,7 @@ from tests.support.load import no_request_fails
 
 pytestmark = pytest.mark.alone
 
-TAKEOVER_SECONDS = 20
+TAKEOVER_SECONDS = 45  # 16 by the election's timing, and the rest for a busy machine
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def writes(pair, pod):
     ]
 
 
-def test_the_leader_is_killed_in_mid_rollout_and_the_rollout_ends(pair, space, serve):
+def test_the_leader_is_killed_in_mid_rollout_and_the_rollout_ends(pair, space, serve, hub):
     serve(space, replicas=2)
     old = {name(pod) for pod in space.serving_pods("smol", 2)}
     leader = pair.leader()
@@ -52,14 +52,16 @@ def test_the_leader_is_killed_in_mid_rollout_and_the_rollout_ends(pair, space, s
     assert "textgen_service_phase{" not in metrics(standby)
 
     with no_request_fails(space):
+        hub.flow.hold(after_bytes=light.WEIGHT_BYTES // 2)
         serve(space, replicas=2, model={"uri": f"hf://{light.MODELS[1]}"})
-        eventually(lambda: {name(pod) for pod in space.pods("smol")} - old, within=90)
+        eventually(lambda: {name(pod) for pod in space.pods("smol")} - old)
         # Frozen first, so that it neither hands over nor comes back under its name: as when its node dies.
         kill_container(leader, "operator", "SIGSTOP")
         assert space.status("smol")["history"][-1]["state"] == "Candidate"
+        hub.flow.release()
         pair.home.kubectl("delete", "pod", name(leader), "--force", "--grace-period=0")
         successor(pair, leader)
-        assert old.isdisjoint(map(name, space.serving_pods("smol", 2, within=180)))
+        assert old.isdisjoint(map(name, space.serving_pods("smol", 2)))
     assert [entry["state"] for entry in space.status("smol")["history"]] == ["Previous", "Serving"]
 
 
@@ -76,7 +78,7 @@ def test_a_leader_that_was_frozen_past_its_lease_writes_nothing_and_can_lead_aga
         second = successor(pair, frozen)
     finally:
         kill_container(frozen, "operator", "SIGCONT")
-    eventually(lambda: pair.home.kubectl("logs", name(frozen)), lambda log: "has lost the Lease" in log, within=20)
+    eventually(lambda: pair.home.kubectl("logs", name(frozen)), lambda log: "has lost the Lease" in log)
     space.patch("smol", service={"port": 82})
     space.wait_for("smol", "ScaledToZero")
     assert writes(pair, frozen) == before
@@ -85,4 +87,4 @@ def test_a_leader_that_was_frozen_past_its_lease_writes_nothing_and_can_lead_aga
     # One that is told to stop hands over, and does not let the Lease run out.
     pair.home.kubectl("delete", "pod", name(second), "--wait=false")
     third = successor(pair, second, within=8)
-    eventually(lambda: metrics(third), lambda text: f'namespace="{space.name}",phase="Stopped"' in text, within=20)
+    eventually(lambda: metrics(third), lambda text: f'namespace="{space.name}",phase="Stopped"' in text)

@@ -42,23 +42,21 @@ def test_a_shared_volume_is_filled_first_by_a_job_that_resumes_when_killed(space
     eventually(
         lambda: space.status("smol").get("download", {}).get("doneBytes", 0),
         lambda done: done > light.WEIGHT_BYTES / 2,
-        within=90,
     )
 
     space.kubectl("delete", "pods", "--selector=textgen.dev/component=fetch", "--now")
-    hub.flow.cut()
-    hub.flow.release()
     assert (space.get("deployments", "smol"), list(folder.glob("[!.]*"))) == (None, [])
+    hub.flow.cut()
     space.serving_pods("smol", 1)
     assert hub.flow.bytes_served < light.WEIGHT_BYTES * 1.3
 
     (claim,) = (each["metadata"]["name"] for each in space.select("persistentvolumeclaims"))
     space.kubectl("label", "pvc", claim, "textgen.dev/service-")
-    labelled = eventually(lambda: space.select("persistentvolumeclaims", "textgen.dev/service"), within=20)
+    labelled = eventually(lambda: space.select("persistentvolumeclaims", "textgen.dev/service"))
     assert [each["metadata"]["name"] for each in labelled] == [claim]
 
     space.kubectl("delete", "tgs", "smol")
-    eventually(lambda: space.select("persistentvolumeclaims"), lambda left: not left, within=60)
+    eventually(lambda: space.select("persistentvolumeclaims"), lambda left: not left)
 
 
 def test_a_node_cache_serves_replicas_and_loses_only_what_has_gone_unused(cluster, operator, serve, hub):
@@ -73,7 +71,7 @@ def test_a_node_cache_serves_replicas_and_loses_only_what_has_gone_unused(cluste
             os.utime(folder, (0, 0))
         lives = space.lives("smol")
         space.patch("smol", storage={"keepUnusedDays": 30})
-        eventually(unused.exists, lambda there: not there, within=90)
+        eventually(unused.exists, lambda there: not there)
         assert (weights.exists(), space.lives("smol")) == (True, lives)
 
 

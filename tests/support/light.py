@@ -37,7 +37,8 @@ signal.signal(signal.SIGUSR1, lambda *_: background.loop().call_soon_threadsafe(
 if "--headless" in sys.argv:
     print("following", flush=True)
     threading.Event().wait()
-sys.argv[1:] = ["--token-seconds=0.02", *(flag for flag in sys.argv if flag.startswith("--port="))]
+pause = 3600 if "--never-finishing" in sys.argv else 0.02
+sys.argv[1:] = [f"--token-seconds={pause}", *(flag for flag in sys.argv if flag.startswith("--port="))]
 scripted_engine.main()
 """
 
