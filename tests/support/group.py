@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import httpx
 
 from tests.support import background
 from tests.support.manifests import CHECKOUT
-from textgen_cli.local import free_port, http_url
+from textgen_cli.local import http_url
 from textgen_crds.engine import Degrees
 from textgen_runtime.protocol import group
 from textgen_runtime.protocol.pod import ServerConfig
@@ -29,7 +30,7 @@ class Pod:
     def __init__(self, owner, rank):
         self._owner, self._rank = owner, rank
         self._record = owner.folder / f"engine-{rank}.json"
-        self._gate_port, self._admin_port = free_port(), free_port()
+        self._gate_port, self._admin_port = owner.reserve_port("127.0.0.1"), owner.reserve_port(owner.address)
         self.runtime = self.gate = None
         self.board = owner.folder / f"adapters-{rank}"
         self.board.mkdir()
@@ -80,13 +81,20 @@ class Group(contextlib.ExitStack):
     def __init__(self, folder, engine, nodes=2, address="127.0.0.1"):
         super().__init__()
         self.folder, self.address = folder, address
-        self.port, self.group_port = free_port(), free_port()
+        self.port, self.group_port = self.reserve_port(address), self.reserve_port(address)
         self.http = self.enter_context(httpx.Client(base_url=http_url(address, self.port), timeout=30, trust_env=False))
         self.config = ServerConfig(engine="vllm", engine_url=engine.url, served_name="chat", model_id="org/chat")
         (folder / "live-config.json").write_text("{}")
         ranks = group.GroupConfig(nodes=nodes, degrees=Degrees(pipeline=nodes))
         (folder / "group.json").write_text(ranks.model_dump_json())
         self.pods = [Pod(self, rank) for rank in range(nodes)]
+
+    def reserve_port(self, address):
+        """Returns a port on which a program may listen again and again, and which no other test is given meanwhile."""
+        holder = self.enter_context(socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET))
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((address, 0))
+        return holder.getsockname()[1]
 
     def spawn(self, arguments, env):
         process = subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | env, cwd=CHECKOUT)
