@@ -126,7 +126,6 @@ def test_a_request_that_comes_as_the_last_pod_goes_is_answered_and_one_that_cann
     space, serve, one_device, offer_devices
 ):
     serve(space, accelerator=one_device, autoscaling={"zeroAfterSeconds": 3})
-    space.wait_for("smol", "Serving")
     with space.api_url("smol") as url, client_of(url) as client:
         space.wait_for("smol", "Idle")
         assert pods_of(space, "server"), "it should still be draining"

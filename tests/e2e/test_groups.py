@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 
 import httpx
 import pytest
@@ -57,12 +58,15 @@ def test_a_followers_death_ends_open_requests_and_the_group_comes_back_warm(spac
     serve(space, accelerator=PAIR)
     (leader,) = space.serving_pods("smol", 1)
     follower = follower_of(space, leader)
+    (tmp,) = Path("/var/lib/kubelet/pods", leader["metadata"]["uid"]).glob("volumes/*/engine-tmp")
+    (tmp / "held").touch()  # or the group might be back before the operator has looked
 
     with space.api_url("smol") as url:
         seconds = seconds_until_an_open_request_fails(url, lambda: kill_container(follower, "engine"))
         print(f"the request failed after {seconds:.1f} s")
         assert seconds < 10
         told(space, f"rank 1 of group {leader['metadata']['labels'][OF_GROUPS]}")
+        (tmp / "held").unlink()
         assert comes_back_warm(space, url)["metadata"]["uid"] == leader["metadata"]["uid"]
     assert space.kubectl("logs", leader["metadata"]["name"], "--container=runtime").count("Warming") == 2
 

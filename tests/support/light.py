@@ -1,6 +1,7 @@
 """A service that is up in seconds: a tiny model, and the scripted engine started by vLLM's own command line.
 
-The engine's code comes from a ConfigMap and runs in our image, so there is no image to build. SIGUSR1 freezes it.
+The engine's code comes from a ConfigMap and runs in our image, so there is no image to build. SIGUSR1 freezes it,
+and it does not start while its container has a file /tmp/held.
 """
 
 import base64
@@ -17,11 +18,13 @@ WEIGHT_BYTES = 8 * 2**20
 SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}}
 
 _MAIN = """
-import os, signal, sys, threading
+import os, signal, sys, threading, time
 from tests.support import background, scripted_engine
 
 assert os.path.isfile(f"{sys.argv[2]}/model.safetensors"), "the weights are not where the command line says"
 assert "--crash" not in sys.argv, "as an engine that fails only on its device"
+while os.path.exists("/tmp/held"):
+    time.sleep(0.1)
 if "--runner=pooling" in sys.argv:
     from tests.support.pooling_engine import PoolingEngine
 
