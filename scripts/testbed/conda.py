@@ -5,6 +5,7 @@ later, and its event loop in one that already runs another, as a test does.
 """
 
 import asyncio
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,3 +28,5 @@ async def _install(prefix: Path, specs: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(_install(Path(sys.argv[1]), sys.argv[2:]))
+    # A thread of rattler's that is still returning from its last call would abort a Python that shuts down.
+    os._exit(0)
