@@ -1,5 +1,6 @@
 """The program around the engine's command, with a stand-in that compiles one file and answers for the runtime too."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from textgen_cli.local import free_port
+from tests.support.ports import reserved_port
 from textgen_runtime.engines import compile_cache_program as program
 from textgen_runtime.engines import vllm_on_cpu
 from textgen_runtime.engines.compile_cache import keeping_cache
@@ -55,7 +56,7 @@ def start(tmp_path, kept):
     """Runs the engine in the pod of this name until the cache is dealt with, and gives what both have printed."""
 
     def run(pod, *flags, image="engine:1", **env):
-        port, engine = free_port(), Command((sys.executable, "-ISc", ENGINE), {})
+        port, engine = ports.enter_context(reserved_port()), Command((sys.executable, "-ISc", ENGINE), {})
         command = keeping_cache("vllm", engine, image=image, local=str(tmp_path / pod), kept=str(kept), admin_port=port)
         argv = [each.replace("time.sleep(0.5)", "time.sleep(0.01)") for each in (*command.argv, *flags)]
         env |= {"PORT": str(port)}
@@ -64,7 +65,8 @@ def start(tmp_path, kept):
                 os.killpg(process.pid, signal.SIGKILL)  # as the end of a container does
             return process.stdout.read()
 
-    return run
+    with contextlib.ExitStack() as ports:
+        yield run
 
 
 def test_a_later_pod_compiles_nothing_and_writes_nothing(start, kept, tmp_path):

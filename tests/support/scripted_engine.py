@@ -6,6 +6,7 @@ prints its URL and then answers every request with as many tokens as `max_tokens
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import json
 import math
@@ -19,6 +20,7 @@ from pathlib import Path
 from aiohttp import web
 
 from tests.support import background
+from tests.support.ports import reserved_port
 from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say, Think, Use
 from tests.support.shortest_sentence import shortest_sentence
 
@@ -53,11 +55,15 @@ class ScriptedEngine:
         self._runner = None
 
     def __enter__(self):
-        self.start()
+        with contextlib.ExitStack() as stack:
+            self.port = self.port or stack.enter_context(reserved_port())  # so that it is still ours after `kill`
+            self.start()
+            stack.callback(self.kill)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
-        self.kill()
+        self._stack.close()
 
     @property
     def url(self):
