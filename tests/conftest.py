@@ -1,10 +1,12 @@
 """Sorts tests into tiers by folder, and keeps a tier that cannot run here from passing in silence."""
 
 import functools
+import gc
 import os
 from pathlib import Path
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from testbed import cluster, machine, target
 
@@ -21,6 +23,9 @@ _ALONE_ON_THE_CLUSTER = {"started_model", "drain"}
 _TIER_TIMEOUT_SECONDS = 900
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+# Hypothesis also draws the literals of the modules that are loaded. Even with a fixed seed, its examples would then
+# depend on which tests the process has run before.
+providers._get_local_constants = providers.Constants
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m selects by marker.
@@ -46,6 +51,19 @@ def pytest_runtest_setup(item):
     # A report's properties reach the summary from pytest-xdist's processes too.
     item.user_properties.append(("skipped_tier", f"Skipped the {tier} tier: {reason}"))
     pytest.skip(reason)
+
+
+@pytest.fixture(scope="module")
+def _no_earlier_garbage():
+    """asyncio logs a lost task or session when it is collected, which may be during another file's test."""
+    gc.collect()
+
+
+@pytest.fixture
+def nothing_escapes_to_the_loop(_no_earlier_garbage, caplog):
+    """An exception in a protocol's callback only closes its connection, which a test could take for the right end."""
+    yield
+    assert not [record.getMessage() for record in caplog.get_records("call") if record.name == "asyncio"]
 
 
 def pytest_terminal_summary(terminalreporter):
