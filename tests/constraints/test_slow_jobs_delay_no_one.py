@@ -71,9 +71,14 @@ async def test_only_a_job_that_had_its_share_of_the_processor_is_blamed(pool, mo
     await pool.run(bool, 30)
     with pytest.raises(JobStarved, match="the server is busy"):
         await pool.run(signal.pause, 0.3)
-    monkeypatch.setattr(lanes, "_PATIENCE", 100)  # enough, even under load
-    with pytest.raises(JobFailed, match="took longer"):
-        await pool.run(ENDLESS, 0.5)
+    monkeypatch.setattr(lanes, "_PATIENCE", 100)  # enough, even under load, but it counts only in the last lane
+    last_lane = Pool(jobs.__name__, LANES[-1:])
+    try:
+        await last_lane.run(bool, 30)
+        with pytest.raises(JobFailed, match="took longer"):
+            await last_lane.run(ENDLESS, 0.5)
+    finally:
+        await last_lane.close()
 
 
 async def test_a_job_that_had_only_part_of_its_time_is_not_blamed(pool, monkeypatch):

@@ -110,7 +110,8 @@ async def test_a_leader_that_was_frozen_cannot_write_even_before_it_notices(leas
 async def test_one_that_stops_hands_over_and_one_that_restarts_does_not_wait_for_itself(leases):
     slow = TIMING._replace(lease=3600, term=60)
     async with contextlib.AsyncExitStack() as later:
-        async with operator(leases, "a", slow):
+        # `retry` also bounds the handing over, and a renewal that is under way would make that fail.
+        async with operator(leases, "a", slow._replace(retry=60)):
             await leases.led_by("a")
             await later.enter_async_context(operator(leases, "b", slow))
         await leases.led_by("b")

@@ -114,6 +114,7 @@ def test_a_service_that_hangs_holds_up_one_list_and_no_more(space, red, blue, mo
     assert gateway.models(BLUE) == ["blue"]
     blue.hangs = True
     monkeypatch.setattr(access, "_TIMEOUT_SECONDS", 3600)
+    monkeypatch.setattr(access, "PATIENCE_SECONDS", 3)
     assert gateway.models(RED) == ["red"]
     monkeypatch.setattr(access, "PATIENCE_SECONDS", 3600)
     assert (gateway.models(RED), gateway.models(BLUE), gateway.models("wrong")) == (["red"], ["blue"], 503)

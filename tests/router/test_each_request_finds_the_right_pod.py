@@ -23,7 +23,7 @@ def served(*among):
 
 def test_two_routers_send_a_conversation_to_the_same_pod(site):
     both, routers = (site.pod(), site.pod()), (site.router(), site.router())
-    for number in range(16):
+    for number in range(32):  # The pods' port is hashed, so one run in 2**31 sends them all to the same.
         before = served(*both)
         for turns in (1, 2):
             routers[turns - 1].chat(messages=talk(number, turns)).raise_for_status()
@@ -136,9 +136,9 @@ def test_a_pod_that_answers_is_kept_while_dns_may_be_stale_or_is_down(site, monk
         until(lambda: len(lookups) > 3 * len(site.HOSTS))
         return router.status()["readyPods"]
 
-    assert dns_gives(first.address.host) == 2
+    assert dns_gives(first.address.host) == dns_gives(*site.HOSTS) == 2
     monkeypatch.setattr(discovery, "STALE_SECONDS", 0)
-    assert dns_gives(*site.HOSTS) == dns_gives() == 2
+    assert dns_gives() == 2
     assert dns_gives(first.address.host) == 1
 
 

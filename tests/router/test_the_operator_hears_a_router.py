@@ -22,17 +22,26 @@ ROUTER = Pod(
 async def test_a_held_request_starts_a_reconcile_though_nothing_polls_quickly(site, monkeypatch):
     router, changed = site.router(sleeps=True), asyncio.Queue()
     monkeypatch.setattr(pod_poller, "_QUICK_PERIOD_SECONDS", 0.05)
-    monkeypatch.setattr(pod_poller, "_PERIOD_SECONDS", 10)
-    async with aiohttp.ClientSession() as session:
+    monkeypatch.setattr(pod_poller, "_PERIOD_SECONDS", 0.05)
+    waits, trace = asyncio.Queue(), aiohttp.TraceConfig()
+    trace.on_request_start.append(lambda _session, _context, sent: waits.put(sent.url.query.get("wait")))
+    async with aiohttp.ClientSession(trace_configs=[trace]) as session:
         poller = pod_poller.PodPoller(session, changed.put_nowait, router.admin_port)
-        await poller.answers(KEY, [ROUTER], Controls(autoscaling=Autoscaling(zero_after_seconds=1)))
+        await poller.answers(KEY, [ROUTER], Controls(autoscaling=Autoscaling(zero_after_seconds=3600)))
         assert not poller.demand(KEY).is_idle
-        await changed.get()
-        assert poller.demand(KEY).is_idle
+        await poller.answers(KEY, [ROUTER], Controls(autoscaling=Autoscaling(zero_after_seconds=1)))
+        while not poller.demand(KEY).is_idle:
+            await changed.get()
+        monkeypatch.setattr(pod_poller, "_PERIOD_SECONDS", 10)
+        while await waits.get() != "10":
+            pass
 
         with router.begin_chat():
-            await asyncio.wait_for(changed.get(), 5)
-            assert (poller.demand(KEY).is_holding, poller.demand(KEY).is_idle) == (True, False)
+            async with asyncio.timeout(8):
+                await changed.get()
+                while not poller.demand(KEY).is_holding:
+                    await changed.get()
+            assert not poller.demand(KEY).is_idle
         poller.close()
 
 

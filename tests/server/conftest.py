@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.front import LocalFront
 from tests.support.scripted_engine import ScriptedEngine
-from textgen_runtime.server import lifecycle, live
+from tests.support.watchdog import HeldWatchdog
+from textgen_runtime.server import lifecycle, live, log
 from textgen_runtime.server.engine import watchdog
 
 
@@ -16,10 +17,21 @@ def _quick_polls(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _nothing_escapes_to_the_loop(caplog):
-    """An exception in a protocol's callback only closes its connection, which a test could take for the right end."""
-    yield
-    assert not [record.getMessage() for record in caplog.get_records("call") if record.name == "asyncio"]
+def _watched_loop(nothing_escapes_to_the_loop):
+    pass
+
+
+@pytest.fixture
+def held_watchdog(monkeypatch):
+    monkeypatch.setattr(lifecycle, "Watchdog", HeldWatchdog)
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """Gives the log so far. pytest's capture loses what the log's thread writes while the capture is being read."""
+    parts = []
+    monkeypatch.setattr(log.Lines, "_write", lambda _, data: parts.append(data))
+    return lambda: b"".join(parts).decode()
 
 
 @pytest.fixture

@@ -4,12 +4,13 @@ import json
 import os
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from tests.server.routes import ROUTES, ask, ending_of, text_of
 from tests.support.front import deltas, error_of, events
-from tests.support.script import Forever, Gate, Pause, Say, Think
+from tests.support.script import Forever, Gate, Say, Think
 from textgen_runtime.constraints import grammar, jobs
 from textgen_runtime.constraints.schema.rules import Grammar
 from textgen_runtime.constraints.types import Constraint, Kind
@@ -17,6 +18,7 @@ from textgen_runtime.server.engine import wire
 from textgen_runtime.server.engine.call import EngineCall
 from textgen_runtime.server.engine.control_tokens import ControlTokens
 from textgen_runtime.server.engine.model import Model
+from textgen_runtime.server.generation import shortening
 from textgen_runtime.server.generation.shortening import Shortener
 from textgen_runtime.server.record import Record
 from textgen_runtime.server.reply import Choice, Usage
@@ -225,9 +227,12 @@ def test_thinking_counts_toward_the_limit(front, engine):
     assert 20 + len(text_of(reply).split()) == reply.json()["usage"]["completion_tokens"] <= 40
 
 
-def test_a_stream_far_from_its_limit_is_not_held(front, engine):
+def test_a_stream_far_from_its_limit_is_not_held(front, engine, monkeypatch):
+    # On the real clock, one slow look at the text puts the next off until after the last of these pieces.
+    monkeypatch.setattr(shortening, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(shortening, "_PAUSE_SECONDS", 0)
     gate = Gate()
-    engine.script(Say('{"summary": "It', *[" goes", Pause(0.06)] * 4, gate, '", "stars": 4}'))
+    engine.script(Say('{"summary": "It', *[" goes"] * 4, gate, '", "stars": 4}'))
     head = front.begin_chat(json_schema=REVIEW, max_tokens=400, on_limit="finish", stream=True).head()
     early = b""
     while b"It" not in early:

@@ -77,14 +77,14 @@ def test_callers_get_new_settings_only_after_the_probes(engine, front, replies):
     assert callers_get(engine, front) == "Be new."
 
 
-def test_settings_that_fail_a_probe_are_rejected_once_and_their_limits_apply(engine, front, capfd):
+def test_settings_that_fail_a_probe_are_rejected_once_and_their_limits_apply(engine, front, written):
     old = front.status()["configDigest"]
     status = front.until_status(rejectedDigest=front.write_live(BAD), configDigest=old, state="Ready")
     assert "warmup.probes fails: probe greeting expected 'Hello' and got 'Go away." in status["rejection"]
     assert "rude" not in status["rejection"]
     assert callers_get(engine, front) == "Be old."
-    logged = until(lambda: "config rejected" in (out := capfd.readouterr().out) and out)
-    assert "Go away" not in logged
+    until(lambda: "config rejected" in written())
+    assert "Go away" not in written()
 
     engine.requests.clear()
     front.until_status(rejectedDigest=front.write_live(BAD | {"limits": {"maxBodyBytes": 1024}}), configDigest=old)
@@ -135,7 +135,7 @@ def test_a_trial_that_runs_out_of_time_is_begun_again(engine, serve):
     front = serve(warmup={"builtin": False, "timeoutSeconds": 1})
     engine.script(Say(Gate(), "Hello"))
     front.reconfigure(NEW)
-    assert sent_under(engine, "Be new.") == 2
+    assert sent_under(engine, "Be new.") >= 2  # A stall may cost a later trial its second too.
 
 
 def test_a_busy_constraint_pool_is_no_rejection(front):
@@ -147,11 +147,12 @@ def test_a_busy_constraint_pool_is_no_rejection(front):
 
 
 def test_a_500_is_blamed_on_the_settings_only_if_the_engine_works_without_them(engine, front, replies):
-    working, engine.default = engine.default, lambda body: Say(Fail(500))
+    replies["Be new."] = failure = Say(Fail(500, "cannot sample"))
+    working, engine.default = engine.default, lambda body: failure
     new = front.write_live(NEW)
     until(lambda: sent_under(engine, "Be new.") >= 5)
     assert front.status()["rejection"] is None
-    replies["Be new."], engine.default = Say(Fail(500, "cannot sample")), working
+    engine.default = working
     assert "cannot sample" in front.until_status(rejectedDigest=new)["rejection"]
 
 

@@ -34,7 +34,8 @@ def test_kept_alive_clients_spread_over_new_replicas_with_no_failed_request(serv
     connect = socket.create_connection
 
     def through_a_service(address, *arguments, **options):
-        return connect(("127.0.0.1", next(ports)), *arguments, **options)
+        host, port = address  # The client that reads the metrics may reconnect too.
+        return connect((host, next(ports) if port == fronts[0].port else port), *arguments, **options)
 
     def one_round():
         for number, client in enumerate(clients):
@@ -127,10 +128,12 @@ def tight(serve, monkeypatch):
 
 
 def test_a_stalled_upload_gives_its_memory_to_one_that_moves(tight, monkeypatch):
-    monkeypatch.setattr(connection, "_SLOW_UPLOAD", 0)
+    monkeypatch.setattr(connection, "_SLOW_UPLOAD", -1)
     large = request_bytes(BODY.ljust(1_000_000))
-    stalled = [tight.connect().send(large[:-1]) for _ in range(12)]
-    until(lambda: held(tight) > 36_000_000)
+    stalled = []
+    for _ in range(12):
+        stalled.append(tight.connect().send(large[:-1]))
+        until(lambda: held(tight) > 3_000_000 * len(stalled))
     assert tight.connect().send(large).reply().status_code == 200
     assert error_of(stalled[0].reply()) == (429, "overloaded")
     assert stalled[-1].send(large[-1:]).reply().status_code == 200

@@ -9,6 +9,7 @@ import pytest
 from tests.support.background import until
 from tests.support.front import error_of
 from tests.support.pooling_engine import CONTEXT, PoolingEngine, vector_of
+from tests.support.watchdog import watchdog_of
 
 EMBED, RERANK = "/v1/embeddings", "/v1/rerank"
 BODIES = {"embed": (EMBED, {"input": "a"}), "rerank": (RERANK, {"query": "q", "documents": ["a"]})}
@@ -122,6 +123,7 @@ def test_a_route_of_another_task_names_this_one(serve, task, other):
 
 
 @pytest.mark.parametrize("task", BODIES)
+@pytest.mark.usefixtures("held_watchdog")
 def test_keys_admission_and_the_watchdog_apply(serve, engine, task, tmp_path):
     (keys := tmp_path / "keys").mkdir()
     (keys / "team").write_text("secret")
@@ -134,6 +136,7 @@ def test_keys_admission_and_the_watchdog_apply(serve, engine, task, tmp_path):
         held = pool.submit(front.api.post, path, json=body)
         until(lambda: engine.requests)
         assert error_of(front.api.post(path, json=body)) == (429, "overloaded")
+        watchdog_of(front).trials.open()
         assert error_of(held.result()) == (502, "engine_error")
     assert front.until_status(state="Failed")["problem"]["reason"] == "EngineHung"
 

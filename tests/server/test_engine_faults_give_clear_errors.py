@@ -10,7 +10,7 @@ from tests.support.background import until
 from tests.support.front import HELLO, FrontProcess, LocalFront, deltas, error_of, events, request_bytes
 from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say
 from tests.support.scripted_engine import ScriptedEngine
-from textgen_runtime.server.engine import watchdog
+from tests.support.watchdog import watchdog_of
 
 both_engines = pytest.mark.parametrize("dialect", ["vllm", "sglang"])
 HANG_SECONDS = 1.5
@@ -129,6 +129,7 @@ def test_an_address_that_others_run_may_lead_to_another_engine_each_time(engine,
         assert not other.requests
 
 
+@pytest.mark.usefixtures("held_watchdog")
 def test_a_stopped_process_is_called_hung(tmp_path):
     argv = [sys.executable, "-m", "tests.support.scripted_engine", "--token-seconds=0.01"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]) as process:
@@ -138,22 +139,26 @@ def test_a_stopped_process_is_called_hung(tmp_path):
                 front.until_status(state="Ready")
                 stream = front.begin_chat(stream=True, max_tokens=100_000).head()
                 process.send_signal(signal.SIGSTOP)
+                watchdog_of(front).is_patient = False
                 assert ended_with(stream.read()) == "engine_error"
                 assert front.until_status(state="Failed")["problem"]["reason"] == "EngineHung"
                 assert front.admin.get("/engine/alive").status_code == 503
 
+                watchdog_of(front).is_patient = True
                 process.send_signal(signal.SIGCONT)
                 front.until_status(state="Ready")
-                assert front.admin.get("/engine/alive").status_code == 200
+                until(lambda: front.admin.get("/engine/alive").status_code == 200)
         finally:
             process.kill()
 
 
 @pytest.mark.parametrize("patient", [True, False], ids=["a client waits", "every client gives up"])
+@pytest.mark.usefixtures("held_watchdog")
 def test_a_dead_device_behind_a_healthy_route_is_called_hung(engine, serve, patient):
     front = serve(hang_seconds=HANG_SECONDS)
     engine.freeze()
     client = front.begin_chat()
+    watchdog_of(front).trials.open()
     if patient:
         assert error_of(client.reply()) == (502, "engine_error")
     else:
@@ -169,16 +174,19 @@ def test_a_dead_device_behind_a_healthy_route_is_called_hung(engine, serve, pati
     front.until_status(state="Starting")
     engine.start()
     front.until_status(state="Ready", problem=None)
-    assert front.admin.get("/engine/alive").status_code == 200
+    until(lambda: front.admin.get("/engine/alive").status_code == 200)
 
 
+@pytest.mark.usefixtures("held_watchdog")
 def test_a_full_engine_that_is_slow_is_not_called_hung(engine, serve):
     """The reply is not streamed and the front's own probe has to wait, so only the engine's counters move."""
     front = serve(hang_seconds=HANG_SECONDS)
     engine.script(Say(Forever((" word", Pause(0.05)))))
     engine.default = lambda body: Say(Gate())
     front.begin_chat()
-    until(lambda: len(engine.requests) == 3 or front.status()["state"] != "Ready")  # the first probe has been judged
+    until(lambda: engine.active)
+    watchdog_of(front).trials.open()
+    until(lambda: len(engine.requests) >= 3 or front.status()["state"] != "Ready")  # the first probe has been judged
     assert front.status().items() >= {"state": "Ready", "inFlight": 1}.items()
 
 
@@ -192,6 +200,7 @@ class _Reading(ScriptedEngine):
         return web.Response(text=f'vllm:prompt_tokens_total 7\nvllm:kv_cache_usage_perc{{engine="0"}} {self.used}\n')
 
 
+@pytest.mark.usefixtures("held_watchdog")
 def test_a_long_prompt_is_waited_for_while_the_cache_fills_and_no_longer(tmp_path):
     settings = {"hang_seconds": HANG_SECONDS, "warmup": {"builtin": False}}
     with _Reading() as engine, LocalFront(engine.url, tmp_path, **settings) as front:
@@ -199,24 +208,43 @@ def test_a_long_prompt_is_waited_for_while_the_cache_fills_and_no_longer(tmp_pat
         engine.freeze()
         engine.requests.clear()
         client = front.begin_chat()
-        until(lambda: len(engine.requests) == 4 or front.status()["state"] != "Ready")  # two probes have been judged
+        watchdog_of(front).trials.open()
+        until(lambda: len(engine.requests) >= 4 or front.status()["state"] != "Ready")  # two probes have been judged
         assert front.status().items() >= {"state": "Ready", "inFlight": 1}.items()
         engine.fills = False
         assert error_of(client.reply()) == (502, "engine_error")
         assert "engine.hangSeconds" in front.until_status(state="Failed")["problem"]["message"]
 
 
-def test_a_failing_health_route_does_not_cut_replies_that_still_flow(engine, serve, monkeypatch):
-    monkeypatch.setattr(watchdog, "_POLL_SECONDS", 0.1)
-    front = serve()
-    engine.script(Say(Forever((" word", Pause(0.001)))))
-    client = front.begin_chat(stream=True)
-    stream = client.head()
-    engine.health = 503
-    assert all(b"error" not in stream.readline() for _ in range(1200))
-    assert front.status()["state"] == "Ready"
-    client.close()
-    until(lambda: front.status()["state"] != "Ready")
+class _Unwell(ScriptedEngine):
+    """Once it has `checks`, each health check waits at the next of these gates, and fails."""
+
+    checks = None
+
+    async def _health(self, request):
+        if self.checks:
+            await self.checks.pop(0).passed()
+            self.health = 503
+        return await super()._health(request)
+
+
+def test_a_failing_health_route_does_not_cut_replies_that_still_flow(tmp_path):
+    rounds, last_check = [(Gate(), Gate()) for _ in range(3)], Gate()
+    with _Unwell() as engine, LocalFront(engine.url, tmp_path, warmup={"builtin": False}) as front:
+        front.until_status(state="Ready")
+        engine.script(Say("One", *(step for _, token in rounds for step in (token, " word")), Gate()))
+        stream = front.begin_chat(stream=True).head()
+        engine.checks = [*(check for check, _ in rounds), last_check]
+        for check, token in rounds:
+            until(lambda check=check: check.waiting)
+            token.open()
+            assert any(b"word" in line for line in stream)
+            check.open()
+        until(lambda: last_check.waiting)
+        assert front.status().items() >= {"state": "Ready", "inFlight": 1}.items()
+
+        last_check.open()
+        assert ended_with(stream.read()) == "engine_error"
 
 
 def test_a_replica_without_its_engine_sends_kept_connections_away(engine, serve):
@@ -233,6 +261,7 @@ def test_a_replica_without_its_engine_sends_kept_connections_away(engine, serve)
         assert connection.is_closed()
 
 
+@pytest.mark.usefixtures("held_watchdog")
 def test_so_does_one_whose_engine_hung_while_the_request_was_queued(engine, serve):
     front = serve(hang_seconds=HANG_SECONDS, live={"limits": {"maxConcurrency": 1}})
     engine.freeze()
@@ -240,6 +269,8 @@ def test_so_does_one_whose_engine_hung_while_the_request_was_queued(engine, serv
     until(lambda: engine.active)
     with front.connect() as connection:
         connection.send(request_bytes({"messages": HELLO}))
+        front.until_status(queued=1)
+        watchdog_of(front).trials.open()
         refused = connection.reply()
     assert error_of(held.reply()) == (502, "engine_error")
     assert (error_of(refused), refused.headers.get("connection")) == ((503, "not_ready"), "close")

@@ -1,4 +1,3 @@
-import functools
 import json
 import re
 import socket
@@ -8,7 +7,7 @@ import pytest
 from tests.support.background import until
 from tests.support.front import CHAT, HELLO, deltas, error_of, events, request_bytes
 from tests.support.script import Gate, Pause, Say
-from textgen_runtime.http import budget, connection, server
+from textgen_runtime.http import budget, connection
 
 BODY = json.dumps({"messages": HELLO}).encode()
 CHUNKED = f"POST {CHAT} HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n".encode()
@@ -164,16 +163,15 @@ def test_a_body_that_ends_early_is_refused(front):
     assert error_of(client.reply()) == (400, "invalid_request")
 
 
-def test_stalled_and_idle_connections_are_closed_and_working_ones_are_not(engine, serve, monkeypatch):
+def test_stalled_and_idle_connections_are_closed_and_working_ones_are_not(engine, front, monkeypatch):
     monkeypatch.setattr(connection, "_READING", 0.5)
-    monkeypatch.setattr("textgen_runtime.server.front.Server", functools.partial(server.Server, idle_seconds=0.5))
-    front = serve()
     engine.script(Say(gate := Gate(), "Hi"))
     working = front.begin_chat()
     until(lambda: gate.waiting)
-    stalled, idle = front.connect().send(request_bytes(BODY)[:-5]), front.connect()
+    stalled = front.connect().send(request_bytes(BODY)[:-5])
     assert error_of(stalled.reply()) == (400, "invalid_request")
-    assert idle.is_closed()
+    front._front._api.idle_seconds = 0.5
+    assert front.connect().is_closed()
     gate.open()
     assert said(working.reply()) == "Hi"
 

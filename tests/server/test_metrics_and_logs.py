@@ -2,6 +2,8 @@ import json
 import os
 import sys
 
+import pytest
+
 from tests.support.background import until
 from tests.support.front import CHAT, error_of, events
 from tests.support.script import Fail, Gate, Say
@@ -12,17 +14,18 @@ from textgen_runtime.server.generation.pipeline import Pipeline
 PRESETS = {"generation": {"presets": [{"name": "a"}]}}
 
 
-def logged(capsys, count):
-    """All that has been written once that many requests have their line, and those lines."""
-    written = []
+@pytest.fixture
+def logged(written, capsys):
+    """Gives all that has been logged or printed once so many requests have their line, and those lines."""
 
     def requests():
-        written.extend(capsys.readouterr())
-        lines = [line for line in map(json.loads, "".join(written[::2]).splitlines()) if line["message"] == "request"]
-        return len(lines) >= count and lines
+        return [line for line in map(json.loads, written().splitlines()) if line["message"] == "request"]
 
-    lines = until(requests)
-    return "".join(written), lines
+    def once_there_are(count):
+        until(lambda: len(requests()) >= count)
+        return written() + "".join(capsys.readouterr()), requests()
+
+    return once_there_are
 
 
 def test_requests_tokens_attempts_and_violations_are_counted(engine, serve):
@@ -42,13 +45,13 @@ def test_requests_tokens_attempts_and_violations_are_counted(engine, serve):
     assert front.metric("textgen_request_duration_seconds_count") == 2
 
 
-def test_a_key_is_named_with_the_tokens_of_all_its_attempts(engine, serve, tmp_path, capsys):
+def test_a_key_is_named_with_the_tokens_of_all_its_attempts(engine, serve, tmp_path, logged):
     (secret := Secret(tmp_path / "keys")).write(alice="key-a", bob="key-b")
     front = serve(keys=secret.folder)
     engine.script("no", "yes", "no", "no", "no")
     usage = front.chat({"x-api-key": "key-a"}, regex="yes").json()["usage"]
     assert front.chat({"x-api-key": "key-b"}, regex="yes").status_code == 422
-    _, lines = logged(capsys, 2)
+    _, lines = logged(2)
     assert [(line["key"], line["completion_tokens"]) for line in lines] == [("alice", 2), ("bob", 3)]
     assert lines[0]["prompt_tokens"] > usage["prompt_tokens"]  # which is the last attempt's alone
     for line in lines:
@@ -72,8 +75,8 @@ def test_the_keys_in_metrics_are_bounded_through_rotation(serve, tmp_path, monke
 
 
 def test_lines_that_no_one_reads_are_dropped_and_counted(front, monkeypatch):
+    until(lambda: not log.stdout._lines)
     monkeypatch.setattr(log, "_BACKLOG_LINES", 3)
-    log.flush()
     out_of, into = os.pipe()
     with os.fdopen(out_of, "rb") as pipe, os.fdopen(into, "w") as stdout, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", stdout)
@@ -111,7 +114,7 @@ def test_the_engines_metrics_stand_beside_ours_which_outlive_them(engine, front)
     assert [each.value for each in front.samples() if each.name == "textgen_ready"] == [0]
 
 
-def test_each_request_has_one_line_and_none_holds_a_secret(engine, serve, tmp_path, capsys):
+def test_each_request_has_one_line_and_none_holds_a_secret(engine, serve, tmp_path, logged):
     (keys := tmp_path / "keys").mkdir()
     (keys / "one").write_text("SECRET-key")
     front = serve(keys=keys, live=PRESETS)
@@ -126,7 +129,7 @@ def test_each_request_has_one_line_and_none_holds_a_secret(engine, serve, tmp_pa
         front.chat({"authorization": "Bearer SECRET-guess"}),
         front.api.get("/SECRET?key=SECRET", headers=key),
     ]
-    written, lines = logged(capsys, len(replies))
+    written, lines = logged(len(replies))
     assert "SECRET" not in written
     assert [line["id"] for line in lines] == [reply.headers["x-request-id"] for reply in replies]
     assert [(line["status"], line["code"]) for line in lines] == [
@@ -140,13 +143,13 @@ def test_each_request_has_one_line_and_none_holds_a_secret(engine, serve, tmp_pa
     assert lines[0].items() >= {"id": "mine", "route": CHAT, "preset": "a", "completion_tokens": 1}.items()
 
 
-def test_a_fault_of_ours_is_a_500_and_is_logged_without_its_message(front, monkeypatch, capsys):
+def test_a_fault_of_ours_is_a_500_and_is_logged_without_its_message(front, monkeypatch, logged):
     async def faulty(*_):
         raise KeyError("SECRET prompt")
 
     monkeypatch.setattr(Pipeline, "prepare", faulty)
     reply = front.chat()
     assert error_of(reply) == (500, "internal_error")
-    written, _ = logged(capsys, 1)
+    written, _ = logged(1)
     assert "KeyError" in written
     assert "SECRET" not in written + reply.text

@@ -23,7 +23,8 @@ def test_heartbeats_keep_a_silent_stream_alive(engine, front, monkeypatch, said)
 def test_one_deadline_covers_waiting_streaming_and_every_attempt(engine, serve):
     front = serve(live={"limits": {"maxConcurrency": 3, "requestTimeoutSeconds": 1}, "guided": {"maxAttempts": 10}})
     engine.default = lambda body: Say(Pause(0.3), "b") if engine.grammar_in(body) else Say("Hel", Gate())
-    streamed = front.begin_chat(stream=True).head()
+    # On a machine that stalls, a stream's second may be over before it has opened.
+    streamed = until(lambda: (head := front.begin_chat(stream=True).head()).status == 200 and head)
     for client in (front.begin_chat(regex="a"), front.begin_chat(), front.begin_chat()):
         reply = client.reply()
         assert error_of(reply) == (504, "timeout")

@@ -47,7 +47,7 @@ class ClusterIp:
 
 async def _copy(reader, writer, kept):
     with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-        while data := await reader.read(65536):
+        while (data := await reader.read(65536)) and not writer.is_closing():
             kept += data
             writer.write(data)
             await writer.drain()

@@ -43,6 +43,6 @@ class Relay:
 
 async def _copy(reader, writer):
     with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-        while data := await reader.read(65536):
+        while (data := await reader.read(65536)) and not writer.is_closing():
             writer.write(data)
             await writer.drain()
