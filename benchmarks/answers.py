@@ -29,12 +29,12 @@ async def ask(
     url: str, examples: Mapping[int, Example], wording: Wording, *, scores: bool = False
 ) -> dict[int, Answer]:
     """Returns each example's answer under that example's key. With `scores`, requests set `choice_scores`."""
-    seats = asyncio.Semaphore(CONCURRENCY)
+    slots = asyncio.Semaphore(CONCURRENCY)
 
     async def post(example: Example) -> Answer:
         request = _request(example, wording, scores)
         try:
-            async with seats, session.post(f"{url}/v1/chat/completions", json=request) as response:
+            async with slots, session.post(f"{url}/v1/chat/completions", json=request) as response:
                 return _scored(example, response.status, await response.text(), scores)
         except (aiohttp.ClientError, TimeoutError) as error:
             return Answer(failure=repr(error))

@@ -59,7 +59,7 @@ def read(file: Path) -> list[Case]:
 
 async def ask(url: str, cases: Sequence[Case], **fields: object) -> Run:
     """Replies are judged once the clock has stopped. `fields` go into each request, unless they are None."""
-    seats = asyncio.Semaphore(CONCURRENCY)
+    slots = asyncio.Semaphore(CONCURRENCY)
 
     async def post(seed: int, schema: msgspec.Raw) -> tuple[int | None, str]:
         body = {
@@ -72,7 +72,7 @@ async def ask(url: str, cases: Sequence[Case], **fields: object) -> Run:
         }
         payload = aiohttp.BytesPayload(msgspec.json.encode(body), content_type="application/json")
         try:
-            async with seats, session.post(f"{url}/v1/chat/completions", data=payload) as response:
+            async with slots, session.post(f"{url}/v1/chat/completions", data=payload) as response:
                 return response.status, await response.text()
         except (aiohttp.ClientError, TimeoutError) as error:
             return None, repr(error)

@@ -24,14 +24,14 @@ OPERATOR = "textgen-operator"
 
 _ADMIN = "admin"
 _START_SECONDS = 180
-_GO_SETTINGS = {"GOGC": "400", "GOMEMLIMIT": "3GiB"}  # They spend memory to leave the operator more of the CPU.
+_GO_SETTINGS = {"GOGC": "400", "GOMEMLIMIT": "3GiB"}  # The servers spend memory to leave the operator more of the CPU.
 _CONTROLLERS = ("deployment", "replicaset", "job", "garbage-collector", "serviceaccount")
 
 
 @dataclass(frozen=True, slots=True)
 class ControlPlane:
     api: httpx.Client
-    """An administrator's."""
+    """A client with an administrator's rights."""
     folder: Path
 
     @property

@@ -1,7 +1,7 @@
 """`textgen fetch` against `hf download`, and its memory on a model ten times the size.
 
 Both fetch the same four shards from the hub stand-in into an empty folder, and are timed with their start-up. Only
-textgen also hashes the files and syncs them to disk. It needs 21 GiB of room in the temporary folder.
+textgen also hashes the files and syncs them to disk. It needs 21 GiB free in the temporary folder.
 
 Then the stand-in throttles each connection, as object stores do, and one large file is fetched against a plain copy
 over one connection.
@@ -104,11 +104,11 @@ def measure(rounds: int = 7) -> list[Figure]:
             at_least=0.9,
         ),
         Figure(what="Peak memory of fetching 10 GiB", values=[large.peak_megabytes], unit="MB", at_most=300),
-        *throttled(min(rounds, _THROTTLED_ROUNDS)),
+        *_throttled(min(rounds, _THROTTLED_ROUNDS)),
     ]
 
 
-def throttled(rounds: int) -> list[Figure]:
+def _throttled(rounds: int) -> list[Figure]:
     with tempfile.TemporaryDirectory() as scratch, Hub() as hub:
         bench = _Bench(hub, Path(scratch))
         bench.publish(_MEBIBYTES, shards=1)

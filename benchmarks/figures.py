@@ -58,7 +58,9 @@ def medians(ours: Sequence[float], theirs: Sequence[float], unit: str) -> str:
 
 def short(value: float) -> str:
     """Three digits or so, which is all that these measurements hold."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
 
 
 def say(progress: str) -> None:

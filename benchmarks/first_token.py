@@ -19,7 +19,6 @@ from benchmarks import servers
 from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios
 from benchmarks.servers import Server
 
-_ENGINES = {"vllm": "vLLM", "sglang": "SGLang", "transformers": "Transformers", "mindformers": "MindFormers"}
 _CITIES = ("Paris", "Lima", "Cairo", "Kyoto", "Oslo", "Sydney", "Nairobi", "Toronto", "Madrid", "Delhi")
 _KINDS = ("plain", "constrained")
 
@@ -30,7 +29,7 @@ class _Times(NamedTuple):
 
 
 def measure(rounds: int = 3) -> list[Figure]:
-    starts = {title: partial(servers.served, engine) for engine, title in _ENGINES.items()}
+    starts = {title: partial(servers.served, engine) for engine, title in servers.TITLES.items()}
     starts["bare vLLM"] = partial(servers.bare, "vllm")
     results = alternate({title: partial(_after_start, start) for title, start in starts.items()}, rounds)
     figures = []
@@ -42,7 +41,7 @@ def measure(rounds: int = 3) -> list[Figure]:
                 against="the warm median",
                 values=ratios(first, warm),
                 behind=medians(first, warm, "ms"),
-                at_most=1.3 if title in _ENGINES.values() else None,
+                at_most=1.3 if title in servers.TITLES.values() else None,
             )
             figures.append(figure)
     return figures

@@ -96,7 +96,7 @@ class _Simulation:
         self._tallies = [_Tally() for _ in range(1 + len(_PHASES))]
 
     def run(self) -> list[_Outcome]:
-        """One for each of the phases."""
+        """Returns an outcome for each of `_PHASES`."""
         end = len(self._tallies) * _PHASE_SECONDS
         for _ in range(_REPLICAS):
             self._add_replica()

@@ -24,8 +24,10 @@ class Outcome(StrEnum):
 def judge(schema: bytes, status: int | None, body: str) -> tuple[Outcome, str]:
     if status is None:
         return Outcome.NO_REPLY, body
+    if status >= 500:
+        return Outcome.SERVER_ERROR, body
     if status != 200:
-        return Outcome.SERVER_ERROR if status >= 500 else Outcome.VIOLATION if status == 422 else Outcome.REFUSED, body
+        return Outcome.VIOLATION if status == 422 else Outcome.REFUSED, body
     [choice] = json.loads(body)["choices"]
     text = choice["message"]["content"] or ""
     if choice["finish_reason"] != "stop":

@@ -12,7 +12,7 @@ from textgen_runtime.protocol.weights import Report
 
 
 def finish_pods(api: httpx.Client, report: Report) -> set[str]:
-    """Ends every pod that waits with this report, and gives their UIDs."""
+    """Ends every pending pod with this report as its result, and returns their UIDs."""
     waiting = {"fieldSelector": "status.phase=Pending", "resourceVersion": "0"}
     pods = api.get("/api/v1/pods", params=waiting).raise_for_status().json()["items"]
     for pod in pods:

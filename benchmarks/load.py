@@ -24,9 +24,9 @@ class Load:
     unit: str
     stream: bool
     tokens: int
-    """In each reply."""
+    """How many each reply has."""
     requests: int
-    """From each client, one after another."""
+    """How many each client sends, one after another."""
     fields: Mapping[str, object] = field(default_factory=dict)
 
 
@@ -35,7 +35,7 @@ PLAIN = Load("plain request", stream=False, tokens=4, requests=30)
 
 
 def compare(what: str, sides: Mapping[str, Callable[[], float]], target: float, rounds: int) -> Figure:
-    """`sides` has ours and then the other, each giving its `microseconds`."""
+    """`sides` holds textgen and then its peer, each as a function that returns its `microseconds`."""
     for warm in sides.values():
         warm()
     ours, theirs = alternate(sides, rounds).values()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Part:
     minutes: int
-    """After which it is stopped. It is about three times what a slow machine takes, installs included."""
+    """The time limit, which is about three times what a slow machine takes, installs included."""
     on_the_cluster: bool = False
     needs: str = ""
     """The option that names the caller's files, without which it cannot run."""
@@ -19,9 +19,9 @@ PARTS = {
     "prefixes": Part(30),
     "memory": Part(40),
     "bystander": Part(30),
-    "throughput": Part(30),
+    "throughput": Part(45),
     "grammars": Part(20, needs="schemas"),
-    "replies": Part(180, needs="schemas"),
+    "replies": Part(270, needs="schemas"),
     "accuracy": Part(90, needs="examples"),
     "first_token": Part(60),
     "startup": Part(120, on_the_cluster=True),

@@ -43,7 +43,7 @@ class _Reply(NamedTuple):
 def measure(rounds: int = 3) -> list[Figure]:
     draw = random.Random(0)
     with contextlib.ExitStack() as stack:
-        two = stack.enter_context(replicas.before(_engines(stack)))
+        two = stack.enter_context(replicas.running(_engines(stack)))
         sides = {
             _OURS: [stack.enter_context(two.router("prefix"))],
             _PEER: [stack.enter_context(servers.vllm_router("cache_aware", two.fronts))],

@@ -14,7 +14,7 @@ from benchmarks.load import PLAIN, TOKEN, TOKEN_SECONDS, compare, microseconds
 def measure(rounds: int = 5) -> list[Figure]:
     with (
         servers.scripted_engine(TOKEN_SECONDS) as engine,
-        replicas.before([engine, engine]) as two,
+        replicas.running([engine, engine]) as two,
         two.router("prefix") as ours,
         servers.vllm_router("round_robin", two.fronts) as theirs,
     ):

@@ -32,8 +32,8 @@ class Replicas:
 
 
 @contextlib.contextmanager
-def before(engines: Sequence[Server]) -> Iterator[Replicas]:
-    """A front for each engine."""
+def running(engines: Sequence[Server]) -> Iterator[Replicas]:
+    """Starts a front for each engine."""
     hosts = [f"127.0.0.{number + 2}" for number in range(len(engines))]
     pods = PodSet(hosts=hosts, port=free_port(), admin_port=free_port())
     with contextlib.ExitStack() as stack:

@@ -16,7 +16,6 @@ from benchmarks.cases import Case, Run
 from benchmarks.figures import BenchmarkError, Figure, alternate, medians, ratios
 from benchmarks.judging import Outcome
 
-_ENGINES = {"vllm": "vLLM", "sglang": "SGLang"}
 # On a CPU, vLLM 0.32 dies of a request that has a seed if it computes the prompt in chunks.
 _FLAGS = {"vllm": ("--no-enable-chunked-prefill",), "sglang": ()}
 
@@ -27,12 +26,13 @@ def measure(file: Path, folder: Path, rounds: int = 3) -> list[Figure]:
     shares = [every[number::rounds] for number in range(rounds)]
     figures = []
     runs: dict[str, list[Run]] = {}
-    for name, title in _ENGINES.items():
-        with servers.bare(name, *_FLAGS[name]) as engine, servers.front(engine, name) as front:
+    for name, flags in _FLAGS.items():
+        title = servers.TITLES[name]
+        with servers.bare(name, *flags) as engine, servers.front(engine, name) as front:
             sides = {f"{title}, bare": _in_turn(engine.url, shares), f"{title}, textgen": _in_turn(front.url, shares)}
             results = alternate(sides, rounds)
         # In a new process, since the first has by now compiled every grammar of ours.
-        with servers.bare(name, *_FLAGS[name]) as engine, servers.front(engine, name) as front:
+        with servers.bare(name, *flags) as engine, servers.front(engine, name) as front:
             finished = [asyncio.run(cases.ask(front.url, share, on_limit="finish")) for share in shares]
         bare, ours = results.values()
         runs |= results | {f"{title}, on_limit": finished}

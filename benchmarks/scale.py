@@ -5,10 +5,10 @@ its true steady state: its inspection Job has run and is gone, it has a Controll
 Deployment, and its status says `ScaledToZero`. The API server and the controllers are real. There is no node: a
 stand-in ends each Job's pod with the report of one real inspection.
 
-CPU to converge is the process's, from the first creation until that state holds and the operator has stopped asking.
-Its start-up is left out, which would flatter the ratio. It then idles for 20 seconds, which is too short to hold the
-look that it takes at every service each ten minutes. Then it is killed, and its successor takes that very look. Memory
-is the peak resident size of either process.
+CPU to converge is the process's, from the first creation until that state holds and the operator sends no more
+requests. Its start-up, which would flatter the ratio, is left out. It then idles for 20 seconds, too short to include
+its reconcile of every service each ten minutes. So it is killed, and its successor's start shows what that costs.
+Memory is the peak resident size of either process.
 
 The API server does the counting: one FlowSchema matches the operator's writes, and one its reads. So a write counts
 even if it changes nothing or is refused.
@@ -160,7 +160,8 @@ def _prepare(api: httpx.Client, size: _Size) -> list[str]:
         crd = yaml.safe_load((CHECKOUT / f"crds/{kind.plural}.textgen.dev.yaml").read_text())
         api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json=crd).raise_for_status()
         eventually(partial(api.get, _path(kind)), lambda reply: reply.is_success, within=_START_SECONDS)
-    groups = sorted({kind.api_version.rpartition("/")[0] for kind in Kind if kind is not Kind.LEASE})  # It never rests.
+    # The Lease is renewed all the time, so its requests are not counted.
+    groups = sorted({kind.api_version.rpartition("/")[0] for kind in Kind if kind is not Kind.LEASE})
     anywhere = {"apiGroups": groups, "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
     for name, verbs in _FLOWS.items():
         subjects = [{"kind": "User", "user": {"name": control_plane.OPERATOR}}]
@@ -180,7 +181,7 @@ def _prepare(api: httpx.Client, size: _Size) -> list[str]:
 
 @contextlib.contextmanager
 def _operator(plane: ControlPlane) -> Iterator[Server]:
-    """Yields once it leads and has stopped asking, and kills it at the end."""
+    """Starts an operator, yields once it leads and sends no more requests, and kills it at the end."""
     port = free_port()
     environment = {
         "KUBECONFIG": str(plane.operators_kubeconfig),

@@ -39,9 +39,9 @@ def _offline(case: cases.Case) -> Iterator[_Verdict]:
         return
     yield _Verdict(case.id, "accepted")
     for test in case.tests:
-        complaint = parsed.check(text := bytes(test.data).decode())
-        how = "rightly" if (complaint is None) == test.valid else "wrongly"
-        yield _Verdict(case.id, f"{how} {'passed' if complaint is None else 'failed'}", complaint or text)
+        violation = parsed.check(text := bytes(test.data).decode())
+        how = "rightly" if (violation is None) == test.valid else "wrongly"
+        yield _Verdict(case.id, f"{how} {'passed' if violation is None else 'failed'}", violation or text)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -23,10 +23,11 @@ from textgen_cli.local import free_port
 MODEL = "smol"
 TEXTGEN = Path(sys.executable).with_name("textgen")
 CONTEXT = 2048
+TITLES = {"vllm": "vLLM", "sglang": "SGLang", "transformers": "Transformers", "mindformers": "MindFormers"}
 
 _START_SECONDS = 600
 _STOP_SECONDS = 20
-# What it takes to start each on a CPU. All else is the engine's default.
+# What it takes to start each engine on a CPU. All else is the engine's default.
 _BARE = {
     "vllm": ("-m", "vllm.entrypoints.cli.main", "serve", f"--max-model-len={CONTEXT}", "--model"),
     "sglang": ("-m", "sglang.launch_server", "--device=cpu", f"--context-length={CONTEXT}", "--model-path"),
@@ -44,12 +45,12 @@ class Server:
         return f"http://{self.host}:{self.port}"
 
     def cpu_seconds(self) -> float:
-        """With its helpers, also those that have ended."""
+        """Returns the CPU time of the process and its helpers, including those that have ended."""
         every = (each.cpu_times() for each in self._family())
         return sum(times.user + times.system + times.children_user + times.children_system for times in every)
 
     def megabytes(self) -> float:
-        """All that it has resident, as if it were alone on the machine, and its helpers' share of what they have."""
+        """Returns the process's resident size plus its helpers' proportional sizes, which split shared pages."""
         own: int = self.process.memory_info().rss
         return own / 1e6 + self.helpers_megabytes()
 
@@ -142,7 +143,7 @@ def bare(
 def front(
     engine: Server, name: str = "vllm", *, repo: str = model.REPO, admin_port: int = 0, **spec: object
 ) -> contextlib.AbstractContextManager[Server]:
-    """textgen before an engine that already runs."""
+    """textgen in front of an engine that already runs."""
     flags = (f"--engine-url={engine.url}", f"--admin-port={admin_port}")
     return _serve({"engine": {"name": name}, **spec}, *flags, repo=repo)
 

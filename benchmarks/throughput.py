@@ -18,8 +18,7 @@ from testbed.shell import run
 
 _CLIENTS = 8
 _REQUESTS = 32
-_TOKENS = 64
-"""In each prompt, and in each reply."""
+_TOKENS = 64  # in each prompt, and in each reply
 
 
 def measure(rounds: int = 5) -> list[Figure]:

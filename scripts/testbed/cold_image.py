@@ -24,7 +24,7 @@ from pathlib import Path
 import httpx
 
 from testbed import node_config, second_node
-from testbed.hub_flow import Flow
+from testbed.flow import Flow
 from testbed.image_store import ImageStore
 from testbed.registry import Registry
 

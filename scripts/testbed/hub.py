@@ -1,4 +1,4 @@
-"""A stand-in for the Hugging Face hub, which pods in the test cluster cannot reach and which fails on no one's demand.
+"""A stand-in for the Hugging Face hub, which the test cluster cannot reach and which a test cannot make fail.
 
 It answers as the hub does where the difference matters to a client: a missing repository is a 401 to
 anyone without a token, a gated one lists its files but serves none, and large files come by redirect.
@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from testbed.hub_flow import Flow
+from testbed.flow import Flow
 from testbed.hub_repo import Commit, File
 from testbed.node_network import authority
 

@@ -24,4 +24,4 @@ def project() -> Path:
 
 def path() -> str:
     """A PATH that begins with the pinned Node.js."""
-    return f"{programs.node().parent}{os.pathsep}{os.environ['PATH']}"
+    return f"{programs.nodejs().parent}{os.pathsep}{os.environ['PATH']}"

@@ -1,4 +1,4 @@
-"""What this machine is quick in, and what it lacks for each tier of tests, as a reason to show, or None."""
+"""What this machine can do. Each `cannot_` function returns why a tier of tests cannot run here, or None."""
 
 import os
 import platform

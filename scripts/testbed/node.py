@@ -49,7 +49,7 @@ class Node:
 
     @property
     def state(self) -> Path:
-        """All else, which each start replaces."""
+        """The folder of configuration, logs and pods' files, which each start replaces."""
         return self.home / "state"
 
     @property
@@ -90,26 +90,27 @@ class Node:
         self.logs.mkdir(parents=True)
         self.state.chmod(0o700)
         (self.state / "network").write_text(node_network.chosen())
-        leash_end, leash = os.pipe()
+        # The node ends when this pipe closes, unless something was written to it first.
+        nodes_end, our_end = os.pipe()
         with (self.logs / "init.log").open("w") as log:
             namespaces = ("unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--kill-child")
             process = subprocess.Popen(
                 [*namespaces, sys.executable, "-m", self._FIRST_PROCESS, self.home],
                 cwd=Path(__file__).parents[1],
                 env=environment,
-                stdin=leash_end,
+                stdin=nodes_end,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        os.close(leash_end)
+        os.close(nodes_end)
         staying = False
         try:
             self._wait_until_ready(process)
             yield
-            staying = stay and bool(os.write(leash, b"stay"))
+            staying = stay and bool(os.write(our_end, b"stay"))
         finally:
-            os.close(leash)
+            os.close(our_end)
             if not staying:
                 self.stop()
                 process.wait()

@@ -31,7 +31,7 @@ _KERNEL_SETTINGS = {
 _FORWARDING = {node_network.IPV4: "ipv4/ip_forward", node_network.IPV6: "ipv6/conf/all/forwarding"}
 
 
-def settle(node: Node, files: Mapping[str, str]) -> None:
+def prepare(node: Node, files: Mapping[str, str]) -> None:
     """Ties this process to its starter, and moves it into a state folder that holds these files."""
     threading.Thread(target=_end_if_abandoned, daemon=True).start()
     # /proc is still the starter's, so this is the id by which the starter knows this process.
@@ -43,7 +43,7 @@ def settle(node: Node, files: Mapping[str, str]) -> None:
 
 
 def main(node: Node) -> None:
-    settle(node, node_config.files(node.state, node.images, programs.servers() / "lib/cni"))
+    prepare(node, node_config.files(node.state, node.images, programs.servers() / "lib/cni"))
     make_mounts(node.state)
     _make_network()
     run("openssl", "genrsa", "-out", "accounts.key", "2048")
@@ -89,7 +89,7 @@ def make_mounts(state: Path) -> None:
         run("mount", "--bind", copy, Path("/proc/sys", setting))
 
 
-def become_a_router() -> None:
+def enable_forwarding() -> None:
     for family in node_network.families():
         if family is node_network.IPV6:
             # A new address cannot be used until it has been checked for duplicates, and nobody here has one.
@@ -106,7 +106,7 @@ def _make_network() -> None:
         "link set nowhere up",
         "link set eth0 up",
     ]
-    become_a_router()
+    enable_forwarding()
     for family in node_network.families():
         commands += [f"address add {family.node}/{family.prefix} dev eth0", f"route add {family.everywhere} dev eth0"]
     run("ip", "-batch", "-", stdin="\n".join(commands) + "\n")

@@ -20,7 +20,7 @@ _RESTART_SECONDS = 60
 
 
 class Programs:
-    """For the node's first process."""
+    """The programs that the node's first process has started and watches."""
 
     def __init__(self, logs: Path) -> None:
         self._logs = logs
@@ -45,8 +45,8 @@ class Programs:
         process.returncode = os.waitstatus_to_exitcode(status)
         if (_PIDS / name).exists():
             log = self._logs / f"{name}.log"
-            last_words = log.read_text(errors="replace")[-2000:]
-            sys.exit(f"{name} exited with {process.returncode}. The end of {log}:\n{last_words}")
+            tail = log.read_text(errors="replace")[-2000:]
+            sys.exit(f"{name} exited with {process.returncode}. The end of {log}:\n{tail}")
         self.start({name: arguments})
 
 

@@ -1,4 +1,4 @@
-"""The cluster's programs, installed into the cache and never into the system.
+"""The programs that the test cluster and the tests run, installed into the cache and never into the system.
 
 conda-forge has most of them. The rest are the distribution's packages, unpacked rather than installed: its containerd
 would replace Docker's. Those cannot be pinned, since the archive drops a version when it publishes the next.
@@ -40,17 +40,17 @@ def buildah() -> Path:
 
 
 def prometheus() -> Path:
-    """Tests cannot install it from inside the cluster, so whatever starts one for them calls this first."""
+    """The Prometheus that scrapes a service in the test cluster."""
     return _conda("prometheus", ("prometheus ==2.34.0",)) / "bin/prometheus"
 
 
-def node() -> Path:
+def nodejs() -> Path:
     """The JavaScript engine that a schema's patterns are compared with."""
     return _conda("node", ("nodejs ==22.22.3",)) / "bin/node"
 
 
 def registry() -> Path:
-    """The OCI registry that oci:// is tested against. Like Prometheus, it is installed before a cluster is entered."""
+    """The OCI registry that oci:// is tested against."""
     packages = ("docker-registry",)
     folder = cache.built("registry", [Path("/etc/os-release"), *packages], lambda folder: _unpack(folder, packages))
     return folder / "root/usr/bin/docker-registry"

@@ -29,6 +29,7 @@ class Registry:
     def __init__(self, scratch: Path, address: str = "127.0.0.1", *, private: bool = False) -> None:
         self._scratch, self._address, self._private = scratch, address, private
         self.host = self.endpoint = ""
+        self._oras = programs.oras()  # A test may hide the variables by which it is found or installed.
 
     @property
     def docker_config(self) -> str:
@@ -47,7 +48,7 @@ class Registry:
                 f"--annotation-file={annotations}",
             ]
             files = [f"{file}:application/vnd.cncf.model.weight.v1.raw" for file in files]
-        run(programs.oras(), "push", *options, f"{self.host}/{name}", *files, cwd=folder)
+        run(self._oras, "push", *options, f"{self.host}/{name}", *files, cwd=folder)
 
     def __enter__(self) -> Self:
         scratch, program = self._scratch, programs.registry()

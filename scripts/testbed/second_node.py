@@ -77,7 +77,7 @@ def joined(images: Sequence[str], engine_names: Sequence[str] = ()) -> Iterator[
 
 
 def _forget() -> None:
-    """With no kubelet to end them, its pods would hold up their namespaces' deletion."""
+    """Deletes the Node and its pods. With no kubelet to end them, the pods would hold up their namespaces' deletion."""
     delete = ("kubectl", "delete", "--wait=false")
     _first().run(*delete, "node", node_config.SECOND_NAME, "--ignore-not-found")
     on_it = f"--field-selector=spec.nodeName={node_config.SECOND_NAME}"

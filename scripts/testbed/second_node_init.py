@@ -18,7 +18,7 @@ _LINK = node_config.SECOND_NAME
 def main(node: Node) -> None:
     if not cluster.inside():
         sys.exit("this is not inside the test cluster, and it would add a link to the machine's own network")
-    node_init.settle(node, node_config.second_files(node.state, node.images, programs.servers() / "lib/cni"))
+    node_init.prepare(node, node_config.second_files(node.state, node.images, programs.servers() / "lib/cni"))
     shutil.copy(cluster.node().kubeconfig, node.kubeconfig)
     _link_to_the_first()
     # Copies of the first node's mounts would keep the files and networks of its pods after they are gone.
@@ -34,7 +34,7 @@ def main(node: Node) -> None:
 
 def _link_to_the_first() -> None:
     socket.sethostname(node_config.SECOND_NAME)
-    node_init.become_a_router()
+    node_init.enable_forwarding()
     succeeds(*_ON_THE_FIRST, "ip", "link", "delete", _LINK)  # The kernel takes its time over the last run's.
     here = ["link set lo up", f"link add eth0 type veth peer name {_LINK} netns {_FIRST_NETWORK}", "link set eth0 up"]
     there = [f"link set {_LINK} up"]

@@ -55,7 +55,7 @@ def verdicts():
 def in_javascript(every):
     """For each pattern that JavaScript accepts, whether it finds it in each text."""
     reply = subprocess.run(
-        [programs.node(), "-e", SCRIPT], input=json.dumps([every, TEXTS]), capture_output=True, text=True, check=True
+        [programs.nodejs(), "-e", SCRIPT], input=json.dumps([every, TEXTS]), capture_output=True, text=True, check=True
     )
     return {
         pattern: {

@@ -11,7 +11,7 @@ _IDLE_SECONDS = 15  # longer than any pause of a client
 
 
 def make_a_bad_change(stage: Stage) -> str:
-    """A pod gives way for an engine that cannot start, so the operator must go back before the user does."""
+    """A serving pod is stopped for one whose engine cannot start. The operator must roll back by itself."""
     rollout = stage.spec()["rollout"]
     stage.space.patch(NAME, engine={"extraArgs": ["--no-such-flag"]}, rollout={"maxSurge": 0, "maxUnavailable": 1})
     try:
@@ -56,7 +56,7 @@ def drop_a_canary(stage: Stage) -> str:
 
 
 def add_an_adapter(stage: Stage) -> str:
-    """The first one replaces the pods."""
+    """A service's first adapter replaces its pods."""
     return f"commit {_serve_adapter(stage)[:8]} is ready"
 
 
@@ -75,7 +75,7 @@ def change_the_adapter(stage: Stage) -> str:
 
 
 def _run_a_canary(stage: Stage) -> tuple[int, str]:
-    """Returns its revision, and the proof, once both sides have answered."""
+    """Returns the canary's revision and what shows that it ran, once both revisions have answered."""
     env = [{"name": "SOAK", "value": str(stage.number())}]
     stage.space.patch(NAME, engine={"env": env}, rollout={"canary": {"weight": 50}})
     status = stage.space.wait_for(NAME, "Canary", within=stage.patience)
@@ -102,5 +102,5 @@ def _serve_adapter(stage: Stage) -> str:
 
 
 def _number(status: Json, state: str) -> int:
-    """Of the newest revision in this state."""
+    """Returns the number of the newest revision in this state."""
     return max(int(each["number"]) for each in status["history"] if each["state"] == state)

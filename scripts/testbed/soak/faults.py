@@ -44,7 +44,7 @@ def _kill_operator(stage: Stage) -> str:
 
 
 def _kill_leader(stage: Stage) -> str:
-    """As when its node dies: it neither hands the Lease over nor comes back under its name."""
+    """The leading operator goes as if its node had died: it neither hands the Lease over nor comes back."""
     operator = stage.operator
     operator.scale(2)
     try:
@@ -64,18 +64,16 @@ def _kill_leader(stage: Stage) -> str:
 
 
 def _kill_follower(stage: Stage) -> str:
-    """Rank 0 cannot tell from its own engine, which would leave the open requests hanging."""
+    """Rank 0 must restart too. Its own engine does not notice, and would leave the open requests hanging."""
     (follower,) = stage.pods("server-rank")
-    leader = eventually(lambda: _busiest_pod(stage), within=60)
-    assert leader
+    leader = _busiest_server(stage)
     killed = _restarted(stage.space, follower, "engine", _kill(follower, "engine"))
     followed = _restarted(stage.space, leader, "engine", container_status(leader, "engine")["restartCount"])
     return f"{killed}, and of rank 0 {followed}"
 
 
 def _kill_in_busy_pod(container: str, stage: Stage) -> str:
-    pod = eventually(lambda: _busiest_pod(stage), within=60)
-    assert pod
+    pod = _busiest_server(stage)
     return _restarted(stage.space, pod, container, _kill(pod, container))
 
 
@@ -83,8 +81,7 @@ def _kill_router(stage: Stage) -> str:
     stage.space.patch(NAME, routing={"replicas": 2})
     try:
         stage.until_routed()
-        pod = eventually(lambda: _busiest(stage, stage.pods("router"), "relaying"), within=60)
-        assert pod
+        pod = _busiest(stage, partial(stage.pods, "router"), "relaying")
         return _restarted(stage.space, pod, "runtime", _kill(pod, "runtime"))
     finally:
         stage.space.patch(NAME, routing=None)
@@ -117,9 +114,7 @@ def _delete(plural: str, stage: Stage) -> str:
 
 
 def _delete_pod(stage: Stage) -> str:
-    pod = eventually(lambda: _busiest_pod(stage), within=60)
-    assert pod
-    return _replaced(stage, "pods", pod)
+    return _replaced(stage, "pods", _busiest_server(stage))
 
 
 def _delete_deployment(stage: Stage) -> str:
@@ -147,7 +142,7 @@ def _delete_job(stage: Stage) -> str:
 
 
 def _roll_out(stage: Stage) -> str:
-    """With the default settings: one pod after the other."""
+    """Replaces the pods with the default rollout settings: one after the other."""
     before, rollout = _uids(stage, "replicasets"), stage.spec()["rollout"]
     stage.space.patch(NAME, engine={"env": [{"name": "SOAK", "value": str(stage.number())}]}, rollout=None)
     new = eventually(lambda: _uids(stage, "replicasets") - before, within=60)
@@ -164,22 +159,24 @@ def _scale(replicas: int, stage: Stage) -> str:
 
 
 def _change_a_limit(stage: Stage) -> None:
-    """The service then settles only if the operator works again."""
+    """Changes the spec, so that the service settles only if the operator works again."""
     stage.space.patch(NAME, limits={"maxQueue": 100 + stage.number()})
 
 
-def _busiest_pod(stage: Stage) -> Json | None:
-    return _busiest(stage, stage.space.pods(NAME), "inFlight")
+def _busiest_server(stage: Stage) -> Json:
+    return _busiest(stage, partial(stage.space.pods, NAME), "inFlight")
 
 
-def _busiest(stage: Stage, pods: list[Json], count: str) -> Json | None:
-    """By this count in its status. None unless some pod is in the middle of a reply."""
+def _busiest(stage: Stage, pods: Callable[[], list[Json]], count: str) -> Json:
+    """Waits until a pod is in the middle of a reply, and returns the one in whose status this count is highest."""
 
     def in_flight(pod: Json) -> int:
         return int((stage.space.get("pods", f"{_name(pod)}:9090/proxy/status") or {}).get(count, 0))
 
-    most, pod = max(((in_flight(pod), pod) for pod in pods), key=lambda pair: pair[0])
-    return pod if most else None
+    def look() -> tuple[int, Json]:
+        return max(((in_flight(pod), pod) for pod in pods()), key=lambda pair: pair[0])
+
+    return eventually(look, lambda pair: pair[0], within=60)[1]
 
 
 @contextlib.contextmanager
@@ -201,7 +198,7 @@ def _new_model_in_mid_download(stage: Stage) -> Iterator[Json]:
 
 
 def _kill(pod: Json, container: str) -> int:
-    """Returns its count of restarts so far."""
+    """Returns how often the container had restarted before."""
     kill_container(pod, container)
     return int(container_status(pod, container)["restartCount"])
 

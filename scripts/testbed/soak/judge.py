@@ -11,7 +11,7 @@ from testbed.soak.questions import MAX_TOKENS, Question
 class Outcome(StrEnum):
     GOOD = "good"
     FAILED = "failed"
-    """In a way that the client can tell: an error status, an error event or a broken connection."""
+    """Failed in a way that the client can tell: an error status, an error event or a broken connection."""
     FALSE = "false success"
     HUNG = "hung"
 
@@ -19,7 +19,7 @@ class Outcome(StrEnum):
 class Judgement(NamedTuple):
     outcome: Outcome
     detail: str
-    """Of a good reply, its finish reason."""
+    """What went wrong, or a good reply's finish reason."""
 
 
 @dataclass
@@ -27,10 +27,10 @@ class Received:
     status: int | None = None
     body: bytes = b""
     broke: str | None = None
-    """Why the reply did not end as HTTP has it."""
+    """The transport error, if the connection failed or broke."""
     overdue: bool = False
     revision: str | None = None
-    """As a router names it."""
+    """The revision that answered, if the reply came through a router."""
 
 
 def judge(question: Question, got: Received) -> Judgement:

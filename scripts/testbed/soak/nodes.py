@@ -10,7 +10,7 @@ _PREFERRED = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100
 
 
 def drain(stage: Stage) -> str:
-    """Both pods are first moved there, so that only the budget keeps the drain from taking both at once."""
+    """Both pods first move to the second node, so that only the budget keeps the drain from taking both at once."""
     stage.join_second_node()
     try:
         pod = {"tolerations": [second_node.TOLERATION], "affinity": {"nodeAffinity": _PREFERRED}}

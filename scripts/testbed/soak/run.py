@@ -24,7 +24,7 @@ _TROUBLES = (SetupError, httpx.HTTPError, subprocess.TimeoutExpired)
 
 
 def soak(seed: int, engine: str, names: Sequence[str]) -> bool:
-    """Whether it passed."""
+    """Runs the faults of these names, and returns whether the service passed."""
     folder = cache.CHECKOUT / "build/soak" / str(seed)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)

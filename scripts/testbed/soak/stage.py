@@ -31,9 +31,9 @@ class Stage:
     volumes: Path
     engine: str
     second_node: contextlib.ExitStack
-    """Closing it takes that node away."""
+    """Holds the second node while it has joined. Closing it removes the node."""
     load: Load = field(init=False)
-    """Once the service answers."""
+    """Set once the service answers."""
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     @property
@@ -45,26 +45,26 @@ class Stage:
         self.second_node.enter_context(second_node.joined([runtime_image.NAME, ours], [self.engine]))
 
     def number(self) -> int:
-        """One that was not given before."""
+        """Returns a number that was not given before."""
         return next(self._numbers)
 
     def publish_model(self) -> str:
-        """The same weights under a new URI, with a volume for them."""
+        """Publishes the same weights again, offers a volume for them, and returns their new URI."""
         repo = f"soak/model-{self.number()}"
         self.hub.add(repo, model.folder())
         self.offer_volume()
         return f"hf://{repo}"
 
     def offer_volume(self) -> None:
-        """As a provisioner would."""
+        """Makes a volume for the next claim, as a provisioner would."""
         self.space.offer_volume(self.volumes / str(self.number()), "ReadWriteMany")
 
     def objects(self, plural: str) -> list[Json]:
-        """Not by label, which an orphan may lack."""
+        """Returns the namespace's objects of this kind. They are not chosen by label, which an orphan may lack."""
         return [each for each in self.space.select(plural) if each["metadata"]["name"] != "kube-root-ca.crt"]
 
     def pods(self, component: str) -> list[Json]:
-        """With those that are stopping."""
+        """Returns the component's pods, including those that are stopping."""
         return self.space.select("pods", f"textgen.dev/service={NAME},textgen.dev/component={component}")
 
     def spec(self) -> Json:
@@ -100,7 +100,7 @@ class Stage:
         self.until_gone(*orphans.KINDS)
 
     def _unsettled(self) -> list[str]:
-        time.sleep(0.5)  # The cores are the engines'.
+        time.sleep(0.5)  # Looking more often would take CPU from the engines.
         ready = condition(self.space.status(NAME), "Ready")
         if (ready.get("status"), ready.get("reason")) != ("True", "Serving"):
             return [f"{ready.get('reason', 'not seen by the operator')}: {ready.get('message', '')}"]

@@ -20,9 +20,9 @@ class Window:
     fault: Fault
     seconds: float
     requests: Sequence[Request]
-    """Those that ended in it."""
+    """The requests that ended in this window."""
     proof: str
-    """That the fault happened."""
+    """What shows that the fault happened."""
     trouble: str | None
     """What did not come about in time."""
     before: Lives

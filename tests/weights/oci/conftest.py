@@ -6,7 +6,6 @@ import json
 
 import pytest
 
-from testbed import programs
 from testbed.registry import Registry
 from tests.support.oci import Repository, basic
 from textgen_runtime.protocol.weights import ModelRequest
@@ -16,7 +15,6 @@ _numbers = itertools.count()
 
 @pytest.fixture(scope="module")
 def registry(tmp_path_factory):
-    programs.oras()  # Its install needs the proxy and the authorities, which each test here is stripped of.
     with Registry(tmp_path_factory.mktemp("registry"), private=True) as registry:
         yield registry
 

@@ -24,7 +24,7 @@ function nameControls() {
   for (const button of all('button[role="presentation"]')) button.removeAttribute("role");
 }
 
-// Chainlit's Reset only goes back to what was last confirmed.
+// Makes Reset empty the form. Chainlit's own only goes back to what was last confirmed.
 function emptyForm(event) {
   if (!event.target.closest("#chat-settings :has(> #confirm) > :first-child")) return;
   event.stopPropagation();
@@ -43,7 +43,7 @@ function keepFormOpen(event) {
   if (form && !form.contains(event.target)) event.stopPropagation();
 }
 
-// So would Escape. It still closes a form in which nothing was typed.
+// Escape would discard what was typed, so it closes only a form that was not edited.
 function keepEditedFormOpen(event) {
   if (event.key !== "Escape" || !document.querySelector('#chat-settings[data-state="open"][data-edited]')) return;
   event.stopPropagation();

@@ -18,7 +18,7 @@
       longestText = limit / 8; // The form has two long fields, and a character takes up to three bytes.
       const shown = new Set(kept());
       for (const id of turns.keys()) if (!shown.has(id)) turns.delete(id);
-      // An upload belongs to a session, and Chainlit would send the message without it.
+      // An upload ends with its session, and Chainlit would silently send the message without it.
       const images = all("#attachments button");
       images.forEach((remove) => remove.click());
       return {

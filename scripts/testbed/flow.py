@@ -1,4 +1,4 @@
-"""A test's hand on the hub's downloads, so that "in the middle of a fetch" is a state and not a race."""
+"""Lets a test hold the downloads from a hub or a registry, so that "in mid-download" is a state and not a race."""
 
 import threading
 import time
@@ -12,9 +12,9 @@ class Flow:
     def __init__(self) -> None:
         self.bytes_served = 0
         self.bytes_per_second: int | None = None
-        """For each connection."""
+        """The limit for each connection."""
         self.shared_bytes_per_second: int | None = None
-        """For all of them together."""
+        """The limit for all connections together."""
         self._link_free_at = 0.0
         self._changed = threading.Condition()
         self._limit: int | None = None
@@ -43,7 +43,7 @@ class Flow:
             self.release()
 
     def take(self, wanted: int) -> int:
-        """For the hub: how many of these bytes it may send now. Zero means hang up."""
+        """Returns how many of these bytes the server may send now. Zero means hang up."""
         with self._changed:
             cuts = self._cuts
             if not self._open():
