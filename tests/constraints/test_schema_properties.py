@@ -13,7 +13,7 @@ from tests.constraints.schema_strategies import ENFORCED_SCHEMAS, SCHEMAS, VALUE
 from tests.constraints.schema_texts import decodes, samples
 from textgen_runtime.constraints import schema as json_schema
 from textgen_runtime.constraints.schema import strict_json
-from textgen_runtime.constraints.schema.rules import Rules
+from textgen_runtime.constraints.schema.rules import GrammarBuilder
 from textgen_runtime.constraints.schema.shape import ALL_TYPES
 from textgen_runtime.constraints.schema.validator import compile_schema
 from textgen_runtime.constraints.schema.values import Values
@@ -84,7 +84,7 @@ def test_lowering_keeps_a_schema_satisfiable(text, values):
 @given(SCHEMAS, st.lists(VALUES, min_size=5, max_size=10))
 def test_the_wide_grammar_leaves_no_valid_value_out(text, values):
     document, _ = compile_schema(strict_json.load(text))
-    parsed, rules = json_schema.parse(text), Rules()
+    parsed, rules = json_schema.parse(text), GrammarBuilder()
     wide = rules.grammar(Values(rules, document, narrow=False).root(ALL_TYPES))
     for value in values:
         if parsed.check(json.dumps(value)) is None:

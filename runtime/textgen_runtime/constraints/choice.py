@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from os.path import commonprefix
 
-from textgen_runtime.constraints.language import gbnf
+from textgen_runtime.constraints.language import gbnf, quoted
 from textgen_runtime.constraints.language.expression import Expr, Ref, Text, alt, seq
 from textgen_runtime.constraints.types import MAX_DESCRIPTION, ConstraintError, Description, Lowered
 
@@ -101,5 +101,5 @@ def _by_prefix(choices: list[str], branches: dict[Expr, Ref], depth: int = 0) ->
 
 
 def _show(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    text = quoted(value)
     return text if len(text) <= 60 else f"{text[:60]}…"

@@ -78,7 +78,9 @@ def only_properties(schema: str, names: Collection[str]) -> str:
 
 
 def _patterns_in(keyword: str, value: Any) -> Collection[str]:
-    return [value] if keyword == "pattern" else value if keyword == "patternProperties" else ()
+    if keyword == "pattern":
+        return [value]
+    return value if keyword == "patternProperties" else ()
 
 
 def _has_reference(value: object) -> bool:
@@ -86,7 +88,7 @@ def _has_reference(value: object) -> bool:
 
 
 def _may_tighten(keyword: str, value: object) -> bool:
-    """For when a definition has come to allow more."""
+    """Whether the keyword could come to allow less because a definition that it refers to allows more."""
     return keyword in ("not", "if", "oneOf") and _has_reference(value)
 
 

@@ -137,7 +137,7 @@ class Constraints:
 
 
 def _owner(constraint: Constraint) -> str | int:
-    """The key. Without keys, an order of size stands in, so that small constraints do not wait behind large ones."""
+    """Whose turn a job takes: its API key's. Without keys its size's, so that small ones do not wait behind large."""
     return caller.get() or len(constraint.text).bit_length() // 3
 
 

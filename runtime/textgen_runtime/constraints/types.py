@@ -54,7 +54,7 @@ class Lowered(Struct, frozen=True):
 
 
 class Loss(IntEnum):
-    """What cutting a JSON answer at some place costs, from the least harm to the most."""
+    """What cutting a JSON answer at some position costs, from the least harm to the most."""
 
     LATER_VALUES = 0
     """Whole values, or the last words of a text."""
@@ -64,7 +64,7 @@ class Loss(IntEnum):
 
 
 class Cut(NamedTuple):
-    """A place at which an unfinished JSON answer can be turned toward its end."""
+    """A position at which an unfinished JSON answer can be turned toward its end."""
 
     at: int
     loss: Loss

@@ -40,10 +40,12 @@ class Language:
         return self.plain[0] == NOTHING
 
     def lower(self) -> Lowered:
-        return Lowered(gbnf.write(*quicken(*self.plain)), may_begin_with_space=bool(self._decoded.readings(" ")))
+        return Lowered(
+            gbnf.write(*quicken(*self.plain)), may_begin_with_space=bool(self._plain_recognizer.readings(" "))
+        )
 
     def needs_space(self, beginning: str) -> bool | None:
-        spaced, plain = self._decoded.readings(f" {beginning}"), self._decoded.readings(beginning)
+        spaced, plain = self._plain_recognizer.readings(f" {beginning}"), self._plain_recognizer.readings(beginning)
         if all(any(stands_in_for(one, other) for one in plain) for other in spaced):
             return False
         return None if plain else True
@@ -57,7 +59,7 @@ class Language:
         return Recognizer(*self._tree)
 
     @cached_property
-    def _decoded(self) -> Recognizer:
+    def _plain_recognizer(self) -> Recognizer:
         """For unfinished texts, of which a lookaround cannot be asked."""
         return Recognizer(*self.plain)
 
@@ -75,13 +77,13 @@ def _require_compilable(start: Expr, rules: Rules) -> None:
 def _explain(mismatch: Mismatch, answer: str) -> str:
     at = mismatch.at
     before = ("…" if at > _CONTEXT else "") + answer[max(at - _CONTEXT, 0) : at]
-    position = f"at character {at + 1}, after {_quote(before)}," if at else "at its start"
+    position = f"at character {at + 1}, after {quoted(before)}," if at else "at its start"
     wanted = [_describe(mismatch.expected)] if mismatch.expected else []
     if mismatch.could_end:
         wanted.append("the end")
     if not wanted:
         return f"{position} a lookaround or an anchor does not hold"
-    found = f"it has {_quote(answer[at])}" if at < len(answer) else "it ends"
+    found = f"it has {quoted(answer[at])}" if at < len(answer) else "it ends"
     return f"{position} {found} instead of {' or '.join(wanted)}"
 
 
@@ -91,11 +93,12 @@ def _describe(chars: Chars) -> str:
     if len(chars) > len(ANY) // 2:
         return f"any character but {_describe(~chars)}"
     shown = [
-        _quote(chr(low)) if low == high else f"{_quote(chr(low))} to {_quote(chr(high))}"
+        quoted(chr(low)) if low == high else f"{quoted(chr(low))} to {quoted(chr(high))}"
         for low, high in chars.ranges[:_SHOWN_RANGES]
     ]
     return ", ".join(shown) + (", …" if len(chars.ranges) > _SHOWN_RANGES else "")
 
 
-def _quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace").decode()
+def quoted(value: object) -> str:
+    """A value as a message shows it, safe to encode even if it holds half of a surrogate pair."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()

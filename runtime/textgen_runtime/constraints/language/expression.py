@@ -62,11 +62,15 @@ END_OR_LAST_NEWLINE = Look(Alt((END, Seq((Text("\n"), END)))))
 
 
 def items(expr: Expr) -> tuple[Expr, ...]:
-    return expr.items if isinstance(expr, Seq) else () if expr == EMPTY else (expr,)
+    if isinstance(expr, Seq):
+        return expr.items
+    return () if expr == EMPTY else (expr,)
 
 
 def options(expr: Expr) -> tuple[Expr, ...]:
-    return expr.options if isinstance(expr, Alt) else () if expr == NOTHING else (expr,)
+    if isinstance(expr, Alt):
+        return expr.options
+    return () if expr == NOTHING else (expr,)
 
 
 def seq(*parts: Expr) -> Expr:
@@ -76,7 +80,9 @@ def seq(*parts: Expr) -> Expr:
         joined += [Text("".join(item.text for item in run if isinstance(item, Text)))] if kind is Text else run
     if NOTHING in joined:
         return NOTHING
-    return Seq(tuple(joined)) if len(joined) > 1 else joined[0] if joined else EMPTY
+    if len(joined) > 1:
+        return Seq(tuple(joined))
+    return joined[0] if joined else EMPTY
 
 
 def alt(*parts: Expr) -> Expr:
@@ -92,7 +98,9 @@ def alt(*parts: Expr) -> Expr:
             rest.append(option)
     if len(singles) > 1:
         flat = [union(singles), *rest]
-    return Alt(tuple(flat)) if len(flat) > 1 else flat[0] if flat else NOTHING
+    if len(flat) > 1:
+        return Alt(tuple(flat))
+    return flat[0] if flat else NOTHING
 
 
 def repeat(body: Expr, least: int = 0, most: int | None = None) -> Expr:
@@ -126,6 +134,11 @@ def matches_empty(expr: Expr) -> bool:
 def leeway(expr: Expr) -> int:
     """How far apart the two counts of a repeat are. 0 for one with no limit, and for anything else."""
     return expr.most - expr.least if isinstance(expr, Repeat) and expr.most is not None else 0
+
+
+def without_far_limit(expr: Expr, most_leeway: int) -> Expr:
+    """A repeat whose two counts are further apart than this, with no upper count. Anything else as it is."""
+    return repeat(expr.body, expr.least) if isinstance(expr, Repeat) and leeway(expr) > most_leeway else expr
 
 
 def walk(*trees: Expr) -> Iterator[Expr]:

@@ -6,7 +6,7 @@ afresh for each token: over a second for `(\\w+ ?){1,500}`. The same loop as an 
 """
 
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import TypeGuard
 
 from textgen_runtime.constraints.language.automaton import Budget, TooLarge, determinize
@@ -26,6 +26,7 @@ from textgen_runtime.constraints.language.expression import (
     rewrite,
     seq,
     walk,
+    without_far_limit,
 )
 from textgen_runtime.constraints.language.recognizer import Recognizer
 
@@ -40,7 +41,8 @@ _STEPS_FOR_ALL_LOOPS = 500_000
 
 def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
     """The tree must have no lookarounds. The result may lack some counts, and otherwise has the same language."""
-    rules = {name: rewrite(body, _without_far_limit) for name, body in reachable(start, rules).items()}
+    uncount = partial(without_far_limit, most_leeway=MAX_COUNTED)
+    rules = {name: rewrite(body, uncount) for name, body in reachable(start, rules).items()}
     made: dict[str, Expr] = {}
     allowance = Budget(_STEPS_FOR_ALL_LOOPS)
     states_left = _STATES_FOR_ALL_LOOPS
@@ -69,7 +71,7 @@ def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
             case _:
                 return expr
 
-    start = quick(rewrite(start, _without_far_limit))
+    start = quick(rewrite(start, uncount))
     quickened = {name: quick(body) for name, body in rules.items()}
     return start, quickened | made
 
@@ -77,12 +79,6 @@ def quicken(start: Expr, rules: Rules) -> tuple[Expr, Rules]:
 def is_wide(expr: Expr) -> TypeGuard[Chars]:
     """A class that can spell words. Much of a vocabulary gets past it, so each of its states is dear to compile."""
     return isinstance(expr, Chars) and len(expr) >= 20
-
-
-def _without_far_limit(expr: Expr) -> Expr:
-    if isinstance(expr, Repeat) and leeway(expr) > MAX_COUNTED:
-        return repeat(expr.body, expr.least)
-    return expr
 
 
 def _forms(loop: Repeat, rules: Rules, allowance: Budget) -> list[Expr]:

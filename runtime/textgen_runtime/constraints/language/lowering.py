@@ -29,6 +29,7 @@ from textgen_runtime.constraints.language.expression import (
     rewrite,
     seq,
     walk,
+    without_far_limit,
 )
 from textgen_runtime.constraints.language.loops import FEW, MAX_STATES
 
@@ -99,4 +100,4 @@ def _uncounted(expr: Expr) -> Expr:
     """Long counts multiply an automaton's states, and a model needs the other lookarounds more."""
     if isinstance(expr, Look) and any(leeway(node) > FEW for node in walk(expr)):
         return EMPTY
-    return repeat(expr.body, expr.least) if isinstance(expr, Repeat) and leeway(expr) > FEW else expr
+    return without_far_limit(expr, FEW)

@@ -105,8 +105,10 @@ def _atom(cursor: Cursor, mode: Mode) -> Expr:
             return classes.dot(mode)
         case "^":
             return _LINE_START if "m" in mode.flags else START
+        case "$" if "m" in mode.flags:
+            return _LINE_END
         case "$":
-            return _LINE_END if "m" in mode.flags else END if mode.ecma else END_OR_LAST_NEWLINE
+            return END if mode.ecma else END_OR_LAST_NEWLINE
         case "\\" if anchor := cursor.take("[AZz]"):
             return START if anchor[0] == "A" else END
         case "\\" if boundary := cursor.take("[bB]"):

@@ -10,7 +10,7 @@ from itertools import islice
 
 from textgen_runtime.constraints.language.expression import Expr
 from textgen_runtime.constraints.schema import description, ending, lowering, masks, strict_json
-from textgen_runtime.constraints.schema.rules import Grammar, Rules
+from textgen_runtime.constraints.schema.rules import Grammar, GrammarBuilder
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, type_of
 from textgen_runtime.constraints.schema.strict_json import Json, NotJson, RepeatedKey
 from textgen_runtime.constraints.schema.validator import causes, compile_schema
@@ -23,14 +23,14 @@ _MOST_RESERVED, _LONGEST_RESERVED = 6, 40  # keys, and characters in each
 class JsonConstraint:
     """What a schema and a set of tools share: the answer is strict JSON, decoded under a grammar."""
 
-    def express(self, rules: Rules) -> Expr:
+    def express(self, rules: GrammarBuilder) -> Expr:
         raise NotImplementedError
 
     def judge(self, value: Json) -> str | None:
         raise NotImplementedError
 
     def grammar(self) -> Grammar:
-        rules = Rules()
+        rules = GrammarBuilder()
         return rules.grammar(self.express(rules))
 
     def lower(self) -> Lowered:
@@ -77,7 +77,7 @@ class Schema(JsonConstraint):
     def describe(self) -> Description | None:
         return description.describe(self._document)
 
-    def express(self, rules: Rules, reserved: Collection[str] = ()) -> Expr:
+    def express(self, rules: GrammarBuilder, reserved: Collection[str] = ()) -> Expr:
         return lowering.lower(rules, self._document, self._check.validator, self._types, reserved)
 
     def grammar_for_retry(self, failures: Sequence[str]) -> Lowered | None:
@@ -89,7 +89,7 @@ class Schema(JsonConstraint):
         keys = dict.fromkeys(key for answer in failures for key in self._keys_at_fault(answer))
         if not (reserved := [key for key in keys if len(key) <= _LONGEST_RESERVED][-_MOST_RESERVED:]):
             return None
-        rules = Rules()
+        rules = GrammarBuilder()
         grammar = rules.grammar(self.express(rules, reserved))
         return Lowered(masks.write(grammar.start, grammar.rules))
 

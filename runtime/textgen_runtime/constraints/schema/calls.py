@@ -11,7 +11,7 @@ from textgen_runtime.constraints.language.charset import one_of
 from textgen_runtime.constraints.language.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
 from textgen_runtime.constraints.schema import JsonConstraint, Schema
 from textgen_runtime.constraints.schema.keywords import OBJECT
-from textgen_runtime.constraints.schema.rules import Rules
+from textgen_runtime.constraints.schema.rules import GrammarBuilder
 from textgen_runtime.constraints.schema.strict_json import Json
 from textgen_runtime.constraints.schema.values import COLON, COMMA
 from textgen_runtime.constraints.tools import Offer, arguments_constraint
@@ -33,7 +33,7 @@ class Calls(JsonConstraint):
             with _blaming(tool.name):
                 self._tools[tool.name] = parse_arguments(arguments_constraint(tool).text)
 
-    def express(self, rules: Rules) -> Expr:
+    def express(self, rules: GrammarBuilder) -> Expr:
         options = []
         for name, schema in self._tools.items():
             with _blaming(name):
@@ -60,7 +60,7 @@ class CallsOrAnswer(JsonConstraint):
     def __init__(self, calls: Calls, answer: Schema) -> None:
         self._options: dict[str, JsonConstraint] = {"tool_calls": calls, "answer": answer}
 
-    def express(self, rules: Rules) -> Expr:
+    def express(self, rules: GrammarBuilder) -> Expr:
         members = (_member(key, option.express(rules)) for key, option in self._options.items())
         return seq(Text("{"), alt(*members), Text("}"))
 
@@ -75,7 +75,7 @@ class CallsOrText(JsonConstraint):
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
 
-    def express(self, rules: Rules) -> Expr:
+    def express(self, rules: GrammarBuilder) -> Expr:
         plain, space = rules.share(repeat(~one_of("{"))), repeat(one_of(_SPACE))
         # After a brace, text leaves the key at some character or ends within it.
         not_the_key: Expr = NOTHING

@@ -17,7 +17,7 @@ from jsonschema_rs import Validator
 from textgen_runtime.constraints.language.expression import NOTHING, Expr
 from textgen_runtime.constraints.schema import keywords, strict_json
 from textgen_runtime.constraints.schema.document import Document
-from textgen_runtime.constraints.schema.rules import Grammar, Rules
+from textgen_runtime.constraints.schema.rules import Grammar, GrammarBuilder
 from textgen_runtime.constraints.schema.shape import ALL_TYPES, Shape
 from textgen_runtime.constraints.schema.strings import Strings
 from textgen_runtime.constraints.schema.validator import causes
@@ -34,7 +34,7 @@ _CONTRADICTION = (
 
 
 def lower(
-    rules: Rules, document: Document, validator: Validator, types: frozenset[str], reserved: Collection[str]
+    rules: GrammarBuilder, document: Document, validator: Validator, types: frozenset[str], reserved: Collection[str]
 ) -> Expr:
     """Adds rules for the schema's values of these types, and returns where they start."""
     _refuse_impossible_formats(document)
@@ -50,11 +50,11 @@ def lower(
 
 
 def _refuse_impossible_formats(document: Document) -> None:
-    """Even in a field that may be null or missing, where the slip would otherwise make it so in every answer."""
+    """Also in a field that may be null or missing, which would otherwise be so in every answer."""
     for node in document.in_use():
         if "format" in node.keywords and node.keywords.keys() & {"pattern", "minLength", "maxLength"}:
             shape = keywords.demands(document, node)
-            if "string" in shape.types and Strings(Rules(), narrow=False).string(shape) == NOTHING:
+            if "string" in shape.types and Strings(GrammarBuilder(), narrow=False).string(shape) == NOTHING:
                 raise ConstraintError(_impossible_string(shape))
 
 

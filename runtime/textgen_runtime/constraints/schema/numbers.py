@@ -10,7 +10,7 @@ from math import ceil, floor, lcm
 
 from textgen_runtime.constraints.language.charset import between, one_of
 from textgen_runtime.constraints.language.expression import EMPTY, NOTHING, Expr, Text, alt, repeat, seq
-from textgen_runtime.constraints.schema.rules import Rules
+from textgen_runtime.constraints.schema.rules import GrammarBuilder
 from textgen_runtime.constraints.schema.shape import Bound, Number, Shape
 
 # A small model can repeat a digit until its tokens run out. These hold any 64-bit integer and any double.
@@ -22,7 +22,7 @@ _MAX_REMAINDERS = 100
 _DIGIT = between("0", "9")
 
 
-def number(rules: Rules, shape: Shape, *, narrow: bool) -> Expr:
+def number(rules: GrammarBuilder, shape: Shape, *, narrow: bool) -> Expr:
     whole = "fraction" not in shape.types
     steps = [Fraction(step) for step in shape.steps if _is_modest(step)] + [Fraction(1)] * whole
     low, high = (bound if bound and _is_modest(bound.value) else None for bound in (shape.low, shape.high))
@@ -45,7 +45,7 @@ def number(rules: Rules, shape: Shape, *, narrow: bool) -> Expr:
 
 
 class _Digits:
-    def __init__(self, rules: Rules, places: int, step: int) -> None:
+    def __init__(self, rules: GrammarBuilder, places: int, step: int) -> None:
         self._rules, self._places, self._step = rules, places, step
 
     def unsigned(self, low: int, high: int) -> Expr:

@@ -48,11 +48,11 @@ class LinearPattern:
 
     def __init__(self, parent_schema: dict[str, Any], value: str, schema_path: list[str | int]) -> None:
         self._validator = _linear(value)
-        self._complaint = f'does not match "{spelled(value)}"'
+        self._mismatch = f'does not match "{spelled(value)}"'
 
     def validate(self, instance: object) -> None:
         if self._validator and isinstance(instance, str) and not self._validator.is_valid(instance):
-            raise ValueError(f"{json.dumps(instance, ensure_ascii=False)} {self._complaint}")
+            raise ValueError(f"{json.dumps(instance, ensure_ascii=False)} {self._mismatch}")
 
 
 def respell(document: Document, originals: Originals) -> None:

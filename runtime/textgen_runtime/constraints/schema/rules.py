@@ -20,7 +20,7 @@ from textgen_runtime.constraints.language.expression import (
 )
 
 
-class Rules:
+class GrammarBuilder:
     def __init__(self) -> None:
         self._refs: dict[Hashable, Ref] = {}
         self._unwritten: deque[tuple[Ref, Callable[[], Expr]]] = deque()
@@ -92,10 +92,10 @@ class Grammar:
 
     def sample(self, chance: random.Random, daring: float) -> str:
         """A random text. Each choice is free with probability `daring`, and otherwise heads for the nearest end."""
-        text, pending, whims = [], [self.start], 500
+        text, pending, free_choices_left = [], [self.start], 500
         while pending:
-            free = whims > 0 and chance.random() < daring
-            whims -= free
+            free = free_choices_left > 0 and chance.random() < daring
+            free_choices_left -= free
             match pending.pop():
                 case Text(piece):
                     text.append(piece)

@@ -58,7 +58,7 @@ class Count(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Members:
-    """One subschema's word on members. `additionalProperties` sees only its own siblings, so these do not merge."""
+    """What one subschema demands of members. `additionalProperties` sees only its siblings, so two never merge."""
 
     named: Mapping[str, Terms] = field(default_factory=dict)
     patterns: Mapping[str, Terms] = field(default_factory=dict)
@@ -133,10 +133,11 @@ class Shape:
         return list(dict.fromkeys([*named, *self.required]))
 
     def possible_types(self) -> frozenset[str]:
-        """Without those whose bounds contradict each other."""
+        """Its types, less those whose bounds contradict each other."""
         low, high = self.low, self.high
+        is_open = low and high and (low.exclusive or high.exclusive)
         contradictions = {
-            NUMBERS: low and high and (low.value > high.value or (low.value == high.value and (low[1] or high[1]))),
+            NUMBERS: low and high and (low.value > high.value or (low.value == high.value and is_open)),
             frozenset({"string"}): not self.length.allows(self.length.least),
             frozenset({"array"}): not self.item_count.allows(self.item_count.least),
             frozenset({"object"}): not self.member_count.allows(max(self.member_count.least, len(self.required))),

@@ -24,22 +24,21 @@ from textgen_runtime.constraints.language.expression import (
     Expr,
     Look,
     Ref,
-    Repeat,
     Text,
     alt,
     items,
     options,
-    repeat,
     rewrite,
     seq,
     walk,
+    without_far_limit,
 )
 from textgen_runtime.constraints.language.loops import MAX_STATES
 from textgen_runtime.constraints.regex import syntax
 from textgen_runtime.constraints.schema.formats import FORMATS, OUTLINES
 from textgen_runtime.constraints.schema.patterns import strict
 from textgen_runtime.constraints.schema.respelling import spelled
-from textgen_runtime.constraints.schema.rules import Grammar, Rules
+from textgen_runtime.constraints.schema.rules import Grammar, GrammarBuilder
 from textgen_runtime.constraints.schema.shape import Count, Shape
 from textgen_runtime.constraints.types import ConstraintError
 
@@ -66,7 +65,7 @@ _ANY_TEXT: _Automaton = (_State(True, ((ANY, 0),)),)
 
 
 class Strings:
-    def __init__(self, rules: Rules, *, narrow: bool) -> None:
+    def __init__(self, rules: GrammarBuilder, *, narrow: bool) -> None:
         self._rules = rules
         self._narrow = narrow
         self._known: dict[tuple[tuple[str, ...], tuple[str, ...], Count], Expr] = {}
@@ -144,7 +143,7 @@ def _has_length(automaton: _Automaton, length: Count) -> bool:
 
 
 def _size(automaton: _Automaton, length: Count) -> int:
-    """The states that it takes to count characters."""
+    """How many states the automaton has once it also counts its characters."""
     states, total = {0}, 0
     for _ in range(max(length.least, length.most or 0)):
         states = {target for state in states for _, target in automaton[state].edges}
@@ -179,11 +178,8 @@ def _state(rule: Expr, numbers: dict[str, int]) -> _State:
 
 
 def _found(pattern: str, narrow: bool) -> Expr:
-    def uncount(expr: Expr) -> Expr:
-        if isinstance(expr, Repeat) and (expr.most or 0) - expr.least > MAX_COUNTED:
-            return repeat(expr.body, expr.least)
-        return expr
-
+    """The texts in which a `pattern` is found."""
+    uncount = partial(without_far_limit, most_leeway=MAX_COUNTED)
     tree = rewrite(syntax.parse(strict(pattern, r"(?a:\b)", r"(?a:\B)"), ecma=True), uncount)
     unanchored = not any(isinstance(node, Look) for node in walk(tree))
     describes = narrow and unanchored and Grammar(tree, {}).shortest(tree) >= _DESCRIBES

@@ -14,7 +14,7 @@ from textgen_runtime.constraints.schema.formats import FORMATS
 from textgen_runtime.constraints.schema.keywords import STRING
 from textgen_runtime.constraints.schema.logic import Logic
 from textgen_runtime.constraints.schema.numbers import number
-from textgen_runtime.constraints.schema.rules import Rules
+from textgen_runtime.constraints.schema.rules import GrammarBuilder
 from textgen_runtime.constraints.schema.shape import (
     ALL_TYPES,
     ANY,
@@ -42,7 +42,9 @@ _MAX_DISTINCT = 7  # an array of distinct values from an enum takes a rule for e
 
 
 class Values:
-    def __init__(self, rules: Rules, document: Document, *, narrow: bool, reserved: Collection[str] = ()) -> None:
+    def __init__(
+        self, rules: GrammarBuilder, document: Document, *, narrow: bool, reserved: Collection[str] = ()
+    ) -> None:
         """An object that names one of the `reserved` keys has it only in its own place, and never as an added one."""
         self._reserved = reserved
         self._rules = rules

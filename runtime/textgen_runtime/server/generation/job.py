@@ -70,9 +70,7 @@ async def prepare(
     request: Request, preset: Settings, defaults: Settings, model: Model, constraints: Constraints, record: Record
 ) -> Job:
     settings = _layered(request, preset, defaults, model, record)
-    is_free = settings.constraint is None and request.tools is None
-    terms = _FREE_TEXT if is_free else await _lower(request, settings, model, constraints, record)
-    contract, lowered, answer, offered = terms
+    contract, lowered, answer, offered = await _lower(request, settings, model, constraints, record)
     scored = options.scored_choices(request, settings, contract.constraint, record)
     finishes = options.finishes_at_limit(request, settings, contract.constraint, record)
     if scored:
@@ -198,6 +196,8 @@ def _engine_parses(request: Request, model: Model) -> bool:
 async def _lower(
     request: Request, settings: Settings, model: Model, constraints: Constraints, record: Record
 ) -> _Terms:
+    if settings.constraint is None and request.tools is None:
+        return _FREE_TEXT
     field = request.constraint_field or "preset"
     try:
         answer = await constraints.lower(settings.constraint) if settings.constraint else None

@@ -1,6 +1,6 @@
 """Where an unfinished JSON answer may be cut, and what it then takes to finish it.
 
-    places      the places in a JSON text at which a cut changes no value into another
+    positions   the positions in a JSON text at which a cut changes no value into another
     remainder   what a schema's grammar still asks for after some text
 
 A value is never written here. What is known is only the punctuation and the keys up to the next one.
@@ -9,7 +9,7 @@ A value is never written here. What is known is only the punctuation and the key
 import re
 from typing import TypeVar
 
-from textgen_runtime.constraints.schema.ending import places
+from textgen_runtime.constraints.schema.ending.positions import Position, cut_positions
 from textgen_runtime.constraints.schema.ending.remainder import FREE, Remainder, Remainders
 from textgen_runtime.constraints.schema.rules import Grammar
 from textgen_runtime.constraints.types import Cut, Loss, Lowered
@@ -26,17 +26,17 @@ _PUNCTUATION = re.compile(rf'[]}}]*(?:,?(?P<key>"(?:[^"\\{FREE}]|\\.)+":)|,)?')
 
 def cuts(grammar: Grammar, text: str, since: int) -> list[Cut]:
     """The cuts that keep at least `since` characters, by their loss and then in order. Early ones are thinned out."""
-    found: dict[Loss, list[tuple[places.Place, Remainder]]] = {loss: [] for loss in Loss}
+    found: dict[Loss, list[tuple[Position, Remainder]]] = {loss: [] for loss in Loss}
     remainder, read = Remainders(grammar).start, 0
-    for place in places.of(text):
-        if not (further := remainder.after(text[read : place.at])).alive:
+    for position in cut_positions(text):
+        if not (further := remainder.after(text[read : position.at])).alive:
             break
-        remainder, read = further, place.at
-        if place.at >= since and (loss := _loss(place, remainder)) is not None:
-            found[loss].append((place, remainder))
+        remainder, read = further, position.at
+        if position.at >= since and (loss := _loss(position, remainder)) is not None:
+            found[loss].append((position, remainder))
     last = whole if (whole := remainder.after(text[read:])).alive else remainder
     meant = text + last.shortest
-    every = (_cut(place, loss, remainder, meant) for loss, each in found.items() for place, remainder in _thinned(each))
+    every = (_cut(position, loss, rest, meant) for loss, each in found.items() for position, rest in _thinned(each))
     return [cut for cut in every if cut]
 
 
@@ -45,17 +45,17 @@ def grammar_after(grammar: Grammar, text: str) -> Lowered:
     return Lowered(Remainders(grammar).start.after(text).gbnf())
 
 
-def _loss(place: places.Place, remainder: Remainder) -> Loss | None:
-    """None where the schema allows no cut."""
+def _loss(position: Position, remainder: Remainder) -> Loss | None:
+    """What a cut here costs. None where the schema allows no cut."""
     if remainder.in_literal:
         return None
-    if not place.in_string:
-        return place.loss
+    if not position.in_string:
+        return position.loss
     if not remainder.after('"').alive:
         return None
     if remainder.breadth >= _PLAIN_TEXT:
-        return place.loss
-    return Loss.PART_OF_A_WORD if remainder.breadth >= _OPEN_PATTERN and place.in_string >= _RUNAWAY else None
+        return position.loss
+    return Loss.PART_OF_A_WORD if remainder.breadth >= _OPEN_PATTERN and position.in_string >= _RUNAWAY else None
 
 
 def _thinned(items: list[T]) -> list[T]:
@@ -63,13 +63,14 @@ def _thinned(items: list[T]) -> list[T]:
     return early[:: len(early) // _KEPT_CUTS + 1] + late
 
 
-def _cut(place: places.Place, loss: Loss, remainder: Remainder, meant: str) -> Cut | None:
+def _cut(position: Position, loss: Loss, remainder: Remainder, meant: str) -> Cut | None:
     """None if its key is not in `meant`, the text as it was heading: that would choose a branch for the model."""
-    quote = '"' if place.in_string else ""
+    quote = '"' if position.in_string else ""
     rest = remainder.after(quote).shortest
     punctuation = _PUNCTUATION.match(rest)
     assert punctuation  # it matches the empty text
-    if meant.find(punctuation["key"] or "", place.at) < 0:
+    if meant.find(punctuation["key"] or "", position.at) < 0:
         return None
-    values = rest.count('":') + punctuation[0].endswith(",") or int(punctuation[0] != rest)
-    return Cut(place.at, loss, quote + punctuation[0], quote + rest.replace(FREE, ""), rest.count(FREE), values)
+    # A value follows each key and a last comma. Anything else that is not punctuation counts as one.
+    values = (rest.count('":') + punctuation[0].endswith(",")) or int(punctuation[0] != rest)
+    return Cut(position.at, loss, quote + punctuation[0], quote + rest.replace(FREE, ""), rest.count(FREE), values)

@@ -1,4 +1,4 @@
-"""The places in an unfinished JSON text at which it might be cut.
+"""The positions in an unfinished JSON text at which it might be cut.
 
 A number, `true`, `false` and `null` are whole only once something follows them, and a key is never parted from its
 value. Whether a string may end early is for its schema to say: here it is only kept from ending inside a number.
@@ -17,15 +17,15 @@ _CHARACTER = re.compile(r"\\u.{0,4}|\\.|[^\\]")
 _NUMBER = re.compile(r"\d(?:[-.,:/ ]?\d)*[-.,:/ ]?")
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     at: int
     loss: Loss
     in_string: int = 0
     """How many characters of a string come before it, if it is inside one."""
 
 
-def of(text: str) -> Iterator[Place]:
-    """They end before a key that is repeated in its object, since nothing after that is JSON to us."""
+def cut_positions(text: str) -> Iterator[Position]:
+    """Yields them in order, and stops at a key that is repeated in its object, which strict JSON refuses."""
     text = text.rstrip("\ufffd")  # an engine's spelling of a character whose last bytes were cut off
     containers: list[set[str] | None] = []  # an object's keys so far, or None for an array
     previous = ""
@@ -38,25 +38,25 @@ def of(text: str) -> Iterator[Place]:
         elif mark == '"':
             yield from _in_string(token["body"], token.start("body"))
             if token["closed"]:
-                yield Place(token.end(), Loss.LATER_VALUES)
+                yield Position(token.end(), Loss.LATER_VALUES)
         elif mark in "[{":
             containers.append(set() if mark == "{" else None)
-            yield Place(token.end(), Loss.ALL_MEMBERS if mark == "{" else Loss.ALL_ITEMS)
+            yield Position(token.end(), Loss.ALL_MEMBERS if mark == "{" else Loss.ALL_ITEMS)
         elif mark in "]}":
             del containers[-1:]
-            yield Place(token.end(), Loss.LATER_VALUES)
+            yield Position(token.end(), Loss.LATER_VALUES)
         elif mark not in ",:" and token.end() < len(text):
-            yield Place(token.end(), Loss.LATER_VALUES)
+            yield Position(token.end(), Loss.LATER_VALUES)
         previous = mark
 
 
-def _in_string(body: str, start: int) -> Iterator[Place]:
+def _in_string(body: str, start: int) -> Iterator[Position]:
     in_numbers = {at for number in _NUMBER.finditer(body) for at in _inside(number, len(body))}
     for character in _CHARACTER.finditer(body):
         at = character.start()
         if at and not body[at - 1].isspace() and at not in in_numbers:
             ends_word = character[0].isspace() or character[0] == "\\n" or body[at - 1] >= UNSPACED_SCRIPTS
-            yield Place(start + at, Loss.LATER_VALUES if ends_word else Loss.PART_OF_A_WORD, in_string=at)
+            yield Position(start + at, Loss.LATER_VALUES if ends_word else Loss.PART_OF_A_WORD, in_string=at)
 
 
 def _inside(number: re.Match[str], length: int) -> range:
