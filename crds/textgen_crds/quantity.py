@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import PlainValidator, WithJsonSchema
 
+GIB = 2**30
+
 _PATTERN = r"^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$"
 _UNITS = {
     **{f"{prefix}i": Decimal(1024) ** power for power, prefix in enumerate("KMGTPE", start=1)},
@@ -22,8 +24,8 @@ def parse_quantity(text: str) -> Decimal:
 
 def format_bytes(size: int) -> str:
     """For people: 14.2Gi, 260Mi, 12Ki."""
-    if size >= 2**30:
-        return f"{size / 2**30:.1f}Gi"
+    if size >= GIB:
+        return f"{size / GIB:.1f}Gi"
     return f"{size / 2**20:.0f}Mi" if size >= 2**20 else f"{size / 2**10:.0f}Ki"
 
 

@@ -53,6 +53,10 @@ class TextGenService(Model):
     status: Status = Status()
     """What the operator reports."""
 
+    @property
+    def served_name(self) -> str:
+        return self.spec.model.served_name or self.metadata.name
+
     @field_validator("status", mode="before")
     @classmethod
     def _readable_or_empty(cls, status: object) -> Status:

@@ -10,6 +10,8 @@ OCI_TAG = "[A-Za-z0-9_][-A-Za-z0-9_.]*"
 OCI_DIGEST = "sha256:[0-9a-f]{64}"
 _OCI_NAME = r"([A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/[a-z0-9][-a-z0-9_.]*)+"
 
+HUB_SCHEMES = ("hf://", "modelscope://")
+
 IN_CLUSTER = {
     "hf://org/name": f"hf://{_NAME}(/{_NAME}{_SUBFOLDER})?",
     "modelscope://org/name": f"modelscope://{_NAME}/{_NAME}{_SUBFOLDER}",

@@ -10,7 +10,7 @@ from textgen_operator.children.volumes import LIVE_PATH
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Kind, Manifest
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.resources import relay_resources
+from textgen_runtime.config.resources import gateway_resources
 from textgen_runtime.protocol import gateway
 from textgen_runtime.protocol.pod import DRAIN_SECONDS
 
@@ -44,7 +44,7 @@ def _pod(owner: GatewayMetadata, spec: GatewaySpec, config_map: str, defaults: D
         config_map,
         gateway.command(f"{LIVE_PATH}/{gateway.CONFIG_FILE}"),
         defaults,
-        resources=without_empty(relay_resources(spec.resources).model_dump()),
+        resources=without_empty(gateway_resources(spec.resources).model_dump()),
         drain_seconds=DRAIN_SECONDS,
     )
     given, own = spec.pods, template["metadata"]

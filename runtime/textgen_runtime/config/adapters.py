@@ -6,15 +6,13 @@ from collections.abc import Iterable
 from textgen_crds.adapters import Adapter
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
-from textgen_crds.uri import hub_location
+from textgen_crds.uri import HUB_SCHEMES, hub_location
 from textgen_runtime.config.defaults import Defaults
 from textgen_runtime.config.errors import SpecError
 from textgen_runtime.engines.lora import LORA, RANKS
 from textgen_runtime.models.lora import misfit, names_same_model
 from textgen_runtime.protocol.adapters import AdapterSupport, PinnedAdapter
 from textgen_runtime.protocol.weights import Failure, Inspection, ModelRequest, Reason, WeightsFormat, claim_of
-
-_HUBS = ("hf://", "modelscope://")
 
 
 def check_adapters(service: TextGenService) -> None:
@@ -30,19 +28,18 @@ def check_adapters(service: TextGenService) -> None:
     if variable and (has_own_key or any(each.name == variable for each in spec.engine.env)):
         remedy = f"remove {variable} from engine.env, and --admin-api-key from engine.extraArgs"
         raise SpecError(f"spec.adapters: textgen loads them with an admin key of its own: {remedy}")
-    served_name = spec.model.served_name or service.metadata.name
+    served_name = service.served_name
     if any(adapter.name == served_name for adapter in spec.adapters):
         raise SpecError(f"spec.adapters: {served_name} is the model's own name: rename it, or set model.servedName")
 
 
 def adapter_request(spec: Spec, adapter: Adapter, defaults: Defaults) -> ModelRequest:
-    mirror = defaults.hub.endpoint if adapter.uri.startswith("hf://") else None
-    endpoint = _endpoint(spec, adapter) or mirror or None
+    endpoint = _endpoint(spec, adapter) or defaults.hub.mirror_for(adapter.uri)
     return ModelRequest(uri=adapter.uri, revision=adapter.revision, endpoint=endpoint, format=WeightsFormat.LORA)
 
 
 def adapter_key(spec: Spec, adapter: Adapter, restart: str | None = None) -> str:
-    """Covers only what the user wrote. A claim has no revision with which to ask for newer files, but `restart`."""
+    """Returns a hash of what the user wrote. For a claim, which has no revisions, `restart` asks for newer files."""
     written = [adapter.uri, adapter.revision, _endpoint(spec, adapter), claim_of(adapter.uri) and restart]
     return hashlib.sha256(repr(written).encode()).hexdigest()[:16]
 
@@ -63,7 +60,7 @@ def refusal(spec: Spec, model: Inspection, pin: PinnedAdapter, *, any_base: bool
         return refused(
             Reason.WRONG_BASE_MODEL, f"{cause}: serve it on {lora.base or 'the model that it was trained on'}"
         )
-    is_named = uri.startswith(_HUBS) and not any_base
+    is_named = uri.startswith(HUB_SCHEMES) and not any_base
     if lora.base and is_named and not names_same_model(lora.base, repository := hub_location(uri)[0]):
         remedy = "serve it on that model, or set its allowOtherBase: true if it suits this one"
         return refused(

@@ -14,6 +14,9 @@ class EngineDefaults(Model):
 class Hub(Model):
     endpoint: str | None = None
 
+    def mirror_for(self, uri: str) -> str | None:
+        return self.endpoint if self.endpoint and uri.startswith("hf://") else None
+
 
 class NodeCache(Model):
     root: str | None = None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from textgen_crds.quantity import parse_quantity
+from textgen_crds.quantity import GIB, parse_quantity
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
 from textgen_runtime.config.errors import SpecError
@@ -42,7 +42,7 @@ def engine_settings(
     task, profile = task_of(spec, launcher, inspection), inspection.profile if inspection else None
     usual = launcher.parsers_for(profile, version) if profile and task == "generate" else Parsers()
     settings = Settings(
-        served_name=spec.model.served_name or service.metadata.name,
+        served_name=service.served_name,
         version=version,
         task=task,
         profile=profile or Profile(),
@@ -53,7 +53,7 @@ def engine_settings(
         max_model_len=engine.max_model_len,
         memory_fraction=engine.memory_fraction,
         enforce_eager=engine.enforce_eager,
-        cpu_offload_gib=float(parse_quantity(engine.cpu_offload)) / 2**30 if engine.cpu_offload else None,
+        cpu_offload_gib=float(parse_quantity(engine.cpu_offload)) / GIB if engine.cpu_offload else None,
         degrees=spec.degrees,
         nodes=spec.accelerator.nodes,
         is_mixture=spec.degrees.expert or not (inspection and profile) or bool(inspection.dimensions.experts),
@@ -76,7 +76,10 @@ def _dtype(spec: Spec, device: Device) -> str | None:
 
 
 def _within_the_cache(settings: Settings, spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> Settings:
-    """Only a stated memory counts. A node's label may change, or be another node's."""
+    """Returns the settings with a context and a number of sequences that the KV cache can hold.
+
+    Only the memory that the spec states counts: a node's label may change, or be another node's.
+    """
     use = footprint(spec, extra_args, inspection)
     if use.cache is None or settings.on_cpu:
         return settings
@@ -86,7 +89,7 @@ def _within_the_cache(settings: Settings, spec: Spec, extra_args: Sequence[str],
         return replace(settings, max_sequences=_SEQUENCES_ON_ANY_DEVICE if page else None)
     if page:  # A running request takes several pages, so half as many as there are costs no throughput.
         settings = replace(settings, max_sequences=min(max(room // page // 2, _FEWEST_SEQUENCES), _MOST_SEQUENCES))
-    # How much an engine saves on windows is its own affair, and too low a guess would take context away.
+    # We cannot tell how much an engine saves on sliding windows, and too low a guess would take context away.
     if use.context and use.request_bytes > room and not inspection.dimensions.window_layers:
         settings = replace(settings, longest_fitting=use.cache.longest_context(room, use.context) or None)
     return settings

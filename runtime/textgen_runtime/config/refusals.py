@@ -42,7 +42,7 @@ def check_group(spec: Spec, launch: Launch) -> None:
 
 
 def check_quantization(launch: Launch, inspection: Inspection | None, version: Version) -> None:
-    """For the vendor's image. One of the user's own may have a plugin."""
+    """Refuses a method that the vendor's image has dropped. A user's own image may have a plugin for it."""
     chosen, stored = launch.settings.quantization, inspection.quantization if inspection else None
     method = chosen or (stored.method if stored else "")
     if (dropped := launch.launcher.dropped_quantizations.get(method)) and version >= dropped:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from textgen_crds.core import Resources
 from textgen_crds.service import TextGenService
 from textgen_crds.spec import Spec
-from textgen_crds.uri import hub_location
+from textgen_crds.uri import HUB_SCHEMES, hub_location
 from textgen_runtime.config.adapters import check_adapters, support_for
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults, EngineDefaults
 from textgen_runtime.config.engine_settings import engine_settings, version_of
@@ -19,7 +19,7 @@ from textgen_runtime.config.resources import engine_resources, runtime_resources
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEFAULT_ARCH, DEVICES, Build, Device
 from textgen_runtime.engines.launch import Launch
-from textgen_runtime.engines.lora import LORA, LORA_FLAGS
+from textgen_runtime.engines.lora import LORA
 from textgen_runtime.protocol.adapters import AdapterSupport
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, WeightsFormat, claim_of
@@ -68,11 +68,10 @@ class Resolved:
 
 def weights_request(service: TextGenService, defaults: Defaults = NO_DEFAULTS) -> ModelRequest:
     model = service.spec.model
-    mirror = defaults.hub.endpoint if model.uri.startswith("hf://") else None
     return ModelRequest(
         uri=model.uri,
         revision=model.revision,
-        endpoint=model.endpoint or mirror or None,
+        endpoint=model.endpoint or defaults.hub.mirror_for(model.uri),
         trust_remote_code=model.trust_remote_code,
         format=WeightsFormat(_table_row(service.spec)[1].weights),
     )
@@ -102,16 +101,13 @@ def resolve(
         ("spec.engine.extraArgs", spec.engine.extra_args),
         (f"the chart's engines.{admin_key}.extraArgs", admin.extra_args),
     ):
-        refusal = replace(launcher, reserved_flags=LORA_FLAGS).refusal(extra_args)
-        if refusal := refusal or launcher.refusal(extra_args, in_group=spec.accelerator.nodes > 1):
+        if refusal := launcher.refusal(extra_args, in_group=spec.accelerator.nodes > 1):
             raise SpecError(f"{field}: {refusal}")
 
     own_env = {variable.name: variable.value or "" for variable in spec.engine.env if not variable.value_from}
     lora_args = LORA[spec.engine.name].arguments(support.rank, spec.accelerator.type) if support else ()
-    version, extra = (
-        version_of(spec, launcher, image),
-        (*build.args, *lora_args, *admin.extra_args, *spec.engine.extra_args),
-    )
+    extra = (*build.args, *lora_args, *admin.extra_args, *spec.engine.extra_args)
+    version = version_of(spec, launcher, image)
     launch = Launch(
         launcher=launcher,
         settings=engine_settings(service, inspection, launcher, version, device, extra),
@@ -186,13 +182,13 @@ def _table_row(spec: Spec) -> tuple[Device, Build]:
 
 
 def _is_vendors(image: str, build: Build, defaults: Defaults) -> bool:
-    """In any version, and also from the administrator's mirror."""
+    """Whether it is the table's image, in any version, and also if from the administrator's mirror."""
     repository = build.image.rpartition(":")[0]
     return image.startswith((f"{repository}:", f"docker.io/{repository}:", f"{defaults.mirrored(repository)}:"))
 
 
 def _model_id(spec: Spec) -> str:
-    """org/name; of a path, its last two parts."""
-    if spec.model.uri.startswith(("hf://", "modelscope://")):
+    """Returns a hub's org/name, or the last two parts of any other URI."""
+    if spec.model.uri.startswith(HUB_SCHEMES):
         return hub_location(spec.model.uri)[0]
     return "/".join(spec.model.uri.partition("://")[2].strip("/").split("/")[-2:])

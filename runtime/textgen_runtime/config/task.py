@@ -12,7 +12,7 @@ from textgen_runtime.protocol.weights import Inspection
 
 def task_of(spec: Spec, launcher: Launcher, inspection: Inspection | None) -> Task:
     profile = inspection.profile if inspection else None
-    if profile and profile.unservable:  # which is the better thing to say
+    if profile and profile.unservable:  # It is refused later, for that better reason.
         return spec.task or profile.tasks[0]
     task = spec.task or (profile.tasks[0] if profile else "generate")
     if inspection and profile and task not in profile.tasks and not overrides_config(spec.engine.extra_args):

@@ -34,12 +34,13 @@ class Dialect:
     """Counters that grow while the engine works, even on a reply that it has not begun to send."""
     scoring: Scoring
     most_stops: int = 4
-    """How many stop strings one request may have, with none of our settings."""
+    """How many stop strings one request may have, on an engine that someone else started."""
     most_stops_if_ours: int = 64
+    """The same, on one that we started."""
     tokenizes_images: bool = True
     """Whether /tokenize gives all the tokens that an image becomes, and not one placeholder."""
     settings_path: str | None = None
-    """A route with SGLang's `tool_call_parser` and `max_req_input_len`, which its other answers do not betray."""
+    """A route with SGLang's `tool_call_parser` and `max_req_input_len`, which no other route tells."""
     activity_metrics: tuple[str, ...] = ()
     """Gauges that change while the engine reads a long prompt, during which no counter does."""
     no_repeat_ngram_size: bool = False

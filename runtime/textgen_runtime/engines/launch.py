@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from textgen_crds.engine import Degrees
+from textgen_runtime.engines.lora import LORA_FLAGS
 from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 from textgen_runtime.models.profile import Profile, Task
 
@@ -84,7 +85,7 @@ class Settings:
     quantization: str | None = None
     max_model_len: int | None = None
     longest_fitting: int | None = None
-    """By our estimate, where the cache cannot hold the model's own context."""
+    """The longest context that the cache holds by our estimate, if that is less than the model's own."""
     max_sequences: int | None = None
     """How many requests may run at once, where each needs a recurrent state."""
     memory_fraction: float | None = None
@@ -135,7 +136,7 @@ class Spreading:
     address_variable: str
     """Tells the engine its own address. Without it, the engine finds that by opening a socket toward a public one."""
     reserved_flags: tuple[str, ...]
-    """What a group's pods set themselves."""
+    """The flags that differ by rank, or follow from the group's size, and so may not be in extraArgs."""
     refusal: Callable[[Settings], str | None]
     """Why it cannot lay this parallelism out on the nodes, if so."""
 
@@ -183,7 +184,8 @@ class Launcher:
     def refusal(self, extra_args: Sequence[str], *, in_group: bool = False) -> str | None:
         """Why these arguments may not be added, if so. Both engines take abbreviations; vLLM also `_` and `.key`."""
         of_ranks = self.spreading.reserved_flags if in_group and self.spreading else ()
-        reserved = {**self.reserved_flags, **dict.fromkeys(of_ranks, "set accelerator.nodes and engine.parallelism")}
+        reserved = {**LORA_FLAGS, **self.reserved_flags}
+        reserved |= dict.fromkeys(of_ranks, "set accelerator.nodes and engine.parallelism")
         for argument in extra_args:
             name = re.split(r"[=.\s]", argument, maxsplit=1)[0]
             if not name.startswith("--"):
@@ -218,8 +220,8 @@ class Launch:
         return Command((python, *arguments, *self.extra_args), env)
 
 
-def straddling(settings: Settings, together: int, named: str) -> str | None:
-    """Returns a refusal unless so many devices, which work as one, lie within a node or fill whole ones."""
+def straddling_refusal(settings: Settings, together: int, named: str) -> str | None:
+    """Returns a refusal unless `together` devices, which work as one, lie within a node or fill whole nodes."""
     count = settings.degrees.devices // settings.nodes
     if count % together and together % count:
         return f"{named} is {together}, which must divide accelerator.count, {count}, or be a multiple of it"

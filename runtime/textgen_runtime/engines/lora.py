@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 RANKS = (16, 32, 64, 128, 256, 320, 512)
-"""What an engine is started with: vLLM's choices. From 16 on, since most adapters then need no restart."""
+"""The ranks that an engine is started with: vLLM's choices from 16 on, so that most adapters need no restart."""
 
 LORA_FLAGS = dict.fromkeys(
     ("--enable-lora", "--lora-modules", "--lora-paths", "--max-lora-rank"),

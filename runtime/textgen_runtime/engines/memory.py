@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-_GIB = 2**30
+from textgen_crds.quantity import GIB
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MemoryRules:
     fraction: float = 0.9
     """What `memoryFraction` is when it is unset."""
-    working_inside: int = 2 * _GIB
+    working_inside: int = 2 * GIB
     """Activations, graphs and buffers that count against the fraction. An allowance, not a measurement."""
     working_outside: int = 0
     """The same, where the engine takes it from what the fraction leaves."""
@@ -39,7 +39,7 @@ class MemoryRules:
     def cpu_cache_bytes(self, env: Mapping[str, str]) -> int | None:
         """The KV cache on CPU, where the engine's variables state its size."""
         gibibytes = env.get(self.cpu_cache_variable, "") if self.cpu_cache_variable else ""
-        return int(gibibytes) * _GIB if re.fullmatch("[1-9][0-9]{0,5}", gibibytes) else None
+        return int(gibibytes) * GIB if re.fullmatch("[1-9][0-9]{0,5}", gibibytes) else None
 
 
 _RULES = {
@@ -57,8 +57,8 @@ _RULES = {
     # SGLang computes its default from the device's size, and comes to about this from 24Gi up.
     "sglang": MemoryRules(
         fraction=0.82,
-        working_inside=_GIB // 2,
-        working_outside=7 * _GIB // 2,
+        working_inside=GIB // 2,
+        working_outside=7 * GIB // 2,
         halves_float32=True,
         takes_cache_dtype=True,
         needs_even_experts=True,

@@ -18,7 +18,7 @@ from textgen_runtime.engines.launch import (
     Spreading,
     Version,
     flags,
-    straddling,
+    straddling_refusal,
 )
 from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 
@@ -95,7 +95,7 @@ def _data_parallel_attention(parts: int, version: Version | None) -> dict[str, o
 def _group_refusal(settings: Settings) -> str | None:
     if settings.degrees.data > 1 and not settings.is_mixture:
         return "across nodes, SGLang has data parallelism only for a mixture of experts: set replicas instead"
-    return straddling(settings, settings.degrees.tensor * settings.degrees.data, "tensor times data")
+    return straddling_refusal(settings, settings.degrees.tensor * settings.degrees.data, "tensor times data")
 
 
 def _rank_arguments(_: Degrees, rank: Rank) -> list[str]:

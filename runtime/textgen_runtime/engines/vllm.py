@@ -18,7 +18,7 @@ from textgen_runtime.engines.launch import (
     Spreading,
     Version,
     flags,
-    straddling,
+    straddling_refusal,
 )
 from textgen_runtime.models.formats import ReasoningFormat, ToolFormat
 from textgen_runtime.models.profile import Profile
@@ -88,16 +88,16 @@ def _rank_arguments(degrees: Degrees, rank: Rank) -> list[str]:
 
 
 def _group_refusal(settings: Settings) -> str | None:
-    return straddling(settings, settings.degrees.tensor * settings.degrees.pipeline, "tensor times pipeline")
+    return straddling_refusal(settings, settings.degrees.tensor * settings.degrees.pipeline, "tensor times pipeline")
 
 
 def _api_server(degrees: Degrees) -> dict[str, object]:
-    """It would start one for each data-parallel part, all on one port, and each would know only its own adapters."""
+    """Asks for one API server. vLLM would start one for each data-parallel part, each with adapters of its own."""
     return {"--api-server-count": 1} if degrees.data > 1 else {}
 
 
 def _file_formats(profile: Profile) -> dict[str, str]:
-    """Left alone, vLLM takes all three from Mistral's files wherever it sees their weights."""
+    """Left alone, vLLM takes the tokenizer, config and weights from Mistral's files if it sees those weights."""
     if profile.layout == "transformers":
         return {}
     tokenizer = {"--tokenizer-mode": "mistral" if profile.tokenizer == "mistral" else "hf"}

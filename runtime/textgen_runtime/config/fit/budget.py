@@ -3,12 +3,11 @@
 import math
 from dataclasses import dataclass
 
+from textgen_crds.quantity import GIB
 from textgen_runtime.config.fit.footprint import Footprint, cache_room, footprint
 from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.engines.memory import memory_rules
 from textgen_runtime.protocol.weights import Inspection
-
-_GIB = 2**30
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,7 +46,7 @@ def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Bu
     rules = memory_rules(spec.engine.name)
     fraction = spec.engine.memory_fraction or rules.fraction
     wanted = use.weights + use.working + max(1, use.request_bytes)
-    needed = math.ceil(max(wanted / fraction, wanted + rules.working_outside) / _GIB) * _GIB
+    needed = math.ceil(max(wanted / fraction, wanted + rules.working_outside) / GIB) * GIB
     if resolved.device.resource is None:
         room = rules.cpu_cache_bytes(resolved.engine.env) if use.needs_cache else None
     else:

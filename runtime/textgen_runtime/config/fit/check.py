@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from textgen_crds.quantity import format_bytes, parse_quantity
+from textgen_crds.quantity import GIB, format_bytes, parse_quantity
 from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
 from textgen_runtime.config.fit.footprint import lacks_quantized_checkpoint
 from textgen_runtime.config.fit.remedies import USEFUL_CONTEXT, Remedy, remedies
@@ -18,7 +18,7 @@ from textgen_runtime.engines.accelerators import device_of
 from textgen_runtime.engines.memory import memory_rules
 from textgen_runtime.protocol.weights import Inspection
 
-_LABEL_UNITS = {"": 2**20, "M": 2**20, "G": 2**30}  # The labellers write G for Gi.
+_LABEL_UNITS = {"": 2**20, "M": 2**20, "G": GIB}  # The labellers write G for Gi.
 
 
 class Verdict(StrEnum):

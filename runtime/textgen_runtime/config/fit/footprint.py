@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from textgen_crds.engine import Degrees
-from textgen_crds.quantity import parse_quantity
+from textgen_crds.quantity import GIB, parse_quantity
 from textgen_crds.spec import Spec
 from textgen_runtime.config.fit.cache import Cache, Layout, cache_of
 from textgen_runtime.engines.lora import reserved_ranks
@@ -23,7 +23,7 @@ _NEEDS_CHECKPOINT = re.compile("awq|gptq|compressed.tensors|modelopt|quark")
 _MAY_SHRINK_WEIGHTS = re.compile(r"-q$|--?(dtype|.*(quant|offload|torchao|load.format|parallel|p.size|override|only))")
 _CACHE_DTYPE = re.compile(r"--kv.cache.dtype[= ](\S+)")
 _PREFILL_TOKENS, _CPU_PREFILL_TOKENS = 8192, 2048
-_IMAGE_ENCODER = 2**30  # Its activations for the largest image. An allowance, like the engine's own.
+_IMAGE_ENCODER = GIB  # Its activations for the largest image. An allowance, like the engine's own.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,14 +64,13 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
     )
     ranks = reserved_ranks(spec.engine.name, extra_args, len(spec.adapters or ()))
     adapters = ranks * _values_per_rank(inspection) * width // layout.stages
+    image_encoder = _IMAGE_ENCODER if inspection.profile and inspection.profile.images else 0
     needs_cache = rules.caches_encoders or not reads_at_once(inspection.architecture)
     return Footprint(
         weights=max(0, _on_one_device(likely, _unrouted_bytes(inspection, likely, width), spec.degrees) - offload),
-        least_weights=max(0, least // spec.accelerator.devices - math.ceil(offload / 2**30) * 2**30),
+        least_weights=max(0, least // spec.accelerator.devices - math.ceil(offload / GIB) * GIB),
         adapters=adapters,
-        working=rules.working_inside
-        + adapters
-        + (_IMAGE_ENCODER if inspection.profile and inspection.profile.images else 0),
+        working=rules.working_inside + adapters + image_encoder,
         cache=cache_of(inspection.dimensions, layout) if needs_cache else None,
         needs_cache=needs_cache,
         context=spec.engine.max_model_len or inspection.context_length,
@@ -136,6 +135,7 @@ def _automatic_width(spec: Spec, stored: int | None, rules: MemoryRules) -> int:
 def _loaded_bytes(
     inspection: Inspection, stored: int | None, width: int, method: str | None, rules: MemoryRules
 ) -> tuple[int, int]:
+    """Returns the likely size of the loaded weights, and the least that is possible."""
     size = inspection.weight_bytes
     if inspection.quantization or lacks_quantized_checkpoint(method, inspection):
         return size, size

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from textgen_crds.quantity import format_bytes
+from textgen_crds.quantity import GIB, format_bytes
 from textgen_crds.spec import Spec
 from textgen_runtime.config.fit.budget import Budget, budget, uneven_split
 from textgen_runtime.config.fit.cache import CONTEXT_STEP
@@ -19,7 +19,6 @@ from textgen_runtime.engines.memory import memory_rules
 from textgen_runtime.models.profile import Quantization
 from textgen_runtime.protocol.weights import Inspection
 
-_GIB = 2**30
 USEFUL_CONTEXT = 4096
 _MOST_NODES = 16
 _FOUR_BITS = 4.25  # with a scale and a zero point for every 128 weights
@@ -43,7 +42,7 @@ class Remedy:
 
 
 def remedies(resolved: Resolved, inspection: Inspection, memory: int | None) -> tuple[Remedy, ...]:
-    """The least disruptive first."""
+    """Returns the changes that would make the model fit, the least disruptive first."""
     search = _Search(resolved, inspection, memory)
     spec, now = resolved.service.spec, budget(resolved, inspection, memory)
     rules = memory_rules(spec.engine.name)
@@ -88,11 +87,11 @@ def _four_bit_copy(resolved: Resolved, inspection: Inspection, memory: int) -> l
 
 
 def _offloads(resolved: Resolved, now: Budget) -> Iterator[Changes]:
-    """Every token waits for what is offloaded, so no more than half of the weights."""
+    """Yields a cpuOffload of at most half of the weights, since every token waits for what is offloaded."""
     lacking = now.use.request_bytes - (now.cache_room or 0)
     if not resolved.service.spec.engine.cpu_offload:
-        enough = math.ceil(lacking / _GIB)
-        most = now.use.weights // 2 // _GIB
+        enough = math.ceil(lacking / GIB)
+        most = now.use.weights // 2 // GIB
         if min(enough, most) > 0:
             yield {"engine.cpuOffload": f"{min(enough, most)}Gi"}
 
@@ -114,7 +113,7 @@ class _Search:
 
     def larger_devices(self, candidates: Iterable[Changes]) -> list[Remedy]:
         for changes, after in self._measured(candidates):
-            return [Remedy({**changes, "accelerator.memory": f"{after.memory_needed // _GIB}Gi"}, "larger devices")]
+            return [Remedy({**changes, "accelerator.memory": f"{after.memory_needed // GIB}Gi"}, "larger devices")]
         return []
 
     def _measured(self, candidates: Iterable[Changes]) -> Iterator[tuple[Changes, Budget]]:

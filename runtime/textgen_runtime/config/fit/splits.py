@@ -9,7 +9,7 @@ Changes = Mapping[str, int | float | str]
 
 
 def splits(spec: Spec, sizes: Iterable[tuple[int, int]]) -> Iterator[Changes]:
-    """For each count and number of nodes in turn, with the usual split first."""
+    """Yields the splits of each of `sizes`, a count and a number of nodes, with the usual split first."""
     now = spec.degrees
     for count, nodes in sizes:
         parts, rest = divmod(count * nodes, now.tensor * now.pipeline)
@@ -19,7 +19,7 @@ def splits(spec: Spec, sizes: Iterable[tuple[int, int]]) -> Iterator[Changes]:
 
 
 def fewer_copies(spec: Spec) -> Iterator[Changes]:
-    """On the same devices, with fewer data-parallel parts."""
+    """Yields the splits of the same devices with fewer data-parallel parts."""
     for parts in reversed(_divisors(spec.degrees.data)[:-1]):
         yield from _with_parts(spec, spec.accelerator.count, spec.accelerator.nodes, parts)
 
