@@ -21,7 +21,12 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
 
 
 def free_port() -> int:
-    with listen(LOOPBACK, 0) as probe:
+    """Returns a port that the system gives to nobody else for a minute, while a child process gets ready to use it.
+
+    A closed connection keeps it in TIME_WAIT, which does not stop a server that sets SO_REUSEADDR, as all engines do.
+    """
+    with listen(LOOPBACK, 0) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 

@@ -69,7 +69,7 @@ def test_openais_batch_format(service, tmp_path, output):
 def test_it_resumes_after_being_stopped(service, tmp_path, output, stop):
     source, gate = numbered(tmp_path / "in.csv", 60), holding(service, "row 30")
     with subprocess.Popen(command(service.url, source, output), stderr=subprocess.PIPE, text=True) as process:
-        until(lambda: checkpointed(output) == 30)
+        until(lambda: checkpointed(output) == 30 and len(service.engine.requests) == 60)
         if stop == signal.SIGKILL:
             assert "another batch is writing" in batch(service.url, source, output).stderr
         process.send_signal(stop)
@@ -283,6 +283,7 @@ def test_a_reader_that_leaves_ends_the_batch_quietly(service, piped, tmp_path, c
     gate = holding(service, "row 10")
     with piped() as process:
         process.stdout.readline()
+        until(lambda: len(service.engine.requests) == 20)  # or a late one would reach the next test
         process.stdout.close()
         gate.open()
     assert (process.returncode, capfd.readouterr().err) == (141, "")

@@ -9,13 +9,13 @@ import socket
 import subprocess
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests.support.background import until
 from tests.support.manifests import manifest
 from tests.support.scripted_engine import ScriptedEngine
 from tests.support.serve import Serve
+from textgen_cli.local import free_port
 
 ANY_PORTS = ("--port=0", "--admin-port=0")
 BRIEF = {"builtin": False}
@@ -104,9 +104,9 @@ def test_with_no_manifest_a_flag_lists_the_page(tmp_path, engine, textgen):
 def test_an_edited_preset_and_keys_from_the_environment(tmp_path, engine):
     with Serve(tmp_path, manifest(warmup=BRIEF), "--engine-url", engine.url, env={"TEXTGEN_API_KEYS": "a, b"}) as serve:
         url = f"{serve.ready().url}/v1/models"
-        assert httpx.get(url).status_code == 401
+        assert serve.http.get(url).status_code == 401
         serve.write(manifest(warmup=BRIEF, generation={"presets": [{"name": "new"}]}))
-        until(lambda: "smol@new" in httpx.get(url, headers={"authorization": "Bearer b"}).text)
+        until(lambda: "smol@new" in serve.http.get(url, headers={"authorization": "Bearer b"}).text)
         serve.write(manifest(warmup=BRIEF, model={"servedName": "other"}))
         serve.hear("need a restart")
 
@@ -151,6 +151,13 @@ def test_a_service_that_cannot_become_ready_says_why_and_exits(textgen, engine, 
 )
 def test_a_mistake_is_named_before_any_download(textgen, flags, cause):
     assert cause in refusal(textgen("serve", *ANY_PORTS, *flags, model={"endpoint": "http://127.0.0.1:1"}))
+
+
+def test_the_port_for_an_engine_is_kept_from_others_until_it_starts():
+    port = free_port()
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind(("127.0.0.1", port))
+    socket.create_server(("127.0.0.1", port)).close()
 
 
 def test_a_port_in_use_is_named(textgen):

@@ -41,7 +41,7 @@ class Serve:
 
     @property
     def said(self):
-        return self._stderr.read_text()
+        return self._stderr.read_text(errors="replace")  # Its last character may be half written.
 
     @property
     def log(self):

@@ -6,6 +6,7 @@ from collections import deque
 from aiohttp import web
 
 from tests.support import background
+from textgen_cli.local import free_port
 
 
 def piece(text):
@@ -41,7 +42,7 @@ class StandInService:
         app.add_routes([web.get("/v1/models", self._models), web.post("/v1/chat/completions", self._chat)])
         self._runner = web.AppRunner(app, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        await web.TCPSite(self._runner, "127.0.0.1", free_port()).start()  # Nobody takes it just after the end.
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _models(self, request):
