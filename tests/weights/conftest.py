@@ -28,6 +28,7 @@ FILES = {
     "model.safetensors": random.Random(0).randbytes(2**20),
 }
 _SETTINGS = ("HF_", "HUGGING", "TEXTGEN_", "TRANSFORMERS_", "MODELSCOPE_", "AWS_")
+_PASSING_THREADS = ("(work)", "(_receive)", "(process_request_thread)")  # Python names a thread for its target.
 _one_loader = functools.cache(botocore.session.create_loader)
 
 
@@ -43,10 +44,24 @@ class Clock:
         self.now += seconds
 
 
+@pytest.fixture
+def settle():
+    """Waits for the threads that a failed download leaves behind, at both ends of its connections."""
+    earlier = set(threading.enumerate())
+
+    def settle():
+        for thread in set(threading.enumerate()) - earlier:
+            if thread.name.endswith(_PASSING_THREADS) and thread.is_alive():
+                thread.join(60)
+
+    return settle
+
+
 @pytest.fixture(autouse=True)
-def clock(monkeypatch):
+def clock(monkeypatch, settle):
     monkeypatch.setattr(retry, "time", Clock())
-    return retry.time
+    yield retry.time
+    settle()  # or their backoff would move the next test's clock
 
 
 @pytest.fixture(autouse=True)
@@ -192,6 +207,7 @@ def server():
                 pass
 
         servers.append(listening := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        listening.socket.listen(128)  # Ranges come eight at once, and the default queue holds five.
         if tls:
             listening.socket = tls.wrap_socket(listening.socket, server_side=True)
         threading.Thread(target=listening.serve_forever, args=(0.01,), daemon=True).start()
@@ -225,6 +241,17 @@ def step(tmp_path, tmp_path_factory, monkeypatch):
         process.kill()
         process.wait()
         process.stderr.close()
+
+
+@pytest.fixture
+def after_a_tick(wait_until):
+    """Returns the path once a write would give it another time. A file system's clock may tick only every 10 ms."""
+
+    def after_a_tick(path):
+        wait_until(lambda: time.time_ns() > path.stat().st_ctime_ns + 20_000_000)
+        return path
+
+    return after_a_tick
 
 
 @pytest.fixture

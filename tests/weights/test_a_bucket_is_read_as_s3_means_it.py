@@ -79,10 +79,12 @@ def limit_disk(store, monkeypatch, room):
 
 
 @pytest.mark.parametrize("room", [3 * 2**20, 3 * 2**19], ids=["room for both copies", "room for one"])
-def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, upload, store, monkeypatch, room):
+def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(
+    model, upload, store, monkeypatch, after_a_tick, room
+):
     limit_disk(store, monkeypatch, room)
     upload(ServerSideEncryption="aws:kms")
-    weights = fetch(model, store).folder / "model.safetensors"
+    weights = after_a_tick(fetch(model, store).folder / "model.safetensors")
     weights.unlink()
     weights.write_bytes(bytes(len(BYTES)))
 
@@ -91,11 +93,13 @@ def test_a_stored_object_with_no_hash_is_fetched_again_once_written_to(model, up
     assert weights.read_bytes() == BYTES
 
 
-def test_a_copy_that_may_be_sound_is_not_deleted_for_one_that_the_bucket_has_lost(model, upload, store, monkeypatch):
+def test_a_copy_that_may_be_sound_is_not_deleted_for_one_that_the_bucket_has_lost(
+    model, upload, store, monkeypatch, after_a_tick
+):
     limit_disk(store, monkeypatch, 3 * 2**19)
     upload(ServerSideEncryption="aws:kms")
     inspection, folder = fetch(model, store)
-    (folder / "model.safetensors").touch()
+    after_a_tick(folder / "model.safetensors").touch()
     upload([2**19, 2**20])
 
     with pytest.raises(WeightsError, match="its files have changed"):

@@ -30,7 +30,7 @@ def test_a_broken_connection_resumes(hub, model, origin, store, contents):
 
 
 @every_source
-def test_a_stall_is_reported_and_costs_nothing_later(hub, model, origin, store, contents, monkeypatch, clock):
+def test_a_stall_is_reported_and_costs_nothing_later(hub, model, origin, store, contents, monkeypatch, clock, settle):
     weights = fetch(model, store).folder / "model.safetensors"
     weights.unlink()  # With one file to fetch, it is known which one stalls.
     monkeypatch.setenv("TEXTGEN_STALL_SECONDS", "1")
@@ -42,10 +42,12 @@ def test_a_stall_is_reported_and_costs_nothing_later(hub, model, origin, store, 
 
     assert (raised.value.failure.reason, raised.value.failure.permanent) == ("DownloadStalled", False)
     hub.flow.cut()
-    served = hub.flow.bytes_served
+    settle()
+    (partial,) = store.glob(".partial/*/model.safetensors")
+    served, kept = hub.flow.bytes_served, partial.stat().st_size  # less than half, if the hub was late with a reply
     monkeypatch.delenv("TEXTGEN_STALL_SECONDS")
     assert contents(fetch(model, store).folder) == contents(origin)
-    assert hub.flow.bytes_served - served == HALF
+    assert hub.flow.bytes_served - served == 2**20 - kept < 2**20
 
 
 @every_source

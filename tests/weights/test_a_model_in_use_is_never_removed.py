@@ -103,12 +103,15 @@ def test_a_model_with_no_record_was_last_used_when_it_was_stored(model, store):
     assert not (store / ".used").exists()
 
 
-def test_a_download_is_in_use_while_it_runs_and_can_be_removed_once_it_has_failed(hub, model, store):
+def test_a_download_is_in_use_while_it_runs_and_can_be_removed_once_it_has_failed(
+    hub, model, store, settle, wait_until
+):
     hub.flow.hold(after_bytes=2**19)
     with ThreadPoolExecutor() as pool:
         fetching = pool.submit(fetch, model, store)
         hub.flow.wait_until_held()
         try:
+            wait_until(lambda: stored_models(store)[0].size)
             (listed,) = stored_models(store)
             assert (listed.uri, listed.in_use) == (None, True)
             with pytest.raises(ModelInUseError):
@@ -118,6 +121,7 @@ def test_a_download_is_in_use_while_it_runs_and_can_be_removed_once_it_has_faile
             hub.flow.cut()
 
     assert isinstance(fetching.exception(), WeightsError)
+    settle()
     assert remove_model(store, listed.name).size > 0
     assert stored_models(store) == []
 

@@ -188,13 +188,13 @@ def test_a_model_that_cannot_fit_fails_before_its_weights_are_downloaded(hub, mo
     assert hub.flow.bytes_served < 1000
 
 
-def test_a_damaged_file_makes_room_for_its_replacement(model, origin, store, contents, monkeypatch):
+def test_a_damaged_file_makes_room_for_its_replacement(model, origin, store, contents, monkeypatch, after_a_tick):
     def usage(_):
         used = sum(path.stat().st_size for path in store.rglob("*.safetensors"))
         return SimpleNamespace(total=3 * 2**19, free=3 * 2**19 - used)
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
-    (fetch(model, store).folder / "model.safetensors").write_bytes(bytes(2**20))
+    after_a_tick(fetch(model, store).folder / "model.safetensors").write_bytes(bytes(2**20))
 
     assert contents(fetch(model, store).folder) == contents(origin)
 

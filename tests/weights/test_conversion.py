@@ -9,7 +9,6 @@ import os
 import pickle
 import random
 import shutil
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -20,6 +19,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.manifests import resource
+from textgen_cli.local import free_port
 from textgen_runtime.config.resolve import resolve
 from textgen_runtime.protocol.weights import PROGRESS_PATH, ModelRequest, Reason, Stage, fetch_command
 from textgen_runtime.tensor_files import ckpt, safetensors
@@ -144,12 +144,12 @@ def test_tied_embeddings_are_stored_once_under_whichever_name_they_came(llama, s
     assert read(folder / "model.ckpt") == {name: each for name, each in CONVERTED.items() if name != "lm_head.weight"}
 
 
-def test_a_converted_model_costs_nothing_again_and_is_made_again_when_damaged(llama, hub, store):
+def test_a_converted_model_costs_nothing_again_and_is_made_again_when_damaged(llama, hub, store, after_a_tick):
     inspection, folder = fetch(request := llama(), store)
     hub.requests.clear()
     fetch(request, store, revision=inspection.revision, listener=pytest.fail)
     assert hub.requests == []
-    with (folder / "model.ckpt").open("r+b") as stream:
+    with after_a_tick(folder / "model.ckpt").open("r+b") as stream:
         stream.seek(100)
         stream.write(b"damage")
     fetch(request, store, revision=inspection.revision)
@@ -292,8 +292,7 @@ def test_a_ckpt_that_reads_back_wrong_is_not_published(llama, store, monkeypatch
 
 
 def test_the_briefest_conversion_is_shown_to_the_operator(llama, store, step, wait_until):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     process = step(fetch_command(request := llama(local=True), inspect(request).revision, store, port))
     wait_until(lambda: any(store.glob(".partial/*/model.ckpt")))
     with urllib.request.urlopen(f"http://127.0.0.1:{port}{PROGRESS_PATH}") as reply:

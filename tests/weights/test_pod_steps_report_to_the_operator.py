@@ -1,10 +1,11 @@
 import json
+import re
 import resource
-import socket
 import urllib.request
 
 import pytest
 
+from textgen_cli.local import free_port
 from textgen_runtime.protocol.weights import (
     COMPILE_CACHE_VARIABLE,
     EXIT_PASSING,
@@ -28,11 +29,6 @@ HALF = 2**19
 def outcome(process):
     process.communicate()
     return process.returncode, Report.decode(process.report.read_bytes())
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_inspect_reports_the_model_and_writes_nothing_else(step, model, commit, tmp_path):
@@ -96,7 +92,7 @@ def test_a_killed_fetch_is_resumed_by_the_one_that_waited(
         with urllib.request.urlopen(f"http://127.0.0.1:{port}{PROGRESS_PATH}") as reply:
             return Progress.model_validate_json(reply.read())
 
-    wait_until(lambda: 40 < progress().percent <= 50)
+    wait_until(lambda: progress().percent in (49, 50))
     second = step(second_command)
     assert any("Waiting for another process" in line for line in second.stderr)
     assert not list(store.glob("[!.]*"))
@@ -117,13 +113,16 @@ def test_a_stalled_fetch_ends_when_its_pod_is_deleted(step, hub, model, commit, 
     hub.flow.hold(after_bytes=HALF)
     process = step(fetch_command(model, commit, str(store), free_port()))
     hub.flow.wait_until_held()
+    assert any(re.search(r"Downloading: [45]\d%", line) for line in process.stderr)  # its last line before the stall
 
     process.terminate()
 
     assert process.wait(timeout=15) == 143  # by its own handler, which process 1 needs
 
 
-def test_a_disk_that_fills_midway_is_reported_as_full(step, model, commit, store):
+def test_a_disk_that_fills_midway_is_reported_as_full(step, model, commit, store, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Under the limit, Python would cache a large module cut short.
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (HALF, HALF))
 

@@ -87,7 +87,9 @@ def test_upper_layers_replace_and_remove_and_an_index_gives_every_node_the_same(
 
 
 @main_forms
-def test_a_failed_download_goes_on_where_it_was(repository, via, relay, counted, store, contents, monkeypatch, form):
+def test_a_failed_download_goes_on_where_it_was(
+    repository, via, relay, counted, store, contents, monkeypatch, settle, form
+):
     monkeypatch.setattr(transfer, "_FIRST_RANGE", 1000)
     monkeypatch.setattr(transfer, "_RANGE", 2**17)
     digest, (request, sent) = FORMS[form](repository)["digest"], counted
@@ -97,6 +99,7 @@ def test_a_failed_download_goes_on_where_it_was(repository, via, relay, counted,
         return (503, {}, b"") if 0.8 * 2**20 < start < 0.95 * 2**20 else relay(handler)
 
     assert failure_of(lambda: fetch(via(fail_near_the_end), store, revision=digest)).reason == "HubUnreachable"
+    settle()
     assert contents(fetch(request, store, revision=digest).folder) == MODEL
     assert sum(sent) < 0.6 * len(WEIGHTS)
 
@@ -124,9 +127,9 @@ def test_a_fetch_that_ends_after_unpacking_checks_what_it_left(
 
 
 @main_forms
-def test_a_damaged_file_is_mended(repository, model, store, contents, form):
+def test_a_damaged_file_is_mended(repository, model, store, contents, after_a_tick, form):
     FORMS[form](repository)
-    (fetch(model, store).folder / "model.safetensors").write_bytes(WEIGHTS[::-1])
+    after_a_tick(fetch(model, store).folder / "model.safetensors").write_bytes(WEIGHTS[::-1])
 
     assert contents(fetch(model, store).folder) == MODEL
 
