@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from testbed import engines, machine, model
+from testbed import engines, model
 from testbed.hub import Hub
 from tests.support.serve import Serve
 
@@ -35,8 +35,9 @@ def example(engine):
         "env": [{"name": name, "value": value} for name, value in engines.ENVIRONMENT[engine].items()],
         "extraArgs": list(engines.EXTRA_ARGS[engine]),
     }
-    if engine not in engines.WORKERS:  # Those are compared with `generate` in float32.
-        manifest["spec"]["engine"]["dtype"] = machine.quickest_dtype()
+    if engine not in engines.WORKERS:  # Those compute in float32 already.
+        # In bfloat16 a greedy reply changes with the CPU, the batch and the prefix cache.
+        manifest["spec"]["engine"]["dtype"] = "float32"
     if engine == "vllm":  # so that a prompt can be long enough to be computed in chunks
         manifest["spec"]["engine"]["extraArgs"].append("--max-num-batched-tokens=512")
     return manifest

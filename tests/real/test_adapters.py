@@ -36,7 +36,6 @@ def test_adapters_are_added_replaced_refused_and_removed(engine, tmp_path):
 
     def manifest(**folders):
         document = example(engine)
-        document["spec"]["engine"]["dtype"] = "float32"
         if engine == "sglang":
             document["spec"]["engine"]["env"].append({"name": "PYTHONPATH", "value": str(PROGRAMS / "unpinned")})
         adapters = [{"name": name, "uri": f"file://{folder}"} for name, folder in folders.items()]

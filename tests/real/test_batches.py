@@ -56,7 +56,8 @@ def test_cut_rows_are_finished_on_a_retry_and_choices_are_scored(served, tmp_pat
 
 
 def test_a_workbook_becomes_typed_columns_with_one_command_that_is_killed_once(no_other_engine, tmp_path):
-    reviews = [["007", "这部电影太好看了"], ["008", "浪费时间"], ["009", "还可以"], ["010", "很好"]]
+    texts = ["这部电影太好看了", "浪费时间", "还可以", "很好"] * 25  # too many to be done before the kill
+    reviews = [[f"{number:03}", text] for number, text in enumerate(texts)]
     workbook(tmp_path / "reviews.xlsx", ["十二月的评论"], [], ["id", "review"], *reviews)
     output = tmp_path / "out.xlsx"
     argv = [
@@ -74,11 +75,12 @@ def test_a_workbook_becomes_typed_columns_with_one_command_that_is_killed_once(n
             finally:
                 process.kill()
         assert (process.returncode, output.exists()) == (-9, False)
-        done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+        wanted = checkpointed(output) + 3
+        done = subprocess.run([*argv, f"--limit={wanted}"], cwd=tmp_path, env=env, capture_output=True, text=True)
     print(done.stderr)
     assert (done.returncode, "Resuming after row" in done.stderr) == (0, True)
     rows = records(output)
-    assert [[row["id"], row["review"]] for row in rows] == reviews
+    assert [[row["id"], row["review"]] for row in rows] == reviews[:wanted]
     for row in rows:
         typed = {name: row[name] for name in ("sentiment", "rating", "recommends")}
         assert (typed, [type(value) for value in typed.values()]) == (json.loads(row["text"]), [str, int, bool])

@@ -11,7 +11,7 @@ from testbed import engines, pinned
 from tests.real.cases import USUAL, on, one_engine
 
 PROGRAMS = Path(__file__).parent / "programs"
-QUIET = {**os.environ, **engines.ENVIRONMENT["sglang"], "LANGSMITH_TRACING": "false"}
+QUIET = {**os.environ, **engines.ENVIRONMENT["sglang"], "LANGSMITH_TRACING": "false", "PYTHONHASHSEED": "0"}
 
 
 def run(*command, cwd=None):

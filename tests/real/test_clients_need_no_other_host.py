@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed import browser, engines, javascript, machine, model, pinned
+from testbed import browser, engines, javascript, model, pinned
 from tests.support.background import until
 from tests.support.front import deltas
 from tests.support.loopback import only_loopback
@@ -49,7 +49,7 @@ def service(engine_slot, tmp_path_factory):
     folder = tmp_path_factory.mktemp("clients")
     engine = {
         "name": "vllm",
-        "dtype": machine.quickest_dtype(),
+        "dtype": "float32",
         "maxModelLen": 16384,  # Codex's first request has about 10,000 tokens.
         "env": [{"name": name, "value": value} for name, value in engines.ENVIRONMENT["vllm"].items()],
         "extraArgs": list(engines.EXTRA_ARGS["vllm"]),

@@ -84,4 +84,5 @@ def test_a_ckpt_of_another_model_is_refused_by_its_first_difference(ready_made, 
     (ready_made / "config.json").write_text(json.dumps(config | {"intermediate_size": 128}))
     with serve(tmp_path, ready_made) as served:
         assert served.process.wait(300) == 1
-    assert "w1.weight has the shape [96, 64] and config.json implies [128, 64]" in served.said.splitlines()[-1]
+    (refusal,) = (line for line in served.said.splitlines() if line.startswith("textgen: "))
+    assert "w1.weight has the shape [96, 64] and config.json implies [128, 64]" in refusal

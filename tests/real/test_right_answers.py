@@ -9,6 +9,7 @@ import pytest
 from testbed import engines
 from tests.real.cases import USUAL, each_engine, on, one_engine, with_parsers
 from tests.server.routes import ending_of, text_of
+from tests.support.background import until
 
 ASK = [{"role": "user", "content": "What is the capital of France?"}]
 four_in_the_matrix = on(*USUAL, matrix=engines.ENVIRONMENT)
@@ -55,7 +56,7 @@ def test_scores_are_the_models_own_probabilities_of_whole_turns(served):
     chances = {choice: chance(choice) for choice in ("Paris", "Paris.", "France")}
     reply = chat(served, guided_choice=list(chances), choice_scores=True, describe_constraint=False, temperature=1.5)
     expected = {choice: each / sum(chances.values()) for choice, each in chances.items()}
-    assert ending_of(reply)["choice_scores"] == pytest.approx(expected, rel=0.3)  # bfloat16 is that coarse
+    assert ending_of(reply)["choice_scores"] == pytest.approx(expected, rel=0.3)
     assert text_of(reply) == max(chances, key=chances.get)
 
 
@@ -68,7 +69,7 @@ def test_scoring_computes_the_prompt_once(served, engine):
 
     before, choices = cached(), ["one", "two", "six"]
     chat(served, [{"role": "user", "content": "Count. " * 120}], guided_choice=choices, choice_scores=True)
-    assert cached() - before >= 256 * (len(choices) - 1)
+    until(lambda: cached() - before >= 256 * (len(choices) - 1))  # An engine may count after it has answered.
 
 
 @each_engine

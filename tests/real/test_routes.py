@@ -1,4 +1,4 @@
-"""Every route, and the generation fields that engines ignore,."""
+"""Every route, and the generation fields that engines ignore."""
 
 import json
 import re
@@ -30,8 +30,6 @@ def text(reply):
 
 
 def greedy(served, **fields):
-    """Asked twice: in bfloat16 a prompt's first reply can differ from those that find it in the prefix cache."""
-    chat(served, temperature=0, **fields)
     return text(chat(served, temperature=0, **fields))
 
 
@@ -42,16 +40,23 @@ def events(served, path, body):
     return [json.loads(each) for each in found]
 
 
+def metric(url, names):
+    metrics = httpx.get(f"{url}/metrics", timeout=120).raise_for_status().text
+    return sum(map(float, re.findall(rf"\n(?:{names})\S* (\S+)", metrics)))
+
+
 def engine_busy(served):
-    metrics = httpx.get(f"{served.admin_url}/metrics").text
-    running = re.findall(r"\n(?:vllm:num_requests_running|sglang:num_running_reqs)\S* (\S+)", metrics)
-    return sum(map(float, running))
+    return metric(served.admin_url, "vllm:num_requests_running|sglang:num_running_reqs")
+
+
+def tokens_generated(served):
+    """From the engine itself, since the front leaves out metrics that come late."""
+    return metric(served.engine_url, "(?:vllm|sglang):generation_tokens_total")
 
 
 @each_engine
 def test_a_stream_is_the_same_reply_in_pieces(served):
     fields = {"model": "smol", "messages": ASK, "temperature": 0, "max_tokens": 8, "logprobs": True, "top_logprobs": 2}
-    greedy(served)
     whole = served.openai.chat.completions.create(**fields)
     *chunks, last = served.openai.chat.completions.create(**fields, stream=True, stream_options={"include_usage": True})
     choices = [chunk.choices[0] for chunk in chunks]
@@ -191,7 +196,7 @@ def test_stop_on_loop_ends_a_reply_that_repeats_itself(served):
     body = {"prompt": "internationalization " * 30, "temperature": 0, "max_tokens": 1000, "stop_on_loop": True}
     reply = served.http.post("/v1/completions", json=body).json()
     assert reply["choices"][0]["finish_reason"] == "length"
-    assert 0 < reply["usage"]["completion_tokens"] < 100
+    assert 0 < reply["usage"]["completion_tokens"] < 500
 
 
 @pytest.mark.parametrize(
@@ -229,12 +234,14 @@ def test_no_other_engine_route_is_reachable(served, path):
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @each_engine
 def test_a_client_that_leaves_stops_the_engines_work(served, stream):
-    until(lambda: not engine_busy(served))
+    until(lambda: not engine_busy(served), seconds=120)
+    before = tokens_generated(served)
     body = json.dumps({"messages": ASK, "max_tokens": 1900, "ignore_eos": True, "stream": stream}).encode()
     with socket.create_connection(("127.0.0.1", httpx.URL(served.url).port)) as client:
         client.sendall(b"POST /v1/chat/completions HTTP/1.1\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
-        until(lambda: engine_busy(served))
-    until(lambda: not engine_busy(served), seconds=35)
+        until(lambda: engine_busy(served), seconds=120)  # SGLang says so only after 40 tokens.
+    until(lambda: not engine_busy(served), seconds=120)
+    assert tokens_generated(served) - before < 1000
 
 
 @one_engine

@@ -108,8 +108,8 @@ def test_markup_stays_text_while_it_streams_and_after(scripted, visit):
     with visit(url) as page:
         page.send(markup)
         assert [reply["markup"] for reply in page.see("so far")] == [[], []]
-        gate.open()
         page.click("#step-reasoning")
+        gate.open()
         page.idle()
         reasoning, reply = page.see("and the end")
         assert (reasoning["text"], reasoning["markup"]) == (markup, [])
@@ -275,7 +275,7 @@ def test_the_page_keeps_up_with_300_pieces_a_second_and_stops_at_once(scripted, 
         until(lambda: gate.waiting)
         written, busy_when_written = time.monotonic(), page.busy_seconds()
         assert page.see("w1499")[-1]["text"] == "".join(words)
-        shown, busy_when_shown = time.monotonic(), page.busy_seconds()
+        busy_when_shown, shown = page.busy_seconds(), time.monotonic()
         page.press("Stop")
         until(lambda: engine.active == 0)
     print(f"{written - began:.1f} s of writing, {busy_when_shown - busy:.2f} s busy, {shown - written:.2f} s behind")

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from testbed import browser
 from tests.support.background import until
 from tests.support.manifests import CHECKOUT, manifest
+from tests.support.ports import reserved_port
 from tests.support.serve import TEXTGEN, Serve
 
 PROGRAM = CHECKOUT / "tests" / "real" / "programs" / "in_browser.py"
@@ -58,23 +59,24 @@ class Restartable:
     """Holds a server that a test may stop, and start again on its port."""
 
     def __init__(self, run):
-        self._run, self._port, self._stack = run, 0, ExitStack()
+        self._run, self._stack, self._reservation = run, ExitStack(), ExitStack()
 
     def start(self, **options):
         self.stop()
         self.running = self._stack.enter_context(self._run(port=self._port, **options))
         self.url = getattr(self.running, "url", self.running)
-        self._port = urlsplit(self.url).port
         return self
 
     def stop(self):
         self._stack.close()
 
     def __enter__(self):
+        self._port = self._reservation.enter_context(reserved_port())
         return self.start()
 
     def __exit__(self, *_):
-        self.stop()
+        with self._reservation:
+            self.stop()
 
 
 class Visitor:

@@ -77,6 +77,7 @@ class Visitor:
     def preset(self, name):
         self.page.click("#mode-picker-trigger-preset")
         self.page.get_by_role("option", name=name, exact=True).click()
+        self.wait_for("#mode-picker-popover-preset", "detached")  # It takes the focus as it goes.
 
     def settings(self, kind, fields):
         self.edit_settings(kind, fields)
@@ -101,6 +102,8 @@ class Visitor:
 
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()
+        if name in ("Confirm", "Cancel"):  # The form holds the focus while it fades.
+            self.wait_for("#chat-settings", "detached")
 
     def click(self, selector):
         self.page.click(selector)
