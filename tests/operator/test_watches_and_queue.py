@@ -99,6 +99,7 @@ async def admin():
 @pytest.fixture
 async def polling(admin, monkeypatch):
     monkeypatch.setattr(pod_poller, "_PERIOD_SECONDS", 0.01)
+    monkeypatch.setattr(pod_poller, "_TIMEOUT_SECONDS", 30)
     changed = asyncio.Queue()
     async with aiohttp.ClientSession() as session:
         poller = pod_poller.PodPoller(session, changed.put_nowait, admin.number)

@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from tests.constraints.schema_cases import CHECKED, ENFORCED, LONG_STRINGS, STR, obj
 from tests.constraints.schema_strategies import SCHEMAS
 from tests.constraints.schema_texts import decodes, parsed, samples
+from tests.constraints.text.generators import seeded
 from tests.real.test_lowered_text import PROSE, VLLM_VALIDATION, probe, run_in
 from textgen_runtime.constraints.language import gbnf
 from textgen_runtime.constraints.parse import parse
@@ -36,7 +37,7 @@ def test_each_keyword_steers_as_it_does_here(engine):
 def test_random_walks_and_near_misses_get_the_same_verdicts(engine):
     constraints = [parse(CALLS), *(parsed({"format": name}) for name in FORMATS)]
 
-    @settings(max_examples=150, derandomize=True, database=None, deadline=None)
+    @seeded(150)
     @given(SCHEMAS)
     def draw(text):
         with suppress(ConstraintError):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
@@ -12,6 +11,7 @@ import httpx
 
 from tests.support import background
 from tests.support.manifests import CHECKOUT
+from tests.support.ports import reserved_port
 from textgen_cli.local import http_url
 from textgen_crds.engine import Degrees
 from textgen_runtime.protocol import group
@@ -90,11 +90,7 @@ class Group(contextlib.ExitStack):
         self.pods = [Pod(self, rank) for rank in range(nodes)]
 
     def reserve_port(self, address):
-        """Returns a port on which a program may listen again and again, and which no other test is given meanwhile."""
-        holder = self.enter_context(socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET))
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind((address, 0))
-        return holder.getsockname()[1]
+        return self.enter_context(reserved_port(address))
 
     def spawn(self, arguments, env):
         process = subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | env, cwd=CHECKOUT)

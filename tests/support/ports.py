@@ -5,9 +5,9 @@ import socket
 
 
 @contextlib.contextmanager
-def reserved_port():
+def reserved_port(address="127.0.0.1"):
     """Linux gives it to no one who asks for any free port. It refuses connections until a server names it."""
-    with socket.socket() as holder:
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
+        holder.bind((address, 0))
         yield holder.getsockname()[1]
