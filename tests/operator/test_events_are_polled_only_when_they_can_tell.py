@@ -6,6 +6,7 @@ from tests.support.manifests import manifest
 from textgen_operator.kube.lister import Lister
 from textgen_operator.kube.objects import Kind
 from textgen_operator.kube.work_queue import Key
+from textgen_operator.kube.writes import Verb, Write
 from textgen_operator.observe.namespace_models import NamespaceModels
 from textgen_operator.observe.observer import Observer
 from textgen_operator.observe.pod_poller import PodPoller
@@ -84,3 +85,17 @@ async def test_only_the_sweeps_of_one_crowded_namespace_share_a_reading(others, 
 
     found = await models.in_use(api, namespace, now + timedelta(seconds=seconds_later))
     assert found == ({model} if reads_again else set())
+
+
+async def test_a_shared_reading_keeps_the_model_of_a_service_that_has_come_since_and_has_no_pod():
+    api = Namespace([POD] * 200, storage={"type": "NodeCache", "keepUnusedDays": 1})
+    observer = Observer(PodPoller(session=None, changed=None), Lister(), kinds=())
+    assert (await observer.observe(api, Key("team", "smol"))).models_in_use == set()
+
+    models = {namespace: f"hf-org-{namespace}-{'0' * 20}" for namespace in ("team", "other")}
+    for namespace, model in models.items():
+        spec = {"replicas": 0, "template": {"args": [f"--model=/store/{model}"]}}
+        write = Write(Verb.APPLY, Kind.DEPLOYMENT.header | {"metadata": {"name": "asleep"}, "spec": spec})
+        observer.expect(Key(namespace, "asleep"), [write, Write.patch(write.ref, {})])
+
+    assert (await observer.observe(api, Key("team", "smol"))).models_in_use == {models["team"]}

@@ -90,9 +90,10 @@ class Observer:
             look_again_in = _SET_UP_POLL_SECONDS
         return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)
 
-    def expect(self, key: Key, writes: Iterable[Write]) -> None:
+    def expect(self, key: Key, writes: Sequence[Write]) -> None:
         """Must be called before they are sent, so that the next observation has what they create."""
         self._lister.expect(key, (write.ref for write in writes))
+        self._models.expect(key.namespace, writes, datetime.now(UTC))
 
     async def _objects(self, api: Api, key: Key, resource: Resource) -> dict[Ref, Manifest]:
         """Reading by name also finds an object that is not ours, or that has lost its labels."""
