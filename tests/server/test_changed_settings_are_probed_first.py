@@ -1,3 +1,4 @@
+import itertools
 import json
 from unittest import mock
 
@@ -7,7 +8,8 @@ from tests.support.background import until
 from tests.support.front import FrontProcess, LocalFront, error_of
 from tests.support.script import Cut, Fail, Forever, Gate, Pause, Say
 from textgen_runtime.constraints.types import Busy
-from textgen_runtime.protocol.pod import digest, last_good_name
+from textgen_runtime.http.budget import Account
+from textgen_runtime.protocol.pod import LiveConfig, digest, last_good_name
 from textgen_runtime.server import live
 
 PROBED = {"builtin": False, "probes": [{"name": "greeting", "prompt": "Greet me.", "expectRegex": "Hello"}]}
@@ -136,6 +138,19 @@ def test_a_trial_that_runs_out_of_time_is_begun_again(engine, serve):
     engine.script(Say(Gate(), "Hello"))
     front.reconfigure(NEW)
     assert sent_under(engine, "Be new.") >= 2  # A stall may cost a later trial its second too.
+
+
+def test_a_request_that_waits_for_its_turn_gets_the_preset_and_defaults_of_one_config(engine, serve, monkeypatch):
+    def settings(number):
+        return {"generation": {"defaults": {"seed": number}, "presets": [{"name": "a", "maxTokens": number}]}}
+
+    async def settings_change(*_):
+        front._front._pipeline.configure(LiveConfig.model_validate(settings(next(numbers))))
+
+    front, numbers = serve(live=settings(10)), itertools.count(11)
+    monkeypatch.setattr(Account, "pace", settings_change)
+    front.chat(preset="a").raise_for_status()
+    assert engine.requests[-1]["seed"] == engine.requests[-1]["max_tokens"] > 10
 
 
 def test_a_busy_constraint_pool_is_no_rejection(front):

@@ -176,3 +176,14 @@ async def test_a_burst_of_requests_is_overtaken_by_another_key_and_by_a_later_re
         group.create_task(start("alice", "later"))
     assert order.index("other key") < order.index("later") < 100
     assert [each for each in order if isinstance(each, int)] == list(range(1000))
+
+
+async def test_those_who_leave_a_burst_hold_up_neither_its_rest_nor_the_next_burst():
+    starts = Starts()
+    for _ in range(2):
+        burst = [asyncio.create_task(starts.turn("alice")) for _ in range(200)]
+        await asyncio.sleep(0)
+        assert all(each.cancel() for each in burst[50:150])
+        for _ in range(50):
+            await asyncio.sleep(0)
+        assert [each.done() and not each.cancelled() for each in burst] == [True] * 50 + [False] * 100 + [True] * 50

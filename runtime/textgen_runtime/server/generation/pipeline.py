@@ -92,12 +92,13 @@ class Pipeline:
 
     async def prepare(self, request: Request, record: Record) -> Job:
         self.admission.screen()
-        adapter, name = self._chosen(request.model, request.preset)
-        preset = self.presets.layer(name)
-        record.preset, record.adapter = name or "", adapter or ""
         # Reading a large body, preparing it and sending it on each take a turn.
         account = budget.current.get()
         await account.pace(account.copy_size)
+        # Nothing waits between reading the preset and the defaults, so both are of the same settings.
+        adapter, name = self._chosen(request.model, request.preset)
+        preset = self.presets.layer(name)
+        record.preset, record.adapter = name or "", adapter or ""
         job = await prepare(request, preset, self.presets.defaults, self.model, self.constraints, record)
         await account.pace(account.copy_size)
         if lowered := job.calls[0].lowered:  # which a short schema can make large
