@@ -174,7 +174,7 @@ def test_a_step_in_load_scales_from_one_to_three_and_back(space, serve):
     with no_request_fails(space, clients=1):
         with no_request_fails(space, clients=8):
             began = time.monotonic()
-            eventually(lambda: wanted(space), lambda replicas: replicas == 3)
+            eventually(lambda: wanted(space), lambda replicas: replicas == 3, within=60)  # It takes seconds.
             print(f"three are asked for after {time.monotonic() - began:.1f} s")
             space.serving_pods("smol", 3)
         space.serving_pods("smol", 1)
