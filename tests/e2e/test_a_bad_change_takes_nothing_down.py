@@ -41,7 +41,6 @@ def test_a_bad_image_model_or_token_costs_no_request_and_neither_does_the_revert
 
     change()
     space.serving_pods("smol", 1)
-    # The operator may hear from the kubelet that the pod is ready before it hears the pod's context length.
     resolved = eventually(lambda: space.status("smol")["resolved"], lambda seen: "contextLength" in seen)
     lives, deployment = space.lives("smol"), space.get("deployments", "smol")["spec"]
     with no_request_fails(space):

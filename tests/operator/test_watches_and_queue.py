@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import subprocess
 import sys
+from dataclasses import replace
 
 import aiohttp
 import pytest
@@ -117,6 +118,17 @@ async def test_a_changed_state_is_an_event_and_a_changed_load_is_not(admin, poll
     admin.body = '{"state": "Draining"}'
     assert await changed.get() == KEY
     assert (await poller.answers(KEY, [POD]))["p1"].state == "Draining"
+
+
+async def test_a_pod_that_turns_ready_between_two_polls_is_asked_at_once(admin, polling, monkeypatch):
+    monkeypatch.setattr(pod_poller, "_PERIOD_SECONDS", 3600)
+    poller, starting, ready = polling[0], replace(POD, ready=False), replace(POD, ready=True)
+    admin.status = 503
+    assert await poller.answers(KEY, [starting]) == {"p1": None}
+    admin.status = 200
+    for _ in range(2):
+        assert (await poller.answers(KEY, [ready]))["p1"].state == "Ready"
+    assert admin.asked.qsize() == 2
 
 
 async def test_a_client_that_never_stops_sending_unknown_keys_causes_only_a_few_reconciles(admin, polling):

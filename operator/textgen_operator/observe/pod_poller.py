@@ -96,8 +96,12 @@ class PodPoller:
         before, service.polls = service.polls, {}
         for pod in pods:
             if url := self._url(pod):
-                poll = before.pop((pod.uid, url), None) or self._start(key, service, pod, url)
-                poll.pod = replace(pod, answer=poll.pod.answer)
+                poll = before.get((pod.uid, url))
+                # A pod that has just turned ready is asked anew, or a change would count as served before it had it.
+                if poll is None or (pod.ready and not poll.pod.ready and not pod.is_router):
+                    poll = self._start(key, service, pod, url)
+                else:
+                    poll.pod = replace(pod, answer=before.pop((pod.uid, url)).pod.answer)
                 service.polls[pod.uid, url] = poll
         for poll in before.values():
             poll.task.cancel()
