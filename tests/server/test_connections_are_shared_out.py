@@ -216,3 +216,17 @@ def has_ipv6_loopback():
     except OSError:
         return False
     return True
+
+
+def test_clients_that_all_leave_at_once_free_the_engine_and_their_memory(front, engine):
+    gate = Gate()
+    engine.default = lambda body: Say(gate, "Late")
+    clients = [front.begin_chat() for _ in range(100)]
+    until(lambda: engine.active == 100)
+
+    async def leave():  # on the front's own loop, so that it hears of them all in one turn
+        for client in clients:
+            client.close()
+
+    background.run(leave())
+    until(lambda: engine.abandoned == 100 and not held(front))

@@ -90,9 +90,14 @@ class Connection(asyncio.Protocol):
         self._drop_unread()
         self._loop.call_soon(self._advance)  # not from here: the transport is in the middle of a write
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
+        """Returns whether closing is put off, as thousands of clients may leave in one turn."""
         if self._reading and not self._task:
             self._give_up(ApiError("invalid_request", "the request ended before its head and body were complete"))
+        pacer = self._server.budget.pacer
+        if put_off := not pacer.allows(0):
+            pacer.later(0, self.outlet.transport.close)
+        return put_off
 
     def data_received(self, data: bytes) -> None:
         pacer = self._server.budget.pacer

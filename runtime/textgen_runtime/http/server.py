@@ -5,7 +5,9 @@ import contextlib
 import math
 import random
 import socket
+import time
 from itertools import islice
+from typing import NamedTuple
 
 from textgen_runtime.http.budget import Account, Budget, descriptors
 from textgen_runtime.http.connection import App, Connection
@@ -16,6 +18,13 @@ _IDLE_SECONDS = 120  # longer than load balancers keep theirs, so that they clos
 _BACKLOG = 4096
 _CANDIDATES = 64  # of which one that is silent is closed rather than one that is sending or reading
 _UNSENT_BYTES = 128 * 1024
+_RECLAIM_PAUSE_SECONDS = 0.02
+
+
+class _Reclaim(NamedTuple):
+    key: str
+    size: int
+    at: float
 
 
 class Server:
@@ -42,6 +51,7 @@ class Server:
         self.stalled: dict[Connection, float] = {}
         """Those that hold memory until their client sends or reads more, and since when."""
         self._emptied = asyncio.Event()
+        self._failed_reclaim = _Reclaim("", 0, -math.inf)
 
     async def listen(self, host: str | None, port: int) -> int:
         """Listen on one address, or on all if None. Returns the port, which matters when 0 was asked for."""
@@ -124,10 +134,14 @@ class Server:
 
     def _reclaim(self, account: Account, size: int) -> None:
         """Ends the slowest uploads and unread replies, until the account can take that much."""
+        this, last = _Reclaim(account.key, account.size + size, time.monotonic()), self._failed_reclaim
+        if this.key == last.key and this.size >= last.size and this.at - last.at < _RECLAIM_PAUSE_SECONDS:
+            return  # or each refusal in a flood would go through every upload again
         for connection, since in list(self.stalled.items()):
             connection.give_way(account, size, since, any_key=account.is_within_share(size))
             if account.fits(size):
                 return
+        self._failed_reclaim = this
 
     async def _sweep(self) -> None:
         while True:
