@@ -50,7 +50,7 @@ class Outcome:
     """The bystander's, in seconds, sorted."""
 
 
-def measure(rounds: int = 1) -> list[Figure]:
+def measure(rounds: int = 2) -> list[Figure]:
     figures = []
     with engine() as behind:
         for (flood, allowed), keyed in itertools.product(FLOODS.items(), (True, False)):

@@ -97,6 +97,17 @@ def test_only_a_key_within_its_share_takes_memory_from_another():
         assert upload.give_way.call_args.kwargs == {"any_key": from_any}
 
 
+def test_a_flood_of_refusals_looks_for_memory_once_and_a_smaller_request_looks_again(monkeypatch):
+    monkeypatch.setattr(server, "_RECLAIM_PAUSE_SECONDS", 3600)
+    listening = server.Server(mock.Mock())
+    listening.stalled[upload := mock.Mock()] = 0
+    budget.Account(listening.budget).settle(listening.budget.capacity)
+    for size, looks in ((1000, 1), (1000, 1), (2000, 1), (10, 2)):
+        with pytest.raises(ApiError):
+            budget.Account(listening.budget).take(size)
+        assert upload.give_way.call_count == looks
+
+
 async def test_a_reply_that_announces_more_than_is_free_is_refused_before_it_is_read():
     async def begin_a_reply(reader, writer):
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 100000000\r\n\r\n{")
@@ -124,6 +135,7 @@ async def test_a_lack_of_descriptors_is_not_blamed_on_the_engine(monkeypatch):
 def tight(serve, monkeypatch):
     monkeypatch.setattr(budget, "_BASE_BYTES", 30_000_000)
     monkeypatch.setattr(budget, "_MOST_HEADROOM", 1_000_000)
+    monkeypatch.setattr(server, "_RECLAIM_PAUSE_SECONDS", 0)
     return serve(live={"limits": {"maxBodyBytes": 1_000_000}})
 
 
