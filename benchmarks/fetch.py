@@ -25,7 +25,7 @@ from testbed.hub import Hub
 _MEBIBYTES = 1024
 _SHARDS = 4
 _THROTTLED_BYTES_PER_SECOND = 10_000_000
-_THROTTLED_ROUNDS = 3
+_THROTTLED_ROUNDS = 2
 _COPIES = "import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])"
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_XET": "1"}
 

@@ -36,7 +36,7 @@ class _Sample(NamedTuple):
     with_helpers: float
 
 
-def measure(rounds: int = 10) -> list[Figure]:
+def measure(rounds: int = 6) -> list[Figure]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     with (

@@ -23,18 +23,19 @@ _BANDS = {
 def outcomes(sides: Mapping[str, Counter[Outcome]], file: Path) -> None:
     figure = Figure(figsize=(9, 1.1 + 0.45 * len(sides)), layout="constrained")
     axes = figure.subplots()
-    most = max(counts.total() for counts in sides.values())
-    starts = [0] * len(sides)
+    totals = [counts.total() for counts in sides.values()]
+    starts = [0.0] * len(sides)
     for label, (colour, kinds) in _BANDS.items():
-        widths = [sum(counts[kind] for kind in kinds) for counts in sides.values()]
-        if not any(widths):
+        replies = [sum(counts[kind] for kind in kinds) for counts in sides.values()]
+        if not any(replies):
             continue
+        widths = [100 * count / total for count, total in zip(replies, totals, strict=True)]
         bars = axes.barh(list(sides), widths, left=starts, color=colour, label=label)
-        numbers = [str(width) if width > most / 100 else "" for width in widths]
+        numbers = [str(count) if width > 1 else "" for count, width in zip(replies, widths, strict=True)]
         light = label in ("truncated", "refused (4xx)", "server error")
         axes.bar_label(bars, numbers, label_type="center", color="black" if light else "white", fontsize=9)
         starts = [start + width for start, width in zip(starts, widths, strict=True)]
-    axes.set(xlim=(0, most), xlabel="replies, one for each schema")
+    axes.set(xlim=(0, 100), xlabel="% of the replies, one for each schema; the bars give their numbers")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=len(_BANDS), frameon=False)

@@ -18,16 +18,18 @@ from benchmarks.judging import Outcome
 
 # On a CPU, vLLM 0.32 dies of a request that has a seed if it computes the prompt in chunks.
 _FLAGS = {"vllm": ("--no-enable-chunked-prefill",), "sglang": ()}
+# SGLang's test build is about three times slower, so it gets every third schema.
+_STRIDES = {"vllm": 1, "sglang": 3}
 
 
 def measure(file: Path, folder: Path, rounds: int = 3) -> list[Figure]:
     """Leaves a plot, and every reply, in `folder`."""
     every = cases.read(file)
-    shares = [every[number::rounds] for number in range(rounds)]
     figures = []
     runs: dict[str, list[Run]] = {}
     for name, flags in _FLAGS.items():
         title = servers.TITLES[name]
+        shares = [every[:: _STRIDES[name]][number::rounds] for number in range(rounds)]
         with servers.bare(name, *flags) as engine, servers.front(engine, name) as front:
             sides = {f"{title}, bare": _in_turn(engine.url, shares), f"{title}, textgen": _in_turn(front.url, shares)}
             results = alternate(sides, rounds)

@@ -33,7 +33,7 @@ _QUESTION = {
 _SAVE_SECONDS = 120
 
 
-def measure(rounds: int = 3) -> list[Figure]:
+def measure(rounds: int = 2) -> list[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         (kept := Path(scratch, "kept")).mkdir()
         answers: set[str] = set()

@@ -40,7 +40,7 @@ _MODEL = {"uri": f"hf://{model.REPO}"}
 _ENGINE: Json = {"dtype": machine.quickest_dtype()}
 
 
-def measure(rounds: int = 3) -> list[Figure]:
+def measure(rounds: int = 2) -> list[Figure]:
     if not (where := target.current()).is_test_cluster:
         raise BenchmarkError("this makes a volume of a folder on the node, so it runs only on the test cluster")
     with Cluster.connected(where) as cluster, cluster.operator(), cluster.namespace() as space:

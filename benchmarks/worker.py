@@ -31,7 +31,7 @@ _SIGHT = {
 _SCHEMA = {"type": "array", "items": _SIGHT, "minItems": 500}
 
 
-def measure(rounds: int = 5) -> list[Figure]:
+def measure(rounds: int = 3) -> list[Figure]:
     command: list[str | Path] = [
         *(engines.python_for("transformers", "transformers-serve"), "-m", "transformers.cli.transformers", "serve"),
         *(model.folder(), "--continuous-batching", "--device=cpu", "--dtype=float32", "--host=127.0.0.1"),
