@@ -98,6 +98,19 @@ def test_with_no_length_chosen_the_engine_gets_the_longest_that_fits():
     assert "--max-model-len=512" in planned(long, maxModelLen=512)[1]
 
 
+def test_the_transformers_worker_leaves_part_of_the_room_to_its_steps():
+    """Qwen2.5-7B takes 56 KiB a token, so its 32,768 need 1.75Gi: more than 70% of what 14.2Gi leave of 0.9 of 18Gi."""
+
+    def on(memory):
+        device = {"type": "nvidia", "memory": memory}
+        return planned({}, int(14.2 * GIB), device, name="transformers", maxModelLen=32768)[0]
+
+    assert on("80Gi").budget.cache_tokens == pytest.approx(0.7 * (72 - 14.2) * GIB / (56 * 1024), abs=1)
+    assert (on("18Gi").reason, on("19Gi").reason) == ("CacheTooSmall", "Fits")
+    assert on("18Gi").finding.endswith("the engine will probably refuse to start")
+    assert on("18Gi").budget.memory_needed == 19 * GIB
+
+
 @pytest.mark.parametrize(("algorithm", "bits"), [("NVFP4", 4), ("FP8", 8), ("MIXED_PRECISION", None)])
 def test_modelopt_is_known_by_either_file(algorithm, bits):
     stated = {"quant_algo": algorithm}

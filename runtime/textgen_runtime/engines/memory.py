@@ -1,5 +1,6 @@
-"""How each engine spends a device's memory. The fit check reads this table."""
+"""How each engine spends a device's memory. The fit check reads this table, and the worker sizes its cache by it."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ class MemoryRules:
     """Activations, graphs and buffers that count against the fraction. An allowance, not a measurement."""
     working_outside: int = 0
     """The same, where the engine takes it from what the fraction leaves."""
+    cache_share: float = 1
+    """Of what the weights and the working memory leave, where a step needs more memory the larger the cache is."""
     halves_float32: bool = False
     """With dtype auto, a float32 checkpoint is loaded in 16 bits."""
     cpu_dtype: str | None = None
@@ -33,8 +36,18 @@ class MemoryRules:
     """Methods that it applies while loading, with their bits for each weight."""
     cpu_cache_variable: str | None = None
     """Gives the KV cache's size on CPU, in GiB."""
-    short_cache: str = "longer requests will be refused"
+    short_cache: str = "the engine will probably refuse to start"
     """What comes of a KV cache that cannot hold one request of the full length."""
+
+    def cache_room(self, memory: int, fraction: float | None, taken: int) -> int:
+        """What a device has for the cache beside the weights and working memory; negative where those do not fit."""
+        left = int(min(memory * (fraction or self.fraction), memory - self.working_outside)) - taken
+        return min(left, int(left * self.cache_share))
+
+    def memory_needed(self, cache: int, fraction: float | None, taken: int) -> int:
+        """The smallest device, in whole Gi, that has this much room for the cache."""
+        wanted = taken + math.ceil(cache / self.cache_share)
+        return math.ceil(max(wanted / (fraction or self.fraction), wanted + self.working_outside) / GIB) * GIB
 
     def cpu_cache_bytes(self, env: Mapping[str, str]) -> int | None:
         """The KV cache on CPU, where the engine's variables state its size."""
@@ -52,7 +65,6 @@ _RULES = {
         caches_encoders=False,
         quantizes={"fp8": 8, "fp8_per_tensor": 8, "fp8_per_block": 8, "fp8_per_channel": 8},
         cpu_cache_variable="VLLM_CPU_KVCACHE_SPACE",
-        short_cache="the engine will probably refuse to start",
     ),
     # SGLang computes its default from the device's size, and comes to about this from 24Gi up.
     "sglang": MemoryRules(
@@ -63,8 +75,10 @@ _RULES = {
         takes_cache_dtype=True,
         needs_even_experts=True,
         quantizes={"fp8": 8, "bitsandbytes": 4},
+        short_cache="longer requests will be refused",
     ),
-    "transformers": MemoryRules(),
+    # A step gathers one layer of the cache, which takes its working memory from the other 30%.
+    "transformers": MemoryRules(working_inside=0, cache_share=0.7),
     "mindformers": MemoryRules(halves_float32=True, cpu_dtype="float32"),
 }
 

@@ -1,9 +1,7 @@
 """A model's footprint set against one device's memory."""
 
-import math
 from dataclasses import dataclass
 
-from textgen_crds.quantity import GIB
 from textgen_runtime.config.fit.footprint import Footprint, cache_room, footprint
 from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.engines.memory import memory_rules
@@ -44,9 +42,7 @@ def budget(resolved: Resolved, inspection: Inspection, memory: int | None) -> Bu
     spec = resolved.service.spec
     use = footprint(spec, resolved.engine.extra_args, inspection)
     rules = memory_rules(spec.engine.name)
-    fraction = spec.engine.memory_fraction or rules.fraction
-    wanted = use.weights + use.working + max(1, use.request_bytes)
-    needed = math.ceil(max(wanted / fraction, wanted + rules.working_outside) / GIB) * GIB
+    needed = rules.memory_needed(max(1, use.request_bytes), spec.engine.memory_fraction, use.weights + use.working)
     if resolved.device.resource is None:
         room = rules.cpu_cache_bytes(resolved.engine.env) if use.needs_cache else None
     else:

@@ -79,9 +79,7 @@ def footprint(spec: Spec, extra_args: Sequence[str], inspection: Inspection) -> 
 
 def cache_room(spec: Spec, use: Footprint, memory: int) -> int:
     """What a device of this size has left for the cache; negative where the weights do not fit themselves."""
-    rules = memory_rules(spec.engine.name)
-    share = memory * (spec.engine.memory_fraction or rules.fraction)
-    return int(min(share, memory - rules.working_outside)) - use.weights - use.working
+    return memory_rules(spec.engine.name).cache_room(memory, spec.engine.memory_fraction, use.weights + use.working)
 
 
 def quantized_bytes(inspection: Inspection, bits: float) -> int:

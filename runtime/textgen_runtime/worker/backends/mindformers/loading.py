@@ -174,7 +174,7 @@ def _cache_bytes(options: Options, weight_bytes: int) -> int:
 
     mindspore.ops.ones(1).asnumpy()  # An idle device reports no memory.
     rules, total = memory_rules("mindformers"), mindspore.hal.get_device_properties(0).total_memory
-    return int(total * (options.memory_fraction or rules.fraction)) - weight_bytes - rules.working_inside
+    return rules.cache_room(total, options.memory_fraction, weight_bytes + rules.working_inside)
 
 
 def _network(options: Options, llama: models.Llama | None, limits: Limits, dtype: str) -> Network:

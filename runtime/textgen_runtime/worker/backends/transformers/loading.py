@@ -18,7 +18,6 @@ from textgen_runtime.worker.backends.transformers.model import Model, Network, P
 _BLOCK_SIZE = 16
 _BATCH = 64
 _PREFILL_CHUNK = 512
-_CACHE_SHARE = 0.7  # of the memory beside the weights; the rest is for a step, which gathers one layer of the cache
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -137,10 +136,9 @@ def _probe(network: Network) -> tuple[int, Pool]:
 def _cache_bytes(options: Options) -> int:
     if options.device == "cpu":
         return CPU_KV_CACHE_GIB * 2**30
-    free, total = torch.cuda.mem_get_info()
-    fraction = options.memory_fraction or memory_rules("transformers").fraction
-    allowed = fraction * total - torch.cuda.memory_reserved()
-    return int(min(allowed, free) * _CACHE_SHARE)
+    rules, (free, total) = memory_rules("transformers"), torch.cuda.mem_get_info()
+    allowed = rules.cache_room(total, options.memory_fraction, torch.cuda.memory_reserved() + rules.working_inside)
+    return min(allowed, rules.cache_room(free, 1, rules.working_inside))  # Another process may share the device.
 
 
 def _no_plain_cache(model_type: str) -> str:
