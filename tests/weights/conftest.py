@@ -16,9 +16,10 @@ import huggingface_hub.constants
 import pytest
 
 from testbed.hub import Hub
+from tests.support import small_llama
 from tests.support.sources import FaultyS3, ModelScopeHub, moto_server
 from textgen_runtime.protocol.weights import ModelRequest
-from textgen_runtime.weights import retry
+from textgen_runtime.weights import fetch, retry
 from textgen_runtime.weights.sources import open_source
 
 CONFIG = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "max_position_embeddings": 2048}
@@ -263,3 +264,19 @@ def wait_until():
             time.sleep(0.01)
 
     return wait
+
+
+@pytest.fixture
+def llama(publish, write_model):
+    def request(files=None, config=None, *, format="mindformers", local=False):
+        usual = {"config.json": small_llama.CONFIG | (config or {}), "tokenizer.json": {}}
+        files = usual | {"model.safetensors": small_llama.as_safetensors(small_llama.TENSORS)} | (files or {})
+        plain = ModelRequest(uri=write_model(files).as_uri()) if local else publish(files)
+        return ModelRequest(**plain.model_dump() | {"format": format})
+
+    return request
+
+
+@pytest.fixture
+def checkpoint(llama, tmp_path):
+    return (fetch(llama(local=True), tmp_path / "elsewhere").folder / "model.ckpt").read_bytes()

@@ -1,24 +1,21 @@
 """Weights reach the store in the format that the engine reads, checked, or not at all."""
 
-import collections
 import hashlib
-import io
 import json
 import math
 import os
 import pickle
-import random
 import shutil
 import subprocess
 import sys
 import urllib.request
-import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.manifests import resource
+from tests.support.small_llama import CONVERTED, NAMES, TENSORS, as_bin, as_safetensors, header, read, sharded
 from textgen_cli.local import free_port
 from textgen_runtime.config.resolve import resolve
 from textgen_runtime.protocol.weights import PROGRESS_PATH, ModelRequest, Reason, Stage, fetch_command
@@ -26,90 +23,6 @@ from textgen_runtime.tensor_files import ckpt, safetensors
 from textgen_runtime.tensor_files.tensor import FormatError
 from textgen_runtime.weights import WeightsError, fetch, inspect
 from textgen_runtime.weights.manifest import MANIFEST
-
-CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "hidden_size": 8,
-    "intermediate_size": 12,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "vocab_size": 20,
-}
-NAMES = {  # Transformers', MindFormers', shape
-    "model.embed_tokens.weight": ("model.tok_embeddings.embedding_weight", (20, 8)),
-    "model.layers.0.input_layernorm.weight": ("model.layers.0.attention_norm.weight", (8,)),
-    "model.layers.0.post_attention_layernorm.weight": ("model.layers.0.ffn_norm.weight", (8,)),
-    "model.layers.0.self_attn.q_proj.weight": ("model.layers.0.attention.wq.weight", (8, 8)),
-    "model.layers.0.self_attn.k_proj.weight": ("model.layers.0.attention.wk.weight", (4, 8)),
-    "model.layers.0.self_attn.v_proj.weight": ("model.layers.0.attention.wv.weight", (4, 8)),
-    "model.layers.0.self_attn.o_proj.weight": ("model.layers.0.attention.wo.weight", (8, 8)),
-    "model.layers.0.mlp.gate_proj.weight": ("model.layers.0.feed_forward.w1.weight", (12, 8)),
-    "model.layers.0.mlp.down_proj.weight": ("model.layers.0.feed_forward.w2.weight", (8, 12)),
-    "model.layers.0.mlp.up_proj.weight": ("model.layers.0.feed_forward.w3.weight", (12, 8)),
-    "model.norm.weight": ("model.norm_out.weight", (8,)),
-    "lm_head.weight": ("lm_head.weight", (20, 8)),
-}
-TENSORS = {name: (shape, random.Random(name).randbytes(2 * math.prod(shape))) for name, (_, shape) in NAMES.items()}
-CONVERTED = {NAMES[name][0]: tensor for name, tensor in TENSORS.items()}
-
-
-def header(shapes, dtype="BF16"):
-    entries, end = {}, 0
-    for name, shape in shapes.items():
-        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
-    return len(text := json.dumps(entries).encode()).to_bytes(8, "little") + text
-
-
-def as_safetensors(tensors, dtype="BF16"):
-    shapes = {name: shape for name, (shape, _) in tensors.items()}
-    return header(shapes, dtype) + b"".join(data for _, data in tensors.values())
-
-
-def as_bin(tensors, pickled=None):
-    """As torch.save writes it. tests/real reads files that it really wrote."""
-
-    def part(value):
-        return pickle.dumps(value, 2)[2:-1]
-
-    entries = b""
-    for key, (name, (shape, _)) in enumerate(tensors.items()):
-        storage = b"(" + part("storage") + b"ctorch\nBFloat16Storage\n" + part(str(key)) + part("cpu") + part(0) + b"tQ"
-        view = part(0) + part(shape) + part((*shape[1:], 1)) + part(False)
-        entries += part(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + view + b"tRs"
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.writestr("model/data.pkl", pickled or b"\x80\x02" + part(collections.OrderedDict()) + entries + b".")
-        for key, (_, data) in enumerate(tensors.values()):
-            archive.writestr(f"model/data/{key}", data)
-    return packed.getvalue()
-
-
-def sharded(write, stem, suffix):
-    names = {name: f"{stem}-0000{1 + at % 2}-of-00002.{suffix}" for at, name in enumerate(TENSORS)}
-    shards = {file: write({name: TENSORS[name] for name in names if names[name] == file}) for file in names.values()}
-    return {"model.safetensors": None, f"{stem}.{suffix}.index.json": {"weight_map": names}, **shards}
-
-
-def read(path):
-    tensors = (ckpt if path.suffix == ".ckpt" else safetensors).read(path)
-    assert {tensor.dtype.name for tensor in tensors.values()} == {"bfloat16"}
-    return {name: (tensor.shape, b"".join(tensor.blocks())) for name, tensor in tensors.items()}
-
-
-@pytest.fixture
-def llama(publish, write_model):
-    def request(files=None, config=None, *, format="mindformers", local=False):
-        usual = {"config.json": CONFIG | (config or {}), "tokenizer.json": {}}
-        files = usual | {"model.safetensors": as_safetensors(TENSORS)} | (files or {})
-        plain = ModelRequest(uri=write_model(files).as_uri()) if local else publish(files)
-        return ModelRequest(**plain.model_dump() | {"format": format})
-
-    return request
-
-
-@pytest.fixture
-def checkpoint(llama, tmp_path):
-    return (fetch(llama(local=True), tmp_path / "elsewhere").folder / "model.ckpt").read_bytes()
 
 
 @pytest.mark.parametrize("local", [False, True], ids=["hub", "folder"])
@@ -298,66 +211,6 @@ def test_the_briefest_conversion_is_shown_to_the_operator(llama, store, step, wa
     with urllib.request.urlopen(f"http://127.0.0.1:{port}{PROGRESS_PATH}") as reply:
         assert json.load(reply)["stage"] == "Converting"
     assert process.wait() == 0
-
-
-def test_a_ready_ckpt_is_taken_in_place_of_other_weights(llama, store, contents, checkpoint):
-    inspection, folder = fetch(llama({"llama.ckpt": checkpoint}), store)
-    assert inspection.converted_bytes == 0
-    assert contents(folder)["llama.ckpt"] == checkpoint
-    assert "model.safetensors" not in contents(folder)
-
-
-@pytest.mark.parametrize(
-    ("format", "config"), [("safetensors", {}), ("mindformers-ascend", {"architectures": ["Qwen3ForCausalLM"]})]
-)
-def test_safetensors_that_the_engine_reads_are_used_in_place(llama, store, format, config):
-    request = llama({}, config, format=format, local=True)
-    assert fetch(request, store).folder.as_uri() == request.uri
-
-
-def test_another_frameworks_ckpt_is_passed_over(llama, store):
-    assert read(fetch(llama({"last.ckpt": as_bin(TENSORS)}), store).folder / "model.ckpt") == CONVERTED
-
-
-@pytest.mark.parametrize(
-    ("config", "said"),
-    [
-        ({"architectures": ["GPT2LMHeadModel"]}, "cannot run GPT2LMHeadModel, only LlamaForCausalLM, Qwen2ForCausalLM"),
-        ({"architectures": None, "model_type": "gemma"}, "cannot run gemma"),
-        ({"architectures": ["Qwen3ForCausalLM"]}, "runs Qwen3ForCausalLM only on Ascend"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantized (awq)"),
-        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope scaling of type 'dynamic'"),
-        ({"rope_parameters": {"rope_type": "llama3", "factor": 8}}, "low_freq_factor = None"),
-        ({"head_dim": 16}, "head_dim = 16, and MindFormers runs only 4"),
-        ({"use_sliding_window": True}, "use_sliding_window = True"),
-        ({"hidden_act": "gelu"}, "hidden_act = 'gelu'"),
-        ({"num_hidden_layers": "many"}, "num_hidden_layers = 'many'"),
-    ],
-)
-def test_a_model_that_mindformers_cannot_run_is_refused_before_its_download(llama, hub, config, said):
-    with pytest.raises(WeightsError) as refusal:
-        inspect(llama({"model.safetensors": bytes(2048)}, config))
-    assert refusal.value.reason is Reason.UNUSABLE_MODEL
-    assert said in str(refusal.value)
-    assert not any("model.safetensors" in line for line in hub.requests)
-
-
-@pytest.mark.parametrize(
-    ("format", "files", "said"),
-    [
-        ("huggingface", {"a.ckpt": b"\n"}, "only mindformers reads a .ckpt"),
-        ("mindformers", {"a.ckpt": b"PK"}, "only MindSpore's"),
-        ("mindformers", {"a.ckpt": b"\n", "b.ckpt": b"\n"}, "both a.ckpt and b.ckpt"),
-        ("mindformers", {"rank_0/a.ckpt": b"\n"}, "split by rank"),
-        ("mindformers", {"a.ckpt": b"version https://git-lfs"}, "git lfs pull"),
-        ("mindformers", {"a.ckpt": b"\n", "tokenizer.json": None}, "no tokenizer"),
-        ("mindformers", {"a.gguf": b"GGUF"}, "GGUF"),
-        ("safetensors", {"consolidated.safetensors": b"x"}, "Mistral's own layout"),
-    ],
-)
-def test_weights_that_the_engine_cannot_use_are_named(llama, format, files, said):
-    with pytest.raises(WeightsError, match=said):
-        inspect(llama({"model.safetensors": None} | files, format=format, local=True))
 
 
 FAULTS = {
