@@ -14,7 +14,8 @@ from textgen_crds.manifest import Contents, ManifestError, load, load_all, parse
 from textgen_crds.service import API_VERSION, KIND, NAME_LENGTH, TextGenService
 from textgen_crds.uri import is_model_uri
 from textgen_runtime.config.defaults import NO_DEFAULTS
-from textgen_runtime.config.resolve import SpecError, resolve_for_pods
+from textgen_runtime.config.errors import SpecError
+from textgen_runtime.config.resolve import resolve_for_pods
 
 _REPOSITORY = re.compile(r"\w[-\w.]*/\w[-\w.]*", re.ASCII)
 _SERVED_NAME = re.compile(r"[A-Za-z0-9][-\w./]{0,127}", re.ASCII)

@@ -29,7 +29,7 @@ from textgen_operator.observe.revisions import Settings
 from textgen_operator.observe.shape import shape_of, variant_of
 from textgen_operator.plan.gateway_table import Table, gateway_table
 from textgen_runtime.config.defaults import NO_DEFAULTS, Defaults
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.protocol.weights import Inspection
 
 

@@ -7,8 +7,9 @@ from tests.config.test_a_misfit_is_told_before_the_download import GIB, changed,
 from tests.support.inspections import DEEPSEEK_V3, DEEPSEEK_V3_BYTES, inspected
 from tests.support.manifests import CHECKOUT, manifest
 from textgen_crds.manifest import parse
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.config.fit.check import Verdict
-from textgen_runtime.config.resolve import SpecError, resolve
+from textgen_runtime.config.resolve import resolve
 
 DEEPSEEK, DENSE = inspected(DEEPSEEK_V3_BYTES, **DEEPSEEK_V3), inspected()
 LLAMA_405B = inspected(812 * 10**9, num_hidden_layers=126, num_attention_heads=128, num_key_value_heads=8, head_dim=128)

@@ -5,7 +5,8 @@ import pytest
 from tests.support.manifests import resource
 from textgen_crds.manifest import ManifestError
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.resolve import SpecError, resolve, resolve_for_pods, weights_request
+from textgen_runtime.config.errors import SpecError
+from textgen_runtime.config.resolve import resolve, resolve_for_pods, weights_request
 from textgen_runtime.engines.accelerators import BUILDS, DEVICES
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.protocol.weights import Inspection

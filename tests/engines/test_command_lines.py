@@ -2,7 +2,8 @@ import pytest
 
 from tests.support.manifests import CHECKOUT, resource
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.resolve import SpecError, resolve
+from textgen_runtime.config.errors import SpecError
+from textgen_runtime.config.resolve import resolve
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.accelerators import BUILDS, DEVICES
 from textgen_runtime.engines.failures import explain_exit

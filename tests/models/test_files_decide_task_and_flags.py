@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support import templates
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.weights import WeightsError
 
 BERT = {"architectures": ["BertModel"], "model_type": "bert"}

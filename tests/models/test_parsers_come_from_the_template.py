@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import templates as written
 from tests.support.templates import template, with_past_thoughts
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.engines import launcher_for
 from textgen_runtime.engines.launch import Version
 from textgen_runtime.models.formats import formats_of

@@ -4,7 +4,7 @@ from tests.support.manifests import resource
 from tests.support.simulation import Simulation
 from textgen_operator.kube.objects import Kind
 from textgen_operator.render import render
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 
 KEYS = {"auth": {"apiKeysSecretRef": {"name": "keys"}}}
 OPEN = {"auth": {"open": True}}

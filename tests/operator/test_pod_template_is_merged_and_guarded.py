@@ -3,7 +3,7 @@ import pytest
 from tests.support.manifests import resource
 from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 
 RIGHTS = ["allowHostAccess", "allowPrivilege", "allowServiceAccounts"]
 

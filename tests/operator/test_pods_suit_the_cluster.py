@@ -13,7 +13,7 @@ from textgen_operator.observe.events import no_node_because
 from textgen_operator.observe.pods import Container
 from textgen_operator.render import render
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 
 NVIDIA = {"type": "nvidia"}
 ARCH = {"kubernetes.io/arch": "amd64", "example.com.node-restriction.kubernetes.io/tenant": "a"}

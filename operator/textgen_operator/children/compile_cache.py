@@ -6,7 +6,7 @@ The cache is code that the engine runs. So each service has a folder of its own,
 from textgen_operator.children.blueprint import Blueprint
 from textgen_operator.children.volumes import STORE_PATH
 from textgen_operator.kube.objects import Manifest
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.engines.compile_cache import FOLDERS, keeping_cache
 from textgen_runtime.engines.launch import Command
 from textgen_runtime.protocol.pod import ADMIN_PORT

@@ -12,7 +12,7 @@ from textgen_crds.spec import PodTemplate
 from textgen_operator.kube.names import ENGINE, FETCH, FETCH_ADAPTERS, OWN_PREFIXES, PREPARE, RUNTIME
 from textgen_operator.kube.objects import Manifest
 from textgen_runtime.config.defaults import PodTemplateRights
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 
 _HOST, _PRIVILEGE, _ACCOUNT = "allowHostAccess", "allowPrivilege", "allowServiceAccounts"
 _Need = tuple[str, str]  # a field's path, and the right that it takes

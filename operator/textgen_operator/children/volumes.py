@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from textgen_operator.kube import names
 from textgen_operator.kube.objects import Manifest, short_hash
 from textgen_operator.observe.revisions import ManagedClaim
-from textgen_runtime.config.resolve import Resolved, SpecError
+from textgen_runtime.config.errors import SpecError
+from textgen_runtime.config.resolve import Resolved
 from textgen_runtime.protocol.weights import CLAIM_MOUNT, Inspection, claim_of, store_folder
 
 STORE_PATH = "/var/lib/textgen/models"

@@ -24,7 +24,7 @@ from textgen_operator.plan.history import History
 from textgen_operator.plan.jobs import Work
 from textgen_runtime.config.adapters import adapter_key, adapter_request, pinned, refusal, support_of
 from textgen_runtime.config.defaults import Defaults
-from textgen_runtime.config.resolve import SpecError
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.protocol.adapters import AdapterSupport, PinnedAdapter
 from textgen_runtime.protocol.weights import claim_of
 

@@ -21,8 +21,8 @@ from textgen_operator.plan.jobs import Work
 from textgen_operator.plan.recovery import resolved_status
 from textgen_operator.plan.spec_keys import has_pods_of, model_key, profile_key, template_key
 from textgen_runtime.config.defaults import Defaults
+from textgen_runtime.config.errors import SpecError
 from textgen_runtime.config.fit.check import Fit, Verdict, check_fit
-from textgen_runtime.config.resolve import SpecError
 from textgen_runtime.protocol.weights import claim_of
 
 _DOWNLOADING = Finding(Phase.FETCHING, "Downloading", "downloading the model")

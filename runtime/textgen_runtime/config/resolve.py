@@ -24,8 +24,6 @@ from textgen_runtime.protocol.adapters import AdapterSupport
 from textgen_runtime.protocol.pod import LiveConfig, ServerConfig
 from textgen_runtime.protocol.weights import Inspection, ModelRequest, WeightsFormat, claim_of
 
-__all__ = ["Resolved", "SpecError", "resolve", "resolve_for_pods", "weights_request"]
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resolved:
