@@ -23,6 +23,7 @@ class Leases:
     def __init__(self):
         self.lease, self.cut_off, self.events = None, set(), 0
         self.leaders, self.most_leaders = set(), 0
+        self.late_renewals = 0
 
     async def answer(self, request):
         if request.headers["User-Agent"] in self.cut_off:
@@ -32,6 +33,9 @@ class Leases:
             return web.json_response({})
         if request.method != "GET":
             sent = await request.json()
+            if self.late_renewals and sent["spec"]["holderIdentity"] is None:
+                self.late_renewals -= 1
+                self.lease["metadata"]["resourceVersion"] = "renewed"
             version = self.lease["metadata"]["resourceVersion"] if self.lease else None
             if sent["metadata"].get("resourceVersion") != version:
                 return web.json_response({"message": "changed meanwhile"}, status=409 if self.lease else 404)
@@ -110,7 +114,7 @@ async def test_a_leader_that_was_frozen_cannot_write_even_before_it_notices(leas
 async def test_one_that_stops_hands_over_and_one_that_restarts_does_not_wait_for_itself(leases):
     slow = TIMING._replace(lease=3600, term=60)
     async with contextlib.AsyncExitStack() as later:
-        # `retry` also bounds the handing over, and a renewal that is under way would make that fail.
+        # `retry` also bounds the handing over.
         async with operator(leases, "a", slow._replace(retry=60)):
             await leases.led_by("a")
             await later.enter_async_context(operator(leases, "b", slow))
@@ -120,6 +124,13 @@ async def test_one_that_stops_hands_over_and_one_that_restarts_does_not_wait_for
     assert leases.lease["spec"]["holderIdentity"] == "b"
     async with operator(leases, "b", slow):
         await leases.led_by("b")
+
+
+async def test_one_that_stops_in_mid_renewal_still_hands_over(leases):
+    async with operator(leases, "a", Timing(lease=3600, term=60, retry=60)):
+        await leases.led_by("a")
+        leases.late_renewals = 1
+    assert (leases.late_renewals, leases.lease["spec"]["holderIdentity"]) == (0, None)
 
 
 async def test_a_lease_that_is_given_to_another_ends_the_term_at_once_and_a_deleted_one_makes_no_second_leader(leases):

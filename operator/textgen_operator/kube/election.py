@@ -105,6 +105,12 @@ class Election:
         self._term_ends = -math.inf
         with suppress(*FAILURES):  # The Lease then runs out.
             async with asyncio.timeout(self._timing.retry):
-                lease = await self._api.get(Kind.LEASE, names.LEASE)
-                if lease and lease["spec"].get("holderIdentity") == self._identity:
-                    await self._api.replace(lease | {"spec": lease["spec"] | {"holderIdentity": None}})
+                try:
+                    await self._release()
+                except ApiError:  # A renewal that was under way may land between the read and the write.
+                    await self._release()
+
+    async def _release(self) -> None:
+        lease = await self._api.get(Kind.LEASE, names.LEASE)
+        if lease and lease["spec"].get("holderIdentity") == self._identity:
+            await self._api.replace(lease | {"spec": lease["spec"] | {"holderIdentity": None}})
