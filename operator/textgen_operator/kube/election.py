@@ -107,8 +107,9 @@ class Election:
             async with asyncio.timeout(self._timing.retry):
                 try:
                     await self._release()
-                except ApiError:  # A renewal that was under way may land between the read and the write.
-                    await self._release()
+                except ApiError as error:
+                    if error.status == _CONFLICT:  # A renewal that was under way landed between the read and the write.
+                        await self._release()
 
     async def _release(self) -> None:
         lease = await self._api.get(Kind.LEASE, names.LEASE)
