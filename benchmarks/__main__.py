@@ -69,6 +69,8 @@ def main() -> int:
         results[name] = _in_a_process(name, options.out)
         if results[name]:
             page.replace(name, results[name])
+            if (plot := options.out / f"{name}.svg").exists():
+                page.show(plot)
     print(report.table(results))
     if not options.names:
         for name, reason in lacking.items():

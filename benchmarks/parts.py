@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Part:
     minutes: int
-    """The time limit, which is about three times what a slow machine takes, installs included."""
+    """The time limit, which is at least twice what a slow machine takes, installs included."""
     on_the_cluster: bool = False
     needs: str = ""
     """The option that names the caller's files, without which it cannot run."""

@@ -1,5 +1,6 @@
 """Figures as a Markdown table, the one that docs/performance.md holds."""
 
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -27,6 +28,11 @@ class Page:
         rows[name] = _rows(name, figures)
         new = [row for each in rows.values() for row in each]
         self._path.write_text("".join([before, _HEAD, *new, *lines[len(old) :]]))
+
+    def show(self, plot: Path) -> None:
+        images = self._path.with_name("images")
+        images.mkdir(exist_ok=True)
+        shutil.copy(plot, images)
 
 
 def table(results: Mapping[str, Sequence[Figure]]) -> str:

@@ -21,7 +21,7 @@ _REQUESTS = 32
 _TOKENS = 64  # in each prompt, and in each reply
 
 
-def measure(rounds: int = 3) -> list[Figure]:
+def measure(rounds: int = 5) -> list[Figure]:
     seeds = itertools.count()
 
     def drive(server: Server) -> float:

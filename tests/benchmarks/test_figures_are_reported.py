@@ -46,6 +46,16 @@ def test_a_benchmark_replaces_its_own_rows_of_the_manual_and_nothing_else(tmp_pa
     assert page.read_text() == manual.replace(old, "| `throughput` | It |  | 2.00x |  |  |  |")
 
 
+def test_a_plot_goes_where_the_manual_shows_it(tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text(manual := (CHECKOUT / "docs/performance.md").read_text())
+    (tmp_path / "replies.svg").write_text("<svg/>")
+    Page(page).show(tmp_path / "replies.svg")
+
+    assert "](images/replies.svg)" in manual
+    assert (tmp_path / "images/replies.svg").read_text() == "<svg/>"
+
+
 def test_the_plot_leaves_out_no_reply(tmp_path):
     counts = Counter({outcome: 2**number for number, outcome in enumerate(Outcome, 5)})
     assert sorted(kind for _, kinds in plot._BANDS.values() for kind in kinds) == sorted(Outcome)
