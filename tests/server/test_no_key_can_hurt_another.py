@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import random
 import time
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ import pytest
 
 from tests.support.background import until
 from tests.support.front import HELLO, error_of, request_bytes
+from tests.support.images import square
 from tests.support.script import Gate, Say
 from tests.support.secret import Secret
 from textgen_runtime.fairness import FairQueue, QueueFull
@@ -108,6 +110,16 @@ def test_a_prompt_that_is_only_read_counts_against_its_key_and_stays_in_its_cach
     assert engine.requests[-1]["cache_salt"] == "alice"
     assert front.metric("textgen_key_tokens_total", key="alice", kind="prompt") == 100
     assert error_of(front.chat(ALICE)) == (429, "rate_limit_exceeded")
+
+
+@pytest.mark.parametrize(("dialect", "runs_model"), [("vllm", False), ("sglang", True)])
+def test_counting_an_image_costs_tokens_only_where_it_runs_the_model(engine, limited, runs_model):
+    front = limited(perKey={"tokensPerMinute": 1})
+    source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(square("red")).decode()}
+    body = {"messages": [{"role": "user", "content": [{"type": "image", "source": source}]}]}
+    counted = front.api.post("/v1/messages/count_tokens", json=body, headers=ALICE).json()["input_tokens"]
+    charged = front.metric("textgen_key_tokens_total", key="alice", kind="prompt")
+    assert (charged, front.chat(ALICE).status_code) == ((counted, 429) if runs_model else (0, 200))
 
 
 def test_what_a_streamed_response_repeats_of_its_request_counts_as_memory(engine, front):

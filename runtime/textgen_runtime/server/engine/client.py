@@ -77,9 +77,12 @@ class Engine:
             return call.prompt
         return (await self._ask(b"/tokenize", {**call.extras, **call.prompt_fields()}, _Tokens)).tokens
 
+    def runs_model_to_count(self, call: EngineCall) -> bool:
+        return call.has_images and not self.dialect.tokenizes_images
+
     async def count(self, call: EngineCall) -> int:
         """The tokens of a prompt, with those that its images become. May raise if the context cannot hold them."""
-        if self.dialect.tokenizes_images or not call.has_images:
+        if not self.runs_model_to_count(call):
             return len(await self.tokenize(call))
         chunk = await self.generate(structs.replace(call, settings=Settings(max_tokens=1), lowered=None))
         return chunk.usage.prompt_tokens if chunk.usage else 0
