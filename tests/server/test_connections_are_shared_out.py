@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import errno
 import gc
 import itertools
@@ -220,6 +221,25 @@ def test_every_interface_means_both_families_on_one_port(host):
             socket.create_connection((address, port)).close()
     finally:
         background.loop().call_soon_threadsafe(listening.close)
+
+
+@pytest.mark.parametrize("host", [None, "127.0.0.1"])
+def test_a_burst_of_connections_does_not_take_a_turn_of_the_loop_each(host):
+    async def turns_for(count):
+        listening = server.Server(mock.Mock())
+        port = await listening.listen(host, 0)
+        listening.accept = accept = mock.Mock(wraps=listening.accept)
+        with contextlib.ExitStack() as stack:
+            stack.callback(listening.close)
+            for _ in range(count):
+                stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            turns = 0
+            while accept.call_count < count:
+                await asyncio.sleep(0)
+                turns += 1
+            return turns
+
+    assert background.run(turns_for(100)) < 25
 
 
 def has_ipv6_loopback():

@@ -22,7 +22,7 @@ _AMPLE = 16  # while the budget is this many times what is held, none of the rul
 _COPIES_MEMORY = 0.2
 _COPIES_DESCRIPTORS = 0.15
 _CONNECTION_BYTES = 128 * 1024  # the buffers of one connection to the engine
-_OTHER_DESCRIPTORS = 64  # for files, helper processes and the event loop
+_OTHER_DESCRIPTORS = 80  # for files, helper processes, listening sockets and the event loop
 MOST_DESCRIPTORS = 65536
 
 

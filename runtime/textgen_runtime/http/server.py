@@ -16,6 +16,7 @@ __all__ = ["App", "Server"]
 
 _IDLE_SECONDS = 120  # longer than load balancers keep theirs, so that they close first
 _BACKLOG = 4096
+_ACCEPTS_TO_A_TURN = 8
 _CANDIDATES = 64  # of which one that is silent is closed rather than one that is sending or reading
 _UNSENT_BYTES = 128 * 1024
 _RECLAIM_PAUSE_SECONDS = 0.02
@@ -62,15 +63,20 @@ class Server:
 
         if host in (None, "::") and socket.has_dualstack_ipv6():
             both = socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True)
-            self._listener = await loop.create_server(connection, sock=both, backlog=_BACKLOG)
+            first = await loop.create_server(connection, sock=both, backlog=_BACKLOG)
         else:
-            self._listener = await loop.create_server(connection, host, port, backlog=_BACKLOG)
-        for each in self._listener.sockets:
+            first = await loop.create_server(connection, host, port, backlog=_BACKLOG)
+        self._listeners = [first]
+        for each in first.sockets:
             # Or the kernel would take megabytes for each client that does not read, which count against a container.
             with contextlib.suppress(AttributeError, OSError):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+            # libuv accepts one connection from each descriptor in a turn of the loop. With a single one, a new client
+            # of a busy server would wait a whole turn for every connection ahead of it.
+            for _ in range(_ACCEPTS_TO_A_TURN - 1):
+                self._listeners.append(await loop.create_server(connection, sock=each.dup(), backlog=_BACKLOG))
         self._sweeper = asyncio.create_task(self._sweep())
-        return int(self._listener.sockets[0].getsockname()[1])
+        return int(first.sockets[0].getsockname()[1])
 
     def wind_down(self) -> None:
         """Keep serving, but have every client reconnect, so that it lands on another pod."""
@@ -82,7 +88,7 @@ class Server:
         """Take no more connections, and wait for those that have a request under way."""
         self.wind_down()
         self.draining = True
-        self._listener.close()
+        self._stop_listening()
         for connection in list(self._connections):
             connection.close_if_idle()
         while self._connections:
@@ -98,7 +104,7 @@ class Server:
         return True
 
     def close(self) -> None:
-        self._listener.close()
+        self._stop_listening()
         self._sweeper.cancel()
         for connection in list(self._connections):
             connection.outlet.transport.abort()
@@ -131,6 +137,10 @@ class Server:
         self._connections.discard(connection)
         if not self._connections:
             self._emptied.set()
+
+    def _stop_listening(self) -> None:
+        for listener in self._listeners:
+            listener.close()
 
     def _reclaim(self, account: Account, size: int) -> None:
         """Ends the slowest uploads and unread replies, until the account can take that much."""
