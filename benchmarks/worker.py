@@ -49,6 +49,7 @@ def measure(rounds: int = 3) -> list[Figure]:
             "vLLM": partial(_tokens_per_second, vllm, temperature=0),
             "greedy": greedy,
             "greedy, schema": partial(greedy, json_schema=_SCHEMA),
+            "greedy, undescribed": partial(greedy, json_schema=_SCHEMA, describe_constraint=False),
             "top_p": partial(sampled, ignore_eos=True),
             "top_p, schema": partial(sampled, json_schema=_SCHEMA),
         }
@@ -69,6 +70,9 @@ def measure(rounds: int = 3) -> list[Figure]:
         figure(", 8 requests", "greedy", "`transformers serve`", "transformers serve", 1),
         figure(", 8 requests", "greedy", "vLLM on the CPU", "vLLM", None),
         figure(" under a schema, greedy", "greedy, schema", "no schema", "greedy", 0.9),
+        figure(
+            " under a schema, greedy, `describe_constraint: false`", "greedy, undescribed", "no schema", "greedy", 0.9
+        ),
         figure(" under a schema, `top_p`", "top_p, schema", "no schema", "top_p", 0.9),
     ]
 
