@@ -180,7 +180,7 @@ def test_a_step_in_load_scales_from_one_to_three_and_back(space, serve):
         space.serving_pods("smol", 1)
         eventually(lambda: pods_of(space, "server"), lambda pods: len(pods) == 1)
     made = {event["involvedObject"]["name"] for event in space.select("events") if event["reason"] == "Scheduled"}
-    assert len([name for name in made if not name.startswith("smol-inspect-")]) == 3
+    assert len([name for name in made if not name.startswith(("smol-inspect-", "smol-pull-"))]) == 3
     assert not pods_of(space, "router")
 
 
