@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.background import until
 from tests.support.front import HELLO, error_of, request_bytes
-from tests.support.images import square
+from tests.support.images import data_url, image_part, square
 from tests.support.script import Gate, Say
 from tests.support.secret import Secret
 from textgen_runtime.fairness import FairQueue, QueueFull
@@ -120,6 +120,17 @@ def test_counting_an_image_costs_tokens_only_where_it_runs_the_model(engine, lim
     counted = front.api.post("/v1/messages/count_tokens", json=body, headers=ALICE).json()["input_tokens"]
     charged = front.metric("textgen_key_tokens_total", key="alice", kind="prompt")
     assert (charged, front.chat(ALICE).status_code) == ((counted, 429) if runs_model else (0, 200))
+
+
+@pytest.mark.parametrize("dialect", ["sglang"])
+def test_an_image_that_is_counted_to_fit_it_costs_its_tokens_once_even_if_it_does_not_fit(engine, limited):
+    front = limited(perKey={"tokensPerMinute": 1})
+    messages = [{"role": "user", "content": [image_part(data_url(square("red")))]}]
+    usage = front.chat(ALICE, messages=messages, max_length=500).json()["usage"]
+    assert len(engine.requests) == 2
+    assert error_of(front.chat(BOB, messages=messages, max_length=1)) == (400, "context_length_exceeded")
+    charged = [front.metric("textgen_key_tokens_total", key=key, kind="prompt") for key in ("alice", "bob")]
+    assert charged == [usage["prompt_tokens"]] * 2
 
 
 def test_what_a_streamed_response_repeats_of_its_request_counts_as_memory(engine, front):

@@ -17,6 +17,7 @@ from textgen_runtime.http.pacing import Starts
 from textgen_runtime.protocol.gateway import PROOF_HEADER
 from textgen_runtime.server import log, origins, process
 from textgen_runtime.server.deadlines import Deadlines
+from textgen_runtime.server.engine.client import read_to_count
 from textgen_runtime.server.generation.pipeline import Pipeline
 from textgen_runtime.server.keys import Key, Keys, unauthorized
 from textgen_runtime.server.metrics import Metrics
@@ -142,6 +143,7 @@ class Api:
     def _account(self, visit: Visit) -> None:
         status = visit.exchange.status or 499  # nginx's number for a client that left
         record = visit.record
+        record.close()
         self._pipeline.admission.charge(record.key, record.prompt_tokens + record.completion_tokens)
         self._metrics.observe(record, status)
         log.request(record, status)
@@ -155,6 +157,7 @@ def _work_for(visit: Visit) -> None:
     exchange.account.copy_size = len(exchange.body)
     budget.current.set(exchange.account)
     caller.set(exchange.caller)
+    read_to_count.set(visit.record.read_to_count)
     if visit.record.trace:
         visit.record.trace.pass_on()
 

@@ -46,6 +46,7 @@ class Record(Struct, weakref=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     """This and the last are what the engine worked on, in all attempts, whatever became of them."""
+    read_to_count: list[int] = []
     code: str = "ok"
     """`ok`, an error's code, or `disconnected`."""
     trace: "RequestTrace | None" = None
@@ -57,6 +58,11 @@ class Record(Struct, weakref=True):
     def spend(self, usage: Usage) -> None:
         self.prompt_tokens += usage.prompt_tokens
         self.completion_tokens += usage.completion_tokens
+
+    def close(self) -> None:
+        """A prompt that the model read for a count is paid for once, also if no answer followed."""
+        if self.read_to_count:
+            self.prompt_tokens, self.ran_model = max(self.prompt_tokens, *self.read_to_count), True
 
     def headers(self) -> dict[str, str]:
         headers = {}

@@ -1,6 +1,7 @@
 """Calls to the engine. Every failure leaves here as an ApiError."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Self, TypeVar
 
@@ -17,6 +18,9 @@ from textgen_runtime.server.request import Settings
 T = TypeVar("T")
 
 _MAX_LINE_BYTES = 64 * 2**20  # the longest event is the echo of a prompt with its logprobs
+
+read_to_count: ContextVar[list[int]] = ContextVar("read_to_count")
+"""Gets the length of each prompt that the model had to read, only so that the running task could count it."""
 
 
 class Card(Struct):
@@ -77,15 +81,14 @@ class Engine:
             return call.prompt
         return (await self._ask(b"/tokenize", {**call.extras, **call.prompt_fields()}, _Tokens)).tokens
 
-    def runs_model_to_count(self, call: EngineCall) -> bool:
-        return call.has_images and not self.dialect.tokenizes_images
-
     async def count(self, call: EngineCall) -> int:
         """The tokens of a prompt, with those that its images become. May raise if the context cannot hold them."""
-        if not self.runs_model_to_count(call):
+        if self.dialect.tokenizes_images or not call.has_images:
             return len(await self.tokenize(call))
         chunk = await self.generate(structs.replace(call, settings=Settings(max_tokens=1), lowered=None))
-        return chunk.usage.prompt_tokens if chunk.usage else 0
+        tokens = chunk.usage.prompt_tokens if chunk.usage else 0
+        read_to_count.get([]).append(tokens)
+        return tokens
 
     async def tokenize_text(self, text: str) -> list[int]:
         """With no token that marks the beginning of a prompt."""

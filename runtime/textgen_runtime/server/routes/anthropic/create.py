@@ -6,7 +6,7 @@ from msgspec import Meta, Raw, Struct, structs
 
 from textgen_runtime.http.errors import ApiError
 from textgen_runtime.server.record import Record
-from textgen_runtime.server.reply import Choice, Reply, Usage
+from textgen_runtime.server.reply import Choice, Reply
 from textgen_runtime.server.request import Conversation, Message, Request, Tools, ToolSpec
 from textgen_runtime.server.routes import extras, tools
 from textgen_runtime.server.routes.anthropic import blocks
@@ -122,10 +122,7 @@ async def _warm_cache(visit: Visit, request: Request) -> Reply:
 async def count_tokens(visit: Visit) -> None:
     _, request = _read(visit)
     async with visit.measuring(request) as (engine, call):
-        tokens = await engine.count(call)
-        if engine.runs_model_to_count(call):
-            visit.record.spend(Usage(prompt_tokens=tokens))
-        visit.reply(TokenCount(tokens))
+        visit.reply(TokenCount(await engine.count(call)))
 
 
 def _read(visit: Visit) -> tuple[MessagesRequest, Request]:
