@@ -242,6 +242,23 @@ def test_a_burst_of_connections_does_not_take_a_turn_of_the_loop_each(host):
     assert background.run(turns_for(100)) < 25
 
 
+def test_silent_clients_that_connect_as_a_drain_begins_do_not_hold_it_up(monkeypatch):
+    monkeypatch.setattr(connection, "_CLOSING", 0)
+
+    async def drains():
+        listening = server.Server(mock.Mock())
+        port = await listening.listen("127.0.0.1", 0)
+        with contextlib.ExitStack() as stack:
+            stack.callback(listening.close)
+            for _ in range(100):
+                stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            for _ in range(3):  # Some are then open, and the next are accepted but not yet open.
+                await asyncio.sleep(0)
+            return await listening.drain_within(20)
+
+    assert background.run(drains())
+
+
 def has_ipv6_loopback():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()

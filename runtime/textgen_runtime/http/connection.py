@@ -70,6 +70,8 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.outlet = Outlet(cast(asyncio.Transport, transport))
         self.outlet.last_reply = self._server.winding_down
+        if self._server.draining:  # since it was accepted, so it has missed the closing of idle connections
+            self.deadline = self._loop.time() + _CLOSING
         if not self._server.accept(self):
             self._give_up(overloaded("this replica has too many open connections: try again shortly"))
             self._close()
