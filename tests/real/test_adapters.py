@@ -18,16 +18,17 @@ from tests.support.fine_tunes import fine_tunes, greedy_text
 from tests.support.serve import Serve
 from tests.support.tiny_models import PROGRAMS
 
-pytestmark = [pytest.mark.matrix, pytest.mark.usefixtures("no_other_engine")]
+pytestmark = pytest.mark.usefixtures("no_other_engine")
 
 
 def test_no_row_of_the_workers_batch_gets_anothers_adapter(tmp_path):
     env = os.environ | engines.ENVIRONMENT["transformers"]
     printed = run(engines.python_for("transformers"), PROGRAMS / "adapters_in_one_batch.py", tmp_path, env=env)
     steps = json.loads(printed.splitlines()[-1])
-    assert (len(steps), [step for step, agrees in steps.items() if not agrees]) == (5, [])
+    assert (len(steps), [step for step, agrees in steps.items() if not agrees]) == (6, [])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("engine", USUAL)
 def test_adapters_are_added_replaced_refused_and_removed(engine, tmp_path):
     tuned = fine_tunes()

@@ -22,9 +22,11 @@ def tiny(hidden=16):
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(hidden_size=hidden, **sizes)).eval()
 
 
-def saved(name, targets, hidden=16):
-    config = peft.LoraConfig(r=4, target_modules=targets, init_lora_weights=False)
+def saved(name, targets, hidden=16, layers=None):
+    """With `layers`, only these have tensors, though the config targets them all."""
+    config = peft.LoraConfig(r=4, target_modules=targets, layers_to_transform=layers, init_lora_weights=False)
     tuned = peft.get_peft_model(tiny(hidden), config).eval()
+    tuned.active_peft_config.layers_to_transform = None
     tuned.save_pretrained(folder / name, save_embedding_layers=False)
     return tuned(tokens).logits[0]
 
@@ -45,6 +47,7 @@ def is_refused(name):
 
 
 expected = {None: tiny()(tokens).logits[0], "few": saved("few", ["q_proj"]), "all": saved("all", "all-linear")}
+expected["part"] = saved("part", ["q_proj", "v_proj"], layers=[1])
 saved("wide", ["q_proj", "up_proj"], hidden=32)
 packing.pack(model := tiny())
 adapters = Adapters(model, 16)
@@ -61,4 +64,5 @@ steps["a step has failed"] = agrees("all")
 adapters.unload("all")
 adapters.load("few", folder / "few")
 steps["all were gone"] = agrees("few")
+steps["a layer has no tensors"] = not is_refused("part") and agrees("few", "part")
 print(json.dumps(steps))

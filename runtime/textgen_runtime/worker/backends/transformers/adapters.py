@@ -59,7 +59,8 @@ class Adapters:
         if config.r > self._largest_rank:
             raise ValueError(f"its rank is {config.r}, and --max-lora-rank is {self._largest_rank}")
         # Some ways to initialize an adapter change the model's own weights, and they would be run again here.
-        config.inference_mode, config.init_lora_weights = True, False
+        # peft's default does not, and under it a targeted module that the file has no tensors for stays as it is.
+        config.inference_mode, config.init_lora_weights = True, True
         if self._peft is None:
             self._peft = PeftModel(self._model, config, inner)
         else:
@@ -67,8 +68,6 @@ class Adapters:
         found = self._peft.load_adapter(str(folder), inner, torch_device=str(self._model.device))
         if strays := found.unexpected_keys:
             raise ValueError(f"the model has no place for {len(strays)} of its tensors, such as {strays[0]}")
-        if missing := found.missing_keys:  # which peft has filled with random numbers
-            raise ValueError(f"it lacks {len(missing)} tensors of its target_modules, such as {missing[0]}")
 
     def _delete(self, inner: str) -> None:
         if self._peft:
