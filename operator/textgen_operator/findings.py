@@ -36,6 +36,7 @@ class Finding:
 SERVING = Finding(Phase.READY, "Serving", "")
 STARTING_POD = Finding(Phase.PENDING, "StartingPod", "waiting for the pod to start")
 MAKING_ROOM, WAITING_FOR_DEVICE = "MakingRoom", "WaitingForDevice"
+EVICTED, REFUSED_BY_NODE = "Evicted", "RefusedByNode"
 
 
 def worst(findings: Iterable[Finding], default: Finding) -> Finding:

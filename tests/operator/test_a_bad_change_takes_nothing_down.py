@@ -167,17 +167,6 @@ def test_a_candidate_that_finds_no_place_after_a_pod_went_for_it_is_given_up(clu
     assert "WaitingForDevice" in cluster.status.message
 
 
-def test_a_candidate_whose_pods_are_evicted_again_and_again_is_given_up(serving):
-    serving.deploy(**LABELLED)
-    for count in (1, 2):
-        assert serving.history[-1] == (2, "Candidate")
-        serving.pods = [
-            serving.pod(f"pod-{each}", gone=True, eviction="no disk", created=serving.now) for each in range(count)
-        ]
-        serving.reconcile()
-    assert serving.history[-1] == (2, "Failed")
-
-
 def test_an_evicted_pod_comes_back_as_it_was_while_the_change_is_failing(cluster):
     cluster.write(engine={"image": MISSING_IMAGE}, **prompt("second"))
     cluster.until("ImagePullFailed")

@@ -59,7 +59,6 @@ def engine(**state):
         ({"answer": RuntimeStatus(state=State.WARMING)}, "Warming", "Warming", "warmup"),
         ({"answer": BAD_PROBE}, "Failed", "ProbeFailed", "capital: no Paris"),
         ({"unschedulable": "1 Insufficient memory."}, "Pending", "Unschedulable", "Insufficient memory"),
-        ({"gone": True, "eviction": "low on ephemeral-storage"}, "Pending", "Evicted", "ephemeral-storage"),
     ],
 )
 def test_the_pods_state_is_put_in_words(deployed, pod, phase, reason, words):

@@ -128,7 +128,7 @@ def _group(manifest: Manifest, record: GroupRecord, ranks: dict[int, Pod], warni
         ready=leader.ready and leader.component == component and not unplaced,
         gone=False,
         stops_by=None,
-        eviction=None,
+        ending=None,
         unschedulable=Unschedulable(lack.message, lack.since) if lack and not lack.refused else None,
         rejection=Rejection(name, lack.message, lack.since) if lack and lack.refused else None,
         node_is_coming=any(pod.node_is_coming for pod in present),
@@ -169,7 +169,7 @@ def _stopping(ranks: dict[int, Pod]) -> Pod:
         unschedulable=None if placed else leader.unschedulable,
         ready=False,
         gone=True,
-        eviction=None,
+        ending=None,
         stops_by=max((pod.stops_by for pod in pods if pod.stops_by), default=None),
         ranks=pods,
     )

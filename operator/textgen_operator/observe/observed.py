@@ -31,7 +31,7 @@ from textgen_operator.observe.children import (
 )
 from textgen_operator.observe.demand import Demand
 from textgen_operator.observe.groups import Group, folded, parse_groups
-from textgen_operator.observe.pods import Pod
+from textgen_operator.observe.pods import Ending, Pod
 from textgen_operator.observe.revisions import PinnedModel, Revision, Scale, parse_revision
 from textgen_operator.observe.shape import Variant
 from textgen_runtime.protocol.pod import is_closed
@@ -284,6 +284,11 @@ class Observed:
 
     def servers_of(self, variant: Variant) -> list[Pod]:
         return [pod for pod in self.servers if pod.variant == variant]
+
+    def endings_of(self, variant: Variant, since: datetime) -> dict[str, Ending]:
+        """Returns how each pod ended that has been left behind since then, by its name, the latest last."""
+        ended = ((pod.name, pod.ending) for pod in self.pods if pod.variant == variant and pod.ending)
+        return {name: ending for name, ending in sorted(ended, key=lambda pair: pair[1].at) if ending.at >= since}
 
     def seconds_since(self, moment: datetime) -> float:
         return (self.now - moment).total_seconds()

@@ -122,7 +122,7 @@ class PodPoller:
 
     def _url(self, pod: Pod) -> URL | None:
         for container, path in ((RUNTIME, "/status"), (FETCH, PROGRESS_PATH)):
-            if pod.ip and not pod.eviction and pod.container(container).running:
+            if pod.ip and not pod.ending and pod.container(container).running:
                 return URL.build(scheme="http", host=pod.ip, port=self._port, path=path)
         return None
 

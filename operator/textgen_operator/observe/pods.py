@@ -16,6 +16,7 @@ from textgen_runtime.protocol.router import RouterStatus
 from textgen_runtime.protocol.weights import Progress
 
 Answer = RuntimeStatus | RouterStatus | Progress
+_REFUSED = "Pod was rejected: "
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +52,15 @@ class Unschedulable:
         """The resources that some node has too little of. A node that anti-affinity limits to one pod lacks `pods`."""
         found = {name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", self.message)}
         return found | ({"pods"} if re.search("Too many pods|anti-affinity", self.message) else set())
+
+
+class Ending(NamedTuple):
+    """How a pod ended that no one had deleted. Kubernetes leaves such a pod behind, often for good."""
+
+    at: datetime
+    cause: str
+    was_refused: bool = False
+    """The kubelet did not admit it, as it does not while a device that the scheduler counted is missing."""
 
 
 class Supply(NamedTuple):
@@ -96,7 +106,7 @@ class Pod:
     """It is stopping, or has ended and was left behind."""
     stops_by: datetime | None = None
     """The end of its grace period, once it has been deleted."""
-    eviction: str | None = None
+    ending: Ending | None = None
     unschedulable: Unschedulable | None = None
     node_is_coming: bool = False
     """An autoscaler adds a node for it, or the scheduler clears one."""
@@ -177,7 +187,8 @@ class Pod:
 def parse_pod(manifest: Manifest) -> Pod:
     metadata, status = manifest["metadata"], manifest.get("status", {})
     statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-    failed = status.get("phase") == "Failed"
+    # An evicted pod has succeeded if its containers stopped when they were asked to.
+    has_ended = status.get("phase") in ("Failed", "Succeeded")
     readiness = condition(manifest, "Ready")
     ready = readiness.get("status") == "True"
     return Pod(
@@ -193,9 +204,9 @@ def parse_pod(manifest: Manifest) -> Pod:
         job=next((owner["name"] for owner in metadata.get("ownerReferences", []) if owner["kind"] == "Job"), None),
         ready=ready,
         ready_since=_time(readiness.get("lastTransitionTime")) if ready else None,
-        gone=is_deleting(manifest) or failed or status.get("phase") == "Succeeded",
+        gone=is_deleting(manifest) or has_ended,
         stops_by=_time(metadata.get("deletionTimestamp")),
-        eviction=status.get("message") if failed and not is_deleting(manifest) else None,
+        ending=_ending(manifest) if has_ended and not is_deleting(manifest) else None,
         unschedulable=_unschedulable(condition(manifest, "PodScheduled")),
         node_is_coming=bool(status.get("nominatedNodeName")),
         lost_its_node=is_deleting(manifest) and _has_lost_its_node(manifest),
@@ -203,6 +214,14 @@ def parse_pod(manifest: Manifest) -> Pod:
         containers={entry["name"]: _container(entry) for entry in statuses},
         reload=annotation(manifest, names.RELOAD) or "",
     )
+
+
+def _ending(manifest: Manifest) -> Ending:
+    status = manifest["status"]
+    changes = (each.get("lastTransitionTime") for each in status.get("conditions", []))
+    times = filter(None, [manifest["metadata"]["creationTimestamp"], status.get("startTime"), *changes])
+    said = status.get("message") or condition(manifest, "DisruptionTarget").get("message") or "the kubelet stopped it"
+    return Ending(max(map(datetime.fromisoformat, times)), said.removeprefix(_REFUSED), said.startswith(_REFUSED))
 
 
 def _has_lost_its_node(manifest: Manifest) -> bool:

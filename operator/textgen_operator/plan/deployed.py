@@ -93,7 +93,7 @@ def _closing(observed: Observed, rollout: Rollout, finding: Finding) -> Rollout:
     """Pods that lack the spec's keys serve on while their replacement advances, and are closed when it does not."""
     overdue = rollout.held_since is not None and observed.seconds_since(rollout.held_since) >= _OPEN_SECONDS
     closed_at = rollout.closed_at or (observed.now if overdue or finding.severity is Severity.FAILED else None)
-    variants = (pod.variant for pod in observed.pods if pod.variant and not pod.eviction)  # Stopping pods stay closed.
+    variants = (pod.variant for pod in observed.pods if pod.variant and not pod.ending)  # Stopping pods stay closed.
     all_keyed = all(variant.enforces(observed.controls.secret) for variant in variants)
     return rollout.model_copy(update={"closed_at": None if all_keyed else closed_at})
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 
 from textgen_crds.status import Phase
 from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding, Severity, worst
@@ -11,6 +12,7 @@ from textgen_operator.observe.shape import Shape
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, digest
 
 _PHASES = list(Phase)
+_RECENT = timedelta(seconds=30)  # how long a pod's end explains why another is starting; routers wait for longer
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +32,8 @@ def progress_of(observed: Observed, diagnosis: Diagnosis, shape: Shape, making_r
     rejection = observed.deployment.rejections.get(shape.variant) if observed.deployment else None
     if rejection and len(pods) < observed.controls.replicas:
         findings.append(making_room if making_room and rejection.quota else diagnosis.rejections[rejection.by])
-    if all(each is STARTING_POD for each in findings):
-        findings += [
-            diagnosis.pods[pod.name] for pod in observed.pods if pod.variant == shape.variant and pod.eviction
-        ][:1]
+    if observed.controls.replicas and all(each is STARTING_POD for each in findings):
+        findings += [diagnosis.pods[name] for name in observed.endings_of(shape.variant, observed.now - _RECENT)][-1:]
     if len(pods) < observed.controls.replicas and all(each is SERVING for each in findings):
         findings.append(STARTING_POD)
     return Progress(worst(findings, default=SERVING), has_weights)

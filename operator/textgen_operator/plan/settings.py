@@ -48,7 +48,7 @@ def _readers(
     variants += [
         variant_of(with_keys(each.pods.template, observed.controls.secret)) for each in (serving, candidate) if each
     ]
-    variants += [pod.variant for pod in observed.pods if not pod.eviction]
+    variants += [pod.variant for pod in observed.pods if not pod.ending]
     return list(filter(None, variants))
 
 

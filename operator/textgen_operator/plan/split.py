@@ -34,7 +34,7 @@ class Split:
 def split_of(observed: Observed, history: History, canary: Canary | None, files: Mapping[str, str]) -> Split:
     stable = history.serving or history.candidate
     sides = {names.SERVER: stable.number if stable else None, names.CANARY: canary.revision.number if canary else None}
-    numbers = ((pod, _number(pod, history, files)) for pod in observed.pods if pod.variant and not pod.eviction)
+    numbers = ((pod, _number(pod, history, files)) for pod in observed.pods if pod.variant and not pod.ending)
     others = {pod.ip: number for pod, number in numbers if pod.ip and number and number != sides[pod.component]}
     return Split(
         stable=sides[names.SERVER],

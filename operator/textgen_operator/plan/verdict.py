@@ -1,11 +1,14 @@
 """Judging the candidate by its pods: it becomes the serving revision, is given up, or stays on trial."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from datetime import timedelta
 
 from textgen_crds.status import Phase
-from textgen_operator.findings import Diagnosis, Finding, Severity
+from textgen_operator.findings import EVICTED, REFUSED_BY_NODE, Diagnosis, Finding, Severity
 from textgen_operator.observe.children import Deployment
 from textgen_operator.observe.observed import Observed
+from textgen_operator.observe.pods import Ending
 from textgen_operator.observe.revisions import Failure, Revision, Settings
 from textgen_operator.observe.shape import Shape, shape_of
 from textgen_operator.plan.capacity import shortage_of
@@ -17,6 +20,7 @@ PATIENCE_SECONDS = 120
 """How long a candidate may be held up while the serving revision is short of pods for its sake."""
 ROLLED_BACK = "RolledBack"
 _MOST_EVICTIONS = 1
+_LONGEST_REFUSAL = timedelta(seconds=30)
 _MOST_BREAKDOWNS = 3
 
 
@@ -95,13 +99,22 @@ def _cause_to_go_back(
         return finding
     if rejected := rejected_settings(observed.servers_of(rollout.variant), observed.live_files):
         return rejected
-    evicted = [pod for pod in observed.pods if pod.variant == rollout.variant and pod.eviction]
-    evicted = [pod for pod in evicted if pod.created and pod.created >= rollout.began_at]
-    if len(evicted) > _MOST_EVICTIONS:
-        return Finding(Phase.PENDING, "Evicted", f"its pods are evicted again and again: {evicted[-1].eviction}")
+    if turned_out := _turned_out(observed.endings_of(rollout.variant, rollout.began_at).values()):
+        return turned_out
     overdue = rollout.held_since and observed.seconds_since(rollout.held_since) >= PATIENCE_SECONDS
     if finding.severity and overdue and not _would_wait_too(observed, shape, shape_of(serving.pods.template)):
         return finding
+    return None
+
+
+def _turned_out(endings: Collection[Ending]) -> Finding | None:
+    """A refused pod is replaced at once, so a node that is behind for a moment refuses several."""
+    evicted = [each for each in endings if not each.was_refused]
+    if len(evicted) > _MOST_EVICTIONS:
+        return Finding(Phase.PENDING, EVICTED, f"its pods are evicted again and again: {evicted[-1].cause}")
+    refused = [each for each in endings if each.was_refused]
+    if refused and refused[-1].at - refused[0].at >= _LONGEST_REFUSAL:
+        return Finding(Phase.PENDING, REFUSED_BY_NODE, f"its pods are refused again and again: {refused[-1].cause}")
     return None
 
 

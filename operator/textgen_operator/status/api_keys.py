@@ -11,7 +11,7 @@ def api_keys(observed: Observed) -> ApiKeys | None:
     names: set[str] = set()
     times = []
     for pod in observed.pods:
-        if pod.variant and pod.variant.keys and pod.container(RUNTIME).running and not pod.eviction:
+        if pod.variant and pod.variant.keys and pod.container(RUNTIME).running and not pod.ending:
             if not (pod.runtime and pod.runtime.key_names is not None and pod.runtime.keys_changed_at):
                 return None
             names.update(pod.runtime.key_names)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from textgen_crds.quantity import format_bytes
 from textgen_crds.status import Download, Phase
-from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding, Severity
+from textgen_operator.findings import EVICTED, REFUSED_BY_NODE, SERVING, STARTING_POD, Diagnosis, Finding, Severity
 from textgen_operator.kube.names import ENGINE, FETCH, FETCH_ADAPTERS, INSPECT, OWN_CONTAINERS, PREPARE, RUNTIME
 from textgen_operator.observe.observed import Observed
 from textgen_operator.observe.pods import Blocker, Exit, Pod
@@ -83,9 +83,12 @@ def _overdue(pod: Pod, observed: Observed) -> Finding | None:
 
 
 def _server(pod: Pod, *, was_hung: bool) -> Finding:
-    if pod.eviction:
-        message = f"pod {pod.name} was evicted, and is being replaced: {pod.eviction}"
-        return Finding(Phase.PENDING, "Evicted", message, Severity.HELD_UP)
+    if pod.ending and pod.ending.was_refused:  # Without the pod's name, which may change many times a second.
+        message = f"the node {pod.node} refused a pod, which is being replaced: {pod.ending.cause}"
+        return Finding(Phase.PENDING, REFUSED_BY_NODE, message, Severity.HELD_UP)
+    if pod.ending:
+        message = f"pod {pod.name} was evicted, and is being replaced: {pod.ending.cause}"
+        return Finding(Phase.PENDING, EVICTED, message, Severity.HELD_UP)
     if pod.ready:
         return SERVING
     finding = _cannot_start(pod) or _fetching(pod) or _crashed(pod) or _starting(pod)
