@@ -124,8 +124,13 @@ class Namespace:
         return list(reply.json()["items"])
 
     def pods(self, service: str) -> list[Json]:
-        pods = self.select("pods", f"textgen.dev/service={service},textgen.dev/component=server")
+        """Less those that are stopping."""
+        pods = self.unended_pods(f"textgen.dev/service={service},textgen.dev/component=server")
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def unended_pods(self, labels: str) -> list[Json]:
+        """A pod stays behind if the kubelet refuses it, as it may when the scheduler hears of a new device first."""
+        return [pod for pod in self.select("pods", labels) if pod["status"]["phase"] not in ("Failed", "Succeeded")]
 
     def lives(self, service: str) -> dict[tuple[str, str], int]:
         """Changes when a pod is replaced or one of its containers restarts."""

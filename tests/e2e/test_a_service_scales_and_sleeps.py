@@ -28,7 +28,7 @@ def names(pods):
 
 def pods_of(space, component):
     """With those that are stopping."""
-    return space.select("pods", f"textgen.dev/service=smol,textgen.dev/component={component}")
+    return space.unended_pods(f"textgen.dev/service=smol,textgen.dev/component={component}")
 
 
 def entrance(space):

@@ -4,6 +4,7 @@ from testbed.kube import eventually
 from tests.support import light, tiny_models
 from tests.support.manifests import manifest
 from textgen_crds.engine import WORKER_ENGINES
+from textgen_operator.observe.pods import parse_pod
 from textgen_runtime.engines.accelerators import BUILDS
 
 RESOURCES = {
@@ -57,3 +58,21 @@ def test_with_one_device_a_second_replica_says_so_and_a_rollout_still_completes(
     (new,) = space.serving_pods("smol", 1)
     assert new["metadata"]["uid"] != old["metadata"]["uid"]
     assert "MakingRoom" in {event["reason"] for event in space.events("smol")}
+
+
+def test_a_pod_that_the_node_refuses_is_replaced_and_then_misleads_no_one(space, serve, one_device, offer_devices):
+    serve(space, replicas=2, accelerator=one_device)
+    space.wait_for("smol", "WaitingForDevice")
+    (name,) = (pod["metadata"]["name"] for pod in space.pods("smol") if "nodeName" not in pod["spec"])
+    # As a scheduler does that counts a device of which the kubelet has not heard yet.
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": "node1"}}
+    space.kubectl("create", "--filename=-", document=binding)
+    eventually(lambda: space.get("pods", name)["status"]["phase"], "Failed".__eq__)
+    assert parse_pod(space.get("pods", name)).ending.was_refused
+
+    offer_devices({one_device["resourceName"]: 2})
+    space.serving_pods("smol", 2)
+    space.patch("smol", replicas=0)
+    eventually(lambda: space.unended_pods("textgen.dev/component=server"), lambda left: not left)
+    space.wait_for("smol", "ScaledToZero", within=20)
+    assert space.get("pods", name)
