@@ -124,12 +124,12 @@ class Namespace:
         return list(reply.json()["items"])
 
     def pods(self, service: str) -> list[Json]:
-        """Less those that are stopping."""
+        """The model's pods, less those that are stopping or have ended."""
         pods = self.unended_pods(f"textgen.dev/service={service},textgen.dev/component=server")
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def unended_pods(self, labels: str) -> list[Json]:
-        """A pod stays behind if the kubelet refuses it, as it may when the scheduler hears of a new device first."""
+        """Leaves out ended pods, such as one that the kubelet refused for a device that only the scheduler knew of."""
         return [pod for pod in self.select("pods", labels) if pod["status"]["phase"] not in ("Failed", "Succeeded")]
 
     def lives(self, service: str) -> dict[tuple[str, str], int]:

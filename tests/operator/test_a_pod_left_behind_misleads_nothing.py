@@ -22,7 +22,7 @@ def leave_behind(world, status):
     metadata = {"name": name, "uid": name, "creationTimestamp": "2020-01-01T00:00:00Z" if conditions else now}
     pod = {"metadata": template["metadata"] | metadata, "spec": template["spec"] | {"nodeName": "gpu-1"}}
     world.pods.append(parse_pod(pod | {"status": status | {"conditions": conditions}}))
-    world.reconcile()
+    return world.reconcile()
 
 
 def pulling(world):
@@ -40,10 +40,10 @@ def pulling(world):
 )
 def test_its_end_explains_a_start_only_for_a_while(deployed, status, reason, words):
     deployed.pods = [pulling(deployed)]
-    leave_behind(deployed, status)
-    assert deployed.state == ("Pending", reason)
+    steps = leave_behind(deployed, status)
+    assert (deployed.state, steps.again_in) == (("Pending", reason), 30)
     assert words in deployed.status.message
-    deployed.wait(31)
+    deployed.wait(steps.again_in)
     deployed.reconcile()
     assert deployed.state == ("Pending", "StartingPod")
 
@@ -54,6 +54,23 @@ def test_the_latest_end_is_the_one_that_is_told(deployed):
         leave_behind(deployed, status)
         deployed.pods.reverse()
         assert deployed.condition().reason == reason
+
+
+def test_a_refusal_is_told_while_another_replica_serves(serving):
+    serving.deploy(replicas=2)
+    leave_behind(serving, REFUSED)
+    assert serving.state == ("Degraded", "RefusedByNode")
+
+
+@each_ending
+def test_requests_are_held_until_the_only_pod_is_replaced(status):
+    world = Simulation()
+    world.write(routing={})
+    world.until("Serving")
+    world.pods = [pod for pod in world.pods if pod not in world.servers]
+    leave_behind(world, status)
+    world.traffic.step()
+    assert world.traffic.config.unavailable is None
 
 
 @each_ending
@@ -111,3 +128,14 @@ def test_a_candidate_outlasts_a_burst_of_refusals_but_not_half_a_minute_of_them(
         leave_behind(serving, REFUSED)
         assert serving.history[-1] == (2, state)
     assert f"RefusedByNode: its pods are refused again and again: {NO_DEVICE}" in serving.status.history[-1].message
+
+
+def test_refusals_between_which_a_pod_was_admitted_do_not_add_up(serving):
+    serving.deploy(**LABELLED)
+    serving.pods = []
+    for number in range(2):
+        leave_behind(serving, REFUSED)
+        serving.pods.append(serving.pod(f"admitted-{number}", created=serving.now))
+        serving.reconcile()
+        serving.wait(300)
+    assert serving.history[-1] == (2, "Candidate")

@@ -21,6 +21,7 @@ QUEUED_JOB = Kind.JOB.header | {"metadata": OWNED, "status": {}}
 REFUSED_JOB = QUEUED_JOB | {"status": {"startTime": "2026-01-01T00:00:00Z"}}
 UNBOUND_CLAIM = Kind.CLAIM.header | {"metadata": OWNED, "spec": {}, "status": {"phase": "Pending"}}
 POD = Kind.POD.header | {"metadata": {"name": "pod", "uid": "u3", "labels": {}}, "spec": {"containers": []}}
+ENDED_POD = POD | {"metadata": OWNED | {"ownerReferences": []}, "status": {"phase": "Failed"}}
 
 
 class Namespace:
@@ -45,8 +46,13 @@ class Namespace:
 
 @pytest.mark.parametrize(
     ("objects", "polls"),
-    [([QUEUED_JOB], False), ([REFUSED_JOB], True), ([UNBOUND_CLAIM], False), ([UNBOUND_CLAIM, POD], True)],
-    ids=["a Job in its controller's queue", "a Job that got no pod", "a claim at 0 replicas", "a claim and a pod"],
+    [
+        pytest.param([QUEUED_JOB], False, id="a Job in its controller's queue"),
+        pytest.param([REFUSED_JOB], True, id="a Job that got no pod"),
+        pytest.param([UNBOUND_CLAIM], False, id="a claim at 0 replicas"),
+        pytest.param([UNBOUND_CLAIM, POD], True, id="a claim and a pod"),
+        pytest.param([UNBOUND_CLAIM, ENDED_POD], False, id="a claim and a pod that was left behind"),
+    ],
 )
 async def test_a_service_asks_for_events_again_only_while_something_is_held_up(objects, polls):
     observer = Observer(PodPoller(session=None, changed=None), Lister(), kinds=())

@@ -285,10 +285,10 @@ class Observed:
     def servers_of(self, variant: Variant) -> list[Pod]:
         return [pod for pod in self.servers if pod.variant == variant]
 
-    def endings_of(self, variant: Variant, since: datetime) -> dict[str, Ending]:
-        """Returns how each pod ended that has been left behind since then, by its name, the latest last."""
+    def endings_of(self, variant: Variant) -> dict[str, Ending]:
+        """Returns how each pod ended that was left behind, by its name, the latest last. Some may be months old."""
         ended = ((pod.name, pod.ending) for pod in self.pods if pod.variant == variant and pod.ending)
-        return {name: ending for name, ending in sorted(ended, key=lambda pair: pair[1].at) if ending.at >= since}
+        return dict(sorted(ended, key=lambda pair: pair[1].at))
 
     def seconds_since(self, moment: datetime) -> float:
         return (self.now - moment).total_seconds()

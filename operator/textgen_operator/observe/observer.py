@@ -86,7 +86,8 @@ class Observer:
         waits = waits or any(not group.pod.ready for group in observed.groups)
         look_again_in = _CAPACITY_POLL_SECONDS if unschedulable or replica_sets or waits else None
         # At 0 replicas a claim may wait for its first pod for ever.
-        if held_up and (observed.jobs or any(not (pod.is_router and pod.ready) for pod in observed.pods)):
+        starting = (pod for pod in observed.pods if not (pod.ending or (pod.is_router and pod.ready)))
+        if held_up and (observed.jobs or any(starting)):
             look_again_in = _SET_UP_POLL_SECONDS
         return replace(observed, device_memory=await self._device_memory(api, resource), look_again_in=look_again_in)
 

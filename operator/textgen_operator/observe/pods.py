@@ -55,7 +55,7 @@ class Unschedulable:
 
 
 class Ending(NamedTuple):
-    """How a pod ended that no one had deleted. Kubernetes leaves such a pod behind, often for good."""
+    """How a pod ended that no one has deleted. Unless it is a Job's, the kubelet has evicted or refused it."""
 
     at: datetime
     cause: str

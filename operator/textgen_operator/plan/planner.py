@@ -33,6 +33,7 @@ from textgen_operator.plan.objects import (
     refused_write,
     relabelling,
 )
+from textgen_operator.plan.progress import seconds_until_endings_are_old
 from textgen_operator.plan.pulling import is_pull, pulling
 from textgen_operator.plan.recovery import recovered_history
 from textgen_operator.plan.reload import refreshes
@@ -133,6 +134,7 @@ def plan(observed: Observed, diagnosis: Diagnosis, defaults: Defaults) -> Plan:
         deployed.again_in if deployed else None,
         observed.look_again_in,
         seconds_to_wait(observed),
+        seconds_until_endings_are_old(observed),
         CONFLICT_POLL_SECONDS if conflict else None,
         REFUSED_RETRY_SECONDS if observed.refusals else None,
         refreshing.again_in,

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 
 from textgen_crds.status import Phase
 from textgen_operator.findings import SERVING, STARTING_POD, Diagnosis, Finding, Severity, worst
@@ -12,7 +11,7 @@ from textgen_operator.observe.shape import Shape
 from textgen_runtime.protocol.pod import CONFIG_REJECTED, digest
 
 _PHASES = list(Phase)
-_RECENT = timedelta(seconds=30)  # how long a pod's end explains why another is starting; routers wait for longer
+_RECENT_SECONDS = 30  # how long a pod's end explains why another is starting; routers wait for longer
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +31,18 @@ def progress_of(observed: Observed, diagnosis: Diagnosis, shape: Shape, making_r
     rejection = observed.deployment.rejections.get(shape.variant) if observed.deployment else None
     if rejection and len(pods) < observed.controls.replicas:
         findings.append(making_room if making_room and rejection.quota else diagnosis.rejections[rejection.by])
-    if observed.controls.replicas and all(each is STARTING_POD for each in findings):
-        findings += [diagnosis.pods[name] for name in observed.endings_of(shape.variant, observed.now - _RECENT)][-1:]
     if len(pods) < observed.controls.replicas and all(each is SERVING for each in findings):
         findings.append(STARTING_POD)
+    if observed.controls.replicas and STARTING_POD in findings:
+        endings = observed.endings_of(shape.variant).items()
+        recent = [name for name, ending in endings if observed.seconds_since(ending.at) < _RECENT_SECONDS]
+        findings += [diagnosis.pods[name] for name in recent[-1:]]
     return Progress(worst(findings, default=SERVING), has_weights)
+
+
+def seconds_until_endings_are_old(observed: Observed) -> float | None:
+    ages = (observed.seconds_since(pod.ending.at) for pod in observed.pods if pod.variant and pod.ending)
+    return max((_RECENT_SECONDS - age for age in ages if age < _RECENT_SECONDS), default=None)
 
 
 def _lacks_capacity(pod: Pod) -> bool:

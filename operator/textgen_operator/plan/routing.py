@@ -113,6 +113,7 @@ def _unavailable(observed: Observed, deployed: Deployed, serving: Revision) -> t
         # A candidate that is held up is about to be rolled back.
         patience = _HELD_UP_SECONDS + (PATIENCE_SECONDS if deployed.revision.label != serving.label else 0)
         starts = [observed.scale.woken_at if observed.scale else None, *(pod.created for pod in observed.servers)]
+        starts += [ending.at for ending in observed.endings_of(deployed.rollout.variant).values()]
         left = max((patience - observed.seconds_since(start) for start in starts if start), default=0)
         if left > 0:
             return None, left

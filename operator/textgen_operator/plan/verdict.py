@@ -1,6 +1,5 @@
 """Judging the candidate by its pods: it becomes the serving revision, is given up, or stays on trial."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
 
@@ -8,8 +7,7 @@ from textgen_crds.status import Phase
 from textgen_operator.findings import EVICTED, REFUSED_BY_NODE, Diagnosis, Finding, Severity
 from textgen_operator.observe.children import Deployment
 from textgen_operator.observe.observed import Observed
-from textgen_operator.observe.pods import Ending
-from textgen_operator.observe.revisions import Failure, Revision, Settings
+from textgen_operator.observe.revisions import Failure, Revision, Rollout, Settings
 from textgen_operator.observe.shape import Shape, shape_of
 from textgen_operator.plan.capacity import shortage_of
 from textgen_operator.plan.history import History
@@ -99,20 +97,26 @@ def _cause_to_go_back(
         return finding
     if rejected := rejected_settings(observed.servers_of(rollout.variant), observed.live_files):
         return rejected
-    if turned_out := _turned_out(observed.endings_of(rollout.variant, rollout.began_at).values()):
-        return turned_out
+    if lost := _lost_again_and_again(observed, rollout):
+        return lost
     overdue = rollout.held_since and observed.seconds_since(rollout.held_since) >= PATIENCE_SECONDS
     if finding.severity and overdue and not _would_wait_too(observed, shape, shape_of(serving.pods.template)):
         return finding
     return None
 
 
-def _turned_out(endings: Collection[Ending]) -> Finding | None:
-    """A refused pod is replaced at once, so a node that is behind for a moment refuses several."""
+def _lost_again_and_again(observed: Observed, rollout: Rollout) -> Finding | None:
+    """Returns the cause if kubelets keep evicting or refusing the rollout's pods.
+
+    A refused pod is replaced at once, so a node that is behind for a moment refuses several before it admits one.
+    """
+    endings = [each for each in observed.endings_of(rollout.variant).values() if each.at >= rollout.began_at]
     evicted = [each for each in endings if not each.was_refused]
     if len(evicted) > _MOST_EVICTIONS:
         return Finding(Phase.PENDING, EVICTED, f"its pods are evicted again and again: {evicted[-1].cause}")
-    refused = [each for each in endings if each.was_refused]
+    admitted = (pod.created for pod in observed.servers_of(rollout.variant) if pod.containers and pod.created)
+    last_admitted = max(admitted, default=None)
+    refused = [each for each in endings if each.was_refused and not (last_admitted and each.at <= last_admitted)]
     if refused and refused[-1].at - refused[0].at >= _LONGEST_REFUSAL:
         return Finding(Phase.PENDING, REFUSED_BY_NODE, f"its pods are refused again and again: {refused[-1].cause}")
     return None
