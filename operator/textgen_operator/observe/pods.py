@@ -59,8 +59,8 @@ class Ending(NamedTuple):
 
     at: datetime
     cause: str
-    was_refused: bool = False
-    """The kubelet did not admit it, as it does not while a device that the scheduler counted is missing."""
+    was_refused: bool
+    """The kubelet did not admit it, for example because a device that the scheduler counted is missing."""
 
 
 class Supply(NamedTuple):
